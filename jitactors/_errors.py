@@ -1,0 +1,46 @@
+"""The exceptions, split by who must act."""
+
+
+class JitError(Exception):
+    """The base of every error that jitactors defines."""
+
+
+class CompileError(JitError):
+    """The source cannot be compiled. `line` and `column` count from 1, or are None."""
+
+    def __init__(self, message: str, line: int | None = None, column: int | None = None) -> None:
+        super().__init__(message)
+        self.line = line
+        self.column = column
+
+
+class CompilerCrashed(CompileError):
+    """The worker process died, or could not start. The message has LLVM's last words."""
+
+
+class CompileTimeout(CompileError):
+    """The source took longer to compile than `compile_timeout`."""
+
+
+class LinkError(JitError):
+    """The code compiled, but something that it refers to cannot be found or reached."""
+
+
+class SignatureError(JitError):
+    """A signature is malformed, disagrees with the IR, or cannot be called from Python."""
+
+
+class MemoryLimitError(JitError):
+    """The code and data do not fit within `memory_limit`."""
+
+
+class NotLoadedError(JitError):
+    """`free_generated_code` has freed the module's code. `reoptimize` brings it back."""
+
+
+class ClosedError(JitError):
+    """The handle or the `Jit` has been closed."""
+
+
+class Refused(JitError, ValueError):
+    """An argument that cannot be used. Callers catch it as either of its bases."""

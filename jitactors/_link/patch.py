@@ -1,0 +1,32 @@
+"""The last step of linking: fill in the addresses."""
+
+from collections.abc import Sequence
+
+from .._errors import LinkError
+from .architecture import Architecture, OutOfRange
+from .image import FIRST_EXTERNAL, Fixup, Image
+
+
+def bases(image: Image, code: int, data: int, externals: Sequence[int]) -> list[int]:
+    """The address of everything that a place in `image` can be relative to."""
+    return [code, data, data + image.zeros_offset, 0, *externals]
+
+
+def apply(
+    architecture: Architecture,
+    image: Image,
+    fixups: Sequence[Fixup],
+    segments: Sequence[bytearray],
+    addresses: Sequence[int],
+) -> None:
+    """Patch copies of the code and data, given `bases()`, checking every range."""
+    for segment, offset, kind, base, addend in fixups:
+        relocation = architecture.relocations[kind]
+        try:
+            relocation.apply(
+                segments[segment], offset, addresses[base] + addend, addresses[segment] + offset
+            )
+        except OutOfRange as error:
+            external = base >= FIRST_EXTERNAL
+            name = image.externals[base - FIRST_EXTERNAL][0] if external else "the module's memory"
+            raise LinkError(f"{relocation.name} cannot reach {name}: {error}") from None

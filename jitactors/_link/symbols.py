@@ -1,0 +1,55 @@
+"""Symbols that come from outside: libraries, the process and the compiler's runtime."""
+
+import contextlib
+import functools
+from collections.abc import Iterable
+
+from .. import _os
+from .._errors import LinkError
+
+_STATIC_ONLY = ("atexit", "at_quick_exit", "pthread_atfork")
+
+_libraries: dict[str, int] = {}
+_found: dict[str, int] = {}
+
+
+def are_open(libraries: Iterable[str]) -> bool:
+    return all(name in _libraries for name in libraries)
+
+
+def open_libraries(libraries: Iterable[str]) -> None:
+    """Open libraries for good. This reads files and runs their code, so use a thread."""
+    for name in libraries:
+        try:
+            _libraries[name] = _os.open_library(name)
+        except OSError as error:
+            raise LinkError(f"cannot open the library {name!r}: {error}") from None
+
+
+@functools.cache
+def _runtime() -> list[int]:
+    handles = []
+    for name in _os.RUNTIME_LIBRARIES:
+        with contextlib.suppress(OSError):  # its symbols are then reported as undefined
+            handles.append(_os.open_library(name))
+    return handles
+
+
+def _search(handles: Iterable[int], name: str) -> int:
+    return next((found for each in handles if (found := _os.find_symbol(each, name))), 0)
+
+
+def find(name: str, libraries: Iterable[str] = ()) -> int:
+    """The address of `name` in the open `libraries`, the process or the runtime, or 0."""
+    if libraries and (address := _search(map(_libraries.__getitem__, libraries), name)):
+        return address
+    if name not in _found:
+        if not (address := _os.find_symbol(0, name) or _search(_runtime(), name)):
+            return 0
+        _found[name] = address
+    return _found[name]
+
+
+def may_be_builtin(name: str) -> bool:
+    """Whether LLVM, or our own exit support, might claim to know a function of this name."""
+    return name.startswith("_") or name in _STATIC_ONLY or find(name) != 0

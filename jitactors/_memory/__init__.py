@@ -1,0 +1,1 @@
+"""Executable memory: free space (policy) apart from the arena (mappings)."""

@@ -1,0 +1,143 @@
+"""One range of addresses: code in the lower half and data in the upper, in two mappings.
+
+Invariants: no page is writable and executable. Free data is zero. Free code is traps, except in
+pages that have gone back to the system. All of it lies within 2 GiB, which is as far as code can
+reach for its data.
+"""
+
+import logging
+import os
+import threading
+
+from .. import _os
+from .._errors import JitError
+from .._link.host import HOST, SUPPORTED
+from .free_space import FreeSpace, Span
+
+MAX_HALF = 1 << 30
+GRAIN = 16  # every block's size and address is a multiple of this
+
+_log = logging.getLogger("jitactors")
+
+# Held from before a fork until after it, so that no code is written behind the snapshot's back.
+_fork_lock = threading.RLock()
+_open_arenas: dict["Arena", list[tuple[int, bytes]]] = {}
+
+
+class Arena:
+    """Its owner calls it from one thread at a time."""
+
+    def __init__(self, half: int, anonymous: bool = False) -> None:
+        self._half = half = min(half + -half % _os.PAGE_SIZE, MAX_HALF)
+        self.inherited = False  # whether this process is a forked child of the arena's maker
+        with _fork_lock:
+            self._map(anonymous)
+            _open_arenas[self] = []
+        self.code_space = FreeSpace(self._start, self._data_start, _os.PAGE_SIZE)
+        self.data_space = FreeSpace(self._data_start, self._data_start + half, _os.PAGE_SIZE)
+
+    def _map(self, anonymous: bool) -> None:
+        try:
+            self._start = _os.map_data(2 * self._half)
+        except OSError as error:
+            raise JitError(f"cannot reserve {2 * self._half} bytes of addresses: {error}") from None
+        self._data_start = self._start + self._half
+        try:
+            call = HOST.membarrier_call
+            self._barrier = None if call is None else _os.instruction_barrier(call)
+            self._code = self._map_code(anonymous)
+        except OSError as error:
+            _os.unmap(self._start, 2 * self._half)
+            raise JitError(
+                f"this system does not allow executable memory ({error}). "
+                f"jitactors needs it, and supports {SUPPORTED}"
+            ) from None
+
+    def _map_code(self, anonymous: bool) -> _os.SharedCode | _os.AnonymousCode:
+        if anonymous:
+            try:
+                return _os.AnonymousCode(self._start, self._half)
+            except OSError as error:
+                _log.warning("perf will not see the names of generated functions: %s", error)
+        return _os.SharedCode(self._start, self._half)
+
+    @property
+    def mapped_bytes(self) -> int:
+        return (self.code_space.pages_in_use + self.data_space.pages_in_use) * _os.PAGE_SIZE
+
+    def is_code(self, address: int) -> bool:
+        return address < self._data_start
+
+    def take(self, code: bool, size: int, alignment: int) -> int | None:
+        """Return the address of a new block, or None if no free run fits it."""
+        found = (self.code_space if code else self.data_space).take(size, alignment)
+        if found is None:
+            return None
+        address, pages = found
+        if code and pages:
+            try:
+                self._fill_with_traps(pages[0], address)
+                self._fill_with_traps(address + size, pages[1])
+            except OSError:
+                self.code_space.give_back(address, address + size)
+                raise
+        return address
+
+    def give_back(self, start: int, end: int) -> None:
+        code = self.is_code(start)
+        pages = (self.code_space if code else self.data_space).give_back(start, end)
+        edges: list[Span] = [(start, end)]
+        if pages:
+            edges = [(start, pages[0]), (pages[1], end)]
+            (self._code.discard if code else _os.discard_pages)(pages[0], pages[1] - pages[0])
+        for first, last in edges:
+            if code:
+                self._fill_with_traps(first, last)
+            elif first < last:
+                _os.zero_data(first, last - first)
+
+    def _fill_with_traps(self, start: int, end: int) -> None:
+        if start < end:
+            self.write_code(start, HOST.trap * ((end - start) // len(HOST.trap)))
+
+    def write_code(self, address: int, code: bytes) -> None:
+        """Write to a block of one's own. Any thread may run the code once this returns."""
+        with _fork_lock:
+            self._code.write(address, code)
+        if self._barrier:
+            self._barrier(address, len(code))
+
+    def close(self) -> None:
+        with _fork_lock:
+            del _open_arenas[self]
+            self._code.close()
+            _os.unmap(self._start, 2 * self._half)
+
+
+def _before_fork() -> None:
+    _fork_lock.acquire()
+    for arena in list(_open_arenas):
+        if arena in _open_arenas:  # a finalizer may close one at any allocation
+            snapshot = arena._code.snapshot()
+            if arena in _open_arenas:
+                _open_arenas[arena] = snapshot
+
+
+def _after_fork(in_child: bool) -> None:
+    try:
+        for arena in list(_open_arenas):
+            if arena in _open_arenas:
+                snapshot, _open_arenas[arena] = _open_arenas[arena], []
+                if in_child:
+                    arena.inherited = True
+                    arena._code.detach(snapshot)
+    finally:
+        _fork_lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork,
+        after_in_parent=lambda: _after_fork(in_child=False),
+        after_in_child=lambda: _after_fork(in_child=True),
+    )

@@ -1,0 +1,97 @@
+"""The record of every block in a Jit's arena, and the limit on their total."""
+
+from collections.abc import Iterable, Sequence
+
+from .._errors import MemoryLimitError
+from .._link import unwind
+from .arena import GRAIN, Arena
+
+Need = tuple[bool, int, int]  # whether it is code; size; alignment
+
+_MAX_SLACK = 32 << 20
+
+
+class Ledger:
+    """A block is reserved, then committed, then perhaps retired. It can be freed at any stage."""
+
+    def __init__(self, limit: int, anonymous: bool = False) -> None:
+        # Code never moves, so leave some addresses beyond the limit for the holes between blocks.
+        self.arena = Arena(limit + min(limit, _MAX_SLACK), anonymous)
+        self._limit = limit
+        self._sizes: dict[int, int] = {}
+        self._reserved: set[int] = set()
+        self._retired: set[int] = set()
+        self.code_bytes = 0
+        self.retired_bytes = 0
+
+    @property
+    def reserved_bytes(self) -> int:
+        return sum(self._sizes[address] for address in self._reserved)
+
+    def reserve(self, needs: Sequence[Need]) -> tuple[int, ...]:
+        """Return an address for each need, or raise MemoryLimitError and keep none."""
+        sizes = [size + -size % GRAIN or GRAIN for _, size, _ in needs]
+        if self.code_bytes + sum(sizes) > self._limit:
+            raise MemoryLimitError(
+                f"the module needs {sum(sizes)} bytes, but {self.code_bytes} are in use "
+                f"and memory_limit is {self._limit}"
+            )
+        addresses: list[int] = []
+        try:
+            for (code, _, alignment), size in zip(needs, sizes, strict=True):
+                addresses.append(self._take(code, size, alignment))
+        except MemoryLimitError:
+            self.free(addresses)
+            raise
+        return tuple(addresses)
+
+    def _take(self, code: bool, size: int, alignment: int) -> int:
+        try:
+            address = self.arena.take(code, size, alignment)
+        except OSError as error:
+            raise MemoryLimitError(f"the system has no memory for code: {error}") from None
+        if address is None:
+            space = self.arena.code_space if code else self.arena.data_space
+            raise MemoryLimitError(
+                f"the module needs a block of {size} bytes aligned to {alignment}, but the "
+                f"largest free one has {space.largest}; memory_limit is {self._limit}"
+            )
+        self._sizes[address] = size
+        self._reserved.add(address)
+        self.code_bytes += size
+        return address
+
+    def commit(self, addresses: Iterable[int]) -> None:
+        self._reserved.difference_update(addresses)
+
+    def retire(self, addresses: Iterable[int]) -> None:
+        for address in addresses:
+            self._retired.add(address)
+            self.retired_bytes += self._sizes[address]
+
+    def free(self, addresses: Iterable[int]) -> None:
+        spans: list[list[int]] = []
+        for address in sorted(addresses):
+            size = self._strike_out(address)
+            # Neighbours go back as one span, which saves system calls in a mass free.
+            if spans and spans[-1][1] == address and self._same_half(spans[-1][0], address):
+                spans[-1][1] += size
+            else:
+                spans.append([address, address + size])
+        # A fork can catch the free space halfway through a change, so a child leaves it alone.
+        if not self.arena.inherited:
+            for start, end in spans:
+                self.arena.give_back(start, end)
+
+    def _same_half(self, one: int, other: int) -> bool:
+        return self.arena.is_code(one) == self.arena.is_code(other)
+
+    def _strike_out(self, address: int) -> int:
+        unwind.forget(address)
+        size = self._sizes.pop(address)
+        self.code_bytes -= size
+        self._reserved.discard(address)
+        if address in self._retired:
+            self._retired.remove(address)
+            self.retired_bytes -= size
+        return size
