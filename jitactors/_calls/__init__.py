@@ -1,0 +1,1 @@
+"""Calls between Python and generated code: signatures, thunks and callbacks."""
