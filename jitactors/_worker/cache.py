@@ -1,0 +1,114 @@
+"""The disk cache: one checksummed file for each build, shared between processes without locks.
+
+An entry appears by rename, so a reader sees all of it or none. Trouble is never an error.
+"""
+
+import contextlib
+import marshal
+import os
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .._cache_folder import distrust
+from .._wire import Recipe, Target
+
+SIZE_LIMIT = 256 << 20
+
+_BLOCK = 4096
+_OURS = re.compile(r"[0-9a-f]{64}\.jit(?:\.[0-9a-f]+)?")  # entries and their temporary files
+
+
+class Cache:
+    def __init__(self, folder: str, target: Target, warn: Callable[[str], None]) -> None:
+        import hashlib  # a few milliseconds that workers with no cache are spared
+
+        self._sha256 = hashlib.sha256
+        self._folder = folder
+        self._salt = target.toolchain, target.processor
+        self._warn = warn
+        self._written = SIZE_LIMIT  # since the last trim; so the first write trims
+
+    def _name(self, recipe: Recipe) -> str:
+        # Version 2 has no back-references, whose use depends on reference counts.
+        return self._sha256(marshal.dumps((*self._salt, *recipe), 2)).hexdigest() + ".jit"
+
+    def _checksum(self, name: str, payload: bytes) -> bytes:
+        return self._sha256(name.encode() + payload).digest()
+
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[int]:
+        # Checked at each use, and used by descriptor, so it cannot be swapped after the check.
+        folder = os.open(self._folder, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            _trust(folder)
+            yield folder
+        finally:
+            os.close(folder)
+
+    def get(self, recipe: Recipe) -> Any:
+        """Return a packed build, or None."""
+        name = self._name(recipe)
+        try:
+            with self._opened() as folder:
+                flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+                with open(os.open(name, flags, dir_fd=folder), "rb", buffering=0) as file:
+                    _trust(file.fileno())
+                    data = file.read() or b""
+                    with contextlib.suppress(OSError):
+                        os.utime(file.fileno())  # the least recently used go first
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            self._warn(f"cannot read from the cache in {self._folder}: {error.strerror}")
+            return None
+        if data[:32] != self._checksum(name, data[32:]):
+            self._warn(f"ignored a damaged entry of the cache in {self._folder}")
+            return None
+        return marshal.loads(data[32:])
+
+    def put(self, recipe: Recipe, packed: Any) -> None:
+        name, payload = self._name(recipe), marshal.dumps(packed)
+        if len(payload) > SIZE_LIMIT // 4:
+            return
+        try:
+            os.makedirs(self._folder, 0o700, exist_ok=True)
+            with self._opened() as folder:
+                _write(folder, name, self._checksum(name, payload) + payload)
+                self._written += len(payload) + _BLOCK
+                if self._written > SIZE_LIMIT // 16:
+                    self._written = 0
+                    _trim(folder)
+        except OSError as error:
+            self._warn(f"cannot write to the cache in {self._folder}: {error.strerror}")
+
+
+def _trust(descriptor: int) -> None:
+    if reason := distrust(os.fstat(descriptor)):
+        raise PermissionError(0, reason)
+
+
+def _write(folder: int, name: str, data: bytes) -> None:
+    temporary = f"{name}.{os.urandom(8).hex()}"
+    descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(data)
+        os.replace(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
+    except OSError:
+        with contextlib.suppress(OSError):
+            os.unlink(temporary, dir_fd=folder)
+        raise
+
+
+def _trim(folder: int) -> None:
+    entries = []
+    for name in filter(_OURS.fullmatch, os.listdir(folder)):
+        with contextlib.suppress(FileNotFoundError):  # another process is trimming too
+            status = os.stat(name, dir_fd=folder, follow_symlinks=False)
+            entries.append((status.st_mtime, status.st_size + -status.st_size % _BLOCK, name))
+    room = SIZE_LIMIT * 3 // 4  # the rest is for what is written before the next trim
+    for _, size, name in sorted(entries, reverse=True):
+        if (room := room - size) < 0:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(name, dir_fd=folder)
