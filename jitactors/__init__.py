@@ -1,0 +1,50 @@
+"""An actor-based concurrent JIT: compile LLVM IR, call it, swap it and free it."""
+
+from . import messages
+from ._artifact import Artifact
+from ._calls.callbacks import callback
+from ._errors import (
+    ClosedError,
+    CompileError,
+    CompilerCrashed,
+    CompileTimeout,
+    JitError,
+    LinkError,
+    MemoryLimitError,
+    NotLoadedError,
+    SignatureError,
+)
+from ._handles import Function, Module
+from ._jit import Jit, open_jit
+from ._version import VERSION as _VERSION
+from .messages import Reply
+
+__version__ = _VERSION
+__all__ = [
+    "Artifact",
+    "ClosedError",
+    "CompileError",
+    "CompileTimeout",
+    "CompilerCrashed",
+    "Function",
+    "Jit",
+    "JitError",
+    "LinkError",
+    "MemoryLimitError",
+    "Module",
+    "NotLoadedError",
+    "Reply",
+    "SignatureError",
+    "aio",
+    "blocking",
+    "callback",
+    "messages",
+    "open_jit",
+]
+
+from . import aio, blocking
+
+# Tracebacks and pickles then use the public names, which do not move.
+for _name in __all__:
+    if callable(_object := globals()[_name]) and _object is not Reply:
+        _object.__module__ = __name__

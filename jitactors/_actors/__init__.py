@@ -1,0 +1,1 @@
+"""The actors: trio tasks with private state, which talk through channels."""

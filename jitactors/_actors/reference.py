@@ -1,0 +1,84 @@
+"""The public way to talk to an actor: `ask` and `send`."""
+
+from typing import Any
+
+import trio
+
+from .. import messages
+from ..messages import Reply
+from .admission import Admission
+from .mailbox import Mailbox
+from .protocol import Withdrawn
+from .replies import Desk, ReplyTo, ReplyToUser
+
+# These are answered even while the queue of compiles is full.
+_NEED_NO_ROOM = (messages.GetStatistics, messages.WaitIdle)
+
+
+class ActorRef:
+    """A Jit, one of its compilers, or its allocator. Use it from the Jit's own trio run."""
+
+    def __init__(self, desk: Desk, admission: Admission, dispatcher: Mailbox) -> None:
+        self._desk = desk
+        self._admission = admission
+        self._dispatcher = dispatcher
+
+    @trio.lowlevel.enable_ki_protection
+    async def ask(self, message: object) -> Any:
+        """Send a request, and return its result or raise its error.
+
+        If this raises Cancelled, the request has had no effect and has left the queue.
+        """
+        self._check(message)
+        await trio.lowlevel.checkpoint_if_cancelled()
+        send, receive = trio.open_memory_channel[Reply](1)
+        reply_to = ReplyTo(self._desk, message, send)
+        try:
+            await self._desk.admit(reply_to, not isinstance(message, _NEED_NO_ROOM))
+            await self._dispatcher.send(await self._admission.job(message, reply_to))
+            reply = await receive.receive()
+        except BaseException as error:
+            if isinstance(error, trio.Cancelled) and receive.statistics().current_buffer_used:
+                # It took effect before this task woke. The next checkpoint raises Cancelled.
+                if (reply := receive.receive_nowait())._error is None:
+                    return reply.unwrap()
+            elif reply_to.wanted:
+                reply_to.withdraw()
+                self._dispatcher.post(Withdrawn(reply_to))
+            raise
+        return reply.unwrap()
+
+    @trio.lowlevel.enable_ki_protection
+    async def send(self, message: object, reply_to: trio.MemorySendChannel[Reply]) -> None:
+        """Send a request, waiting only for room in the mailbox.
+
+        Once this returns, exactly one Reply follows, on a clone of `reply_to`. It waits there if
+        the channel is full, and is dropped, with its handles, if the channel has no receiver.
+        If this raises, nothing was sent.
+        """
+        self._check(message)
+        if not isinstance(reply_to, trio.MemorySendChannel):
+            raise TypeError(f"reply_to must be a trio.MemorySendChannel, not {reply_to!r}")
+        await trio.lowlevel.checkpoint_if_cancelled()
+        back = ReplyToUser(self._desk, message, reply_to)
+        try:
+            await self._desk.admit(back, not isinstance(message, _NEED_NO_ROOM))
+            try:
+                await self._dispatcher.send(await self._admission.job(message, back))
+            except Exception as error:
+                back.fail(error)
+        except BaseException:
+            back.withdraw()
+            raise
+        await trio.lowlevel.cancel_shielded_checkpoint()
+
+    def _check(self, message: object) -> None:
+        self._desk.check_open()
+        self._admission.check_kind(message)
+        if trio.lowlevel.current_trio_token() is not self._dispatcher.token:
+            raise RuntimeError("a Jit can be asked only from the trio run that opened it")
+
+    def __repr__(self) -> str:
+        subject = self._admission.subject
+        name = f"compiler {subject}" if isinstance(subject, int) else subject
+        return f"<{'closed ' * bool(self._desk.closed)}jitactors {name}>"

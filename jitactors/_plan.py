@@ -1,0 +1,139 @@
+"""The options of a compile, checked and frozen: all that is needed to build a program again."""
+
+import os
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, Protocol
+
+import attrs
+
+from ._calls import signature
+from ._errors import CompileError
+from ._wire import Recipe
+
+MAX_SOURCE_BYTES = 256 << 20
+
+
+class IrModule(Protocol):
+    """An llvmlite.ir.Module."""
+
+    triple: str
+    data_layout: str
+
+
+OneSource = str | bytes | bytearray | memoryview | os.PathLike[str] | IrModule
+Source = OneSource | Sequence[OneSource]
+Opt = int | Literal["tiered"]
+Libraries = Iterable[str | os.PathLike[str]]
+
+
+@attrs.frozen(weakref_slot=False)
+class Plan:
+    sources: tuple[str | bytes, ...]
+    labels: tuple[str, ...]  # what errors call each source; empty for one that has no name
+    opt: Opt
+    signatures: tuple[tuple[str, str], ...]
+    libraries: tuple[str, ...]
+    name: str | None
+
+    @property
+    def first_level(self) -> int:
+        return 0 if self.opt == "tiered" else self.opt
+
+    def named(self, name: str) -> "Plan":
+        return Plan(self.sources, self.labels, self.opt, self.signatures, self.libraries, name)
+
+    def changed(self, changes: dict[str, Any]) -> "Plan":
+        """New signatures are added to the old, and any other field is replaced."""
+        signatures = tuple(dict((*self.signatures, *changes["signatures"])).items())
+        return attrs.evolve(self, **{**changes, "signatures": signatures})
+
+    def recipe(self, not_builtin: tuple[str, ...]) -> Recipe:
+        return Recipe(self.sources, self.first_level, not_builtin)
+
+
+def names_files(source: Source) -> bool:
+    parts = source if isinstance(source, list | tuple) else [source]
+    return any(isinstance(each, os.PathLike) for each in parts)
+
+
+def read_sources(source: Source) -> tuple[tuple[str | bytes, ...], tuple[str, ...]]:
+    """Return a copy of each source, and their labels. With `names_files`, use a thread."""
+    if not isinstance(source, list | tuple):
+        label = (os.fsdecode(source),) if isinstance(source, os.PathLike) else ()
+        return (_read(source, 0),), label
+    if not source:
+        raise CompileError("the list of sources is empty")
+    contents, labels, size = [], [], 0
+    for number, each in enumerate(source, 1):
+        contents.append(_read(each, size))
+        labels.append(os.fsdecode(each) if isinstance(each, os.PathLike) else f"source {number}")
+        size += len(contents[-1])
+    return tuple(contents), tuple(labels)
+
+
+def _read(source: Any, so_far: int) -> str | bytes:
+    content: str | bytes
+    if isinstance(source, str):
+        content = str.__str__(source)  # an exact str, whatever subclass this is
+    elif isinstance(source, bytes | bytearray | memoryview):
+        _check_size(so_far + memoryview(source).nbytes)
+        content = bytes(source)
+    elif isinstance(source, os.PathLike):
+        with open(source, "rb") as file:
+            _check_size(so_far + (size := os.fstat(file.fileno()).st_size))
+            content = file.read(size + 1 if size else MAX_SOURCE_BYTES + 1)  # a pipe has no size
+    elif (ir := sys.modules.get("llvmlite.ir")) and isinstance(source, ir.Module):
+        content = str(source)
+    else:
+        raise TypeError(
+            "a source must be IR text, bytes, a path object, an llvmlite.ir.Module or a list of "
+            f"these, not {type(source).__name__}"
+        )
+    _check_size(so_far + len(content))
+    return content
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_SOURCE_BYTES:
+        raise CompileError(
+            f"the source has {size} bytes, and the limit is {MAX_SOURCE_BYTES} (256 MiB)"
+        )
+
+
+def check_opt(opt: Any) -> Opt:
+    if isinstance(opt, str) and opt == "tiered":
+        return "tiered"
+    if isinstance(opt, int) and not isinstance(opt, bool) and 0 <= opt <= 3:
+        return int(opt)
+    raise ValueError(f'opt must be 0, 1, 2, 3 or "tiered", not {opt!r}')
+
+
+def check_signatures(signatures: Any) -> tuple[tuple[str, str], ...]:
+    if signatures is None:
+        return ()
+    if not isinstance(signatures, Mapping):
+        raise TypeError(f"signatures must be a mapping of names, not {type(signatures).__name__}")
+    for name, text in signatures.items():
+        if not (isinstance(name, str) and isinstance(text, str)):
+            raise TypeError(f"signatures must map str to str, not {name!r} to {text!r}")
+        signature.parse(text)
+    return tuple(signatures.items())
+
+
+def check_libraries(libraries: Any) -> tuple[str, ...]:
+    if isinstance(libraries, str | bytes | os.PathLike):
+        raise TypeError(f"libraries must be a list, such as [{libraries!r}]")
+    names = [
+        os.path.abspath(each) if isinstance(each, os.PathLike) else each for each in libraries or ()
+    ]
+    for name in names:
+        if not isinstance(name, str):
+            raise TypeError(f"a library must be a name or a path, not {name!r}")
+    return tuple(names)
+
+
+def check_name(name: Any) -> str | None:
+    if name is None or isinstance(name, str):
+        return name
+    raise TypeError(f"name must be a str, not {type(name).__name__}")

@@ -1,0 +1,130 @@
+"""A program's constructors and destructors. Both are native code, so both run off the event loop.
+
+One thread runs every destructor in the process. A program that has destructors is revived by its
+finalizer and queued for that thread, so its memory and its imports last until they have run.
+"""
+
+import ctypes
+import os
+import queue
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+
+from . import _os
+from ._lifetime import Program
+
+_Routine = ctypes.CFUNCTYPE(None)
+_Resolver = ctypes.CFUNCTYPE(ctypes.c_size_t)
+
+
+class MortalProgram(Program):
+    __slots__ = ("__weakref__", "destructors", "undertaker", "watch")
+    destructors: Sequence[int]
+    undertaker: "_Undertaker"
+    watch: "weakref.ref[MortalProgram]"
+
+    def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        # With no undertaker it never started; with another one, this is a forked child.
+        if not exiting() and getattr(self, "undertaker", None) is _undertaker:
+            _undertaker.receive(self)
+
+
+def construct(
+    program: Program,
+    resolvers: Sequence[tuple[int, int]],
+    constructors: Sequence[int],
+    destructors: Sequence[int],
+) -> None:
+    """Run IFUNC resolvers, then constructors. Call it in a thread."""
+    leases = program.imports.leases()  # these are calls in flight
+    if isinstance(program, MortalProgram):
+        program.destructors = destructors
+        _undertaker.expect(program)
+    for resolver, slot in resolvers:
+        _os.store_word(slot, _Resolver(resolver)())
+    for constructor in constructors:
+        _Routine(constructor)()
+    del leases
+
+
+def destructors_pending() -> bool:
+    return bool(_undertaker.unfinished)
+
+
+def wait_for_destructors(timeout: float | None = None) -> None:
+    """Block until the programs dropped so far, and those that they alone held, have gone."""
+    done = threading.Event()
+    _undertaker.queue.put(done)
+    done.wait(timeout)
+
+
+class _Undertaker:
+    def __init__(self) -> None:
+        self.queue: queue.SimpleQueue[MortalProgram | threading.Event] = queue.SimpleQueue()
+        self.unfinished: list[None] = []  # a count that any thread can change atomically
+        self._watches: set[weakref.ref[MortalProgram]] = set()
+        self._doomed: set[weakref.ref[MortalProgram]] = set()
+        self._started = threading.Lock()
+
+    def expect(self, program: MortalProgram) -> None:
+        if self._started.acquire(blocking=False):
+            threading.Thread(target=self._run, name="jitactors destructors", daemon=True).start()
+        # The cycle collector clears weak references first, then finalizes in no useful order. So
+        # the callbacks say how many programs to wait for before sorting them.
+        program.watch = weakref.ref(program, self._doomed.add)
+        self._watches.add(program.watch)
+        program.undertaker = self
+
+    def receive(self, program: MortalProgram) -> None:
+        """Finalizers call this at any point in any thread, so it takes no lock."""
+        self.unfinished.append(None)
+        self._watches.discard(program.watch)
+        self.queue.put(program)
+
+    def _run(self) -> None:
+        waiting: list[threading.Event] = []
+        while True:
+            self._bury(self._gather(waiting))
+            while waiting and self.queue.empty():
+                waiting.pop().set()
+
+    def _gather(self, waiting: list[threading.Event]) -> list[MortalProgram]:
+        programs: list[MortalProgram] = []
+        while not (programs or waiting) or self._doomed or not self.queue.empty():
+            if isinstance(item := self.queue.get(), threading.Event):
+                waiting.append(item)
+            else:
+                self._doomed.discard(item.watch)
+                del item.watch
+                programs.append(item)
+        return programs
+
+    def _bury(self, programs: list[MortalProgram]) -> None:
+        # An importer reaches more modules than anything that it imports, so it is popped first.
+        programs.sort(key=lambda each: len(each.imports.reach()))
+        while programs:
+            _destroy(programs.pop())
+            self.unfinished.pop()  # only now: its drop, and its imports', are posted
+
+
+def _destroy(program: MortalProgram) -> None:
+    leases = program.imports.leases()
+    for destructor in program.destructors:
+        _Routine(destructor)()
+    del leases
+    for binding in program.bindings:
+        binding.disarm()
+
+
+_undertaker = _Undertaker()
+
+
+def _reset_in_child() -> None:
+    global _undertaker
+    _undertaker = _Undertaker()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reset_in_child)
