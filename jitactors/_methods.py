@@ -103,8 +103,8 @@ class Methods:
         module: Module = await self._ask(message)
         return module
 
-    async def inspect(self, module: Module) -> Inspection:
-        """The module's `.ir` after optimisation, and its `.assembly`, at the level now running."""
+    async def inspect(self, module: Module | Artifact) -> Inspection:
+        """The `.ir` after optimisation and the `.assembly`; for a module, at its present level."""
         inspection: Inspection = await self._ask(messages.Inspect(module))
         return inspection
 

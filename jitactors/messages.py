@@ -1,14 +1,14 @@
 """The requests for `ask` and `send`. Each does what the Jit method of its name does."""
 
-import copy as _copy
-from collections import abc as _abc
-from typing import Any as _Any
+import copy
+from collections.abc import Iterable, Mapping
+from typing import Any
 
-import attrs as _attrs
+import attrs
 
-from . import _plan
-from ._artifact import Artifact as _Artifact
-from ._handles import Module as _Module
+from ._artifact import Artifact
+from ._handles import Module
+from ._plan import Libraries, Opt, Source
 
 __all__ = [
     "Build",
@@ -24,97 +24,97 @@ __all__ = [
 ]
 
 
-@_attrs.frozen
+@attrs.frozen
 class Compile:
     """Make a new Module."""
 
-    source: _plan.Source = _attrs.field(repr=False)
-    opt: _plan.Opt = 2
-    signatures: _abc.Mapping[str, str] | None = None
-    imports: _abc.Mapping[str, _Any] | None = None
-    libraries: _plan.Libraries = ()
+    source: Source = attrs.field(repr=False)
+    opt: Opt = 2
+    signatures: Mapping[str, str] | None = None
+    imports: Mapping[str, Any] | None = None
+    libraries: Libraries = ()
     name: str | None = None
 
 
-@_attrs.frozen
+@attrs.frozen
 class Build:
     """Make an Artifact. Only the names in `imports` matter."""
 
-    source: _plan.Source = _attrs.field(repr=False)
-    opt: _plan.Opt = 2
-    signatures: _abc.Mapping[str, str] | None = None
-    imports: _abc.Iterable[str] | None = None
-    libraries: _plan.Libraries = ()
+    source: Source = attrs.field(repr=False)
+    opt: Opt = 2
+    signatures: Mapping[str, str] | None = None
+    imports: Iterable[str] | None = None
+    libraries: Libraries = ()
     name: str | None = None
 
 
-@_attrs.frozen
+@attrs.frozen
 class Load:
     """Make a new Module from an Artifact. What is None comes from the artifact."""
 
-    artifact: _Artifact
-    signatures: _abc.Mapping[str, str] | None = None
-    imports: _abc.Mapping[str, _Any] | None = None
-    libraries: _plan.Libraries | None = None
+    artifact: Artifact
+    signatures: Mapping[str, str] | None = None
+    imports: Mapping[str, Any] | None = None
+    libraries: Libraries | None = None
     name: str | None = None
 
 
-@_attrs.frozen
+@attrs.frozen
 class Reoptimize:
     """Swap in another build of the same program."""
 
-    module: _Module
-    opt: _plan.Opt = 3
+    module: Module
+    opt: Opt = 3
 
 
-@_attrs.frozen
+@attrs.frozen
 class Replace:
     """Swap in a new program. What is None is inherited."""
 
-    module: _Module
-    source: _plan.Source = _attrs.field(repr=False)
-    opt: _plan.Opt | None = None
-    signatures: _abc.Mapping[str, str] | None = None
-    imports: _abc.Mapping[str, _Any] | None = None
-    libraries: _plan.Libraries | None = None
+    module: Module
+    source: Source = attrs.field(repr=False)
+    opt: Opt | None = None
+    signatures: Mapping[str, str] | None = None
+    imports: Mapping[str, Any] | None = None
+    libraries: Libraries | None = None
     name: str | None = None
 
 
-@_attrs.frozen
+@attrs.frozen
 class FreeGeneratedCode:
     """Free the code of these modules, and keep their IR. The result lists those freed."""
 
-    modules: _abc.Iterable[_Module]
+    modules: Iterable[Module]
 
 
-@_attrs.frozen
+@attrs.frozen
 class Inspect:
-    """Get a module's optimised IR and assembly."""
+    """Get the optimised IR and the assembly of a module or an artifact."""
 
-    module: _Module
+    module: Module | Artifact
 
 
-@_attrs.frozen
+@attrs.frozen
 class WaitIdle:
     """Reply once background builds and pending frees are done."""
 
 
-@_attrs.frozen
+@attrs.frozen
 class GetStatistics:
     """Get the figures of the Jit, or of the one actor that is asked."""
 
 
-@_attrs.frozen
+@attrs.frozen
 class Reply:
     """The one answer to a message that was sent."""
 
-    request: _Any
-    _value: _Any = None
+    request: Any
+    _value: Any = None
     _error: Exception | None = None
 
-    def unwrap(self) -> _Any:
+    def unwrap(self) -> Any:
         """Return the result, or raise the error."""
         if self._error is not None:
             # A copy: the original's traceback would lead back here, and keep the request's handles.
-            raise _copy.copy(self._error)
+            raise copy.copy(self._error)
         return self._value

@@ -60,6 +60,9 @@ class Admission:
                 return p.Rebuild(reply_to, self._own(message.module), _plan.check_opt(message.opt))
             case messages.Replace():
                 return await self._replace(message, reply_to)
+            case messages.Inspect(_artifact.Artifact() as artifact):
+                recipe = artifact._plan.recipe(artifact._not_builtin)
+                return p.ExamineArtifact(reply_to, self._compiler, recipe)
             case messages.Inspect():
                 return p.Examine(reply_to, self._own(message.module))
             case messages.FreeGeneratedCode():

@@ -11,8 +11,9 @@ from .._lifetime import ModuleState
 from .._records import AllocatorStatistics, CompilerStatistics, Statistics
 from . import protocol as p
 from .backlog import Backlog
-from .mailbox import Mailbox, protected
+from .mailbox import Mailbox
 from .replies import ReplyTo
+from .tasks import in_own_thread, spawn
 from .turns import OrderedJob, Turns
 
 # Statistics wait this long for destructors, so that one which hangs cannot hide the figures.
@@ -43,7 +44,7 @@ class Dispatcher:
 
     def _handle(self, message: object) -> None:
         match message:
-            case p.NewProgram():
+            case p.NewProgram() | p.ExamineArtifact():
                 if message.reply_to.wanted:  # its withdrawal may have come first
                     self._backlog.add(message)
             case p.WorkerFree(compiler, outcomes):
@@ -62,7 +63,7 @@ class Dispatcher:
             case p.BackgroundFree(compiler):
                 self._in_background.remove(compiler)
             case p.Survey():
-                self._nursery.start_soon(protected, self._survey, message)
+                spawn(self._nursery, self._survey, message)
             case p.AwaitIdle(reply_to):
                 self._awaiting_idle.append(reply_to)
 
@@ -76,7 +77,7 @@ class Dispatcher:
             if not self._start_busiest():
                 break
         if self._awaiting_idle and not (self._used or self._in_background):
-            self._nursery.start_soon(protected, self._report_idle, self._awaiting_idle)
+            spawn(self._nursery, self._report_idle, self._awaiting_idle)
             self._awaiting_idle = []
 
     def _start_busiest(self) -> bool:
@@ -96,7 +97,7 @@ class Dispatcher:
 
     def _start(self, job: OrderedJob) -> None:
         if isinstance(job, p.Unload):
-            self._nursery.start_soon(protected, self._unload, job)
+            spawn(self._nursery, self._unload, job)
         else:
             self._backlog.add(job)
 
@@ -117,7 +118,7 @@ class Dispatcher:
         """Done here, and in one step, because the modules may belong to several compilers."""
         if job.reply_to.wanted:
             job.reply_to.give([handle for each, handle in job.modules.items() if self._free(each)])
-        await self.mailbox.send(p.Finished(job.reply_to))
+        self.mailbox.tell(p.Finished(job.reply_to))
 
     def _free(self, module: ModuleState) -> bool:
         compiler, was_tiering = module.home.compiler, module.tiering
@@ -130,12 +131,7 @@ class Dispatcher:
 
     async def _gather(self, patience: float | None) -> Statistics:
         if _startup.destructors_pending():
-            await trio.to_thread.run_sync(
-                _startup.wait_for_destructors,
-                patience,
-                abandon_on_cancel=True,
-                limiter=trio.CapacityLimiter(1),
-            )
+            await in_own_thread(_startup.wait_for_destructors, patience, abandon_on_cancel=True)
         compilers: list[CompilerStatistics] = [await each.ask(p.Report) for each in self._compilers]
         memory: AllocatorStatistics = await self._allocator.ask(p.Report)
         return Statistics(

@@ -3,7 +3,7 @@
 import contextlib
 import threading
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any
 
 import trio
@@ -73,7 +73,9 @@ class Mailbox:
         batch.extend([each for each in sent if each is not _DOORBELL])
         return batch
 
-    async def serve(self, handle: Callable[[Any], None], then: Callable[[], object]) -> None:
+    async def serve(
+        self, handle: Callable[[Any], None], then: Callable[[], object] = lambda: None
+    ) -> None:
         """Handle messages for ever, calling `then` after each chunk. None is kept once handled."""
         while True:
             batch = await self.receive()
@@ -108,9 +110,3 @@ class Mailbox:
                     self._heir(self._posted.popleft())
             finally:
                 self._inheriting.release()
-
-
-@trio.lowlevel.enable_ki_protection
-async def protected(function: Callable[..., Awaitable[object]], *args: object) -> None:
-    """Run an actor's task so that Ctrl-C goes to the application's task, not into our state."""
-    await function(*args)

@@ -15,6 +15,7 @@ import trio
 
 from .. import _wire
 from .._errors import CompilerCrashed
+from .tasks import in_own_thread
 
 _SCRIPT = os.path.join(os.path.dirname(os.path.dirname(__file__)), "_worker", "__main__.py")
 _START_TIME_LIMIT = 120.0
@@ -118,7 +119,7 @@ class Process:
         poller = select.poll()
         poller.register(self._socket, select.POLLIN)
         wait = functools.partial(poller.poll, seconds * 1000)
-        return bool(poller.poll(0) or await _in_own_thread(wait, abandon_on_cancel=True))
+        return bool(poller.poll(0) or await in_own_thread(wait, abandon_on_cancel=True))
 
     async def listen(self) -> None:
         """Keep its last words, and return when it has ended."""
@@ -156,7 +157,7 @@ class Process:
         self.kill()
         if self._child.poll() is None:
             with trio.CancelScope(shield=True):
-                await _in_own_thread(self._child.wait)
+                await in_own_thread(self._child.wait)
         self._read_words()
         for end in (self._socket, self._errors):
             if end.fileno() >= 0:
@@ -168,10 +169,3 @@ class Process:
         self._child.returncode = 0
         self._socket.close()
         self._errors.close()
-
-
-async def _in_own_thread(function: Any, abandon_on_cancel: bool = False) -> Any:
-    # Not under the default limiter, which the application's own threads may have used up.
-    return await trio.to_thread.run_sync(
-        function, abandon_on_cancel=abandon_on_cancel, limiter=trio.CapacityLimiter(1)
-    )

@@ -57,6 +57,13 @@ class Examine(ModuleJob):
 
 
 @attrs.frozen(eq=False)
+class ExamineArtifact:
+    reply_to: ReplyTo
+    compiler: int | None
+    recipe: Recipe
+
+
+@attrs.frozen(eq=False)
 class Unload:
     reply_to: ReplyTo
     modules: dict[ModuleState, object]  # with the handle to report for each
@@ -73,7 +80,7 @@ class AwaitIdle:
     reply_to: ReplyTo
 
 
-WorkerJob = NewProgram | ModuleJob
+WorkerJob = NewProgram | ModuleJob | ExamineArtifact
 Job = WorkerJob | Unload | Survey | AwaitIdle
 
 # To the dispatcher.
@@ -119,7 +126,7 @@ class BackgroundFree:
 
 @attrs.frozen
 class Assign:
-    jobs: tuple[WorkerJob, ...]  # one module job, or any number of new programs
+    jobs: tuple[WorkerJob, ...]  # any number of new programs, or one other job
 
 
 @attrs.frozen

@@ -13,11 +13,12 @@ from .admission import Admission
 from .allocator import Allocator
 from .compiler import Compiler
 from .dispatcher import Dispatcher
-from .mailbox import Mailbox, protected
+from .mailbox import Mailbox
 from .memory_manager import MemoryManager
 from .protocol import Used
 from .reference import ActorRef
 from .replies import Desk
+from .tasks import in_own_thread, spawn
 
 # Closing waits this long for destructors, so that those of modules already dropped get to run.
 _DESTRUCTOR_PATIENCE = 5.0
@@ -64,7 +65,7 @@ class System:
         mailboxes = [each.mailbox for each in self._compilers]
         self._dispatcher = Dispatcher(self._mailbox, mailboxes, allocator, nursery)
         for run in (self._allocator.run, self._dispatcher.run, *(c.run for c in self._compilers)):
-            nursery.start_soon(protected, run)
+            spawn(nursery, run)
 
     @trio.lowlevel.enable_ki_protection
     async def start_workers(self) -> tuple[ActorRef, ActorRef, tuple[ActorRef, ...]]:
@@ -94,7 +95,7 @@ class System:
         for compiler in self._compilers:
             await compiler.close()
         if _startup.destructors_pending():
-            await trio.to_thread.run_sync(_startup.wait_for_destructors, _DESTRUCTOR_PATIENCE)
+            await in_own_thread(_startup.wait_for_destructors, _DESTRUCTOR_PATIENCE)
 
     def _disown(self) -> None:
         """In a forked child. This must not touch trio, whose descriptors are the parent's too."""

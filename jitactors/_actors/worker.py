@@ -11,8 +11,8 @@ import trio
 from .. import _wire
 from .._errors import CompileError, CompilerCrashed, CompileTimeout
 from .._wire import Compiled, Failure, Recipe
-from .mailbox import protected
 from .process import Died, Process
+from .tasks import spawn
 
 _GRACE = 0.15  # seconds that an unwanted order gets to finish, since a restart costs about as much
 _ATTEMPTS = 5  # for one order, and for restarts that no order has asked for
@@ -124,7 +124,7 @@ class Worker:
             _log.warning("%s", warning)
         if answer.worn and not self._recycling:
             self._recycling = True
-            self._nursery.start_soon(protected, self._recycle, process)
+            spawn(self._nursery, self._recycle, process)
         return answer.results
 
     async def _wait_briefly(self, process: Process) -> tuple[Any, ...]:
@@ -166,7 +166,7 @@ class Worker:
     def _spawn(self) -> Process:
         process = Process(self._settings)
         self._processes.add(process)
-        self._nursery.start_soon(protected, self._watch, process)
+        spawn(self._nursery, self._watch, process)
         return process
 
     async def _watch(self, process: Process) -> None:

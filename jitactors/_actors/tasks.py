@@ -1,0 +1,27 @@
+"""How actors start tasks and threads."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+import trio
+
+_Result = TypeVar("_Result")
+
+
+def spawn(nursery: trio.Nursery, function: Callable[..., Awaitable[object]], *args: Any) -> None:
+    """Start a task in which Ctrl-C is never raised: it goes to the application's own task."""
+    nursery.start_soon(_protected, function, args, name=function.__qualname__)
+
+
+@trio.lowlevel.enable_ki_protection
+async def _protected(function: Callable[..., Awaitable[object]], args: tuple[Any, ...]) -> None:
+    await function(*args)
+
+
+async def in_own_thread(
+    function: Callable[..., _Result], *args: Any, abandon_on_cancel: bool = False
+) -> _Result:
+    """Not under trio's default limiter, which the application's own threads may have used up."""
+    return await trio.to_thread.run_sync(
+        function, *args, abandon_on_cancel=abandon_on_cancel, limiter=trio.CapacityLimiter(1)
+    )
