@@ -139,7 +139,7 @@ class Outline:
         if entity.kind in ("define", "declare"):
             text = _prototype(entity.middle, entity.after)
         elif entity.kind == "ifunc":
-            result, _, parameters = next(_split(entity.after, ",")).rpartition(" (")
+            result, _, parameters = next(split(entity.after, ",")).rpartition(" (")
             text = _prototype(result, "(" + parameters)
         else:
             return ""
@@ -155,7 +155,7 @@ def _matched(pattern: re.Pattern[str], line: str) -> re.Match[str]:
     return found
 
 
-def _split(text: str, separator: str) -> Iterator[str]:
+def split(text: str, separator: str) -> Iterator[str]:
     """Split outside brackets and strings, up to the first bracket that was not opened."""
     depth = start = 0
     end = len(text)
@@ -175,18 +175,18 @@ def _split(text: str, separator: str) -> Iterator[str]:
 
 def closing_parenthesis(after: str) -> int:
     """The index just past the parameter list that `after` starts with."""
-    return len(next(_split(after, " ")))
+    return len(next(split(after, " ")))
 
 
 def _words(text: str) -> list[str]:
-    return list(_split(text.replace(" addrspace(", "_addrspace("), " "))
+    return list(split(text.replace(" addrspace(", "_addrspace("), " "))
 
 
 @functools.lru_cache(maxsize=1024)
 def _prototype(before: str, after: str) -> str:
     *attributes, result = _words(before)
     convention = [each + " " for each in attributes if _CONVENTION.fullmatch(each)]
-    parameters = [_typed(*_words(each)) for each in _split(after[1:], ",")]
+    parameters = [_typed(*_words(each)) for each in split(after[1:], ",")]
     return f"{''.join(convention)}{_typed(result, *attributes)}({', '.join(parameters)})"
 
 
