@@ -96,7 +96,8 @@ def _string(table: bytes, offset: int) -> str:
 
 def _section(data: bytes, header: tuple[int, ...], names: bytes) -> Section:
     name, kind, flags, offset, size, _, _, alignment, entry_size = header
-    if alignment & alignment - 1:
+    # Sections are aligned in the file too, so no true padding is larger than the file.
+    if alignment & alignment - 1 or (alignment > len(data) and kind != SHT_NOBITS):
         raise ValueError(f"a section is aligned to {alignment} bytes")
     contents = _slice(data, offset, size) if flags & SHF_ALLOC and kind != SHT_NOBITS else b""
     return Section(

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from .._errors import LinkError
 from . import elf
-from .architecture import Architecture, OutOfRange
+from .architecture import Architecture, OutOfRange, Relocation
 from .image import CODE, DATA, FIRST_EXTERNAL, NOWHERE, ZEROS, Fixup, Image, Place, round_up
 
 _MAX_ALIGNMENT = 1 << 26
@@ -81,6 +81,18 @@ def _priority(name: str) -> int:
     return _DEFAULT_PRIORITY - int(number) if stem in (".ctors", ".dtors") else int(number)
 
 
+def _check_alignment(alignment: int) -> None:
+    if alignment > _MAX_ALIGNMENT:
+        raise LinkError(f"an alignment of {alignment} is over the limit of {_MAX_ALIGNMENT}")
+
+
+def _check_room(relocation: Relocation, room: int) -> None:
+    try:
+        relocation.apply(bytearray(room), 0, 0, 0)
+    except struct.error:
+        raise LinkError(f"{relocation.name} runs past the end of its section") from None
+
+
 class _Layout:
     def __init__(
         self, obj: elf.Object, architecture: Architecture, elsewhere: frozenset[str] = frozenset()
@@ -129,7 +141,7 @@ class _Layout:
         if missing := [name for name in exports if name not in defined]:
             raise LinkError(f"the compiler emitted no code for {', '.join(missing)}")
         entries = [self._symbol(defined[name], call=True) for name in exports]
-        places = {n: (*self._symbol(defined[n]), defined[n].size) for n in shared if n in defined}
+        places = {name: extent for name in shared if (extent := self._extent(name))}
         while self._unrelocated:
             self._relocate(self._unrelocated.pop())
         code, data = self._contents
@@ -152,6 +164,11 @@ class _Layout:
             self._functions(),
         )
 
+    def _extent(self, name: str) -> tuple[int, int, int] | None:
+        if symbol := self._object.defined.get(name):
+            return *self._symbol(symbol), symbol.size
+        return (*place, 0) if (place := self._boundary(name)) else None
+
     def _functions(self) -> list[tuple[str, int, int]]:
         return [
             (symbol.name, offset + symbol.value, symbol.size)
@@ -161,8 +178,7 @@ class _Layout:
         ]
 
     def _append(self, segment: int, contents: bytes, alignment: int) -> Place:
-        if alignment > _MAX_ALIGNMENT:
-            raise LinkError(f"an alignment of {alignment} is over the limit of {_MAX_ALIGNMENT}")
+        _check_alignment(alignment)
         buffer = self._contents[segment]
         buffer += bytes(-len(buffer) % alignment)
         offset = len(buffer)
@@ -171,6 +187,7 @@ class _Layout:
         return segment, offset
 
     def _append_zeros(self, size: int, alignment: int) -> Place:
+        _check_alignment(alignment)
         offset = round_up(self._zeros, alignment)
         self._zeros = offset + max(size, 1)
         self._alignments[ZEROS] = max(self._alignments[ZEROS], alignment)
@@ -199,13 +216,12 @@ class _Layout:
         if symbol.type == elf.STT_TLS:
             raise LinkError(f"thread-local variables are not supported: {symbol.name}")
         indirect = symbol.type == elf.STT_GNU_IFUNC
+        optional = symbol.section == elf.UNDEFINED and symbol.binding == elf.STB_WEAK
         # A call may use this build's faster copy of a shared function; its address may not.
         if symbol.name in self._elsewhere and (indirect or not call):
-            return self._external(symbol.name, weak=False)
+            return self._external(symbol.name, optional)
         if symbol.section == elf.UNDEFINED:
-            return self._boundary(symbol.name) or self._external(
-                symbol.name, symbol.binding == elf.STB_WEAK
-            )
+            return self._boundary(symbol.name) or self._external(symbol.name, optional)
         if symbol.section == elf.ABSOLUTE:
             return NOWHERE, symbol.value
         if symbol.section == elf.COMMON:
@@ -257,7 +273,9 @@ class _Layout:
         if symbol.section < 0 or symbol.section in self.sections or symbol.name in self._elsewhere:
             return None
         pool = self._object.sections[symbol.section]
-        if pool.flags & (elf.SHF_MERGE | elf.SHF_STRINGS) != elf.SHF_MERGE or not pool.entry_size:
+        if pool.flags & (elf.SHF_MERGE | elf.SHF_STRINGS) != elf.SHF_MERGE:
+            return None
+        if not 0 < pool.entry_size <= len(pool.data):
             return None
         position = symbol.value + (addend if symbol.type == elf.STT_SECTION else 0)
         start = position - position % pool.entry_size
@@ -268,7 +286,8 @@ class _Layout:
 
     def _relocate(self, index: int) -> None:
         segment, start = self.sections[index]
-        for offset, kind, number, addend in self._object.sections[index].relocations:
+        section = self._object.sections[index]
+        for offset, kind, number, addend in section.relocations:
             if kind == 0:
                 continue
             symbol = self._object.symbols[number]
@@ -278,6 +297,8 @@ class _Layout:
             )
             if relocation is None:
                 raise LinkError(f"relocation type {kind} against {symbol.name!r} is not supported")
+            if (room := len(section.data) - offset) < 8:
+                _check_room(relocation, room)
             if relocation.through_got:
                 target = self._slot(target)
             elif relocation.call and target[0] >= NOWHERE:

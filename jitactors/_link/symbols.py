@@ -1,6 +1,7 @@
 """Symbols that come from outside: libraries, the process and the compiler's runtime."""
 
 import contextlib
+import ctypes
 import functools
 from collections.abc import Iterable
 
@@ -8,9 +9,12 @@ from .. import _os
 from .._errors import LinkError
 
 _STATIC_ONLY = ("atexit", "at_quick_exit", "pthread_atfork")
+# __builtin_cpu_supports and target_clones use these. libgcc_s has them, but hidden from dlsym.
+_VERSIONED = {"__cpu_model": b"GCC_4.8.0", "__cpu_indicator_init": b"GCC_4.8.0"}
 
 _libraries: dict[str, int] = {}
 _found: dict[str, int] = {}
+throwing_libraries: set[str] = set()
 
 
 def are_open(libraries: Iterable[str]) -> bool:
@@ -21,9 +25,12 @@ def open_libraries(libraries: Iterable[str]) -> None:
     """Open libraries for good. This reads files and runs their code, so use a thread."""
     for name in libraries:
         try:
-            _libraries[name] = _os.open_library(name)
+            handle = _os.open_library(name)
         except OSError as error:
             raise LinkError(f"cannot open the library {name!r}: {error}") from None
+        if _os.find_symbol(handle, "__cxa_throw"):
+            throwing_libraries.add(name)
+        _libraries[name] = handle
 
 
 @functools.cache
@@ -39,15 +46,29 @@ def _search(handles: Iterable[int], name: str) -> int:
     return next((found for each in handles if (found := _os.find_symbol(each, name))), 0)
 
 
+def _find_versioned(name: str) -> int:
+    if name not in _VERSIONED:
+        return 0
+    word, text = ctypes.c_size_t, ctypes.c_char_p
+    dlvsym = ctypes.PYFUNCTYPE(word, word, text, text)(_os.find_symbol(0, "dlvsym"))
+    return max((dlvsym(each, name.encode(), _VERSIONED[name]) for each in _runtime()), default=0)
+
+
 def find(name: str, libraries: Iterable[str] = ()) -> int:
     """The address of `name` in the open `libraries`, the process or the runtime, or 0."""
     if libraries and (address := _search(map(_libraries.__getitem__, libraries), name)):
         return address
     if name not in _found:
-        if not (address := _os.find_symbol(0, name) or _search(_runtime(), name)):
+        address = _os.find_symbol(0, name) or _search(_runtime(), name) or _find_versioned(name)
+        if not address:
             return 0
         _found[name] = address
     return _found[name]
+
+
+def is_in_c_library(name: str) -> bool:
+    """Whether libc or libm has it, apart from the names that they reserve."""
+    return not name.startswith("_") and _search(_runtime()[:1], name) != 0  # libm links to libc
 
 
 def may_be_builtin(name: str) -> bool:

@@ -1,21 +1,25 @@
 """Tell the unwinder about generated code, so that C++ exceptions can pass through it.
 
 libgcc before 13 keeps registered frames in a list, which makes each removal linear. So tables
-wait here until the process loads the first code that throws or catches.
+wait here until the process loads the first code or library that throws or catches.
 """
 
 import ctypes
 import functools
+import os
+import threading
 from collections.abc import Callable
 
 from . import symbols
 
 _THROWERS = ("__cxa_throw", "_Unwind_", "__gxx_personality", "__gcc_personality", "_ZSt")
 
-# Both map a code block to its table. Each step on them is atomic, so threads need no lock.
+# Both map a code block to its table.
 _waiting: dict[int, int] = {}
 _registered: dict[int, int] = {}
 _wanted = False
+# Or one Jit could free a block while another Jit's thread registers its table. Finalizers re-enter.
+_lock = threading.RLock()
 
 
 @functools.cache
@@ -25,16 +29,31 @@ def _libgcc(name: str) -> Callable[[int], None]:
 
 def add(block: int, table: int, externals: tuple[tuple[str, bool], ...], catches: bool) -> None:
     global _wanted
-    _waiting[block] = table
-    _wanted = _wanted or catches or any(name.startswith(_THROWERS) for name, _ in externals)
-    while _wanted and _waiting:
-        block, table = _waiting.popitem()
-        _registered[block] = table
-        _libgcc("__register_frame")(table)
+    with _lock:
+        _waiting[block] = table
+        _wanted = _wanted or catches or _may_throw(externals)
+        while _wanted and _waiting:
+            block, table = _waiting.popitem()
+            _registered[block] = table
+            _libgcc("__register_frame")(table)
+
+
+def _may_throw(externals: tuple[tuple[str, bool], ...]) -> bool:
+    return bool(symbols.throwing_libraries) or any(n.startswith(_THROWERS) for n, _ in externals)
 
 
 def forget(block: int) -> None:
     """Call this before the block is overwritten."""
-    _waiting.pop(block, None)
-    if (table := _registered.pop(block, None)) is not None:
-        _libgcc("__deregister_frame")(table)
+    with _lock:
+        _waiting.pop(block, None)
+        if (table := _registered.pop(block, None)) is not None:
+            _libgcc("__deregister_frame")(table)
+
+
+def _reset_in_child() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reset_in_child)

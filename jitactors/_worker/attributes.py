@@ -10,6 +10,7 @@ _CPU = re.compile(r' "(?:target|tune)-cpu"="[^"]*"')
 _FEATURES = re.compile(r'"target-features"="([^"]*)"')
 _OPTNONE = re.compile(r'("[^"]*")| (?:optnone|noinline)\b')
 _CODE_MODEL = re.compile(r', code_model "\w+"')
+_EMISSION_KIND = re.compile(r"emissionKind: \w+")
 _AFTER_PARAMETERS = re.compile(r"(?: (?:local_)?unnamed_addr)?(?: addrspace\(\d+\))?")
 
 
@@ -29,8 +30,7 @@ def retarget(context: Context, outline: Outline, opt: int) -> tuple[str, ...]:
             # clang -O0 adds the two together, so this noinline is not the author's.
             line = _OPTNONE.sub(lambda found: found[1] or "", line)
         outline.set_line(index, line.replace("= { }", '= { "jitactors" }'))  # none may be empty
-    # A module with an IFUNC asks the CPU before it picks a function.
-    if any(each.kind == "ifunc" for each in outline.entities.values()):
+    if not wanted or _asks_the_cpu(outline):
         return ()
     known = sorted(each for each in wanted if each in context.host_features)
     lacking = [e for e in known if not context.host_features[e] and e not in context.baseline]
@@ -39,6 +39,12 @@ def retarget(context: Context, outline: Outline, opt: int) -> tuple[str, ...]:
             f"target-features asks for {', '.join(lacking)}, which this machine's CPU lacks"
         )
     return tuple(known)
+
+
+def _asks_the_cpu(outline: Outline) -> bool:
+    """Whether it picks its functions at run time, by an IFUNC or __builtin_cpu_supports."""
+    entities = outline.entities
+    return "__cpu_model" in entities or any(each.kind == "ifunc" for each in entities.values())
 
 
 def reach_anywhere(outline: Outline) -> None:
@@ -52,18 +58,23 @@ def reach_anywhere(outline: Outline) -> None:
             outline.rewrite(entity)
 
 
+def drop_debug_tables(outline: Outline) -> None:
+    """They are never loaded, and LLVM aborts while emitting those of older C++."""
+    for index, line in enumerate(outline.lines):
+        if line.startswith("!") and " = distinct !DICompileUnit(" in line:
+            outline.set_line(index, _EMISSION_KIND.sub("emissionKind: NoDebug", line))
+
+
 def forbid_builtins(outline: Outline, names: tuple[str, ...]) -> None:
-    """Stop LLVM from folding calls to these imports, and from inventing calls to them."""
+    """Stop LLVM from folding calls to these functions, and from inventing calls to them."""
     callers = "".join(f' "no-builtin-{name}"' for name in names if re.fullmatch(r"\w+", name))
     for entity in outline.entities.values():
-        if entity.kind == "define":
-            added = callers
-        elif entity.kind == "declare" and entity.name in names:
-            added = " nobuiltin"
-        else:
-            continue
-        entity.after = with_function_attributes(entity.after, added)
-        outline.rewrite(entity)
+        added = callers if entity.kind == "define" else ""
+        if entity.kind in ("define", "declare") and entity.name in names:
+            added += " nobuiltin"
+        if added:
+            entity.after = with_function_attributes(entity.after, added)
+            outline.rewrite(entity)
 
 
 def with_function_attributes(after: str, attributes: str) -> str:

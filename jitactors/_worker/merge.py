@@ -20,9 +20,10 @@ _SYMBOL_OR_GROUP = re.compile(rf'@({NAME})|#(\d+)|"[^"]*"')
 _AFTER_ATTRIBUTES = re.compile(r"(?: align \d+)? \{$")
 _GROUPS_PER_MODULE = 10_000
 # Metadata, named types, COMDATs and assembly belong to a whole module. Very wide integers and
-# vectors are slow to compile, and would hold the others up.
+# vectors are slow to compile, and would hold the others up. A prefix cannot go before \01.
 _UNFIT = re.compile(
-    r'^[!%$]|\basm |\b(?:section|gc|partition) "|blockaddress|\bi\d{4}|[<[]\d{3,} x ', re.MULTILINE
+    r'^[!%$]|\basm |\b(?:section|gc|partition) "|blockaddress|\bi\d{4}|[<[]\d{3,} x |@"\\01',
+    re.MULTILINE,
 )
 
 
@@ -32,7 +33,8 @@ def admit(context: Context, recipe: Recipe) -> Prepared | None:
     prepared.close()
     fit = (
         prepared.interface.exports
-        and not (prepared.unwinds or prepared.shared or _UNFIT.search(prepared.outline.text()))
+        and not (prepared.unwinds or prepared.shared or prepared.namesakes)
+        and not _UNFIT.search(prepared.outline.text())
         and all(
             each.is_special if each.kind == "declare" else each.kind == "define" and each.is_defined
             for each in prepared.outline.entities.values()

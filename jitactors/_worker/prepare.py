@@ -3,13 +3,15 @@
 import re
 
 from .._errors import CompileError, LinkError
+from .._link import symbols
 from .._wire import Interface, Recipe
 from . import attributes, intake, sharing, support
 from .llvm import Context, Module
 from .outline import NAME, Outline
 
-_CALLEE = re.compile(rf"^ .*\b(?:call|invoke) .*?([@%]{NAME})\(", re.MULTILINE)
-_CALL = re.compile(r"\b(?:call|invoke) ")
+_CALL = re.compile(rf"^  (?:%{NAME} = )?(?:\w*tail )?(?:call|invoke) (.*)", re.MULTILINE)
+_CALLEE = re.compile(rf'([@%]{NAME})\(|( asm (?:(?!unwind)\w+ )*")')
+_KEEPER = "jitactors.linkonce"
 
 
 class Prepared:
@@ -23,6 +25,7 @@ class Prepared:
         self.shared: list[str] = []
         self.unwinds = False  # whether an exception could pass through its frames
         self.needs_passes = True
+        self.namesakes: tuple[str, ...] = ()  # its functions that the C library has too
 
     @property
     def exports(self) -> list[str]:
@@ -76,8 +79,14 @@ def _read_all(context: Context, sources: tuple[str | bytes, ...]) -> Module:
 
 
 def _link(whole: Module, module: Module) -> None:
+    text = module.text()
+    if "linkonce" in text:
+        # LLVM would drop those that nothing uses yet, though a later source may.
+        entities = Outline(text).entities.values()
+        kept = [f"ptr @{each.token}" for each in entities if each.linkage.startswith("linkonce")]
+        text += f"\n@{_KEEPER} = appending global [{len(kept)} x ptr] [{', '.join(kept)}]"
     try:
-        whole.link_in(module.text())
+        whole.link_in(text)
     except CompileError as error:
         raise LinkError(f"cannot be linked with the sources before it: {error}") from None
 
@@ -92,6 +101,8 @@ def _wanted_support(outline: Outline, recipe: Recipe) -> list[str]:
 
 def _edit(context: Context, prepared: Prepared, text: str) -> None:
     outline, recipe = prepared.outline, prepared.recipe
+    if keeper := outline.entities.pop(_KEEPER, None):
+        outline.set_line(keeper.index, "")
     if "thread_local" in text:
         _refuse_thread_locals(outline, text)
     features = attributes.retarget(context, outline, recipe.opt)
@@ -99,14 +110,27 @@ def _edit(context: Context, prepared: Prepared, text: str) -> None:
     prepared.unwinds = _may_unwind(outline, text)
     prepared.needs_passes = recipe.opt > 0 or "alwaysinline" in text or "@llvm.coro." in text
     attributes.reach_anywhere(outline)
-    if recipe.not_builtin:
-        attributes.forbid_builtins(outline, recipe.not_builtin)
+    if "!DICompileUnit(" in text:
+        attributes.drop_debug_tables(outline)
+    if len(outline.entities) > 1:  # a function by itself has no caller to mislead
+        prepared.namesakes = _namesakes(outline)
+    if recipe.not_builtin or prepared.namesakes:
+        attributes.forbid_builtins(outline, recipe.not_builtin + prepared.namesakes)
     if not (obstacle := sharing.obstacle(text)):
         prepared.shared = sharing.share(outline, text)
     elif recipe.later:
         raise CompileError(f"the program cannot be rebuilt, so it stays as it is: {obstacle}")
     else:
         prepared.shared = list(prepared.interface.variables)
+
+
+def _namesakes(outline: Outline) -> tuple[str, ...]:
+    """LLVM would take a module's own `exp` or `abs` for the library's, and fold calls to it."""
+    return tuple(
+        each.name
+        for each in outline.entities.values()
+        if each.kind == "define" and each.is_defined and symbols.is_in_c_library(each.name)
+    )
 
 
 def _refuse_thread_locals(outline: Outline, text: str) -> None:
@@ -138,12 +162,19 @@ def _interface(outline: Outline, text: str, features: tuple[str, ...]) -> Interf
 
 def _may_unwind(outline: Outline, text: str) -> bool:
     """Whether it calls anything but intrinsics and its own functions."""
-    if not _CALL.search(text):
+    if " personality ptr " in text:
+        return True
+    if "call " not in text:
         return False
-    for callee in set(_CALLEE.findall(text)):
-        entity = outline.entities.get(callee[1:]) if callee[0] == "@" else None
-        if entity is None or not (
-            entity.is_special or (entity.is_defined and entity.kind == "define")
-        ):
-            return True
-    return " personality ptr " in text
+    return not all(_stays_inside(outline, call) for call in _CALL.findall(text))
+
+
+def _stays_inside(outline: Outline, call: str) -> bool:
+    if (found := _CALLEE.search(call)) is None:
+        return False  # the callee is a constant address
+    if found[2]:
+        return True
+    entity = outline.entities.get(found[1][1:]) if found[1][0] == "@" else None
+    if entity is None:
+        return False
+    return entity.is_special or (entity.is_defined and entity.kind == "define")

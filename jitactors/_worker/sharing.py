@@ -15,13 +15,15 @@ _REFERENCE = re.compile(rf'([@%]{NAME})(\(?)|"[^"]*"')
 _GLOBAL_REFERENCE = re.compile(rf'@({NAME})(\(?)|"[^"]*"')
 _ADDRESS_ARITHMETIC = re.compile(rf"  (%{NAME}) = getelementptr ")
 _PLAIN_LOAD = re.compile(rf"  %{NAME} = load (?!volatile|atomic)")
+# As a constant, it would be written out in full.
+_MANY_ZEROS = re.compile(r"(?:\[\d{5,} x |\[\d{3,} x \[).* (?:zeroinitializer|undef|poison)\b")
 _ASSEMBLY = re.compile(r'^module asm "|\basm (?:\w+ )*"', re.MULTILINE)
 _ASSEMBLY_DATA = re.compile(r'\basm (?:\w+ )*"[^"]*\.(?:data|bss|l?comm|(?:push)?section)\b')
 
 
 def obstacle(text: str) -> str:
     """Why a second build of this module would not share all of the first's state, if so."""
-    if "blockaddress(@" in text:
+    if "blockaddress(@" in text and "blockaddress(@" in re.sub(r'"[^"]*"', "", text):
         return "it takes the address of a block (blockaddress)"
     if " asm " in text and _ASSEMBLY_DATA.search(text):
         return "its assembly defines data of its own"
@@ -46,7 +48,15 @@ def share(outline: Outline, text: str) -> list[str]:
         entity.linkage = "weak" if entity.kind == "global" else "weak_odr"
         entity.scope = "hidden "
         outline.rewrite(entity)
-    return [each.name for each in shared]
+    return [each.name for each in shared] + _section_bounds(outline)
+
+
+def _section_bounds(outline: Outline) -> list[str]:
+    return [
+        each.name
+        for each in outline.entities.values()
+        if each.token.startswith(("__start_", "__stop_")) and not each.is_defined
+    ]
 
 
 def _addresses_taken(outline: Outline) -> set[str]:
@@ -66,6 +76,7 @@ def _never_written(outline: Outline, defined: list[Entity]) -> list[Entity]:
         and each.is_local
         and "externally_initialized" not in each.middle
         and ", section " not in each.after
+        and not _MANY_ZEROS.search(each.after)
     }
     for entity in outline.entities.values():
         if not candidates:
