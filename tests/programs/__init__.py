@@ -1,0 +1,33 @@
+"""C, C++ and Rust programs, and the compilers that turn them into IR."""
+
+import functools
+import pathlib
+import shutil
+import subprocess
+
+import pytest
+
+from ..support import EMULATED
+
+FOLDER = pathlib.Path(__file__).parent
+
+
+def needs(tool):
+    return pytest.mark.skipif(EMULATED or not shutil.which(tool), reason=f"it needs {tool}")
+
+
+def output_of(*command, **options):
+    finished = subprocess.run(command, capture_output=True, **options)
+    assert finished.returncode == 0, finished.stderr.decode()
+    return finished.stdout
+
+
+def clang(name, *flags):
+    driver = ["clang++", "-std=c++17"] if name.endswith(".cpp") else ["clang", "-fcommon"]
+    return output_of(*driver, FOLDER / name, *flags)
+
+
+@functools.cache
+def ir_of(name, *flags):
+    """Text with -S among the flags, and bitcode with -c."""
+    return clang(name, "-emit-llvm", "-o", "-", *flags)
