@@ -69,24 +69,17 @@ async def open_jit(
             perf_map,
         )
     )
+    raised: list[BaseException] = []  # kept out of the nursery, which would put it in a group
     try:
         async with trio.open_nursery(strict_exception_groups=True) as nursery:
             try:
                 nursery.start_soon(system.run)
                 yield Jit(*await system.start_workers())
-            finally:
-                system.stop()
-    except BaseExceptionGroup as group:
-        if len(group.exceptions) > 1:
-            raise
-        _raise_unwrapped(group.exceptions[0])
-
-
-def _raise_unwrapped(error: BaseException) -> None:
-    """Raise it as it was, with no trace of the group that our nursery put around it."""
-    context = error.__context__
-    try:
-        raise error
-    finally:
-        error.__context__ = context
-        del error, context  # or its traceback would hold it, through this frame
+            except BaseException as error:
+                raised.append(error)
+            nursery.cancel_scope.shield = True
+            system.stop()
+    except BaseExceptionGroup as group:  # a Ctrl-C while closing, or a bug in an actor
+        raised[:] = group.exceptions if len(group.exceptions) == 1 else [group]
+    if raised:
+        raise raised.pop()

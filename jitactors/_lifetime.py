@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from . import _os
-from ._calls.callbacks import Binding
+from ._calls.callbacks import Binding, Callback
 from ._calls.native_types import api, native
 from ._calls.signature import Signature
 from ._errors import LinkError, NotLoadedError
@@ -117,6 +117,11 @@ class Imports:
 
     def leases(self) -> tuple["Lease | None", ...]:
         return tuple([module.lease for module in self.modules])
+
+    def drop_callbacks(self) -> None:
+        """Only if the module has gone. Its programs call through bindings of their own."""
+        if self.importer and self.importer() is None:
+            self.values = {k: v for k, v in self.values.items() if not isinstance(v, Callback)}
 
     def reach(self) -> set["ModuleState"]:
         """The modules imported, directly or not."""
@@ -234,7 +239,7 @@ class ModuleState:
         self._turn(lease, level)
         self.lease, self.imports = lease, program.imports
         self.exports = exports  # after the lease: a new export needs the new, longer table
-        if program.imports.modules:
+        if program.imports.values:
             program.imports.importer = weakref.ref(self)
         # After the gate turns: a call under a renewed lease must not enter the old program.
         if self.importers:

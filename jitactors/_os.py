@@ -13,6 +13,7 @@ PAGE_SIZE = mmap.PAGESIZE
 
 _MAP_FIXED = 0x10
 _MAP_NORESERVE = 0x4000
+_MFD_CLOEXEC = 0x1
 _PUNCH_HOLE_KEEP_SIZE = 0x3
 _PR_SET_PDEATHSIG = 1
 _MEMBARRIER_SYNC_CORE = 1 << 5
@@ -105,7 +106,8 @@ class SharedCode:
         self._open()
 
     def _open(self) -> None:
-        self._file = os.memfd_create("jitactors")
+        # Through libc: a Python that was built against an old one has no os.memfd_create.
+        self._file = _checked(_libc().memfd_create(b"jitactors", _MFD_CLOEXEC))
         try:
             os.ftruncate(self._file, self._size)
             self._map(0, self._size)
@@ -119,6 +121,11 @@ class SharedCode:
 
     def write(self, address: int, data: bytes) -> None:
         _write_at(self._file, address - self._address, data)
+
+    def map_again(self, address: int, size: int) -> None:
+        """Replace these pages' mapping with an equal one. Threads may go on running in them."""
+        start = address - address % PAGE_SIZE
+        self._map(start - self._address, address + size - start)
 
     def discard(self, address: int, size: int) -> None:
         _libc().fallocate(self._file, _PUNCH_HOLE_KEEP_SIZE, address - self._address, size)

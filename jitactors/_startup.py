@@ -114,8 +114,10 @@ def _destroy(program: MortalProgram) -> None:
     for destructor in program.destructors:
         _Routine(destructor)()
     del leases
+    # Break any cycle through a callback, which has been revived and would wait for another pass.
     for binding in program.bindings:
         binding.disarm()
+    program.imports.drop_callbacks()
 
 
 _undertaker = _Undertaker()

@@ -9,7 +9,7 @@ from ..messages import Reply
 from .admission import Admission
 from .mailbox import Mailbox
 from .protocol import Withdrawn
-from .replies import Desk, ReplyTo, ReplyToUser
+from .replies import Desk, ReplyTo, ReplyToUser, unpack
 
 # These are answered even while the queue of compiles is full.
 _NEED_NO_ROOM = (messages.GetStatistics, messages.WaitIdle)
@@ -31,22 +31,22 @@ class ActorRef:
         """
         self._check(message)
         await trio.lowlevel.checkpoint_if_cancelled()
-        send, receive = trio.open_memory_channel[Reply](1)
-        reply_to = ReplyTo(self._desk, message, send)
+        send, receive = trio.open_memory_channel[list[Any]](1)
+        reply_to = ReplyTo(self._desk, send)
         try:
             await self._desk.admit(reply_to, not isinstance(message, _NEED_NO_ROOM))
             await self._dispatcher.send(await self._admission.job(message, reply_to))
-            reply = await receive.receive()
+            box = await receive.receive()
         except BaseException as error:
             if isinstance(error, trio.Cancelled) and receive.statistics().current_buffer_used:
                 # It took effect before this task woke. The next checkpoint raises Cancelled.
-                if (reply := receive.receive_nowait())._error is None:
-                    return reply.unwrap()
+                if not isinstance((box := receive.receive_nowait())[0], Exception):
+                    return unpack(box)
             elif reply_to.wanted:
                 reply_to.withdraw()
                 self._dispatcher.post(Withdrawn(reply_to))
             raise
-        return reply.unwrap()
+        return unpack(box)
 
     @trio.lowlevel.enable_ki_protection
     async def send(self, message: object, reply_to: trio.MemorySendChannel[Reply]) -> None:

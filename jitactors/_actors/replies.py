@@ -53,11 +53,10 @@ class Desk:
 class ReplyTo:
     """The sending end of one request's reply channel."""
 
-    __slots__ = ("_channel", "_desk", "_request")
+    __slots__ = ("_channel", "_desk")
 
-    def __init__(self, desk: Desk, request: object, channel: trio.MemorySendChannel[Reply]) -> None:
+    def __init__(self, desk: Desk, channel: trio.MemorySendChannel[Any]) -> None:
         self._desk = desk
-        self._request = request
         self._channel = channel
 
     @property
@@ -67,24 +66,28 @@ class ReplyTo:
 
     def give(self, value: Any) -> None:
         if self._desk.dismiss(self):
-            self._deliver(Reply(self._take_request(), value))
+            self._deliver(value, None)
 
     def fail(self, error: Exception) -> None:
         # Its traceback holds the frames of an actor, and whatever handles they had.
         error.__traceback__ = error.__context__ = error.__cause__ = None
         if self._desk.dismiss(self):
-            self._deliver(Reply(self._take_request(), None, error))
+            self._deliver(None, error)
 
     def withdraw(self) -> None:
         self._desk.dismiss(self)
-        self._take_request()
 
-    def _take_request(self) -> object:
-        request, self._request = self._request, None
-        return request
+    def _deliver(self, value: Any, error: Exception | None) -> None:
+        # Trio keeps what it wakes a task with until the task's next checkpoint. So the result goes
+        # in a list that the receiver empties, and a handle can be dropped at once.
+        self._channel.send_nowait([error or value])
 
-    def _deliver(self, reply: Reply) -> None:
-        self._channel.send_nowait(reply)
+
+def unpack(box: list[Any]) -> Any:
+    """Return or raise what a ReplyTo sent, and keep no reference to it."""
+    if isinstance(box[0], Exception):
+        raise box.pop()
+    return box.pop()
 
 
 # The replies that wait for room, for each full channel.
@@ -94,17 +97,19 @@ _late: dict[object, deque[tuple[trio.MemorySendChannel[Reply], Reply]]] = {}
 class ReplyToUser(ReplyTo):
     """Replies on a clone of the user's channel, which may be full, or have no receiver left."""
 
-    __slots__ = ("_original",)
+    __slots__ = ("_original", "_request")
 
     def __init__(self, desk: Desk, request: object, channel: trio.MemorySendChannel[Reply]) -> None:
-        super().__init__(desk, request, channel.clone())
+        super().__init__(desk, channel.clone())
+        self._request = request
         self._original = channel
 
     def withdraw(self) -> None:
         super().withdraw()
         self._channel.close()
 
-    def _deliver(self, reply: Reply) -> None:
+    def _deliver(self, value: Any, error: Exception | None) -> None:
+        reply, self._request = Reply(self._request, value, error), None
         if self._original not in _late:
             try:
                 with contextlib.suppress(trio.BrokenResourceError):

@@ -28,6 +28,11 @@ class Abandoned(Exception):
     """The order was hurried, and did not finish in time."""
 
 
+def _is_fault(death: Died) -> bool:
+    """Whether the worker ended by itself, and was not killed from outside."""
+    return death.status >= 0 or -death.status in _OWN_FAULTS
+
+
 class Worker:
     """Carries out one order at a time. Its process starts when first needed."""
 
@@ -145,9 +150,8 @@ class Worker:
                 "compiling needed more memory than compiler_memory_limit, which is "
                 f"{settings.memory_limit} bytes; the worker {death}"
             )
-        fault = death.status >= 0 or -death.status in _OWN_FAULTS
         # LLVM usually says why it gives up. A silent fault gets the benefit of the doubt once.
-        if attempt >= _ATTEMPTS or (fault and (death.words or attempt > 1)):
+        if attempt >= _ATTEMPTS or (_is_fault(death) and (death.words or attempt > 1)):
             raise CompilerCrashed(f"LLVM failed on this source; the worker {death}")
 
     async def _ready(self) -> Process:
@@ -158,7 +162,7 @@ class Worker:
             except Died as death:
                 attempt += 1
                 self._process = None
-                if death.status != -signal.SIGKILL or attempt >= _ATTEMPTS:
+                if _is_fault(death) or attempt >= _ATTEMPTS:
                     raise CompilerCrashed(f"a compiler's worker cannot start; it {death}") from None
                 self.restarts += 1
         return process

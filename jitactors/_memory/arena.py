@@ -5,12 +5,14 @@ pages that have gone back to the system. All of it lies within 2 GiB, which is a
 reach for its data.
 """
 
+import ctypes
 import logging
 import os
 import threading
 
 from .. import _os
 from .._errors import JitError
+from .._link import symbols
 from .._link.host import HOST, SUPPORTED
 from .free_space import FreeSpace, Span
 
@@ -33,6 +35,8 @@ class Arena:
         with _fork_lock:
             self._map(anonymous)
             _open_arenas[self] = []
+        if isinstance(self._code, _os.SharedCode) and self._runs_stale_code():
+            self._after_write.append(self._code.map_again)
         self.code_space = FreeSpace(self._start, self._data_start, _os.PAGE_SIZE)
         self.data_space = FreeSpace(self._data_start, self._data_start + half, _os.PAGE_SIZE)
 
@@ -44,7 +48,7 @@ class Arena:
         self._data_start = self._start + self._half
         try:
             call = HOST.membarrier_call
-            self._barrier = None if call is None else _os.instruction_barrier(call)
+            self._after_write = [] if call is None else [_os.instruction_barrier(call)]
             self._code = self._map_code(anonymous)
         except OSError as error:
             _os.unmap(self._start, 2 * self._half)
@@ -60,6 +64,17 @@ class Arena:
             except OSError as error:
                 _log.warning("perf will not see the names of generated functions: %s", error)
         return _os.SharedCode(self._start, self._half)
+
+    def _runs_stale_code(self) -> bool:
+        """Whether this is an emulator that keeps its translation of code after the file changes."""
+        run = ctypes.PYFUNCTYPE(ctypes.c_bool)(self._start)
+        for name in ("Py_IsInitialized", "PyErr_Occurred"):  # true, and then false
+            if not (target := symbols.find(name)):
+                return False  # the glue will report that
+            self.write_code(self._start, HOST.trampoline(0, target))
+            stale: bool = run()
+        self._code.discard(self._start, _os.PAGE_SIZE)
+        return stale
 
     @property
     def mapped_bytes(self) -> int:
@@ -104,8 +119,8 @@ class Arena:
         """Write to a block of one's own. Any thread may run the code once this returns."""
         with _fork_lock:
             self._code.write(address, code)
-        if self._barrier:
-            self._barrier(address, len(code))
+            for step in self._after_write:
+                step(address, len(code))
 
     def close(self) -> None:
         with _fork_lock:
