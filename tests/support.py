@@ -68,6 +68,19 @@ def forwarder(name="f", to="g", plus=0):
     """
 
 
+def with_startup(body):
+    """Add a constructor that calls the import `note(1)`, and a destructor that calls `note(-1)`."""
+    return f"""{body}
+    declare i64 @note(i64)
+    define internal void @begin() {{ call i64 @note(i64 1)  ret void }}
+    define internal void @end() {{ call i64 @note(i64 -1)  ret void }}
+    @llvm.global_ctors = appending global [1 x {{i32, ptr, ptr}}]
+        [{{i32, ptr, ptr}} {{i32 65535, ptr @begin, ptr null}}]
+    @llvm.global_dtors = appending global [1 x {{i32, ptr, ptr}}]
+        [{{i32, ptr, ptr}} {{i32 65535, ptr @end, ptr null}}]
+    """
+
+
 async def code_bytes(jit):
     return (await jit.statistics()).code_bytes
 
