@@ -9,6 +9,7 @@ import operator
 import struct
 from typing import Any
 
+from .native_types import api
 from .signature import Parameter, Scalar, Signature
 
 _BYREF = type(ctypes.byref(ctypes.c_int()))
@@ -17,6 +18,10 @@ _CTYPES_POINTERS = (
     *(ctypes._Pointer, ctypes._CFuncPtr),  # type: ignore[attr-defined]
 )
 _KINDS = {"signed": "i", "unsigned": "u", "float": "f"}
+_ANY_CONTIGUOUS = 152  # what a thunk asks of the buffer for a ptr
+
+_get_buffer = api("PyObject_GetBuffer", ctypes.c_int, *[ctypes.c_void_p] * 2, ctypes.c_int)
+_release_buffer = api("PyBuffer_Release", None, ctypes.c_void_p)
 
 
 def pointer_target(obj: object) -> int | None:
@@ -33,8 +38,12 @@ def address(obj: Any) -> int | None:
     """The address that an object stands for, or None if its own bytes are meant."""
     if (target := pointer_target(obj)) is not None:
         return target
-    if hasattr(obj, "__index__") and not hasattr(obj, "__len__"):  # an integer, not an array
+    if hasattr(obj, "__len__"):  # an array, though it may claim to be a number too
+        return None
+    if hasattr(obj, "__index__") and not isinstance(obj, bool):
         return operator.index(obj)
+    if hasattr(obj, "__float__"):  # NumPy's scalars are buffers, but nobody means their bytes
+        raise TypeError(f"is a {type(obj).__name__}, which is not an address")
     return None
 
 
@@ -95,7 +104,7 @@ def check_scalar(scalar: Scalar, obj: Any) -> None:
     elif scalar.kind == "float":
         if not (hasattr(obj, "__float__") or hasattr(obj, "__index__")):
             raise TypeError(f"must be a number, not {type(obj).__name__}")
-        value = float(obj)
+        value = ctypes.c_double(obj).value  # as the thunk converts it, which float() does not
         if scalar.bits == 32 and math.isinf(ctypes.c_float(value).value) != math.isinf(value):
             raise OverflowError(f"is {value}, which does not fit in f32")
     elif not hasattr(obj, "__index__"):
@@ -116,9 +125,15 @@ def _check_pointer(obj: Any) -> None:
     if (target := address(obj)) is not None:
         _check_range(Scalar("ptr", 64), target)
         return
-    with _view(obj, "None, an address, a ctypes pointer or a buffer") as view:
-        if not view.contiguous:
-            raise ValueError("is not contiguous")
+    if _start_of(obj, _ANY_CONTIGUOUS) is None:
+        if not _is_numpy(obj):
+            _view(obj, "None, an address, a ctypes pointer or a buffer").release()
+        raise ValueError("is not contiguous")
+
+
+def _is_numpy(obj: Any) -> bool:
+    """Whether it is a NumPy array. Some have items that no memoryview can describe."""
+    return any(each.__module__ == "numpy" for each in type(obj).__mro__) and hasattr(obj, "strides")
 
 
 def _view(obj: Any, expected: str) -> memoryview:
@@ -127,6 +142,10 @@ def _view(obj: Any, expected: str) -> memoryview:
     except TypeError:
         hint = "; use its to_ctypes()" if hasattr(obj, "to_ctypes") else ""
         raise TypeError(f"must be {expected}, not {type(obj).__name__}{hint}") from None
+    except ValueError:
+        if _is_numpy(obj):
+            raise TypeError(f"must be {expected}, not of {obj.dtype}") from None
+        raise
 
 
 def _check_array(array: Parameter, obj: Any) -> tuple[int, ...]:
@@ -138,12 +157,13 @@ def _check_array(array: Parameter, obj: Any) -> tuple[int, ...]:
         if view.format[0] in ">!":
             raise TypeError(f"has big-endian items, but {array} needs the native byte order")
         if view.ndim != len(array.shape):
-            raise TypeError(f"has {view.ndim} dimensions, but {array} needs {len(array.shape)}")
+            noun = "dimension" if view.ndim == 1 else "dimensions"
+            raise TypeError(f"has {view.ndim} {noun}, but {array} needs {len(array.shape)}")
         if array.mutable and view.readonly:
             raise TypeError(f"is read-only, but {array} needs a writable buffer")
         if not view.c_contiguous:
             raise ValueError(f"is not C-contiguous: its strides are {view.strides}")
-        if view.nbytes and _start_of(view) % element.size:
+        if view.nbytes and (_start_of(view) or 0) % element.size:
             raise ValueError(f"is not aligned to {element.size} bytes")
         return view.shape or ()
 
@@ -156,12 +176,15 @@ def _item_type(view: memoryview) -> str:
     return "bool" if letter == "?" else repr(view.format)
 
 
-def _start_of(view: memoryview) -> int:
-    # Python shows no address for a read-only buffer, so ask for a Py_buffer: it comes first.
-    fields = ctypes.create_string_buffer(80)
-    ctypes.PyDLL(None).PyObject_GetBuffer(ctypes.py_object(view), fields, 0)
+def _start_of(obj: object, flags: int = 0) -> int | None:
+    """A buffer's address, which Python does not show, or None if it refuses these flags."""
+    fields = ctypes.create_string_buffer(80)  # a Py_buffer
+    try:
+        _get_buffer(id(obj), fields, flags)
+    except (TypeError, ValueError, BufferError):
+        return None
     start: int = struct.unpack_from("P", fields)[0]
-    ctypes.PyDLL(None).PyBuffer_Release(fields)
+    _release_buffer(fields)
     return start
 
 
@@ -169,7 +192,7 @@ def _check_lengths(
     array: Parameter, shape: tuple[int, ...], number: int, lengths: dict[str, tuple[int, int]]
 ) -> None:
     for axis, (wanted, length) in enumerate(zip(array.shape, shape, strict=True)):
-        found = f"has {length} items" + (f" on axis {axis}" if len(shape) > 1 else "")
+        found = f"has {length} item{'s' * (length != 1)}" + f" on axis {axis}" * (len(shape) > 1)
         if isinstance(wanted, int):
             if length != wanted:
                 raise ValueError(f"{found}, but {array} needs {wanted}")

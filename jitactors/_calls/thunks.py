@@ -72,7 +72,8 @@ def _convert_arguments(out: Emitter, signature: Signature, views: dict[int, str]
 
 def _array(out: Emitter, obj: str, array: Parameter, view: str, lengths: dict[str, str]) -> str:
     element = array.type
-    exact = [each for each in element.letters if struct.calcsize(each) == element.size]
+    # To NumPy, "c" is a string type, which it exports under another code.
+    exact = [e for e in element.letters if struct.calcsize(e) == element.size and e != "c"]
     out.require(
         out.let(
             f"call i1 @jitactors.array(ptr {obj}, ptr {view}, i32 {int(array.mutable)}, "
