@@ -1,6 +1,5 @@
 """Module and Function: passive holders, which any thread may use without an event loop."""
 
-import ctypes
 import functools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NoReturn, Self
@@ -85,7 +84,7 @@ class Module(Handle):
         symbol = program.symbols.get(name)
         if symbol is None or symbol.constant is None:
             raise KeyError(f"module {module.name!r} has no visible variable {name!r}")
-        if (size := ctypes.sizeof(ctype)) > symbol.size:
+        if (size := c_types.size_of(ctype)) > symbol.size:
             raise ValueError(f"{name} has {symbol.size} bytes, but {ctype.__name__} needs {size}")
         return c_types.variable(ctype, symbol.address, symbol.constant, module.pin(program))
 
@@ -146,7 +145,10 @@ class Function(Handle):
         module = self._open()
         self._check_callable()
         lease = module.current()
-        kind = c_types.function_type(self._export.signature)
+        try:
+            kind = c_types.function_type(self._export.signature)
+        except SignatureError as error:
+            raise SignatureError(f"{self._export.name}: {error}") from None
         pointer = kind(lease.program.gate.address(self._index))
         pointer.holder = module.pin(lease)
         module.note_use()
