@@ -4,7 +4,9 @@ Native code cannot be interrupted. So cancellation sets a byte that the code may
 """
 
 import contextlib
+import contextvars
 import ctypes
+import threading
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -14,8 +16,24 @@ import trio
 async def run(call: Callable[[int], Any]) -> Any:
     """Return `call(address of the cancel byte)`."""
     flag = ctypes.c_uint64()  # a whole word, since a thunk needs an even address
-    runner = _under_trio if trio.lowlevel.in_trio_task() else _under_asyncio
-    return await runner(lambda: call(ctypes.addressof(flag)), flag)
+    context = contextvars.copy_context()  # for callbacks
+    # Not left to the event loop. trio would put it in a reference cycle with the arguments, and
+    # asyncio refuses StopIteration, and logs what a cancelled caller does not collect.
+    errors: list[BaseException] = []
+
+    def work() -> Any:
+        try:
+            return context.run(call, ctypes.addressof(flag))
+        except BaseException as error:
+            errors.append(error)
+
+    try:
+        result = await (_under_trio if trio.lowlevel.in_trio_task() else _under_asyncio)(work, flag)
+        if errors:
+            raise errors[0]
+        return result
+    finally:
+        errors.clear()  # a traceback leads back to this list
 
 
 @trio.lowlevel.enable_ki_protection
@@ -42,11 +60,16 @@ async def _under_trio(call: Callable[[], Any], flag: ctypes.c_uint64) -> Any:
 async def _under_asyncio(call: Callable[[], Any], flag: ctypes.c_uint64) -> Any:
     import asyncio  # so that trio programs do not pay for it
 
-    future = asyncio.get_running_loop().run_in_executor(None, call)
+    turn = threading.Lock()  # whichever takes it first, the thread or a cancellation, wins
+    future = asyncio.get_running_loop().run_in_executor(
+        None, lambda: call() if turn.acquire(blocking=False) else None
+    )
     try:
         return await asyncio.shield(future)
     except asyncio.CancelledError:
         flag.value = 1
+        if turn.acquire(blocking=False):
+            future.cancel()
         while not future.done():
             with contextlib.suppress(asyncio.CancelledError):
                 await asyncio.wait([future])
