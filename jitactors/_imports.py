@@ -2,6 +2,7 @@
 
 import ctypes
 import operator
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -13,6 +14,13 @@ from ._errors import Refused
 from ._handles import Function, Handle
 from ._lifetime import NO_IMPORTS, Export, Imports, ModuleState
 from ._link import symbols
+
+# LLVM knows these, whether or not this machine's C library has them.
+_RARE_BUILTIN = re.compile(
+    r"strlcpy|strlcat|reallocf|flsl{0,2}|[fs]?iprintf|memset_pattern\d+"
+    r"|vec_(malloc|calloc|realloc|free)"
+    r"|(exp10|roundeven|fmaximum_num|fminimum_num|sincospi)[fl]?"
+)
 
 
 @attrs.frozen
@@ -52,7 +60,9 @@ def builtin_names(names: Iterable[str]) -> tuple[str, ...]:
     for name in names:
         if not isinstance(name, str):
             raise TypeError(f"the name of an import must be a str, not {name!r}")
-    return tuple(sorted(filter(symbols.may_be_builtin, names)))
+    return tuple(
+        sorted(n for n in names if symbols.may_be_builtin(n) or _RARE_BUILTIN.fullmatch(n))
+    )
 
 
 def _value(name: str, value: Any, jit: object) -> object:
@@ -71,7 +81,8 @@ def _plain_address(name: str, value: Any) -> int:
     try:
         return ctypes.addressof(value)
     except TypeError:
-        if hasattr(value, "__index__") and not isinstance(value, bool):
+        is_array = hasattr(value, "__len__")  # NumPy's have __index__
+        if hasattr(value, "__index__") and not (is_array or isinstance(value, bool | type)):
             return operator.index(value)
     hint = "; wrap it in jitactors.callback()" if callable(value) else ""
     raise TypeError(
