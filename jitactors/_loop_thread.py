@@ -1,102 +1,136 @@
-"""A trio run in a thread of its own, hosting one Jit for the asyncio and blocking front doors."""
+"""A trio run in a thread of its own, hosting one Jit for the asyncio and blocking front doors.
+
+Values and errors cross threads in lists that the receiver empties. A Future would keep them: a
+handle would outlive its drop, and an error would form a cycle with its traceback.
+"""
 
 import contextlib
+import inspect
 import os
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import trio
 
+from . import _jit
 from ._errors import ClosedError
-from ._jit import Jit
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+
+def takes_options_of(model: Callable[_P, Any]) -> Callable[[Callable[..., _R]], Callable[_P, _R]]:
+    """Show type checkers and `inspect` what a function's `**options` are."""
+
+    def decorate(function: Callable[..., _R]) -> Callable[_P, _R]:
+        parameters = list(inspect.signature(model).parameters.values())
+        vars(function)["__signature__"] = inspect.signature(function).replace(parameters=parameters)
+        return function
+
+    return decorate
 
 
 class Request:
     """`done` always ends. By then the request has a value or an error, or it had no effect."""
 
-    def __init__(self, token: trio.lowlevel.TrioToken) -> None:
-        self.done = _uncancellable()
+    def __init__(self) -> None:
+        self.done: Future[None] = Future()
+        self.done.set_running_or_notify_cancel()  # so that asyncio cannot cancel it
         self.values: list[Any] = []
-        self.errors: list[Exception] = []
+        self.errors: list[BaseException] = []
         self.scope = trio.CancelScope()
-        self._token = token
-
-    def cancel(self) -> None:
-        with contextlib.suppress(trio.RunFinishedError):
-            self._token.run_sync_soon(self.scope.cancel)
 
     def take(self) -> Any:
         """Return the value or raise the error, and keep neither."""
         if self.errors:
             raise self.errors.pop()
-        return self.values.pop()
-
-
-def _uncancellable() -> Future[Any]:
-    future: Future[Any] = Future()
-    future.set_running_or_notify_cancel()
-    return future
+        return self.values.pop() if self.values else None
 
 
 class LoopThread:
-    def __init__(self, opener: Callable[[], contextlib.AbstractAsyncContextManager[Jit]]) -> None:
-        self.opened = _uncancellable()
-        self.closed = _uncancellable()  # it has the error, if the Jit itself failed
-        self.jit: Jit
-        self._opener = opener
+    """Any thread may call its methods."""
+
+    def __init__(self, options: dict[str, Any]) -> None:
+        self.opening = Request()  # its scope is around the Jit's whole life
+        self.closing = Request()  # it has an error if the Jit itself failed
+        self._opener = _jit.open_jit(**options)
+        self._jit: _jit.Jit
         self._pid = os.getpid()
         self._token: trio.lowlevel.TrioToken | None = None
         self._nursery: trio.Nursery | None = None
         self._stopping = False
-        self._stop = trio.Event()
-        threading.Thread(target=self._run, name="jitactors", daemon=True).start()
+        self._thread = threading.Thread(target=self._run, name="jitactors", daemon=True)
+        self._thread.start()
+
+    def ask(self, message: object) -> Request:
+        self._jit._check_open()
+        if threading.current_thread() is self._thread:
+            raise RuntimeError("a log handler or finalizer on the Jit's own thread cannot ask it")
+        request = Request()
+        if not self._call_soon(self._start, request, [message]):
+            raise ClosedError("the Jit is closed")
+        return request
+
+    def cancel(self, request: Request) -> None:
+        if request is self.opening:
+            self._stopping = True  # first: either the run sees this, or we see its token
+        self._call_soon(request.scope.cancel)
+
+    def stop(self) -> bool:
+        """Start to close the Jit. Return whether the caller can wait for `closing`."""
+        # The thread does not exist in a forked child, and never runs again once Python is exiting.
+        if self._pid != os.getpid() or sys.is_finalizing():
+            return False
+        self.cancel(self.opening)
+        return threading.current_thread() is not self._thread
+
+    def join(self) -> None:
+        self._thread.join()
+
+    def describe(self, door: str) -> str:
+        return repr(self._jit).replace("jitactors", door)
+
+    def _call_soon(self, function: Callable[..., object], *arguments: object) -> bool:
+        if self._token is not None:
+            with contextlib.suppress(trio.RunFinishedError):
+                self._token.run_sync_soon(function, *arguments)
+                return True
+        return False
+
+    # The rest runs in the thread.
 
     def _run(self) -> None:
         try:
             trio.run(self._main)
         except BaseException as error:
-            (self.closed if self.opened.done() else self.opened).set_exception(error)
-        if not self.closed.done():
-            self.closed.set_result(None)
+            self._fail(error)
+        for request in self.opening, self.closing:
+            if not request.done.done():
+                request.done.set_result(None)
+
+    def _fail(self, error: BaseException) -> None:
+        (self.closing if self.opening.done.done() else self.opening).errors.append(error)
 
     async def _main(self) -> None:
         self._token = trio.lowlevel.current_trio_token()
-        failure = None
+        if self._stopping:
+            return
         # The requests' nursery is outside, so that each gets its ClosedError and is not cancelled.
         async with trio.open_nursery() as self._nursery:
             try:
-                async with self._opener() as self.jit:
-                    self.opened.set_result(None)
-                    if not self._stopping:
-                        await self._stop.wait()
+                await self._keep_open()
             except Exception as error:
-                failure = error
+                self._fail(error)
             self._nursery = None
-        if failure:
-            raise failure
 
-    def stop(self) -> None:
-        self._stopping = True  # first: either the run sees this, or we see its token
-        if self._token and not self.is_inherited:
-            with contextlib.suppress(trio.RunFinishedError):
-                self._token.run_sync_soon(self._stop.set)
-
-    @property
-    def is_inherited(self) -> bool:
-        return self._pid != os.getpid()
-
-    def ask(self, message: object) -> Request:
-        """Any thread may call this."""
-        self.jit._check_open()
-        assert self._token is not None
-        request = Request(self._token)
-        try:
-            self._token.run_sync_soon(self._start, request, [message])
-        except trio.RunFinishedError:
-            raise ClosedError("the Jit is closed") from None
-        return request
+    async def _keep_open(self) -> None:
+        with self.opening.scope:
+            async with self._opener as self._jit:
+                self.opening.done.set_result(None)
+                await trio.sleep_forever()
 
     def _start(self, request: Request, box: list[object]) -> None:
         if self._nursery is None:
@@ -106,10 +140,9 @@ class LoopThread:
             self._nursery.start_soon(self._answer, request, box)
 
     async def _answer(self, request: Request, box: list[object]) -> None:
-        # The message comes in a box, so that this thread holds no handle once the caller can wake.
         with request.scope:
             try:
-                request.values.append(await self.jit.ask(box.pop()))
+                request.values.append(await self._jit.ask(box.pop()))
             except Exception as error:
                 request.errors.append(error.with_traceback(None))
         request.done.set_result(None)

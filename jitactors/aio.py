@@ -1,79 +1,79 @@
 """The Jit for asyncio. Its actors run under trio in a thread; its handles are the usual ones."""
 
-import contextlib as _contextlib
-import functools as _functools
-import typing as _t
-from collections import abc as _abc
-from concurrent.futures import Future as _Future
+import contextlib
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING, Any
 
 from . import _jit
-from ._loop_thread import LoopThread as _LoopThread
-from ._methods import Methods as _Methods
+from ._loop_thread import LoopThread, Request, takes_options_of
+from ._methods import Methods
+
+if TYPE_CHECKING:
+    import asyncio  # functions import it when called, so that trio programs do not pay for it
 
 __all__ = ["Jit", "open_jit"]
 
-_P = _t.ParamSpec("_P")
 
+class Jit(Methods):
+    """What `open_jit` yields. A request that raises CancelledError had no effect.
 
-class Jit(_Methods):
-    """What `open_jit` yields. A request that raises CancelledError had no effect."""
+    One that is cancelled too late returns its result, and the task's next await is cancelled.
+    """
 
-    def __init__(self, thread: _LoopThread) -> None:
+    def __init__(self, thread: LoopThread) -> None:
         self._thread = thread
 
-    async def _ask(self, message: object) -> _t.Any:
-        request = self._thread.ask(message)
-        await _see_through(request.done, request.cancel, lambda: bool(request.values))
-        return request.take()
+    async def _ask(self, message: object) -> Any:
+        import asyncio
+
+        await asyncio.sleep(0)  # a cancellation that is already pending stops it here
+        return await _wait(self._thread, self._thread.ask(message))
 
     def __repr__(self) -> str:
-        return repr(self._thread.jit).replace(".Jit", ".aio.Jit")
+        return self._thread.describe(__name__)
 
 
-async def _see_through(
-    future: _Future[None], on_cancel: _abc.Callable[[], None], took_effect: _abc.Callable[[], bool]
-) -> None:
-    """Wait for the other thread to finish, even if this task is cancelled meanwhile."""
-    import asyncio  # so that trio programs do not pay for it
+@takes_options_of(_jit.open_jit)
+@contextlib.asynccontextmanager
+async def open_jit(**options: Any) -> AsyncIterator[Jit]:
+    """Open a Jit for an `async with` block. It takes the options of `jitactors.open_jit`.
 
-    waiter, cancellation = asyncio.wrap_future(future), None
-    while not waiter.done():
+    However the block ends, its workers and its thread have ended too. Handles keep working.
+    """
+    thread = LoopThread(options)
+    try:
+        await _wait(thread, thread.opening)
+        yield Jit(thread)
+    finally:
+        if thread.stop():
+            try:
+                await _wait(thread, thread.closing)
+            finally:
+                thread.join()
+
+
+async def _wait(thread: LoopThread, request: Request) -> Any:
+    """Pass on any cancellation, and wait to learn whether it came in time."""
+    import asyncio
+
+    task = asyncio.current_task()
+    assert task is not None
+    earlier, cancellation = task.cancelling(), None
+    done = asyncio.wrap_future(request.done)
+    while not done.done():
         try:
-            await asyncio.wait([waiter])
+            await asyncio.wait([done])
         except asyncio.CancelledError as error:
             cancellation = error.args
-            on_cancel()
-    if cancellation is not None and not took_effect():
-        waiter.exception()
-        raise asyncio.CancelledError(*cancellation)
-    if cancellation is not None and (task := asyncio.current_task()):
-        # Too late to undo. Report the truth, and cancel at the next await, as trio would.
-        asyncio.get_running_loop().call_soon(_cancel_again, task)
-    waiter.result()
+            thread.cancel(request)
+    if cancellation is not None:
+        if not request.values:
+            raise asyncio.CancelledError(*cancellation)
+        task.get_loop().call_soon(_cancel_again, task, earlier, cancellation)
+    return request.take()
 
 
-def _cancel_again(task: _t.Any) -> None:
-    if task.cancelling():  # zero if the timeout that cancelled it has been left since
+def _cancel_again(task: "asyncio.Task[Any]", earlier: int, cancellation: tuple[Any, ...]) -> None:
+    if task.cancelling() > earlier:  # not so if the timeout that cancelled it has been left since
         task.uncancel()
-        task.cancel()
-
-
-def _in_thread(
-    opener: _abc.Callable[_P, _contextlib.AbstractAsyncContextManager[_jit.Jit]],
-) -> _abc.Callable[_P, _contextlib.AbstractAsyncContextManager[Jit]]:
-    @_contextlib.asynccontextmanager
-    async def open_jit(*args: _P.args, **options: _P.kwargs) -> _abc.AsyncIterator[Jit]:
-        """Open a Jit for an `async with` block. It takes the options of `jitactors.open_jit`."""
-        thread = _LoopThread(_functools.partial(opener, *args, **options))
-        try:
-            await _see_through(thread.opened, thread.stop, lambda: False)
-            yield Jit(thread)
-        finally:
-            thread.stop()
-            if not thread.is_inherited:
-                await _see_through(thread.closed, thread.stop, lambda: False)
-
-    return open_jit
-
-
-open_jit = _in_thread(_jit.open_jit)
+        task.cancel(*cancellation)
