@@ -1,33 +1,58 @@
 """A pytest plugin for pytest-trio tests. Enable it with `-p jitactors.testing`."""
 
-import gc as _gc
-from collections import abc as _abc
+import gc
+import sys
+from collections.abc import AsyncIterator, Generator
 
-import pytest as _pytest
-import pytest_trio as _pytest_trio
+import pytest
+import pytest_trio
 
-from . import _jit
-from ._actors.admission import ListModuleNames as _ListModuleNames
+from ._actors.admission import ListModuleNames
+from ._jit import Jit, open_jit
 
 __all__ = ["jit"]
 
+_LEAKED = pytest.StashKey[list[str]]()
 
-@_pytest_trio.trio_fixture  # type: ignore[untyped-decorator]
-async def jit() -> _abc.AsyncIterator[_jit.Jit]:
-    """An open Jit. The test fails if any of its modules still has a holder afterwards."""
-    async with _jit.open_jit() as opened:
+
+@pytest_trio.trio_fixture  # type: ignore[untyped-decorator]
+async def jit(request: pytest.FixtureRequest) -> AsyncIterator[Jit]:
+    """An open Jit. The test fails if any of its modules still has a holder afterwards.
+
+    pytest keeps the values of fixtures, so one that provides a handle must close it.
+    """
+    async with open_jit() as opened:
         yield opened
         leaked = await _survivors(opened)
+    if request.config.pluginmanager.is_registered(sys.modules[__name__]):
+        request.node.stash[_LEAKED].extend(leaked)
+    else:  # a conftest imported only the fixture, so the hook will not run
+        _blame(leaked)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    item.stash[_LEAKED] = []
+    yield  # a test that raises is not blamed: its traceback holds its handles
+    _blame(item.stash[_LEAKED])
+
+
+def _blame(leaked: list[str]) -> None:
     if leaked:
-        _pytest.fail(f"the test leaked generated code: {', '.join(leaked)}", pytrace=False)
+        pytest.fail(
+            f"the test leaked generated code: {', '.join(map(repr, sorted(leaked)))}\n"
+            "Close or drop every handle, also those that fixtures provide.",
+            pytrace=False,
+        )
 
 
-async def _survivors(opened: _jit.Jit) -> list[str]:
+async def _survivors(opened: Jit) -> list[str]:
+    names: list[str] = []
     # A cycle needs one collection, and another if its destructors had to run first.
     for collect in (False, True, True):
         if collect:
-            _gc.collect()
+            gc.collect()
         await opened.wait_idle()
-        if not (names := await opened.ask(_ListModuleNames())):
+        if not (names := await opened.ask(ListModuleNames())):
             break
-    return sorted(map(repr, names))
+    return names
