@@ -5,6 +5,7 @@ docs/artifacts.md describes the format. Every later release must open what this 
 
 import json
 import marshal
+import operator
 import struct
 from typing import Any
 
@@ -79,7 +80,8 @@ class Artifact:
             raise Refused(f"the artifact's header is malformed: {error!r}") from None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Artifact.from_bytes, (self.to_bytes(),)
+        # Not the bound method, whose code cloudpickle would copy. This names only what is public.
+        return operator.methodcaller("from_bytes", self.to_bytes()), (Artifact,)
 
     def __repr__(self) -> str:
         name = f" {self._plan.name!r}" if self._plan.name else ""
@@ -112,7 +114,7 @@ def _decode(header: dict[str, Any], body: bytes, offset: int) -> Artifact:
 
 
 def make(plan: Plan, not_builtin: tuple[str, ...], target: Target, compiled: Compiled) -> Artifact:
-    image = marshal.dumps(compiled.pack())
+    image = marshal.dumps(compiled.pack(), 2)  # later versions' bytes depend on reference counts
     return Artifact(plan, not_builtin, target.toolchain, target.processor, image)
 
 
