@@ -15,6 +15,8 @@ from .._wire import Recipe, Target
 
 SIZE_LIMIT = 256 << 20
 
+_ENTRY_LIMIT = SIZE_LIMIT // 4
+_CHECKSUM_SIZE = 32
 _BLOCK = 4096
 _OURS = re.compile(r"[0-9a-f]{64}\.jit(?:\.[0-9a-f]+)?")  # entries and their temporary files
 
@@ -27,6 +29,7 @@ class Cache:
         self._folder = folder
         self._salt = target.toolchain, target.processor
         self._warn = warn
+        self._reported: set[str] = set()  # since the last write that worked
         self._written = SIZE_LIMIT  # since the last trim; so the first write trims
 
     def _name(self, recipe: Recipe) -> str:
@@ -51,25 +54,21 @@ class Cache:
         name = self._name(recipe)
         try:
             with self._opened() as folder:
-                flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-                with open(os.open(name, flags, dir_fd=folder), "rb", buffering=0) as file:
-                    _trust(file.fileno())
-                    data = file.read() or b""
-                    with contextlib.suppress(OSError):
-                        os.utime(file.fileno())  # the least recently used go first
+                data = _read(folder, name)
         except FileNotFoundError:
             return None
         except OSError as error:
-            self._warn(f"cannot read from the cache in {self._folder}: {error.strerror}")
+            self._report(f"cannot read from the cache in {self._folder}: {error.strerror}")
             return None
-        if data[:32] != self._checksum(name, data[32:]):
-            self._warn(f"ignored a damaged entry of the cache in {self._folder}")
+        checksum, payload = data[:_CHECKSUM_SIZE], data[_CHECKSUM_SIZE:]
+        if checksum != self._checksum(name, payload):
+            self._report(f"ignored a damaged entry of the cache in {self._folder}")
             return None
-        return marshal.loads(data[32:])
+        return marshal.loads(payload)
 
     def put(self, recipe: Recipe, packed: Any) -> None:
         name, payload = self._name(recipe), marshal.dumps(packed)
-        if len(payload) > SIZE_LIMIT // 4:
+        if _CHECKSUM_SIZE + len(payload) > _ENTRY_LIMIT:
             return
         try:
             os.makedirs(self._folder, 0o700, exist_ok=True)
@@ -79,13 +78,32 @@ class Cache:
                 if self._written > SIZE_LIMIT // 16:
                     self._written = 0
                     _trim(folder)
+            self._reported.clear()
         except OSError as error:
-            self._warn(f"cannot write to the cache in {self._folder}: {error.strerror}")
+            self._report(f"cannot write to the cache in {self._folder}: {error.strerror}")
+
+    def _report(self, trouble: str) -> None:
+        """A full disk is worth one warning, not one for each compile."""
+        if trouble not in self._reported:
+            self._reported.add(trouble)
+            self._warn(trouble)
 
 
 def _trust(descriptor: int) -> None:
     if reason := distrust(os.fstat(descriptor)):
         raise PermissionError(0, reason)
+
+
+def _read(folder: int, name: str) -> bytes:
+    entry = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+    try:
+        _trust(entry)
+        with contextlib.suppress(OSError):
+            os.utime(entry)  # the least recently used go first
+        size = os.fstat(entry).st_size
+        return os.read(entry, size) if size <= _ENTRY_LIMIT else b""
+    finally:
+        os.close(entry)
 
 
 def _write(folder: int, name: str, data: bytes) -> None:
@@ -110,5 +128,5 @@ def _trim(folder: int) -> None:
     room = SIZE_LIMIT * 3 // 4  # the rest is for what is written before the next trim
     for _, size, name in sorted(entries, reverse=True):
         if (room := room - size) < 0:
-            with contextlib.suppress(FileNotFoundError):
+            with contextlib.suppress(FileNotFoundError, IsADirectoryError):
                 os.unlink(name, dir_fd=folder)
