@@ -1,0 +1,69 @@
+"""The HTTP side: check a request, and encode the answer."""
+
+import json
+import math
+from typing import Any
+
+from engine import Engine
+from expressions import BadQuery
+from starlette.applications import Starlette
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse
+from starlette.routing import Route
+
+import jitactors
+
+MAX_BODY_BYTES = 16 << 10
+MAX_PROJECTIONS = 8
+MAX_ROWS = 10_000
+
+
+def make_app(engine: Engine) -> Starlette:
+    async def query(request: Request) -> JSONResponse:
+        try:
+            count, columns = await engine.run(*_check(await _read_json(request)))
+        except BadQuery as error:
+            return JSONResponse({"error": str(error)}, status_code=400)
+        except jitactors.JitError as error:
+            return JSONResponse({"error": str(error)}, status_code=503)
+        return JSONResponse({"count": count, "columns": [_for_json(c.tolist()) for c in columns]})
+
+    async def statistics(request: Request) -> JSONResponse:
+        return JSONResponse(await engine.statistics())
+
+    routes = [Route("/query", query, methods=["POST"]), Route("/statistics", statistics)]
+    return Starlette(routes=routes)
+
+
+async def _read_json(request: Request) -> Any:
+    body, size = b"", 0
+    try:
+        # Read to the end: a client that is still sending would see a reset, not our answer.
+        async for chunk in request.stream():
+            if (size := size + len(chunk)) <= MAX_BODY_BYTES:
+                body += chunk
+        if size > MAX_BODY_BYTES:
+            raise BadQuery(f"the body has {size} bytes, and the limit is {MAX_BODY_BYTES}")
+        return json.loads(body)
+    except (ValueError, RecursionError, ClientDisconnect) as error:
+        raise BadQuery(f"cannot read the body as JSON: {error}") from None
+
+
+def _check(query: Any) -> tuple[str, list[str], int]:
+    if not isinstance(query, dict) or query.keys() - {"where", "select", "limit"}:
+        raise BadQuery('the body must be an object with "select", and perhaps "where" and "limit"')
+    where, select, limit = query.get("where", "True"), query.get("select"), query.get("limit", 100)
+    if not isinstance(where, str):
+        raise BadQuery("where must be a string")
+    if not isinstance(select, list) or not all(isinstance(each, str) for each in select):
+        raise BadQuery("select must be a list of strings")
+    if not 1 <= len(select) <= MAX_PROJECTIONS:
+        raise BadQuery(f"select must have from 1 to {MAX_PROJECTIONS} expressions")
+    if type(limit) is not int or not 0 <= limit <= MAX_ROWS:
+        raise BadQuery(f"limit must be an integer from 0 to {MAX_ROWS}")
+    return where, select, limit
+
+
+def _for_json(values: list[float]) -> list[float | None]:
+    """JSON has no NaN and no infinity."""
+    return [each if math.isfinite(each) else None for each in values]
