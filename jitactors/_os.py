@@ -44,6 +44,7 @@ def _libc() -> ctypes.PyDLL:
         ("memmove", word, (word, text, word)),
         ("memset", word, (word, integer, word)),
         ("dlsym", word, (word, text)),
+        ("dlvsym", word, (word, text, text)),
     ):
         function = getattr(libc, name)
         function.restype, function.argtypes = result, arguments
@@ -212,9 +213,12 @@ def instruction_barrier(membarrier_call: int) -> Callable[[int, int], None]:
 # Symbols
 
 
-def find_symbol(library: int, name: str) -> int:
+def find_symbol(library: int, name: str, version: bytes | None = None) -> int:
     """The address of a symbol, or 0. Library 0 is the whole process."""
-    address: int = _libc().dlsym(library, name.encode(errors="surrogateescape"))
+    encoded = name.encode(errors="surrogateescape")
+    address: int = _libc().dlsym(library, encoded)
+    if version and not address:
+        address = _libc().dlvsym(library, encoded, version)
     return address
 
 

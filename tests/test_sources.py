@@ -255,3 +255,8 @@ async def test_a_feature_that_this_cpu_lacks(jit):
         pytest.skip("LLVM knows of no feature that this CPU lacks")
     source = POPCOUNT.replace("ATTRIBUTES", f'"target-features"="+{lacking[0]}"')
     assert f"{lacking[0]}, which this machine's CPU lacks" in str(await refusal(jit, source))
+
+
+async def test_an_error_may_quote_a_name_that_is_not_utf8(jit):
+    with pytest.raises(jitactors.CompileError, match="line 2.*undefined value"):
+        await jit.compile('define void @f() {\ncall void @"\\FF"()\nret void\n}')

@@ -11,7 +11,7 @@ VERSIONS = 8
 
 
 def spinning(version):
-    """It stays inside for a while, and its answer is wrong if its code or data changes meanwhile."""
+    """It runs for a while, and its answer is wrong if its code or data changes meanwhile."""
     return f"""
     @version = global i64 {version}
     define i64 @f() {{

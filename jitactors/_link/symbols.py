@@ -1,7 +1,6 @@
 """Symbols that come from outside: libraries, the process and the compiler's runtime."""
 
 import contextlib
-import ctypes
 import functools
 from collections.abc import Iterable
 
@@ -43,15 +42,8 @@ def _runtime() -> list[int]:
 
 
 def _search(handles: Iterable[int], name: str) -> int:
-    return next((found for each in handles if (found := _os.find_symbol(each, name))), 0)
-
-
-def _find_versioned(name: str) -> int:
-    if name not in _VERSIONED:
-        return 0
-    word, text = ctypes.c_size_t, ctypes.c_char_p
-    dlvsym = ctypes.PYFUNCTYPE(word, word, text, text)(_os.find_symbol(0, "dlvsym"))
-    return max((dlvsym(each, name.encode(), _VERSIONED[name]) for each in _runtime()), default=0)
+    version = _VERSIONED.get(name)
+    return next((found for each in handles if (found := _os.find_symbol(each, name, version))), 0)
 
 
 def find(name: str, libraries: Iterable[str] = ()) -> int:
@@ -59,7 +51,7 @@ def find(name: str, libraries: Iterable[str] = ()) -> int:
     if libraries and (address := _search(map(_libraries.__getitem__, libraries), name)):
         return address
     if name not in _found:
-        address = _os.find_symbol(0, name) or _search(_runtime(), name) or _find_versioned(name)
+        address = _os.find_symbol(0, name) or _search(_runtime(), name)
         if not address:
             return 0
         _found[name] = address

@@ -32,10 +32,12 @@ def add(block: int, table: int, externals: tuple[tuple[str, bool], ...], catches
     with _lock:
         _waiting[block] = table
         _wanted = _wanted or catches or _may_throw(externals)
-        while _wanted and _waiting:
-            block, table = _waiting.popitem()
-            _registered[block] = table
-            _libgcc("__register_frame")(table)
+        if _wanted:
+            for block in list(_waiting):
+                if table := _waiting.get(block, 0):
+                    _registered[block] = table  # first, so that `forget` finds it in one of them
+                    _libgcc("__register_frame")(table)
+                    _waiting.pop(block, None)
 
 
 def _may_throw(externals: tuple[tuple[str, bool], ...]) -> bool:
@@ -44,6 +46,8 @@ def _may_throw(externals: tuple[tuple[str, bool], ...]) -> bool:
 
 def forget(block: int) -> None:
     """Call this before the block is overwritten."""
+    if block not in _waiting and block not in _registered:
+        return
     with _lock:
         _waiting.pop(block, None)
         if (table := _registered.pop(block, None)) is not None:

@@ -67,13 +67,16 @@ class Arena:
 
     def _runs_stale_code(self) -> bool:
         """Whether this is an emulator that keeps its translation of code after the file changes."""
-        run = ctypes.PYFUNCTYPE(ctypes.c_bool)(self._start)
-        for name in ("Py_IsInitialized", "PyErr_Occurred"):  # true, and then false
-            if not (target := symbols.find(name)):
-                return False  # the glue will report that
-            self.write_code(self._start, HOST.trampoline(0, target))
-            stale: bool = run()
+        true_then_false = [symbols.find(name) for name in ("Py_IsInitialized", "PyErr_Occurred")]
+        if not all(true_then_false):
+            return False  # the glue will report that
+        table = (ctypes.c_size_t * 2)(*true_then_false)
+        _os.store_word(self._data_start, ctypes.addressof(table))
+        for index in range(2):
+            self.write_code(self._start, HOST.gate(self._start, self._data_start, index))
+            stale: bool = ctypes.PYFUNCTYPE(ctypes.c_bool)(self._start)()
         self._code.discard(self._start, _os.PAGE_SIZE)
+        _os.discard_pages(self._data_start, _os.PAGE_SIZE)
         return stale
 
     @property

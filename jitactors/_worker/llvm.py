@@ -15,6 +15,16 @@ from .._wire import Target
 _POSITION = re.compile(r"<string>:(\d+):(\d+): error: (.*)")
 
 
+# llvmlite decodes LLVM's message, which fails if that quotes a name that is not UTF-8.
+_FAILURES = (RuntimeError, UnicodeDecodeError)
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, UnicodeDecodeError):
+        return bytes(error.object).decode(errors="replace")
+    return str(error)
+
+
 class ParseError(Exception):
     def __init__(self, message: str, line: int | None, column: int | None) -> None:
         self.message, self.line, self.column = message, line, column
@@ -38,24 +48,24 @@ class Module:
             if isinstance(source, str):
                 return llvm.parse_assembly(source, self._context)
             return llvm.parse_bitcode(source, self._context)
-        except RuntimeError as error:
-            if found := _POSITION.search(str(error)):
+        except _FAILURES as error:
+            if found := _POSITION.search(_message(error)):
                 raise ParseError(found[3], int(found[1]), int(found[2])) from None
-            raise ParseError(str(error).partition("\n")[2].strip(), None, None) from None
+            raise ParseError(_message(error).partition("\n")[2].strip(), None, None) from None
 
     def flaw(self) -> str | None:
         """The verifier's complaint, if it has one."""
         try:
             self.ref.verify()
-        except RuntimeError as error:
-            return str(error).strip()
+        except _FAILURES as error:
+            return _message(error).strip()
         return None
 
     def link_in(self, text: str) -> None:
         try:
             self.ref.link_in(self._parse(text))
-        except RuntimeError as error:
-            raise CompileError(str(error).strip()) from None
+        except _FAILURES as error:
+            raise CompileError(_message(error).strip()) from None
 
     def text(self) -> str:
         """The module as LLVM prints it: one regular spelling, whoever wrote the source."""
