@@ -177,6 +177,27 @@ async def test_the_perf_map_names_every_build_and_only_on_request(jit, perf_map)
     assert [ctypes.CFUNCTYPE(ctypes.c_int64)(int(at, 16))() for at, *_ in entries[:2]] == [1, 1]
 
 
+async def test_a_reused_address_has_only_its_newest_name(perf_map):
+    async def load_and_drop(source):
+        await jit.compile(source)
+        await jit.wait_idle()
+
+    def names():
+        entries = [line.split(" ", 2) for line in perf_map.read_text().splitlines()]
+        return [name for start, _, name in entries if int(start, 16)]
+
+    async with jitactors.open_jit(compilers=1, perf_map=True) as jit:
+        with await jit.compile(constant(0, "kept")):
+            await load_and_drop(constant(1, "old"))
+            with perf_map.open("a") as file:
+                file.write("1000 10 from another writer\n")
+            await load_and_drop(constant(2, "new"))
+            assert names() == ["kept", "from another writer", "new"]
+            perf_map.unlink()
+            await load_and_drop(constant(3, "afresh"))
+            assert len(perf_map.read_text().splitlines()) == len(names()) == 1
+
+
 async def test_a_perf_map_that_cannot_be_written_is_a_warning(perf_map, tmp_path, caplog):
     perf_map.symlink_to(tmp_path / "target")
     async with jitactors.open_jit(compilers=1, perf_map=True) as jit:
@@ -202,6 +223,9 @@ def test_perf_names_a_generated_function(tmp_path):
     import os, jitactors
     print(os.getpid(), flush=True)
     with jitactors.blocking.open_jit(compilers=1, perf_map=True) as jit:
+        kept = jit.compile("define void @kept() {{ ret void }}")
+        for name in ("dropped_first", "dropped_second"):  # these leave their address to the next
+            jit.compile({BUSY!r}.replace("busy_generated_loop", name), opt=0)
         jit.compile({BUSY!r}, opt=0)["busy_generated_loop"](100_000_000)
     """
     recorded = perf(*record, sys.executable, "-c", script)

@@ -1,22 +1,89 @@
-"""The file from which Linux perf learns the names of generated functions."""
+"""The file from which Linux perf learns the names of generated functions.
 
+The file has no notion of time, and perf may pick any line that covers an address. So when memory
+is reused, the old lines are cancelled, and perf names the newest function at each address.
+"""
+
+import bisect
 import logging
 import os
+import threading
+from typing import NamedTuple
 
 from .. import _os
+
+_NO_ADDRESS = b"0" * 16
 
 _log = logging.getLogger("jitactors")
 
 
+class _Line(NamedTuple):
+    start: int
+    end: int
+    position: int  # in the file
+
+
+class _Map:
+    """Other code in the process may append to the same file, so lines never move."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()  # Jits in several threads share the file
+        self._lines: list[_Line] = []  # sorted, and with no overlaps
+        self._size = 0
+
+    def write(self, file: int, functions: list[tuple[str, int, int]]) -> None:
+        if os.fstat(file).st_size < self._size:  # someone has deleted or emptied it
+            self._lines.clear()
+        texts = [_text(*each) for each in functions]
+        written = os.write(file, b"".join(texts))
+        self._size = os.lseek(file, 0, os.SEEK_CUR)
+        position = self._size - written
+        stale: list[_Line] = []
+        for (_, start, size), text in zip(functions, texts, strict=True):
+            if position + len(text) <= self._size:  # a full disk cuts the write short
+                stale += self._displace(_Line(start, start + size, position))
+            position += len(text)
+        _cancel(file, stale)
+
+    def _displace(self, line: _Line) -> list[_Line]:
+        first = bisect.bisect_right(self._lines, line.start, key=lambda each: each.end)
+        last = bisect.bisect_left(self._lines, line.end, key=lambda each: each.start)
+        displaced, self._lines[first:last] = self._lines[first:last], [line]
+        return displaced
+
+
+def _text(name: str, start: int, size: int) -> bytes:
+    return f"{start:016x} {size:x} {' '.join(name.split())}\n".encode(errors="replace")
+
+
+def _cancel(file: int, lines: list[_Line]) -> None:
+    import fcntl  # the package must import on systems that lack it
+
+    fcntl.fcntl(file, fcntl.F_SETFL, 0)  # with O_APPEND, pwrite ignores the position
+    for line in lines:
+        os.pwrite(file, _NO_ADDRESS, line.position)
+
+
 def announce(code: int, functions: list[tuple[str, int, int]]) -> None:
-    lines = "".join(
-        f"{code + offset:x} {size:x} {' '.join(name.split())}\n" for name, offset, size in functions
-    )
+    """Name the functions of a build, given as (name, offset from `code`, size)."""
+    # Aliases share an address, and one name for it is enough.
+    distinct = {at: (name, code + at, size) for name, at, size in reversed(functions) if size}
+    if not distinct:
+        return
     try:
-        file = _os.open_perf_map()
-        try:
-            os.write(file, lines.encode(errors="replace"))
-        finally:
-            os.close(file)
+        with _map.lock, open(_os.open_perf_map(), "wb", buffering=0) as file:
+            _map.write(file.fileno(), list(distinct.values()))
     except OSError as error:
         _log.warning("cannot write the perf map: %s", error)
+
+
+_map = _Map()
+
+
+def _reset_in_child() -> None:
+    global _map
+    _map = _Map()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reset_in_child)
