@@ -15,7 +15,7 @@ from .process import Died, Process
 from .tasks import spawn
 
 _GRACE = 0.15  # seconds that an unwanted order gets to finish, since a restart costs about as much
-_ATTEMPTS = 5  # for one order, and for restarts that no order has asked for
+_ATTEMPTS = 8  # for one order, and for restarts that no order has asked for
 _OWN_FAULTS = (signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGTRAP)
 _OUT_OF_MEMORY = re.compile(
     r"out of memory|bad_alloc|MemoryError|[Aa]llocation failed|to map segment"

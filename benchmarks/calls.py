@@ -1,0 +1,97 @@
+"""The cost of calls and the speed of generated code. Contenders take turns in one process."""
+
+import operator
+import time
+import timeit
+from typing import Any
+
+import cffi
+import numba
+import numpy as np
+import trio
+
+import jitactors
+
+from . import sources
+from .peers import Lljit
+from .stock import Figures
+
+
+def _race(contenders: dict[str, Any], arguments: tuple[Any, ...], seconds: float = 0.01) -> Figures:
+    """Each contender's best time for one call."""
+    names = dict(zip("abc", arguments, strict=False))
+    timers = {
+        name: timeit.Timer(f"f({', '.join(names)})", globals={"f": function, **names})
+        for name, function in contenders.items()
+    }
+    for timer in timers.values():
+        timer.timeit(1)
+    counts = {name: int(seconds / (timer.timeit(20) / 20)) + 1 for name, timer in timers.items()}
+    best = dict.fromkeys(timers, 1e9)
+    for _ in range(25):
+        for name, timer in timers.items():
+            best[name] = min(best[name], timer.timeit(counts[name]) / counts[name])
+    return best
+
+
+async def integers() -> Figures:
+    by_ctypes = Lljit().compile(sources.ADD, 2, "add")
+    async with jitactors.open_jit(compilers=2) as jit:
+        swapped = await jit.compile(sources.ADD, opt="tiered")
+        await jit.replace(swapped, sources.ADD)
+        swapped["add"](2, 3)
+        await jit.wait_idle()
+        contenders = {
+            "jitactors": (await jit.compile(sources.ADD))["add"],
+            "swapped": swapped["add"],
+            "nogil": swapped["add"].nogil,
+            "operator": operator.add,
+            "numba": numba.njit("int64(int64, int64)")(lambda a, b: a + b),
+            "cffi": cffi.FFI().cast("int64_t(*)(int64_t, int64_t)", by_ctypes.library["add"]),
+            "ctypes": by_ctypes,
+        }
+    assert {function(2, 3) for function in contenders.values()} == {5}
+    return _race(contenders, (2, 3))
+
+
+@numba.njit("void(float64[::1], float64[::1])")
+def _axpy(x: Any, y: Any) -> None:
+    for i in range(len(x)):
+        y[i] = x[i] * 2.5 + y[i]
+
+
+async def arrays(length: int) -> Figures:
+    async with jitactors.open_jit(compilers=2) as jit:
+        module = await jit.compile(sources.AXPY, opt=3, signatures={"axpy": sources.AXPY_SIGNATURE})
+    contenders = {"jitactors": module["axpy"], "numba": _axpy}
+    for function in contenders.values():
+        function(np.ones(length), y := np.ones(length))
+        assert (y == 3.5).all()
+    return _race(contenders, (np.ones(length), np.ones(length)))
+
+
+async def tiered() -> Figures:
+    options: Any = {"signatures": {"f": "i64(i64[n], n: i64)"}}
+    async with jitactors.open_jit(compilers=2) as jit:
+        contenders = {
+            str(opt): (await jit.compile(sources.kernel(5), opt=opt, **options))["f"]
+            for opt in ("tiered", 3)
+        }
+        data = np.arange(4000)
+        assert len({function(data) for function in contenders.values()}) == 1
+        await jit.wait_idle()
+    return _race(contenders, (data,))
+
+
+async def threads() -> Figures:
+    async with jitactors.open_jit(compilers=2) as jit:
+        spin = (await jit.compile(sources.SPIN))["spin"]
+    best = {"one": 1e9, "two": 1e9}
+    for _ in range(4):
+        for name, count in (("one", 1), ("two", 2)):
+            start = time.perf_counter()
+            async with trio.open_nursery() as nursery:
+                for _ in range(count):
+                    nursery.start_soon(spin.in_thread, 100_000_000)
+            best[name] = min(best[name], (time.perf_counter() - start) / count)
+    return best

@@ -1,0 +1,186 @@
+"""Churn a small arena from tasks and threads, with cancellations, swaps and killed workers."""
+
+import argparse
+import collections
+import contextlib
+import logging
+import os
+import random
+import signal
+import statistics
+import sys
+from typing import Any
+
+import trio
+from tqdm import tqdm
+
+import jitactors
+
+from . import probes, report
+from .fresh import measure
+
+ARENA = 16 << 20
+TASKS, THREADS, SLOTS = 96, 4, 1500
+SAMPLES, KILL_EVERY = 100, 2000
+STOCK_CYCLES = 20_000  # enough to show their slope; LLJIT's cycles get slower as it leaks
+MAX_GROWTH, MAX_WORKER = 50, 256 << 20
+
+
+def program(value: int, size: int) -> str:
+    """f() returns `value`. It has `size` bytes of data, and a quarter as much in constants."""
+    if not size:
+        return f"define i64 @f() {{\n  ret i64 {value}\n}}"
+    return f"""
+    @data = global {{ [{size} x i8], i64 }} zeroinitializer
+    @table = constant {{ [{size // 4} x i8], i64 }} {{ [{size // 4} x i8] undef, i64 {value} }}
+    define i64 @f() {{
+      %zero.at = getelementptr {{ [{size} x i8], i64 }}, ptr @data, i64 0, i32 1
+      %value.at = getelementptr {{ [{size // 4} x i8], i64 }}, ptr @table, i64 0, i32 1
+      %zero = load volatile i64, ptr %zero.at
+      %value = load volatile i64, ptr %value.at
+      store volatile i8 1, ptr @data
+      %sum = add i64 %zero, %value
+      ret i64 %sum
+    }}"""
+
+
+class Soak:
+    def __init__(self, jit: jitactors.Jit, cycles: int, progress: Any) -> None:
+        self.jit, self.cycles, self.progress = jit, cycles, progress
+        self.random = random.Random(0)
+        self.numbers = iter(range(cycles))
+        self.counts: collections.Counter[str] = collections.Counter()
+        self.kept: list[Any] = [None] * SLOTS  # (function, its value); low slots turn over fastest
+        self.application: dict[int, int] = {}
+        self.workers: dict[int, int] = {}
+        self.most_live = 0
+
+    def size(self) -> int:
+        return 0 if self.random.random() < 0.8 else int(2 ** self.random.uniform(6, 17))
+
+    def check(self, function: Any, value: int) -> None:
+        if function() != value:
+            self.counts["wrong answers"] += 1
+
+    async def make(self, number: int) -> tuple[jitactors.Function, int] | None:
+        """Compile, and perhaps swap. Each request may be cancelled."""
+        module, value = None, number
+        opt: Any = self.random.choices([0, 2, "tiered"], [94, 5, 1])[0]
+        with self.risk():
+            module = await self.jit.compile(program(number, self.size()), opt=opt)
+        if module and self.random.random() < 0.05:
+            with self.risk():
+                if self.random.random() < 0.6:
+                    await self.jit.replace(module, program(-number, self.size()))
+                    value = -number
+                else:
+                    await self.jit.reoptimize(module, opt=1)
+                self.counts["swaps"] += 1
+        self.counts["cycles"] += 1
+        self.progress.update()
+        if number % (self.cycles // SAMPLES) == 0:
+            await self.sample(number)
+        return (module["f"], value) if module else None
+
+    @contextlib.contextmanager
+    def risk(self) -> Any:
+        hasty = self.random.random() < 0.03
+        with trio.move_on_after(self.random.uniform(0, 0.05) if hasty else 60) as scope:
+            try:
+                yield
+            except jitactors.MemoryLimitError:
+                self.counts["refusals"] += 1  # live code is far below half, so any is a failure
+        if scope.cancelled_caught:
+            self.counts["cancellations" if hasty else "lost requests"] += 1
+
+    def use(self, made: tuple[jitactors.Function, int] | None, nogil: bool) -> None:
+        if made:
+            self.check(made[0].nogil if nogil else made[0], made[1])
+            if self.random.random() < 0.5:
+                slot = int(SLOTS * self.random.random() ** 4)
+                old, self.kept[slot] = self.kept[slot], made
+                if old:
+                    self.check(*old)
+
+    async def task(self) -> None:
+        for number in self.numbers:
+            self.use(await self.make(number), nogil=False)
+
+    def thread(self) -> None:
+        for number in self.numbers:
+            self.use(trio.from_thread.run(self.make, number), nogil=True)
+
+    async def sample(self, number: int) -> None:
+        figures = await self.jit.statistics()
+        self.most_live = max(self.most_live, figures.code_bytes)
+        self.application[number] = probes.resident_bytes()
+        with contextlib.suppress(OSError, ValueError):  # one has just been killed or recycled
+            pids = [each.pid for each in figures.compilers if each.pid]
+            self.workers[number] = max(map(probes.resident_bytes, pids))
+            # Only in the first half, so that the second shows workers bounded without our help.
+            if number < self.cycles // 2 and number % KILL_EVERY == 0:
+                os.kill(self.random.choice(pids), signal.SIGKILL)
+                self.counts["killed workers"] += 1
+
+
+async def run(cycles: int) -> Soak:
+    async with jitactors.open_jit(compilers=2, memory_limit=ARENA) as jit:
+        with tqdm(total=cycles, unit=" cycles", disable=None) as progress:
+            soak = Soak(jit, cycles, progress)
+            async with trio.open_nursery() as nursery:
+                for _ in range(TASKS):
+                    nursery.start_soon(soak.task)
+                for _ in range(THREADS):
+                    nursery.start_soon(trio.to_thread.run_sync, soak.thread)
+        soak.kept.clear()
+        await jit.wait_idle()
+        soak.counts["bytes left"] = (await jit.statistics()).code_bytes
+    return soak
+
+
+def growth(samples: dict[int, Any]) -> float:
+    """Bytes for each cycle, once the first quarter has warmed everything up."""
+    cycles = sorted(samples)[len(samples) // 4 :]
+    return statistics.linear_regression(cycles, [samples[each] for each in cycles]).slope
+
+
+def plot(lines: dict[str, dict[int, Any]]) -> None:
+    drawing, axis = report.figure(1)
+    for label, samples in lines.items():
+        axis.plot(sorted(samples), [samples[each] / 2**20 for each in sorted(samples)], label=label)
+    axis.set(xlabel="compile-call-drop cycles", ylabel="resident MiB", ylim=(0, None))
+    axis.legend(frameon=False)
+    axis.spines[["top", "right"]].set_visible(False)
+    drawing.savefig(report.DOCS / "soak.png", dpi=100)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.soak", description=__doc__)
+    parser.add_argument("--cycles", type=int, default=200_000)
+    cycles = max(parser.parse_args().cycles, SAMPLES)
+    logging.getLogger("jitactors").setLevel(logging.ERROR)  # each kill is a warning
+    soak = trio.run(run, cycles)
+    lines = {"jitactors, application": soak.application, "jitactors, largest worker": soak.workers}
+    for peer in ("mcjit", "lljit"):
+        samples = measure("stock.churn", peer, min(cycles, STOCK_CYCLES), 20)
+        lines[f"stock {peer.upper()}"] = {int(cycle): size for cycle, size in samples.items()}
+    failures = ("wrong answers", "lost requests", "refusals", "bytes left")
+    events = ("cycles", "cancellations", "swaps", "killed workers")
+    rows = [[name.capitalize(), f"{soak.counts[name]:,}"] for name in (*events, *failures)]
+    rows.append(["Most live code, of 16 MiB", f"{soak.most_live / 2**20:.1f} MiB"])
+    rows.append(["Largest worker", f"{max(soak.workers.values()) / 2**20:.0f} MiB resident"])
+    for label in (each for each in lines if "worker" not in each):
+        rows.append([f"Growth: {label}", f"{growth(lines[label]):,.1f} bytes a cycle"])
+    print(text := report.table(["Soak", "Result"], rows))
+    report.publish("soak", text)
+    plot(lines)
+    return int(
+        any(soak.counts[name] for name in failures)
+        or soak.counts["cycles"] != cycles
+        or growth(soak.application) > MAX_GROWTH
+        or max(soak.workers.values()) > MAX_WORKER
+    )
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,105 @@
+"""The IR that the benchmarks compile. Every number gives a different source."""
+
+
+def tiny(number: int, name: str = "f") -> str:
+    """f(1, 1) is 2 * number."""
+    return f"""
+define i64 @{name}(i64 %a, i64 %b) {{
+  %sum = add i64 %a, %b
+  %product = mul i64 %sum, {number}
+  ret i64 %product
+}}
+"""
+
+
+def kernel(number: int) -> str:
+    """A filtered sum over an array, with its variables in memory, as a front end writes it."""
+    return f"""
+define i64 @f(ptr %data, i64 %n) {{
+entry:
+  %i = alloca i64
+  %total = alloca i64
+  store i64 0, ptr %i
+  store i64 0, ptr %total
+  br label %test
+test:
+  %index = load i64, ptr %i
+  %more = icmp slt i64 %index, %n
+  br i1 %more, label %body, label %done
+body:
+  %at = getelementptr inbounds i64, ptr %data, i64 %index
+  %value = load i64, ptr %at
+  %wanted = icmp sgt i64 %value, {number}
+  br i1 %wanted, label %add, label %step
+add:
+  %scaled = mul i64 %value, 3
+  %before = load i64, ptr %total
+  %after = add i64 %before, %scaled
+  store i64 %after, ptr %total
+  br label %step
+step:
+  %next = add nsw i64 %index, 1
+  store i64 %next, ptr %i
+  br label %test
+done:
+  %result = load i64, ptr %total
+  ret i64 %result
+}}
+"""
+
+
+# With these arguments the tiny function returns 0, and the kernel reads nothing and returns 0.
+MAKERS = {"tiny": tiny, "kernel": kernel}
+
+ADD = "define i64 @add(i64 %a, i64 %b) {\n  %sum = add i64 %a, %b\n  ret i64 %sum\n}"
+
+AXPY_SIGNATURE = "void(f64[n], mut f64[n], n: i64)"
+AXPY = """
+define void @axpy(ptr %x, ptr %y, i64 %n) {
+entry:
+  %any = icmp sgt i64 %n, 0
+  br i1 %any, label %loop, label %done
+loop:
+  %i = phi i64 [0, %entry], [%next, %loop]
+  %x.at = getelementptr inbounds double, ptr %x, i64 %i
+  %y.at = getelementptr inbounds double, ptr %y, i64 %i
+  %x.i = load double, ptr %x.at
+  %y.i = load double, ptr %y.at
+  %scaled = fmul double %x.i, 2.5
+  %sum = fadd double %scaled, %y.i
+  store double %sum, ptr %y.at
+  %next = add nsw i64 %i, 1
+  %more = icmp slt i64 %next, %n
+  br i1 %more, label %loop, label %done
+done:
+  ret void
+}
+"""
+
+SPIN = """
+define i64 @spin(i64 %n) {
+entry:
+  br label %loop
+loop:
+  %i = phi i64 [0, %entry], [%next, %loop]
+  %x = phi i64 [1, %entry], [%mixed, %loop]
+  %product = mul i64 %x, 6364136223846793005
+  %mixed = xor i64 %product, %i
+  %next = add i64 %i, 1
+  %more = icmp ult i64 %next, %n
+  br i1 %more, label %loop, label %done
+done:
+  ret i64 %mixed
+}
+"""
+
+# LLVM takes many minutes over this.
+HANG = """
+define void @f(ptr %p, ptr %q) {
+  %a = load i65536, ptr %p
+  %b = load i65536, ptr %q
+  %c = mul i65536 %a, %b
+  store i65536 %c, ptr %p
+  ret void
+}
+"""
