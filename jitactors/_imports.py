@@ -2,7 +2,6 @@
 
 import ctypes
 import operator
-import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -14,13 +13,6 @@ from ._errors import Refused
 from ._handles import Function, Handle
 from ._lifetime import NO_IMPORTS, Export, Imports, ModuleState
 from ._link import symbols
-
-# LLVM knows these, whether or not this machine's C library has them.
-_RARE_BUILTIN = re.compile(
-    r"strlcpy|strlcat|reallocf|flsl{0,2}|[fs]?iprintf|memset_pattern\d+"
-    r"|vec_(malloc|calloc|realloc|free)"
-    r"|(exp10|roundeven|fmaximum_num|fminimum_num|sincospi)[fl]?"
-)
 
 
 @attrs.frozen
@@ -56,13 +48,14 @@ def take(given: Mapping[str, Any] | None, jit: object) -> Imports:
 
 def builtin_names(names: Iterable[str]) -> tuple[str, ...]:
     """The names that change how a source is compiled. The others matter only to the linker."""
+    if isinstance(names, str | bytes):
+        raise TypeError(f"imports must be a collection of names, such as [{names!r}]")
     names = list(names)
     for name in names:
         if not isinstance(name, str):
             raise TypeError(f"the name of an import must be a str, not {name!r}")
-    return tuple(
-        sorted(n for n in names if symbols.may_be_builtin(n) or _RARE_BUILTIN.fullmatch(n))
-    )
+    # As exact strings: a subclass, such as an enum's member, cannot be sent to a worker.
+    return tuple(sorted(filter(symbols.may_be_builtin, map(str.__str__, names))))
 
 
 def _value(name: str, value: Any, jit: object) -> object:

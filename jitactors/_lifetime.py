@@ -99,7 +99,7 @@ class Symbol(NamedTuple):
 class Imports:
     """What a module was given to link against. The modules among them count it as an importer."""
 
-    __slots__ = ("__weakref__", "importer", "modules", "not_builtin", "values")
+    __slots__ = ("__weakref__", "_loans", "importer", "modules", "not_builtin", "values")
 
     def __init__(
         self,
@@ -111,6 +111,7 @@ class Imports:
         self.modules = tuple(dict.fromkeys(modules))
         self.not_builtin = not_builtin
         self.importer: weakref.ref[ModuleState] | None = None
+        self._loans = tuple([module.lend_address() for module in self.modules])
         for module in self.modules:
             module.importers = module.importers or weakref.WeakSet()
             module.importers.add(self)
@@ -179,11 +180,12 @@ class Lease:
 class Pin:
     """A holder that lives inside a ctypes object."""
 
-    __slots__ = ("__weakref__", "_held", "_module")
+    __slots__ = ("_held", "_loan", "_module")
 
     def __init__(self, module: "ModuleState", held: Lease | Program) -> None:
         self._module = module
         self._held = held
+        self._loan = module.lend_address()
 
 
 class Home(NamedTuple):
@@ -199,7 +201,7 @@ class ModuleState:
     """What handles point to. It is loaded while it has a lease."""
 
     __slots__ = (
-        *("__weakref__", "_pins", "exports", "home", "importers", "imports"),
+        *("__weakref__", "_loans", "exports", "home", "importers", "imports"),
         *("lease", "level", "name", "ticket", "tiering"),
     )
     calls: int  # counted by thunks, which report the step from zero
@@ -213,7 +215,7 @@ class ModuleState:
         self.exports: Mapping[str, Export] = {}
         self.imports = NO_IMPORTS
         self.importers: weakref.WeakSet[Imports] | None = None
-        self._pins: set[weakref.ref[Pin]] | None = None
+        self._loans: list[None] | None = None  # a count that any thread can change atomically
         self.tiering: object = None  # a new object for each wish to tier up
         self.calls = 1
 
@@ -288,23 +290,26 @@ class ModuleState:
 
     def unload(self) -> Program | None:
         """Let go of the code and return its program, unless something has its address."""
-        if self.lease is None or self.importers or self._pins:
+        if self.lease is None or self._loans:
             return None
         program = self.lease.program
         self.lease = self.level = self.tiering = None
         return program
 
     def pin(self, held: Lease | Program) -> Pin:
-        pin = Pin(self, held)
-        if self._pins is None:
-            self._pins = set()
-        self._pins.add(weakref.ref(pin, self._pins.discard))
-        return pin
+        return Pin(self, held)
+
+    def lend_address(self) -> Claim:
+        """Forbid `unload` while the claim lasts. The collector would clear a weak one too soon."""
+        if self._loans is None:
+            self._loans = []
+        self._loans.append(None)
+        return Claim(self._loans.remove, None)
 
     def want_tier_up(self) -> None:
         self.tiering = object()
         self.calls = 0
-        if self.importers or self._pins:
+        if self._loans:
             self.note_use()
 
     def note_use(self) -> None:

@@ -20,8 +20,9 @@ _Resolver = ctypes.CFUNCTYPE(ctypes.c_size_t)
 
 
 class MortalProgram(Program):
-    __slots__ = ("__weakref__", "destructors", "undertaker", "watch")
+    __slots__ = ("__weakref__", "destructors", "pending", "undertaker", "watch")
     destructors: Sequence[int]
+    pending: "Pending"
     undertaker: "_Undertaker"
     watch: "weakref.ref[MortalProgram]"
 
@@ -33,6 +34,7 @@ class MortalProgram(Program):
 
 def construct(
     program: Program,
+    pending: "Pending",
     resolvers: Sequence[tuple[int, int]],
     constructors: Sequence[int],
     destructors: Sequence[int],
@@ -40,7 +42,7 @@ def construct(
     """Run IFUNC resolvers, then constructors. Call it in a thread."""
     leases = program.imports.leases()  # these are calls in flight
     if isinstance(program, MortalProgram):
-        program.destructors = destructors
+        program.destructors, program.pending = destructors, pending
         _undertaker.expect(program)
     for resolver, slot in resolvers:
         _os.store_word(slot, _Resolver(resolver)())
@@ -49,21 +51,22 @@ def construct(
     del leases
 
 
-def destructors_pending() -> bool:
-    return bool(_undertaker.unfinished)
+class Pending:
+    """One Jit's programs that have been dropped, and whose destructors have yet to finish."""
 
+    def __init__(self) -> None:
+        self.count: list[None] = []  # any thread can change a list atomically
 
-def wait_for_destructors(timeout: float | None = None) -> None:
-    """Block until the programs dropped so far, and those that they alone held, have gone."""
-    done = threading.Event()
-    _undertaker.queue.put(done)
-    done.wait(timeout)
+    def wait(self, timeout: float) -> bool:
+        """Block until those dropped so far, and any that they alone held, have gone."""
+        done = threading.Event()
+        _undertaker.queue.put(done)
+        return done.wait(timeout) or not self.count
 
 
 class _Undertaker:
     def __init__(self) -> None:
         self.queue: queue.SimpleQueue[MortalProgram | threading.Event] = queue.SimpleQueue()
-        self.unfinished: list[None] = []  # a count that any thread can change atomically
         self._watches: set[weakref.ref[MortalProgram]] = set()
         self._doomed: set[weakref.ref[MortalProgram]] = set()
         self._started = threading.Lock()
@@ -79,7 +82,7 @@ class _Undertaker:
 
     def receive(self, program: MortalProgram) -> None:
         """Finalizers call this at any point in any thread, so it takes no lock."""
-        self.unfinished.append(None)
+        program.pending.count.append(None)
         self._watches.discard(program.watch)
         self.queue.put(program)
 
@@ -105,8 +108,9 @@ class _Undertaker:
         # An importer reaches more modules than anything that it imports, so it is popped first.
         programs.sort(key=lambda each: len(each.imports.reach()))
         while programs:
+            pending = programs[-1].pending
             _destroy(programs.pop())
-            self.unfinished.pop()  # only now: its drop, and its imports', are posted
+            pending.count.pop()  # only now: its drop, and its imports', are posted
 
 
 def _destroy(program: MortalProgram) -> None:

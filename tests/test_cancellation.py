@@ -200,3 +200,14 @@ async def test_large_loads_and_mass_frees_yield_to_the_event_loop(jit):
     await jit.wait_idle()
     assert loading.steps >= 20
     assert freeing.steps >= 10
+
+
+async def test_a_cancelled_request_holds_nothing(jit):
+    library, module = await jit.compile(constant(1, "g")), await jit.compile(constant(1, "g"))
+    with trio.move_on_after(0.05):
+        await jit.compile(HANG, imports={"g": library["g"]})
+    assert await jit.free_generated_code([library]) == [library]
+    with trio.move_on_after(0.05):
+        await jit.replace(module, HANG + constant(2, "g"))
+    module.close()
+    assert await code_bytes(jit) == 0

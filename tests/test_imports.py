@@ -1,6 +1,7 @@
 """The `imports` option: other modules' functions, ctypes objects and addresses."""
 
 import ctypes
+import enum
 import gc
 import shutil
 import subprocess
@@ -263,3 +264,12 @@ async def test_odd_names(jit):
     value = jitactors.callback("i64()", lambda: 3)
     imports = dict.fromkeys(["é g", "", "a\0b", '_"\\\n'], value)
     assert (await jit.compile(forwarder(to='"é g"'), imports=imports))["f"]() == 3
+
+
+async def test_a_name_may_be_a_str_subclass_but_names_are_not_one_str(jit):
+    names = enum.StrEnum("Names", ["labs"])
+    source = forwarder(to="labs")
+    module = await jit.compile(source, imports={names.labs: jitactors.callback("i64()", lambda: 4)})
+    assert module["f"]() == 4
+    with pytest.raises(TypeError, match="a collection of names"):
+        await jit.build(source, imports="labs")

@@ -128,7 +128,7 @@ async def test_what_ctypes_would_get_wrong_is_refused(jit):
     module = await jit.compile(
         identity("odd", "i7") + identity("bit", "i1") + widener("signext", 1)
     )
-    for name, message in (("odd", "i7"), ("bit", "zeroext"), ("widen_signext1", "i1 signext")):
+    for name, message in (("odd", "i7"), ("widen_signext1", "i1 signext")):
         with pytest.raises(jitactors.SignatureError, match=f"{name}: .*{message}"):
             module[name].to_ctypes()
 
@@ -174,3 +174,9 @@ async def test_numba_calls_generated_code():
         assert both(np.array([3.0, 4.0])) == 16 + 25
         await jit.replace(module, SQUARE.replace("fmul", "fadd") + DOT)
     assert both(np.array([3.0, 4.0])) == 8 + 25
+
+
+async def test_a_bare_i1_result_is_a_c_bool(jit):
+    source = "define i1 @odd(i8 %x) {\n%bit = trunc i8 %x to i1\nret i1 %bit\n}"
+    odd = (await jit.compile(source))["odd"].to_ctypes()
+    assert [odd(2), odd(3)] == [False, True]

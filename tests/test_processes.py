@@ -203,3 +203,23 @@ def test_a_system_that_forbids_executable_memory():
             print(error)
     """)
     assert "does not allow executable memory" in output
+
+
+def test_a_handle_that_only_the_child_drops_stays_alive_in_the_parent():
+    """CPython clears the other threads' locals in the child before it runs any fork hook."""
+    output = run("""
+        local, ready, forked = threading.local(), threading.Event(), threading.Event()
+        def user():
+            with jitactors.blocking.open_jit(compilers=1) as jit:
+                local.add = jit.compile(ADD)["add"]
+            ready.set()
+            forked.wait()
+            print(local.add(2, 3))
+        threading.Thread(target=user).start()
+        ready.wait()
+        if (child := os.fork()) == 0:
+            os._exit(0)
+        os.waitpid(child, 0)
+        forked.set()
+    """)
+    assert output == "5\n"

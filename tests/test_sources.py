@@ -258,5 +258,5 @@ async def test_a_feature_that_this_cpu_lacks(jit):
 
 
 async def test_an_error_may_quote_a_name_that_is_not_utf8(jit):
-    with pytest.raises(jitactors.CompileError, match="line 2.*undefined value"):
+    with pytest.raises(jitactors.CompileError, match=r"line 2.*undefined value"):
         await jit.compile('define void @f() {\ncall void @"\\FF"()\nret void\n}')

@@ -2,6 +2,7 @@
 
 import gc
 import threading
+import time
 
 import pytest
 import trio
@@ -56,3 +57,56 @@ async def test_destructors_run_once_importers_first(jit, in_a_cycle):
     await jit.wait_idle()
     assert order == [(0, 1), (1, 1), (2, 1), (2, -1), (1, -1), (0, -1)]
     assert await code_bytes(jit) == 0
+
+
+QUIET = "define i64 @note(i64 %x) { ret i64 %x }"
+
+
+async def test_an_import_is_not_freed_under_a_destructor_that_waits_its_turn(jit, no_collector):
+    go = threading.Event()
+    blocking = jitactors.callback("i64(i64)", lambda step: step > 0 or go.wait())
+    library = await jit.compile(QUIET)
+    slow = await jit.compile(with_startup(""), imports={"note": blocking})
+    cycle = [await jit.compile(with_startup(""), imports={"note": library["note"]})]
+    cycle.append(cycle)
+    slow.close()
+    await trio.sleep(0.05)
+    del cycle
+    gc.collect()
+    try:
+        assert await jit.free_generated_code([library]) == []
+        async with jitactors.open_jit(compilers=1) as other:
+            await other.wait_idle()  # which is not held up by this Jit's destructors
+    finally:
+        go.set()
+    await jit.wait_idle()
+    assert await jit.free_generated_code([library]) == [library]
+
+
+async def test_a_load_counts_earlier_drops_that_have_destructors():
+    source = with_startup("@buffer = global [600000 x i8] zeroinitializer\n" + ADD)
+    imports = {"note": jitactors.callback("i64(i64)", lambda step: time.sleep(0.005) or 0)}
+    async with jitactors.open_jit(compilers=1, memory_limit=1 << 20) as jit:
+        artifact = await jit.build(source)
+        for number in range(10):
+            with await jit.load(artifact, imports=imports) as module:
+                assert module["add"](number, 1) == number + 1
+
+
+async def test_a_replace_cancelled_in_its_constructor_lets_the_next_one_go(jit):
+    inside, go = threading.Event(), threading.Event()
+    imports = {"note": jitactors.callback("i64(i64)", lambda step: inside.set() or go.wait())}
+    module = await jit.compile(constant(1))
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(lambda: jit.replace(module, with_startup(constant(2)), imports=imports))
+        await eventually(inside.is_set)
+        nursery.cancel_scope.cancel()
+    await jit.replace(module, constant(3))
+    size = await code_bytes(jit)
+    go.set()
+
+    async def has_gone():
+        return await code_bytes(jit) < size
+
+    await eventually(has_gone)
+    assert module["f"]() == 3

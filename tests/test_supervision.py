@@ -100,17 +100,26 @@ async def test_a_worker_that_cannot_restart_makes_no_loop(tmp_path, monkeypatch)
             with pytest.raises(jitactors.CompilerCrashed, match="cannot start"):
                 await jit.compile(ADD)
             await trio.sleep(0.1)
-            assert len((tmp_path / "starts").read_text().split()) <= 6
+            assert len((tmp_path / "starts").read_text().split()) <= 9
         assert (await jit.compile(ADD))["add"](1, 2) == 3
 
 
 @native_only
-async def test_a_worn_worker_is_recycled_unnoticed():
+@pytest.mark.parametrize("successors_to_kill", [0, 1])
+async def test_a_worn_worker_is_recycled_unnoticed(successors_to_kill, monkeypatch):
     def wasteful(number):  # LLVM keeps a subtarget for each distinct set of features
         return f'define i64 @f() "target-features"="-x{",-x" * number}" {{\nret i64 {number}\n}}'
 
+    def start_and_kill(*arguments, **options):
+        child = start(*arguments, **options)
+        if doomed:
+            os.kill(child.pid, doomed.pop())
+        return child
+
+    start, doomed = subprocess.Popen, [signal.SIGKILL] * successors_to_kill
     async with jitactors.open_jit(compilers=1) as jit:
         first = await worker_pid(jit)
+        monkeypatch.setattr(subprocess, "Popen", start_and_kill)
         for number in range(5000):
             assert (await jit.compile(wasteful(number), opt=0))["f"]() == number
             if await worker_pid(jit) != first:

@@ -2,6 +2,7 @@
 
 import ctypes
 import logging
+import os
 import threading
 
 import pytest
@@ -313,3 +314,23 @@ async def test_a_long_chain_of_importers_follows_a_replace_and_goes(jit):
     assert (top["f"](), await retired_bytes(jit)) == (2500, 0)
     del top, base
     assert await code_bytes(jit) == 0
+
+
+async def test_going_back_to_a_build_does_not_wait_for_a_busy_worker():
+    async with jitactors.open_jit(compilers=1, compile_timeout=3600) as jit:
+        module = await jit.compile(IS_OPTIMISED, opt=0)
+        await jit.reoptimize(module, opt=2)
+        await jit.send(messages.Compile(HANG), reply_to=trio.open_memory_channel(1)[0])
+        await jit.reoptimize(module, opt=0)
+        assert module["optimised"]() is False
+
+
+async def test_a_replace_from_a_file_is_not_overtaken(jit, tmp_path):
+    module = await jit.compile(constant(0))
+    os.mkfifo(slow_file := tmp_path / "source.ll")
+    async with trio.open_nursery() as nursery:
+        for source in (slow_file, constant(2)):
+            nursery.start_soon(jit.replace, module, source)
+            await trio.testing.wait_all_tasks_blocked(0.02)
+        await trio.Path(slow_file).write_text(constant(1))
+    assert module["f"]() == 2

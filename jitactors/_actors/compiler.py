@@ -56,8 +56,11 @@ class Compiler:
                 spawn(shop.nursery, new_programs.carry_out, shop, jobs)
             case p.Assign([job]):
                 spawn(shop.nursery, self._carry_out, job)
-            case p.Withdrawn(reply_to) if reply_to in shop.building:
-                shop.worker.hurry()
+            case p.ChangeLevel(rebuild):
+                swaps.change_level(shop, rebuild)
+                shop.dispatcher.tell(p.Finished(rebuild.reply_to))
+            case p.Withdrawn(reply_to):
+                shop.withdraw(reply_to)
             case p.Used():
                 spawn(shop.nursery, swaps.tier_up, shop, message)
             case p.StopBackground(key):

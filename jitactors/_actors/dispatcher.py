@@ -6,18 +6,16 @@ from collections.abc import Sequence
 import attrs
 import trio
 
-from .. import _startup
 from .._lifetime import ModuleState
 from .._records import AllocatorStatistics, CompilerStatistics, Statistics
+from .._startup import Pending
 from . import protocol as p
 from .backlog import Backlog
 from .mailbox import Mailbox
 from .replies import ReplyTo
-from .tasks import in_own_thread, spawn
+from .tasks import spawn, wait_for_destructors
+from .tier_queue import TierQueue
 from .turns import OrderedJob, Turns
-
-# Statistics wait this long for destructors, so that one which hangs cannot hide the figures.
-_DESTRUCTOR_PATIENCE = 0.5
 
 
 class Dispatcher:
@@ -26,17 +24,20 @@ class Dispatcher:
         mailbox: Mailbox,
         compilers: Sequence[Mailbox],
         allocator: Mailbox,
+        destructors: Pending,
         nursery: trio.Nursery,
     ) -> None:
         self.mailbox = mailbox
         self._compilers = compilers
         self._allocator = allocator
+        self._destructors = destructors
         self._nursery = nursery
         self._backlog = Backlog(len(compilers))
         self._turns = Turns()
         self._idle = deque(range(len(compilers)))
-        self._used: dict[int, p.Used] = {}
-        self._in_background: set[int] = set()  # compilers
+        self._assigned: dict[int, list[ReplyTo]] = {}  # for each busy compiler
+        self._worker_free: dict[int, trio.Event] = {}
+        self._tiers = TierQueue(len(compilers))
         self._awaiting_idle: list[ReplyTo] = []
 
     async def run(self) -> None:
@@ -48,7 +49,7 @@ class Dispatcher:
                 if message.reply_to.wanted:  # its withdrawal may have come first
                     self._backlog.add(message)
             case p.WorkerFree(compiler, outcomes):
-                self._idle.appendleft(compiler)  # the warmest goes first
+                self._make_idle(compiler)
                 for job, outcome in reversed(outcomes):
                     self._backlog.settle(job, outcome)
             case p.ModuleJob() | p.Unload():
@@ -58,46 +59,38 @@ class Dispatcher:
                 self._pass_turn(reply_to)
             case p.Withdrawn(reply_to):
                 self._withdraw(reply_to)
-            case p.Used(key):
-                self._used[key] = message
+            case p.Used():
+                self._tiers.add(message)
             case p.BackgroundFree(compiler):
-                self._in_background.remove(compiler)
+                self._tiers.finish(compiler)
             case p.Survey():
                 spawn(self._nursery, self._survey, message)
             case p.AwaitIdle(reply_to):
                 self._awaiting_idle.append(reply_to)
 
+    def _make_idle(self, compiler: int) -> None:
+        self._idle.appendleft(compiler)  # the warmest goes first
+        del self._assigned[compiler]
+        if compiler in self._worker_free:
+            self._worker_free.pop(compiler).set()
+
     def _assign(self) -> None:
         for compiler in list(self._idle) if self._backlog else ():
             if jobs := self._backlog.take(compiler):
                 self._idle.remove(compiler)
+                self._assigned[compiler] = [job.reply_to for job in jobs]
                 self._compilers[compiler].tell(p.Assign(tuple(jobs)))
-        # Where there are two cores, leave one to the callers.
-        while self._used and len(self._in_background) < max(1, len(self._compilers) - 1):
-            if not self._start_busiest():
-                break
-        if self._awaiting_idle and not (self._used or self._in_background):
+        while used := self._tiers.take():
+            self._compilers[used.compiler].tell(used)
+        if self._awaiting_idle and self._tiers.is_idle:
             spawn(self._nursery, self._report_idle, self._awaiting_idle)
             self._awaiting_idle = []
-
-    def _start_busiest(self) -> bool:
-        busiest: tuple[int, int, int] | None = None
-        for key, used in list(self._used.items()):
-            if (module := used.module()) is None or module.tiering is None:
-                del self._used[key]
-            elif module.home.compiler not in self._in_background and (
-                busiest is None or module.calls > busiest[0]
-            ):
-                busiest = module.calls, key, module.home.compiler
-        if busiest:
-            _, key, compiler = busiest
-            self._in_background.add(compiler)
-            self._compilers[compiler].tell(self._used.pop(key))
-        return busiest is not None
 
     def _start(self, job: OrderedJob) -> None:
         if isinstance(job, p.Unload):
             spawn(self._nursery, self._unload, job)
+        elif isinstance(job, p.Rebuild) and not job.needs_worker:
+            self._compilers[job.compiler].tell(p.ChangeLevel(job))
         else:
             self._backlog.add(job)
 
@@ -116,6 +109,7 @@ class Dispatcher:
 
     async def _unload(self, job: p.Unload) -> None:
         """Done here, and in one step, because the modules may belong to several compilers."""
+        await self._let_withdrawn_jobs_leave()
         if job.reply_to.wanted:
             job.reply_to.give([handle for each, handle in job.modules.items() if self._free(each)])
         self.mailbox.tell(p.Finished(job.reply_to))
@@ -125,13 +119,19 @@ class Dispatcher:
         if (program := module.unload()) is None:
             return False
         self._allocator.post(p.Retire(program.blocks), wake=False)
-        if was_tiering and compiler in self._in_background:
+        if was_tiering:
             self._compilers[compiler].post(p.StopBackground(module.ticket.token))
         return True
 
-    async def _gather(self, patience: float | None) -> Statistics:
-        if _startup.destructors_pending():
-            await in_own_thread(_startup.wait_for_destructors, patience, abandon_on_cancel=True)
+    async def _let_withdrawn_jobs_leave(self) -> None:
+        """A cancelled job holds its modules until its worker has finished or been stopped."""
+        for compiler, replies in list(self._assigned.items()):
+            if self._assigned.get(compiler) is replies and not all(e.wanted for e in replies):
+                await self._worker_free.setdefault(compiler, trio.Event()).wait()
+
+    async def _gather(self) -> Statistics:
+        await self._let_withdrawn_jobs_leave()
+        await wait_for_destructors(self._destructors)
         compilers: list[CompilerStatistics] = [await each.ask(p.Report) for each in self._compilers]
         memory: AllocatorStatistics = await self._allocator.ask(p.Report)
         return Statistics(
@@ -151,7 +151,7 @@ class Dispatcher:
                 [name for each in self._compilers for name in await each.ask(p.ListModules)]
             )
             return
-        statistics = await self._gather(_DESTRUCTOR_PATIENCE)
+        statistics = await self._gather()
         if job.subject == "allocator":
             job.reply_to.give(await self._allocator.ask(p.Report))
         elif isinstance(job.subject, int):
@@ -160,7 +160,11 @@ class Dispatcher:
             job.reply_to.give(statistics)
 
     async def _report_idle(self, waiting: list[ReplyTo]) -> None:
-        await self._gather(None)
+        await self._let_withdrawn_jobs_leave()
+        while not await wait_for_destructors(self._destructors):
+            if not any(each.wanted for each in waiting):
+                return
+        await self._gather()
         for reply_to in waiting:
             reply_to.give(None)
 

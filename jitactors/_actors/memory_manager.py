@@ -14,12 +14,13 @@ from .._errors import JitError, MemoryLimitError
 from .._lifetime import Blocks, Claim, Gate, Program, Symbol
 from .._link import patch, unwind
 from .._link.host import HOST
-from .._link.image import round_up
+from .._link.image import Image, round_up
 from .._link.perf_map import announce
 from .._memory.ledger import Need
 from .allocator import Grant
 from .mailbox import Mailbox
 from .protocol import Commit, Reserve, Retire
+from .tasks import wait_for_destructors
 
 _FIXUPS_AT_ONCE = 1000
 _NO_SYMBOLS: Mapping[str, Symbol] = {}
@@ -35,14 +36,14 @@ class Loaded:
 
 
 class MemoryManager:
-    def __init__(self, allocator: Mailbox, perf_map: bool) -> None:
+    def __init__(self, allocator: Mailbox, destructors: _startup.Pending, perf_map: bool) -> None:
+        self._destructors = destructors
         self._allocator = allocator
         self._perf_map = perf_map
 
     async def load(self, blueprints: list[Blueprint]) -> list[Loaded | JitError]:
         """Each load succeeds or fails by itself. A failure or cancellation keeps no memory."""
-        needs = [_needs(each) for each in blueprints]
-        grant: Grant = await self._allocator.ask(functools.partial(Reserve, needs))
+        grant = await self._reserve([_needs(each) for each in blueprints])
         results: list[Loaded | JitError] = []
         linked: list[int] = []
         for blueprint, claim in zip(blueprints, grant.claims, strict=True):
@@ -59,6 +60,19 @@ class MemoryManager:
         # Posted, as drops are, so that no drop of these blocks can overtake it.
         self._allocator.post(Commit(tuple(linked)), wake=False)
         return results
+
+    async def _reserve(self, needs: list[list[Need]]) -> Grant:
+        drops_are_pending = bool(self._destructors.count)
+        grant: Grant = await self._allocator.ask(functools.partial(Reserve, needs))
+        refused = [n for n, claim in enumerate(grant.claims) if isinstance(claim, JitError)]
+        if refused and drops_are_pending:  # an earlier drop counts, even one with destructors
+            await wait_for_destructors(self._destructors)
+            again = await self._allocator.ask(
+                functools.partial(Reserve, [needs[n] for n in refused])
+            )
+            for number, claim in zip(refused, again.claims, strict=True):
+                grant.claims[number] = claim
+        return grant
 
     def retire(self, program: Program) -> None:
         self._allocator.post(Retire(program.blocks), wake=False)
@@ -89,7 +103,23 @@ class MemoryManager:
             announce(code_at, image.functions)
         if blueprint.program:
             return Loaded(blueprint.program, claim)
-        return _new_program(blueprint, claim, await _gate(blueprint, claim, grant), known, bases)
+        program = _new_program(blueprint, await _gate(blueprint, claim, grant), known, bases)
+        program.add(blueprint.plan.first_level, claim)
+        return Loaded(program, claim, self._startup_of(program, image, bases))
+
+    def _startup_of(
+        self, program: Program, image: Image, bases: list[int]
+    ) -> Callable[[], None] | None:
+        if not (image.resolvers or image.constructors or image.destructors):
+            return None
+        return functools.partial(
+            _startup.construct,
+            program,
+            self._destructors,
+            [(bases[a] + at, bases[b] + slot) for (a, at), (b, slot) in image.resolvers],
+            [bases[base] + offset for base, offset in image.constructors],
+            [bases[base] + offset for base, offset in image.destructors],
+        )
 
 
 def _plain(error: JitError | OSError) -> JitError:
@@ -153,23 +183,12 @@ async def _gate(blueprint: Blueprint, claim: Claim, grant: Grant) -> Gate:
 
 
 def _new_program(
-    blueprint: Blueprint, build: Claim, gate: Gate, known: Mapping[str, Symbol], bases: list[int]
-) -> Loaded:
+    blueprint: Blueprint, gate: Gate, known: Mapping[str, Symbol], bases: list[int]
+) -> Program:
     image, variables = blueprint.image, blueprint.interface.variables
     if image.shared:
         known = dict(known)
         for name, (base, offset, size) in image.shared.items():
             known[name] = Symbol(bases[base] + offset, size, variables.get(name))
     kind = _startup.MortalProgram if image.destructors else Program
-    program = kind(gate, blueprint.imports, known, blueprint.bindings)
-    program.add(blueprint.plan.first_level, build)
-    if not (image.resolvers or image.constructors or image.destructors):
-        return Loaded(program, build)
-    construct = functools.partial(
-        _startup.construct,
-        program,
-        [(bases[a] + at, bases[b] + slot) for (a, at), (b, slot) in image.resolvers],
-        [bases[base] + offset for base, offset in image.constructors],
-        [bases[base] + offset for base, offset in image.destructors],
-    )
-    return Loaded(program, build, construct)
+    return kind(gate, blueprint.imports, known, blueprint.bindings)

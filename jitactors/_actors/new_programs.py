@@ -8,7 +8,7 @@ from .._wire import Compiled, Failure
 from .memory_manager import Loaded
 from .protocol import NewProgram, Outcome, WorkerFree
 from .tasks import spawn
-from .workshop import Workshop, construct
+from .workshop import Workshop
 
 
 async def carry_out(shop: Workshop, jobs: tuple[NewProgram, ...]) -> None:
@@ -26,7 +26,7 @@ async def carry_out(shop: Workshop, jobs: tuple[NewProgram, ...]) -> None:
     for (job, blueprint), loaded in zip(ready.items(), results, strict=True):
         if isinstance(loaded, JitError):
             job.reply_to.fail(loaded)
-        elif loaded.construct and job.reply_to.wanted:
+        elif loaded.construct:
             spawn(shop.nursery, _construct_and_publish, shop, job, blueprint, loaded)
         else:
             _publish(shop, job, blueprint, loaded)
@@ -67,7 +67,7 @@ def _check(
 async def _construct_and_publish(
     shop: Workshop, job: NewProgram, blueprint: Blueprint, loaded: Loaded
 ) -> None:
-    await construct(loaded)
+    await shop.construct(loaded, job.reply_to)
     _publish(shop, job, blueprint, loaded)
 
 

@@ -101,7 +101,7 @@ class Process:
 
     async def receive(self) -> tuple[Any, ...]:
         """Cancelling this loses nothing."""
-        while True:
+        while self._socket.fileno() >= 0:  # its watcher may have seen it die first
             await trio.lowlevel.wait_readable(self._socket)
             try:
                 if not (data := self._socket.recv(_READ_SIZE)):
@@ -116,6 +116,8 @@ class Process:
 
     async def answers_within(self, seconds: float) -> bool:
         """In real time, which trio's clock need not be."""
+        if self._socket.fileno() < 0:
+            return True  # `receive` has the news
         poller = select.poll()
         poller.register(self._socket, select.POLLIN)
         wait = functools.partial(poller.poll, seconds * 1000)

@@ -44,6 +44,11 @@ class ModuleJob:
 class Rebuild(ModuleJob):
     opt: Opt
 
+    @property
+    def needs_worker(self) -> bool:
+        lease = self.module.lease
+        return lease is None or (self.opt != "tiered" and not lease.program.builds[self.opt])
+
 
 @attrs.frozen(eq=False)
 class Swap(ModuleJob):
@@ -112,6 +117,7 @@ class Finished:
 class Used:
     """A tiered module has been used. The dispatcher passes this on when the build may start."""
 
+    compiler: int
     key: int
     module: weakref.ref[ModuleState]  # background work is not a holder
 
@@ -127,6 +133,13 @@ class BackgroundFree:
 @attrs.frozen
 class Assign:
     jobs: tuple[WorkerJob, ...]  # any number of new programs, or one other job
+
+
+@attrs.frozen
+class ChangeLevel:
+    """A rebuild that needs no worker, and so does not wait for one."""
+
+    job: Rebuild
 
 
 @attrs.frozen

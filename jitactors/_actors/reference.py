@@ -13,6 +13,12 @@ from .replies import Desk, ReplyTo, ReplyToUser, unpack
 
 # These are answered even while the queue of compiles is full.
 _NEED_NO_ROOM = (messages.GetStatistics, messages.WaitIdle)
+_ABOUT_MODULES = (
+    messages.Reoptimize,
+    messages.Replace,
+    messages.FreeGeneratedCode,
+    messages.Inspect,
+)
 
 
 class ActorRef:
@@ -34,8 +40,7 @@ class ActorRef:
         send, receive = trio.open_memory_channel[list[Any]](1)
         reply_to = ReplyTo(self._desk, send)
         try:
-            await self._desk.admit(reply_to, not isinstance(message, _NEED_NO_ROOM))
-            await self._dispatcher.send(await self._admission.job(message, reply_to))
+            await self._submit(message, reply_to)
             box = await receive.receive()
         except BaseException as error:
             if isinstance(error, trio.Cancelled) and receive.statistics().current_buffer_used:
@@ -62,15 +67,29 @@ class ActorRef:
         await trio.lowlevel.checkpoint_if_cancelled()
         back = ReplyToUser(self._desk, message, reply_to)
         try:
-            await self._desk.admit(back, not isinstance(message, _NEED_NO_ROOM))
-            try:
-                await self._dispatcher.send(await self._admission.job(message, back))
-            except Exception as error:
-                back.fail(error)
+            await self._submit(message, back)
+        except Exception as error:
+            if not back.was_admitted:
+                back.withdraw()
+                raise
+            back.fail(error)
         except BaseException:
             back.withdraw()
             raise
         await trio.lowlevel.cancel_shielded_checkpoint()
+
+    async def _submit(self, message: object, reply_to: ReplyTo) -> None:
+        # Reading a file takes time, and a later request about the same module must not overtake.
+        if in_order := isinstance(message, _ABOUT_MODULES):
+            await self._desk.order.acquire()
+        try:
+            await self._desk.admit(reply_to, not isinstance(message, _NEED_NO_ROOM))
+            job = await self._admission.job(message, reply_to)
+            if reply_to.wanted:  # or the Jit has closed meanwhile, and has answered
+                await self._dispatcher.send(job)
+        finally:
+            if in_order:
+                self._desk.order.release()
 
     def _check(self, message: object) -> None:
         self._desk.check_open()

@@ -16,6 +16,7 @@ class Desk:
 
     def __init__(self) -> None:
         self.closed: str | None = None  # the reason
+        self.order = trio.StrictFIFOLock()
         self._room = trio.Semaphore(CAPACITY)
         self._open: dict[ReplyTo, bool] = {}  # whether each takes up room
 
@@ -33,6 +34,7 @@ class Desk:
                     self._room.release()  # which wakes the next in line
         self.check_open()
         self._open[reply_to] = needs_room
+        reply_to.was_admitted = True
 
     def dismiss(self, reply_to: "ReplyTo") -> bool:
         """Close a request, and return whether it was open."""
@@ -53,11 +55,12 @@ class Desk:
 class ReplyTo:
     """The sending end of one request's reply channel."""
 
-    __slots__ = ("_channel", "_desk")
+    __slots__ = ("_channel", "_desk", "was_admitted")
 
     def __init__(self, desk: Desk, channel: trio.MemorySendChannel[Any]) -> None:
         self._desk = desk
         self._channel = channel
+        self.was_admitted = False
 
     @property
     def wanted(self) -> bool:

@@ -16,7 +16,7 @@ from .._wire import Recipe
 from .memory_manager import Loaded
 from .protocol import BackgroundFree, ModuleJob, Rebuild, Swap, Used
 from .worker import Abandoned
-from .workshop import Workshop, construct
+from .workshop import Workshop
 
 _TOP_LEVEL = 3
 
@@ -34,17 +34,19 @@ async def reoptimize(shop: Workshop, job: Rebuild) -> None:
     if module.lease is None:
         await _start_afresh(shop, job, plan, module.imports)
         return
-    blueprint = None
     async with shop.worker_stage(job.reply_to):
-        if job.opt != "tiered" and not module.current().program.builds[job.opt]:
-            blueprint = await _design(shop, plan, module.imports, module, later=True)
-    loaded = await shop.load(blueprint) if blueprint else None
+        blueprint = await _design(shop, plan, module.imports, module, later=True)
+    change_level(shop, job, await shop.load(blueprint))
+
+
+def change_level(shop: Workshop, job: Rebuild, loaded: Loaded | None = None) -> None:
+    """The last step of `reoptimize`, and the only one if the program has the build already."""
     if job.reply_to.wanted:
         if job.opt != "tiered":
-            _switch(module, job.opt, loaded)
-        elif module.level != _TOP_LEVEL:
-            module.want_tier_up()
-        _took_effect(shop, job, plan)
+            _switch(job.module, job.opt, loaded)
+        elif job.module.level != _TOP_LEVEL:
+            job.module.want_tier_up()
+        _took_effect(shop, job, attrs.evolve(shop.module_set[job.module], opt=job.opt))
 
 
 async def _start_afresh(shop: Workshop, job: ModuleJob, plan: Plan, imports: Imports) -> None:
@@ -52,8 +54,7 @@ async def _start_afresh(shop: Workshop, job: ModuleJob, plan: Plan, imports: Imp
         job.module.check_imports(imports)
         blueprint = await _design(shop, plan, imports, job.module, later=False)
     loaded = await shop.load(blueprint)
-    if job.reply_to.wanted:
-        await construct(loaded)
+    await shop.construct(loaded, job.reply_to)
     if job.reply_to.wanted:
         shop.start(job.module, blueprint, loaded)
         _took_effect(shop, job, plan)

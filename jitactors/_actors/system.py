@@ -6,9 +6,9 @@ import weakref
 
 import trio
 
-from .. import _startup
 from .._lifetime import Home, ModuleState
 from .._settings import Settings
+from .._startup import Pending
 from .admission import Admission
 from .allocator import Allocator
 from .compiler import Compiler
@@ -18,7 +18,7 @@ from .memory_manager import MemoryManager
 from .protocol import Used
 from .reference import ActorRef
 from .replies import Desk
-from .tasks import in_own_thread, spawn
+from .tasks import spawn, wait_for_destructors
 
 # Closing waits this long for destructors, so that those of modules already dropped get to run.
 _DESTRUCTOR_PATIENCE = 5.0
@@ -31,6 +31,7 @@ class System:
         self._settings = settings
         self._identity = object()  # what modules know their Jit by, without keeping it alive
         self._desk = Desk()
+        self._destructors = Pending()
         self._mailbox = Mailbox()
         self._created = trio.Event()
         self._compilers: list[Compiler] = []
@@ -58,12 +59,14 @@ class System:
         report_use = functools.partial(_report_use, self._mailbox)
         for number in range(settings.compilers):
             home = Home(self._identity, number, report_use)
-            memory_manager = MemoryManager(allocator, settings.perf_map)
+            memory_manager = MemoryManager(allocator, self._destructors, settings.perf_map)
             self._compilers.append(
                 Compiler(home, settings.for_worker(), self._mailbox, memory_manager, nursery)
             )
         mailboxes = [each.mailbox for each in self._compilers]
-        self._dispatcher = Dispatcher(self._mailbox, mailboxes, allocator, nursery)
+        self._dispatcher = Dispatcher(
+            self._mailbox, mailboxes, allocator, self._destructors, nursery
+        )
         for run in (self._allocator.run, self._dispatcher.run, *(c.run for c in self._compilers)):
             spawn(nursery, run)
 
@@ -94,8 +97,7 @@ class System:
         self._allocator.mailbox.discard_sent()
         for compiler in self._compilers:
             await compiler.close()
-        if _startup.destructors_pending():
-            await in_own_thread(_startup.wait_for_destructors, _DESTRUCTOR_PATIENCE)
+        await wait_for_destructors(self._destructors, _DESTRUCTOR_PATIENCE)
 
     def _disown(self) -> None:
         """In a forked child. This must not touch trio, whose descriptors are the parent's too."""
@@ -107,7 +109,7 @@ class System:
 
 
 def _report_use(dispatcher: Mailbox, module: ModuleState) -> None:
-    dispatcher.post(Used(module.ticket.token, weakref.ref(module)))
+    dispatcher.post(Used(module.home.compiler, module.ticket.token, weakref.ref(module)))
 
 
 def _after_fork_in_child() -> None:

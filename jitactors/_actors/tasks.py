@@ -5,6 +5,8 @@ from typing import Any, TypeVar
 
 import trio
 
+from .._startup import Pending
+
 _Result = TypeVar("_Result")
 
 
@@ -25,3 +27,8 @@ async def in_own_thread(
     return await trio.to_thread.run_sync(
         function, *args, abandon_on_cancel=abandon_on_cancel, limiter=trio.CapacityLimiter(1)
     )
+
+
+async def wait_for_destructors(pending: Pending, patience: float = 0.5) -> bool:
+    """Return whether they have finished. The patience is real time, in case one hangs."""
+    return not pending.count or await in_own_thread(pending.wait, patience, abandon_on_cancel=True)

@@ -43,6 +43,7 @@ class Workshop:
         self.nursery = nursery
         self.target: _wire.Target
         self.building: set[ReplyTo] = set()  # who waits for the worker's present order
+        self._constructing: dict[ReplyTo, trio.CancelScope] = {}
         self.tiering: int | None = None  # the key of the module in the background worker
 
     @contextlib.asynccontextmanager
@@ -100,9 +101,17 @@ class Workshop:
         for imported in blueprint.imports.modules:
             imported.note_use()
 
+    async def construct(self, loaded: Loaded, reply_to: ReplyTo) -> None:
+        """Run the constructors. If the job is withdrawn, leave them to finish by themselves."""
+        if loaded.construct and reply_to.wanted:
+            # The thread takes its copy out, so the program can go before the thread has wound down.
+            pending = [loaded.construct]
+            with trio.CancelScope() as self._constructing[reply_to]:
+                await in_own_thread(lambda: pending.pop()(), abandon_on_cancel=True)
+            del self._constructing[reply_to]
 
-async def construct(loaded: Loaded) -> None:
-    if loaded.construct:
-        # The thread takes its copy out, so the program can go before the thread has wound down.
-        pending = [loaded.construct]
-        await in_own_thread(lambda: pending.pop()(), abandon_on_cancel=True)
+    def withdraw(self, reply_to: ReplyTo) -> None:
+        if reply_to in self.building:
+            self.worker.hurry()
+        elif reply_to in self._constructing:
+            self._constructing[reply_to].cancel()

@@ -259,7 +259,7 @@ def native_prototype(signature: Signature) -> str:
 
 def compatible(caller: str, callee: str) -> bool:
     """Whether code that declares one prototype can call a function that has the other."""
-    if caller == callee:
+    if caller in (callee, re.sub(r"^([\w ]*) zeroext\(", r"\1(", callee)):
         return True
     ours, theirs = infer(caller), infer(callee)
     if ours.problem or theirs.problem or _mismatch(ours, theirs):

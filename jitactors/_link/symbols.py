@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 from collections.abc import Iterable
 
 from .. import _os
@@ -10,6 +11,12 @@ from .._errors import LinkError
 _STATIC_ONLY = ("atexit", "at_quick_exit", "pthread_atfork")
 # __builtin_cpu_supports and target_clones use these. libgcc_s has them, but hidden from dlsym.
 _VERSIONED = {"__cpu_model": b"GCC_4.8.0", "__cpu_indicator_init": b"GCC_4.8.0"}
+# LLVM knows these, whether or not this machine's C library has them.
+_RARE_BUILTIN = re.compile(
+    r"strlcpy|strlcat|reallocf|flsl{0,2}|[fs]?iprintf|memset_pattern\d+"
+    r"|vec_(malloc|calloc|realloc|free)"
+    r"|(exp10|roundeven|fmaximum_num|fminimum_num|sincospi)[fl]?"
+)
 
 _libraries: dict[str, int] = {}
 _found: dict[str, int] = {}
@@ -65,4 +72,5 @@ def is_in_c_library(name: str) -> bool:
 
 def may_be_builtin(name: str) -> bool:
     """Whether LLVM, or our own exit support, might claim to know a function of this name."""
-    return name.startswith("_") or name in _STATIC_ONLY or find(name) != 0
+    known = name.startswith("_") or name in _STATIC_ONLY or _RARE_BUILTIN.fullmatch(name)
+    return bool(known or find(name))

@@ -5,6 +5,7 @@ pages that have gone back to the system. All of it lies within 2 GiB, which is a
 reach for its data.
 """
 
+import contextlib
 import ctypes
 import logging
 import os
@@ -22,8 +23,10 @@ GRAIN = 16  # every block's size and address is a multiple of this
 _log = logging.getLogger("jitactors")
 
 # Held from before a fork until after it, so that no code is written behind the snapshot's back.
+# Freeing does without it: finalizers free, and they must never wait for a lock.
 _fork_lock = threading.RLock()
-_open_arenas: dict["Arena", list[tuple[int, bytes]]] = {}
+_open_arenas: set["Arena"] = set()
+_snapshots: dict["Arena", list[tuple[int, bytes]]] = {}
 
 
 class Arena:
@@ -31,10 +34,10 @@ class Arena:
 
     def __init__(self, half: int, anonymous: bool = False) -> None:
         self._half = half = min(half + -half % _os.PAGE_SIZE, MAX_HALF)
-        self.inherited = False  # whether this process is a forked child of the arena's maker
+        self._pid = os.getpid()
         with _fork_lock:
             self._map(anonymous)
-            _open_arenas[self] = []
+            _open_arenas.add(self)
         if isinstance(self._code, _os.SharedCode) and self._runs_stale_code():
             self._after_write.append(self._code.map_again)
         self.code_space = FreeSpace(self._start, self._data_start, _os.PAGE_SIZE)
@@ -80,6 +83,11 @@ class Arena:
         return stale
 
     @property
+    def inherited(self) -> bool:
+        """Whether this is a forked child. Not a flag, since drops can precede the fork hooks."""
+        return os.getpid() != self._pid
+
+    @property
     def mapped_bytes(self) -> int:
         return (self.code_space.pages_in_use + self.data_space.pages_in_use) * _os.PAGE_SIZE
 
@@ -116,40 +124,38 @@ class Arena:
 
     def _fill_with_traps(self, start: int, end: int) -> None:
         if start < end:
-            self.write_code(start, HOST.trap * ((end - start) // len(HOST.trap)))
+            self._write(start, HOST.trap * ((end - start) // len(HOST.trap)))
 
     def write_code(self, address: int, code: bytes) -> None:
         """Write to a block of one's own. Any thread may run the code once this returns."""
         with _fork_lock:
-            self._code.write(address, code)
-            for step in self._after_write:
-                step(address, len(code))
+            self._write(address, code)
+
+    def _write(self, address: int, code: bytes) -> None:
+        self._code.write(address, code)
+        for step in self._after_write:
+            step(address, len(code))
 
     def close(self) -> None:
-        with _fork_lock:
-            del _open_arenas[self]
-            self._code.close()
-            _os.unmap(self._start, 2 * self._half)
+        _open_arenas.remove(self)
+        self._code.close()
+        _os.unmap(self._start, 2 * self._half)
 
 
 def _before_fork() -> None:
     _fork_lock.acquire()
     for arena in list(_open_arenas):
-        if arena in _open_arenas:  # a finalizer may close one at any allocation
-            snapshot = arena._code.snapshot()
-            if arena in _open_arenas:
-                _open_arenas[arena] = snapshot
+        with contextlib.suppress(OSError):  # a finalizer has closed it meanwhile
+            _snapshots[arena] = arena._code.snapshot()
 
 
 def _after_fork(in_child: bool) -> None:
     try:
-        for arena in list(_open_arenas):
-            if arena in _open_arenas:
-                snapshot, _open_arenas[arena] = _open_arenas[arena], []
-                if in_child:
-                    arena.inherited = True
-                    arena._code.detach(snapshot)
+        for arena, snapshot in _snapshots.items():
+            if in_child and arena in _open_arenas:
+                arena._code.detach(snapshot)
     finally:
+        _snapshots.clear()
         _fork_lock.release()
 
 

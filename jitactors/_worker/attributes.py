@@ -9,6 +9,7 @@ from .outline import Outline, closing_parenthesis
 _CPU = re.compile(r' "(?:target|tune)-cpu"="[^"]*"')
 _FEATURES = re.compile(r'"target-features"="([^"]*)"')
 _OPTNONE = re.compile(r'("[^"]*")| (?:optnone|noinline)\b')
+_BARE_BOOL = re.compile(r"(?:noundef )?i1 ")
 _CODE_MODEL = re.compile(r', code_model "\w+"')
 _EMISSION_KIND = re.compile(r"emissionKind: \w+")
 _AFTER_PARAMETERS = re.compile(r"(?: (?:local_)?unnamed_addr)?(?: addrspace\(\d+\))?")
@@ -81,3 +82,11 @@ def with_function_attributes(after: str, attributes: str) -> str:
     found = _AFTER_PARAMETERS.match(after, closing_parenthesis(after))
     end = found.end() if found else 0
     return after[:end] + attributes + after[end:]
+
+
+def extend_bool_results(outline: Outline) -> None:
+    """Without zeroext only an i1's lowest bit is defined, and C reads the whole byte."""
+    for entity in outline.entities.values():
+        if entity.kind == "define" and not entity.is_local and _BARE_BOOL.fullmatch(entity.middle):
+            entity.middle = "zeroext " + entity.middle
+            outline.rewrite(entity)

@@ -106,6 +106,8 @@ def _edit(context: Context, prepared: Prepared, text: str) -> None:
     if "thread_local" in text:
         _refuse_thread_locals(outline, text)
     features = attributes.retarget(context, outline, recipe.opt)
+    if "i1 @" in text and "musttail" not in text:  # which needs its callee's result unchanged
+        attributes.extend_bool_results(outline)
     prepared.interface = _interface(outline, text, (*context.baseline, *features))
     prepared.unwinds = _may_unwind(outline, text)
     prepared.needs_passes = recipe.opt > 0 or "alwaysinline" in text or "@llvm.coro." in text
