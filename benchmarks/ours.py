@@ -50,6 +50,8 @@ async def _median_latency(jit: jitactors.Jit, kind: str, opt: Any, count: int) -
         kept.append((await jit.compile(text, opt=opt))["f"])
         kept[-1](0, 0)
         times.append(time.perf_counter() - start)
+        if opt == "tiered":
+            await jit.wait_idle()  # one source at a time, as for the peer
     return sorted(times)[count // 2]
 
 

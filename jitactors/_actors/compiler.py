@@ -4,6 +4,8 @@ Each assignment is a task of this actor, in three stages: build in the worker; t
 that the worker is free; then load and publish. So the mailbox is served while LLVM works.
 """
 
+from typing import cast
+
 import trio
 
 from .. import _wire
@@ -53,7 +55,7 @@ class Compiler:
                 shop.module_set.forget(key)
                 shop.stop_background(key)
             case p.Assign(jobs) if isinstance(jobs[0], p.NewProgram):
-                spawn(shop.nursery, new_programs.carry_out, shop, jobs)
+                new_programs.begin(shop, cast("tuple[p.NewProgram, ...]", jobs))
             case p.Assign([job]):
                 spawn(shop.nursery, self._carry_out, job)
             case p.ChangeLevel(rebuild):

@@ -14,6 +14,10 @@ _CHUNK = 128  # how many small steps an actor takes before it lets other tasks r
 _DOORBELL = object()
 
 
+def open_reply_channel() -> tuple[trio.MemorySendChannel[Any], trio.MemoryReceiveChannel[Any]]:
+    return trio.open_memory_channel(1)  # with a subscript, this would take twice as long
+
+
 class Mailbox:
     def __init__(self) -> None:
         self._send, self._receive = trio.open_memory_channel[Any](CAPACITY)
@@ -39,7 +43,7 @@ class Mailbox:
 
     async def ask(self, make: Callable[[trio.MemorySendChannel[Any]], object]) -> Any:
         """Send `make(reply_channel)`, and return the reply."""
-        send, receive = trio.open_memory_channel[Any](1)
+        send, receive = open_reply_channel()
         await self.send(make(send))
         return await receive.receive()
 

@@ -8,22 +8,44 @@ from .._wire import Compiled, Failure
 from .memory_manager import Loaded
 from .protocol import NewProgram, Outcome, WorkerFree
 from .tasks import spawn
+from .worker import Order
 from .workshop import Workshop
 
+# Loads, and the callers that they wake, run this many at a time, so that timers stay punctual.
+_LOADS_AT_ONCE = 8
 
-async def carry_out(shop: Workshop, jobs: tuple[NewProgram, ...]) -> None:
-    outcomes = await _build(shop, jobs)
+
+def begin(shop: Workshop, jobs: tuple[NewProgram, ...]) -> None:
+    """Set the worker going at once, and leave the rest to a task."""
+    unbuilt = [job for job in jobs if job.outcome is None and job.reply_to.wanted]
+    order = shop.worker.begin([job.recipe for job in unbuilt]) if unbuilt else None
+    shop.building = {job.reply_to for job in unbuilt}
+    spawn(shop.nursery, _carry_out, shop, jobs, unbuilt, order)
+
+
+async def _carry_out(
+    shop: Workshop, jobs: tuple[NewProgram, ...], unbuilt: list[NewProgram], order: Order | None
+) -> None:
+    outcomes = {job: job.outcome for job in jobs}
+    if order:
+        outcomes.update(zip(unbuilt, await shop.worker.finish(order), strict=True))
+        shop.building = set()
     ready = _check(shop, outcomes)
     try:
-        await shop.fetch_glue(shop.worker, list(ready.values()))
+        await shop.fetch_glue(shop.worker, [blueprint for _, blueprint in ready])
     except JitError as error:
         while ready:
-            ready.popitem()[0].reply_to.fail(Failure.of(error).error())
+            ready.pop()[0].reply_to.fail(Failure.of(error).error())
     shop.dispatcher.tell(WorkerFree(shop.number, tuple(outcomes.items())))
-    if not ready:
-        return
-    results = await shop.memory_manager.load(list(ready.values()))
-    for (job, blueprint), loaded in zip(ready.items(), results, strict=True):
+    del outcomes, jobs, unbuilt  # a job that has been answered must not hold its imports
+    while ready:
+        await _load(shop, ready[:_LOADS_AT_ONCE])
+        del ready[:_LOADS_AT_ONCE]
+
+
+async def _load(shop: Workshop, ready: list[tuple[NewProgram, Blueprint]]) -> None:
+    results = await shop.memory_manager.load([blueprint for _, blueprint in ready])
+    for (job, blueprint), loaded in zip(ready, results, strict=True):
         if isinstance(loaded, JitError):
             job.reply_to.fail(loaded)
         elif loaded.construct:
@@ -32,27 +54,17 @@ async def carry_out(shop: Workshop, jobs: tuple[NewProgram, ...]) -> None:
             _publish(shop, job, blueprint, loaded)
 
 
-async def _build(shop: Workshop, jobs: tuple[NewProgram, ...]) -> dict[NewProgram, Outcome | None]:
-    outcomes = {job: job.outcome for job in jobs}
-    if unbuilt := [job for job in jobs if job.outcome is None and job.reply_to.wanted]:
-        shop.building = {job.reply_to for job in unbuilt}
-        built = await shop.worker.build([job.recipe for job in unbuilt])
-        shop.building = set()
-        outcomes.update(zip(unbuilt, built, strict=True))
-    return outcomes
-
-
 def _check(
     shop: Workshop, outcomes: dict[NewProgram, Outcome | None]
-) -> dict[NewProgram, Blueprint]:
+) -> list[tuple[NewProgram, Blueprint]]:
     """Answer the jobs that need no memory, and return the rest."""
-    ready = {}
+    ready = []
     for job, outcome in outcomes.items():
         if outcome is None or not job.reply_to.wanted:
             continue
         try:
             if job.imports:
-                ready[job] = shop.blueprint(outcome, job.plan, job.imports)
+                ready.append((job, shop.blueprint(outcome, job.plan, job.imports)))
             elif isinstance(outcome, Compiled):
                 exports_of(outcome.interface.exports, job.plan.signatures)  # raises if they misfit
                 artifact = _artifact.make(job.plan, job.recipe.not_builtin, shop.target, outcome)

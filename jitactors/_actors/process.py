@@ -54,6 +54,7 @@ class Process:
         self.target: _wire.Target | None = None
         self._reader = _wire.FrameReader()
         self._words = b""
+        self._unsent: memoryview | None = None
         with contextlib.suppress(OSError):  # if it is dead already, `greet` says why
             self._socket.send(_wire.frame(tuple(settings)), socket.MSG_NOSIGNAL)
 
@@ -88,9 +89,20 @@ class Process:
             self.target = _wire.Target._make(await self.receive())
         return self.target
 
-    async def send(self, order: tuple[Any, ...]) -> None:
+    def send_ahead(self, order: tuple[Any, ...]) -> None:
+        """Send what the socket takes at once. `send` does the rest."""
         self._words = b""
         data = memoryview(_wire.frame(order))
+        try:
+            sent = self._socket.send(data, socket.MSG_NOSIGNAL)
+        except OSError:
+            sent = 0
+        self._unsent = data[sent:]
+
+    async def send(self, order: tuple[Any, ...]) -> None:
+        if self._unsent is None:
+            self.send_ahead(order)
+        data, self._unsent = self._unsent, None
         while data:
             try:
                 data = data[self._socket.send(data, socket.MSG_NOSIGNAL) :]

@@ -7,7 +7,7 @@ import trio
 from .. import messages
 from ..messages import Reply
 from .admission import Admission
-from .mailbox import Mailbox
+from .mailbox import Mailbox, open_reply_channel
 from .protocol import Withdrawn
 from .replies import Desk, ReplyTo, ReplyToUser, unpack
 
@@ -37,7 +37,7 @@ class ActorRef:
         """
         self._check(message)
         await trio.lowlevel.checkpoint_if_cancelled()
-        send, receive = trio.open_memory_channel[list[Any]](1)
+        send, receive = open_reply_channel()
         reply_to = ReplyTo(self._desk, send)
         try:
             await self._submit(message, reply_to)

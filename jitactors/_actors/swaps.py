@@ -63,7 +63,7 @@ async def _start_afresh(shop: Workshop, job: ModuleJob, plan: Plan, imports: Imp
 async def _design(
     shop: Workshop, plan: Plan, imports: Imports, module: ModuleState, later: bool
 ) -> Blueprint:
-    [outcome] = await shop.worker.build([plan.recipe(imports.not_builtin)._replace(later=later)])
+    outcome = await shop.worker.build(plan.recipe(imports.not_builtin)._replace(later=later))
     blueprint = shop.blueprint(outcome, plan, imports, module, later)
     await shop.fetch_glue(shop.worker, [blueprint])
     return blueprint
@@ -103,7 +103,7 @@ async def _build_in_background(shop: Workshop, used: Used) -> None:
     if not module.current().program.builds[_TOP_LEVEL]:
         recipe = Recipe(plan.sources, _TOP_LEVEL, module.imports.not_builtin, later=True)
         del module  # it must be free to go while LLVM works
-        [outcome] = await shop.background_worker.build([recipe])
+        outcome = await shop.background_worker.build(recipe)
         module = _still_tiering(used, wish)
         blueprint = shop.blueprint(outcome, plan, module.imports, module, later=True)
         await shop.fetch_glue(shop.background_worker, [blueprint])

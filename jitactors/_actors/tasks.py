@@ -12,12 +12,14 @@ _Result = TypeVar("_Result")
 
 def spawn(nursery: trio.Nursery, function: Callable[..., Awaitable[object]], *args: Any) -> None:
     """Start a task in which Ctrl-C is never raised: it goes to the application's own task."""
-    nursery.start_soon(_protected, function, args, name=function.__qualname__)
+    nursery.start_soon(_protected, function, [args], name=function.__qualname__)
 
 
 @trio.lowlevel.enable_ki_protection
-async def _protected(function: Callable[..., Awaitable[object]], args: tuple[Any, ...]) -> None:
-    await function(*args)
+async def _protected(
+    function: Callable[..., Awaitable[object]], box: list[tuple[Any, ...]]
+) -> None:
+    await function(*box.pop())  # so that the function alone holds its arguments
 
 
 async def in_own_thread(

@@ -24,6 +24,9 @@ _OUT_OF_MEMORY = re.compile(
 _log = logging.getLogger("jitactors")
 
 
+Order = tuple[Any, ...]
+
+
 class Abandoned(Exception):
     """The order was hurried, and did not finish in time."""
 
@@ -70,14 +73,27 @@ class Worker:
         self._hurried = True
         self._patience.cancel()
 
-    async def build(self, recipes: list[Recipe]) -> list[Compiled | Failure | None]:
+    async def build(self, recipe: Recipe) -> Compiled | Failure | None:
+        """None means that it was hurried, and then stopped."""
+        return (await self.finish(self.begin([recipe])))[0]
+
+    def begin(self, recipes: list[Recipe]) -> Order:
+        """Start to build, if that needs no waiting. The caller must `finish` the order."""
+        order = (_wire.BUILD, *map(tuple, recipes))
+        self._hurried = False
+        if self._process and self._process.target and not self._turn.locked():
+            self._process.send_ahead(order)
+        return order
+
+    async def finish(self, order: Order) -> list[Compiled | Failure | None]:
         """None stands for a recipe that should be tried again, alone."""
+        count = len(order) - 1
         try:
-            results = await self._run((_wire.BUILD, *map(tuple, recipes)))
+            results = await self._run(order)
         except Abandoned:
-            return [None] * len(recipes)
+            return [None] * count
         except CompileError as error:
-            return [Failure.of(error)] if len(recipes) == 1 else [None] * len(recipes)
+            return [Failure.of(error)] if count == 1 else [None] * count
         return [each and self._outcome(*each) for each in results]
 
     def _outcome(self, status: int, value: Any) -> Compiled | Failure:
@@ -89,13 +105,13 @@ class Worker:
 
     async def ask(self, *order: Any) -> Any:
         """Carry out an order that has one result, or raise its error."""
+        self._hurried = False
         [(status, value)] = await self._run(order)
         if status == _wire.FAILED:
             raise Failure._make(value).error()
         return value
 
-    async def _run(self, order: tuple[Any, ...]) -> list[Any]:
-        self._hurried = False
+    async def _run(self, order: Order) -> list[Any]:
         try:
             self._turn.acquire_nowait()
         except trio.WouldBlock:
@@ -113,7 +129,7 @@ class Worker:
         finally:
             self._turn.release()
 
-    async def _exchange(self, process: Process, order: tuple[Any, ...]) -> list[Any]:
+    async def _exchange(self, process: Process, order: Order) -> list[Any]:
         started = time.perf_counter()
         with trio.CancelScope() as self._patience:
             if self._hurried:

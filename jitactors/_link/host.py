@@ -1,8 +1,7 @@
 """The architecture of this process, and whether jitactors can run here."""
 
-import platform
+import functools
 import sys
-import sysconfig
 
 from .. import _os
 from .aarch64 import AARCH64
@@ -16,8 +15,12 @@ HOST = _ARCHITECTURES.get(_os.machine() or "", X86_64)
 SUPPORTED = "Linux on x86-64 and AArch64, with 64-bit CPython 3.11 or later and the GIL"
 
 
+@functools.cache
 def unsupported() -> str | None:
     """Say what this platform is, if jitactors cannot run on it."""
+    import platform  # not at the top: workers do not need these, and must start quickly
+    import sysconfig
+
     if _os.machine() not in _ARCHITECTURES:
         return f"{sys.platform} on {platform.machine()} ({sys.maxsize.bit_length() + 1}-bit)"
     if sys.implementation.name != "cpython":

@@ -153,7 +153,7 @@ def _without_target(context: Context, text: str) -> str:
     end = preamble.end() if preamble else 0
     if end == len(text):
         raise CompileError("the source is empty: it defines nothing")
-    return _PREAMBLE_ITEM.sub(blank, text[:end]) + text[end:] if end else text
+    return _PREAMBLE_ITEM.sub(blank, text[:end]) + text[end:] if "target" in text[:end] else text
 
 
 def _triple_problem(context: Context, triple: str) -> str | None:

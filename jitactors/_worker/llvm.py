@@ -1,7 +1,9 @@
 """LLVM itself: the only importer of llvmlite.binding."""
 
+import ctypes
 import marshal
 import re
+from typing import Any
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -13,72 +15,127 @@ from .._version import IMAGE_REVISION, VERSION
 from .._wire import Target
 
 _POSITION = re.compile(r"<string>:(\d+):(\d+): error: (.*)")
+_SHARED_CONTEXT_BUDGET = 32 << 10  # of text; a context keeps a little of all that it has parsed
 
 
-# llvmlite decodes LLVM's message, which fails if that quotes a name that is not UTF-8.
-_FAILURES = (RuntimeError, UnicodeDecodeError)
+def _entry(name: str, result: Any, *arguments: Any) -> Any:
+    """One of llvmlite's C functions. For a tiny module its Python wrappers cost as much as LLVM."""
+    function = ctypes.cast(getattr(llvm.ffi.lib, "LLVMPY_" + name)._cfn, ctypes.c_void_p)
+    return ctypes.PYFUNCTYPE(result, *arguments)(function.value or 0)
 
 
-def _message(error: Exception) -> str:
-    if isinstance(error, UnicodeDecodeError):
-        return bytes(error.object).decode(errors="replace")
-    return str(error)
+_Pointer, _Bytes = ctypes.c_void_p, ctypes.c_char_p
+_Out = ctypes.POINTER(_Bytes)
+_create_context = _entry("ContextCreate", _Pointer)
+_dispose_context = _entry("ContextDispose", None, _Pointer)
+_parse_text = _entry("ParseAssembly", _Pointer, _Pointer, _Bytes, _Out)
+_parse_bitcode = _entry("ParseBitcode", _Pointer, _Pointer, _Bytes, ctypes.c_size_t, _Out)
+_verify = _entry("VerifyModule", ctypes.c_bool, _Pointer, _Out)
+_link = _entry("LinkModules", ctypes.c_int, _Pointer, _Pointer, _Out)
+_print = _entry("PrintModuleToString", None, _Pointer, _Out)
+_emit = _entry("TargetMachineEmitToMemory", _Pointer, _Pointer, _Pointer, ctypes.c_int, _Out)
+_buffer_start = _entry("GetBufferStart", _Pointer, _Pointer)
+_buffer_size = _entry("GetBufferSize", ctypes.c_size_t, _Pointer)
+_dispose_buffer = _entry("DisposeMemoryBuffer", None, _Pointer)
+_dispose_module = _entry("DisposeModule", None, _Pointer)
+_dispose_string = _entry("DisposeString", None, _Bytes)
+
+
+def _take(out: ctypes.c_char_p) -> str:
+    """Read and free a string that LLVM made. Only comments and messages can hold stray bytes."""
+    if not out:
+        return ""
+    text = out.value or b""
+    _dispose_string(out)
+    return text.decode(errors="replace")
 
 
 class ParseError(Exception):
-    def __init__(self, message: str, line: int | None, column: int | None) -> None:
-        self.message, self.line, self.column = message, line, column
+    def __init__(self, message: str) -> None:
+        found = _POSITION.search(message)
+        self.message = found[3] if found else message.strip()
+        self.line = int(found[1]) if found else None
+        self.column = int(found[2]) if found else None
+
+
+class _SharedContext:
+    """The LLVMContext of small sources, which is warm, and is cleaned up between orders."""
+
+    def __init__(self) -> None:
+        self.pointer = _create_context()
+        self.parsed = 0
+        self.closed: list[int] = []
+
+    def tidy(self) -> None:
+        while self.closed:
+            _dispose_module(self.closed.pop())
+        if self.parsed > _SHARED_CONTEXT_BUDGET:
+            _dispose_context(self.pointer)
+            self.pointer, self.parsed = _create_context(), 0
+
+
+_shared = _SharedContext()
+tidy = _shared.tidy  # call it only when no Module is open
 
 
 class Module:
-    """An LLVM module in an LLVMContext of its own, since one that lives on grows without end."""
-
     def __init__(self, source: str | bytes) -> None:
         """Parse text or bitcode."""
-        self._context = llvm.create_context()
-        self.ref: llvm.ModuleRef = None
+        # Named types belong to the context, so a source that has some gets one of its own.
+        self._shares = (
+            isinstance(source, str)
+            and len(source) < _SHARED_CONTEXT_BUDGET
+            and "type" not in source
+        )
+        self._context = _shared.pointer if self._shares else _create_context()
+        self.pointer = 0
         try:
-            self.ref = self._parse(source)
+            self.pointer = self._parse(source)
         except ParseError:
             self.close()
             raise
 
-    def _parse(self, source: str | bytes) -> llvm.ModuleRef:
-        try:
-            if isinstance(source, str):
-                return llvm.parse_assembly(source, self._context)
-            return llvm.parse_bitcode(source, self._context)
-        except _FAILURES as error:
-            if found := _POSITION.search(_message(error)):
-                raise ParseError(found[3], int(found[1]), int(found[2])) from None
-            raise ParseError(_message(error).partition("\n")[2].strip(), None, None) from None
+    def _parse(self, source: str | bytes) -> int:
+        _shared.parsed += len(source) * self._shares
+        out = _Bytes()
+        if isinstance(source, str):
+            pointer: int = _parse_text(self._context, source.encode(), out)
+        else:
+            pointer = _parse_bitcode(self._context, source, len(source), out)
+        if (message := _take(out)) or not pointer:
+            raise ParseError(message)
+        return pointer
 
     def flaw(self) -> str | None:
         """The verifier's complaint, if it has one."""
-        try:
-            self.ref.verify()
-        except _FAILURES as error:
-            return _message(error).strip()
-        return None
+        broken = _verify(self.pointer, out := _Bytes())
+        message = _take(out)
+        return message.strip() if broken else None
 
     def link_in(self, text: str) -> None:
-        try:
-            self.ref.link_in(self._parse(text))
-        except _FAILURES as error:
-            raise CompileError(_message(error).strip()) from None
+        failed = _link(self.pointer, self._parse(text), out := _Bytes())
+        message = _take(out)
+        if failed:
+            raise CompileError(message.strip())
 
     def text(self) -> str:
         """The module as LLVM prints it: one regular spelling, whoever wrote the source."""
-        with llvm.ffi.OutputString() as out:
-            llvm.ffi.lib.LLVMPY_PrintModuleToString(self.ref, out)
-            printed: bytes = out.bytes
-        return printed.decode(errors="replace")  # only comments can hold stray bytes
+        _print(self.pointer, out := _Bytes())
+        return _take(out)
+
+    def emit(self, machine: llvm.TargetMachine, as_object: bool) -> bytes:
+        if not (buffer := _emit(machine, self.pointer, as_object, out := _Bytes())):
+            raise CompileError(_take(out))
+        emitted = ctypes.string_at(_buffer_start(buffer), _buffer_size(buffer))
+        _dispose_buffer(buffer)
+        return emitted
 
     def close(self) -> None:
-        # In this order and never left to the collector: the reverse is a segfault.
-        if self.ref is not None:
-            self.ref.close()
-        self._context.close()
+        pointer, context, self.pointer, self._context = self.pointer, self._context, 0, 0
+        if not self._shares and context:
+            _dispose_context(context)  # with its modules
+        elif pointer:
+            _shared.closed.append(pointer)  # later, so that the answer need not wait for it
 
     def __enter__(self) -> "Module":
         return self
@@ -136,18 +193,16 @@ class Context:
             tuning.slp_vectorization = opt >= 2
             with llvm.create_pass_builder(self._machine(opt), tuning) as builder:
                 passes = builder.getModulePassManager()
-                passes.run(module.ref, builder)
+                passes.run(ctypes.cast(module.pointer, llvm.ffi.LLVMModuleRef), builder)
                 NewPassManager._dispose(passes)  # llvmlite's close() misses this, and leaks 60 KB
                 passes.detach()
 
     def emit_object(self, module: Module, opt: int, portable: bool = False) -> bytes:
         """With `portable`, emit for any processor of the architecture, whatever `cpu` says."""
-        emitted: bytes = self._machine(opt, portable).emit_object(module.ref)
-        return emitted
+        return module.emit(self._machine(opt, portable), as_object=True)
 
     def emit_assembly(self, module: Module, opt: int) -> str:
-        emitted: str = self._machine(opt).emit_assembly(module.ref)
-        return emitted
+        return module.emit(self._machine(opt), as_object=False).decode(errors="replace")
 
 
 def _host_features() -> dict[str, bool]:

@@ -19,22 +19,24 @@ from .prepare import Prepared, prepare
 _SYMBOL_OR_GROUP = re.compile(rf'@({NAME})|#(\d+)|"[^"]*"')
 _AFTER_ATTRIBUTES = re.compile(r"(?: align \d+)? \{$")
 _GROUPS_PER_MODULE = 10_000
-# Metadata, named types, COMDATs and assembly belong to a whole module. Very wide integers and
-# vectors are slow to compile, and would hold the others up. A prefix cannot go before \01.
-_UNFIT = re.compile(
-    r'^[!%$]|\basm |\b(?:section|gc|partition) "|blockaddress|\bi\d{4}|[<[]\d{3,} x |@"\\01',
-    re.MULTILINE,
+# Metadata, named types, COMDATs and assembly belong to a whole module. A prefix cannot go before
+# \01. Very wide integers and vectors are slow to compile, and would hold the others up.
+_UNFIT = (
+    *("\n!", "\n%", "\n$", "asm ", 'section "', 'gc "', 'partition "', "blockaddress", '@"\\01'),
 )
+_WIDE_INTEGER, _LONG_VECTOR = re.compile(r"i\d{4}"), re.compile(r"\d{3} x ")
 
 
 def admit(context: Context, recipe: Recipe) -> Prepared | None:
     """Check a source alone. Return it if it is only functions that call nothing outside."""
     prepared = prepare(context, recipe)
     prepared.close()
+    text = prepared.outline.text()
     fit = (
         prepared.interface.exports
         and not (prepared.unwinds or prepared.shared or prepared.namesakes)
-        and not _UNFIT.search(prepared.outline.text())
+        and not any(map(text.__contains__, _UNFIT))
+        and not (_WIDE_INTEGER.search(text) or (" x " in text and _LONG_VECTOR.search(text)))
         and all(
             each.is_special if each.kind == "declare" else each.kind == "define" and each.is_defined
             for each in prepared.outline.entities.values()
@@ -69,7 +71,8 @@ def _renamed(member: Prepared, number: int) -> Iterator[str]:
         if entity.kind == "define":  # the parser declares intrinsics by itself
             # It calls nothing that throws, and nounwind spares LLVM the unwind tables.
             after = with_function_attributes(entity.after, " nounwind")
-            after = _AFTER_ATTRIBUTES.sub(rf' section ".text.{number}"\g<0>', after)
+            split = next(_AFTER_ATTRIBUTES.finditer(after)).start()
+            after = f'{after[:split]} section ".text.{number}"{after[split:]}'
             head = lines[entity.index][: -len(entity.after)] + after
             body = "\n".join([head, *lines[entity.index + 1 : entity.end + 1]])
             yield _SYMBOL_OR_GROUP.sub(rename, body)

@@ -173,6 +173,7 @@ def split(text: str, separator: str) -> Iterator[str]:
         yield rest
 
 
+@functools.lru_cache(maxsize=1024)
 def closing_parenthesis(after: str) -> int:
     """The index just past the parameter list that `after` starts with."""
     return len(next(split(after, " ")))

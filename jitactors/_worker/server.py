@@ -11,7 +11,7 @@ from .._errors import CompileError, JitError
 from .._wire import Recipe
 from . import build, merge
 from .cache import Cache
-from .llvm import Context
+from .llvm import Context, tidy
 from .prepare import Prepared
 
 # Sources that came together must not wait long for each other. Past this, each is tried alone.
@@ -44,6 +44,7 @@ def serve(socket: int) -> None:
     while (order := receive()) is not None:
         send(server.answer(order))
         del order  # it may be a huge source
+        tidy()
 
 
 class _Server:

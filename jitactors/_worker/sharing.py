@@ -32,6 +32,8 @@ def obstacle(text: str) -> str:
 
 def share(outline: Outline, text: str) -> list[str]:
     """Edit the module, and return the names of all that its builds must share."""
+    if len(outline.entities) == text.count("@") and "\n@" not in text:
+        return []  # only functions, and nothing refers to one
     defined = [each for each in outline.entities.values() if each.is_defined]
     if not (" asm " in text and _ASSEMBLY.search(text)):
         # Sharing a variable forbids folding it, which can cost a loop most of its speed.
