@@ -1,6 +1,6 @@
 """An actor-based concurrent JIT: compile LLVM IR, call it, swap it and free it."""
 
-from . import messages
+from . import aio, blocking, messages
 from ._artifact import Artifact
 from ._calls.callbacks import callback
 from ._errors import (
@@ -41,8 +41,6 @@ __all__ = [
     "messages",
     "open_jit",
 ]
-
-from . import aio, blocking
 
 # Tracebacks and pickles then use the public names, which do not move.
 for _name in __all__:

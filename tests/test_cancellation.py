@@ -202,6 +202,18 @@ async def test_large_loads_and_mass_frees_yield_to_the_event_loop(jit):
     assert freeing.steps >= 10
 
 
+async def test_freeing_many_modules_yields_and_is_all_or_nothing(jit):
+    artifact = await jit.build(constant(1))
+    modules = [await jit.load(artifact) for _ in range(600)]
+    trio.lowlevel.add_instrument(unloading := StepCounter("_unload"))
+    for steps in itertools.count():
+        if not await CancelAtStep(steps).run(lambda: jit.free_generated_code(modules)):
+            break
+        assert {each.opt for each in modules} == {2}
+    assert {each.opt for each in modules} == {None}
+    assert unloading.steps >= 5
+
+
 async def test_a_cancelled_request_holds_nothing(jit):
     library, module = await jit.compile(constant(1, "g")), await jit.compile(constant(1, "g"))
     with trio.move_on_after(0.05):

@@ -11,7 +11,7 @@ from .._records import AllocatorStatistics, CompilerStatistics, Statistics
 from .._startup import Pending
 from . import protocol as p
 from .backlog import Backlog
-from .mailbox import Mailbox
+from .mailbox import CHUNK, Mailbox
 from .replies import ReplyTo
 from .tasks import spawn, wait_for_destructors
 from .tier_queue import TierQueue
@@ -108,10 +108,17 @@ class Dispatcher:
                 compiler.tell(p.Withdrawn(reply_to))
 
     async def _unload(self, job: p.Unload) -> None:
-        """Done here, and in one step, because the modules may belong to several compilers."""
+        """Done here, because the modules may belong to several compilers."""
         await self._let_withdrawn_jobs_leave()
         if job.reply_to.wanted:
-            job.reply_to.give([handle for each, handle in job.modules.items() if self._free(each)])
+            job.reply_to.is_irrevocable = True
+            freed = []
+            for number, (module, handle) in enumerate(job.modules.items(), 1):
+                if self._free(module):
+                    freed.append(handle)
+                if number % CHUNK == 0:
+                    await trio.lowlevel.checkpoint()
+            job.reply_to.give(freed)
         self.mailbox.tell(p.Finished(job.reply_to))
 
     def _free(self, module: ModuleState) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 import trio
 
 CAPACITY = 512
-_CHUNK = 128  # how many small steps an actor takes before it lets other tasks run
+CHUNK = 128  # how many small steps an actor takes before it lets other tasks run
 
 _DOORBELL = object()
 
@@ -85,7 +85,7 @@ class Mailbox:
             batch = await self.receive()
             try:
                 while batch:
-                    for _ in range(min(len(batch), _CHUNK)):
+                    for _ in range(min(len(batch), CHUNK)):
                         handle(batch.popleft())
                     then()
                     if batch:

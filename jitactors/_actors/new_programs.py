@@ -19,7 +19,7 @@ def begin(shop: Workshop, jobs: tuple[NewProgram, ...]) -> None:
     """Set the worker going at once, and leave the rest to a task."""
     unbuilt = [job for job in jobs if job.outcome is None and job.reply_to.wanted]
     order = shop.worker.begin([job.recipe for job in unbuilt]) if unbuilt else None
-    shop.building = {job.reply_to for job in unbuilt}
+    shop.building = {job.reply_to for job in jobs if order}
     spawn(shop.nursery, _carry_out, shop, jobs, unbuilt, order)
 
 

@@ -43,9 +43,12 @@ class ActorRef:
             await self._submit(message, reply_to)
             box = await receive.receive()
         except BaseException as error:
-            if isinstance(error, trio.Cancelled) and receive.statistics().current_buffer_used:
-                # It took effect before this task woke. The next checkpoint raises Cancelled.
-                if not isinstance((box := receive.receive_nowait())[0], Exception):
+            too_late = reply_to.is_irrevocable or receive.statistics().current_buffer_used
+            if too_late and isinstance(error, trio.Cancelled):
+                # It has taken effect, so say so. The next checkpoint raises Cancelled.
+                with trio.CancelScope(shield=True):
+                    box = await receive.receive()
+                if not isinstance(box[0], Exception):
                     return unpack(box)
             elif reply_to.wanted:
                 reply_to.withdraw()

@@ -55,12 +55,13 @@ class Desk:
 class ReplyTo:
     """The sending end of one request's reply channel."""
 
-    __slots__ = ("_channel", "_desk", "was_admitted")
+    __slots__ = ("_channel", "_desk", "is_irrevocable", "was_admitted")
 
     def __init__(self, desk: Desk, channel: trio.MemorySendChannel[Any]) -> None:
         self._desk = desk
         self._channel = channel
         self.was_admitted = False
+        self.is_irrevocable = False  # set by a job that takes effect over several steps
 
     @property
     def wanted(self) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from .._errors import LinkError
 
 SHT_SYMTAB, SHT_RELA, SHT_NOTE, SHT_NOBITS, SHT_SYMTAB_SHNDX = 2, 4, 7, 8, 18
-SHF_WRITE, SHF_ALLOC, SHF_EXECINSTR, SHF_MERGE, SHF_STRINGS, SHF_TLS = 1, 2, 4, 0x10, 0x20, 0x400
+SHF_WRITE, SHF_ALLOC, SHF_EXECINSTR, SHF_MERGE, SHF_STRINGS = 1, 2, 4, 0x10, 0x20
 STB_WEAK = 2
 STT_FUNC, STT_SECTION, STT_TLS, STT_GNU_IFUNC = 2, 3, 6, 10
 # Negative, so that they cannot clash with the real indexes of an object with many sections.
