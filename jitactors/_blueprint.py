@@ -48,8 +48,8 @@ class Blueprint:
                 raise SignatureError(f"the new program does not export {name}")
             if _differ(old.signature, new.signature):
                 raise SignatureError(
-                    f"{name} was {old.signature} ({old.signature.prototype}), and the new "
-                    f"program makes it {new.signature} ({new.signature.prototype})"
+                    f"{name} was {_in_full(old.signature)}, "
+                    f"and the new program makes it {_in_full(new.signature)}"
                 )
         ordered = [self.exports[name] for name in {**earlier, **self.exports}]
         self.entries = [self.entries[each.slot] for each in ordered]
@@ -113,6 +113,10 @@ class Blueprint:
     def _from_outside(self, name: str) -> int:
         found = symbols.find(name, self.plan.libraries)
         return found or (glue.addresses.get(name, 0) if name.startswith(_HELPER_PREFIXES) else 0)
+
+
+def _in_full(one: signature.Signature) -> str:
+    return str(one) if str(one) == one.prototype else f"{one} (in the IR, {one.prototype})"
 
 
 def _differ(one: signature.Signature, other: signature.Signature) -> bool:

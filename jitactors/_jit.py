@@ -58,6 +58,8 @@ async def open_jit(
     `compilers` defaults to the usable cores, at most 8. The limits are in bytes and seconds.
     However the block ends, workers are reaped and requests raise ClosedError. Handles keep working.
     """
+    if not trio.lowlevel.in_trio_task():
+        raise RuntimeError("this needs trio; see jitactors.aio and jitactors.blocking")
     system = System(
         _settings.check(
             compilers,

@@ -1,5 +1,6 @@
 """Every call that is particular to the operating system. A port starts here."""
 
+import contextlib
 import ctypes
 import errno
 import functools
@@ -232,10 +233,10 @@ def open_library(name: str) -> int:
         return ctypes.CDLL(f"lib{name}.so")._handle
     except OSError:
         # The unversioned file is often absent, or is a linker script.
-        versioned = find_library(name)
-        if versioned is None:
-            raise
-        return ctypes.CDLL(versioned)._handle
+        with contextlib.suppress(FileNotFoundError):  # which find_library can let out
+            if versioned := find_library(name):
+                return ctypes.CDLL(versioned)._handle
+        raise
 
 
 RUNTIME_LIBRARIES = ("libm.so.6", "libgcc_s.so.1", "libatomic.so.1")

@@ -74,6 +74,8 @@ def _whole(name: str, value: Any, least: int, most: float = math.inf) -> int:
 
 
 def _cache_folder(given: Any) -> str:
+    if not os.fspath(given):
+        raise ValueError("cache_dir is empty; pass None for no cache")
     path = os.path.abspath(os.path.expanduser(os.fsdecode(given)))
     try:
         status = os.stat(path)

@@ -334,3 +334,10 @@ async def test_a_callback_is_checked_against_the_declaration(jit):
 def test_a_bad_callback_is_refused_at_once(signature, function, error, message):
     with pytest.raises(error, match=message):
         callback(signature, function)
+
+
+def test_an_async_function_is_refused():
+    async def step(): ...
+
+    with pytest.raises(TypeError, match="cannot be async"):
+        jitactors.callback("void()", step)

@@ -19,6 +19,7 @@ from .support import (
     constant,
     eventually,
     mappings,
+    native_only,
     with_startup,
 )
 
@@ -223,3 +224,19 @@ async def test_a_cancelled_request_holds_nothing(jit):
         await jit.replace(module, HANG + constant(2, "g"))
     module.close()
     assert await code_bytes(jit) == 0
+
+
+@native_only
+async def test_making_glue_for_many_signatures_can_be_cancelled():
+    kinds = itertools.product(["i9", "i17", "i33", "i63", "float", "double"], repeat=5)
+    source = "".join(
+        f"define void @f{n}({', '.join(k)}) {{ ret void }}\n" for n, k in enumerate(kinds)
+    )
+    async with jitactors.open_jit(compilers=1) as jit:
+        artifact = await jit.build(source, opt=0)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(jit.load, artifact)
+            await trio.testing.wait_all_tasks_blocked()
+            nursery.cancel_scope.cancel()
+        assert (await jit.statistics()).restarts == 1
+        assert (await jit.compile(ADD))["add"](1, 2) == 3

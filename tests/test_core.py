@@ -210,6 +210,7 @@ async def test_a_handle_given_to_the_wrong_jit_is_refused(jit):
         ({"memory_limit": 2**30 + 1}, ValueError, "the limit is 1073741824"),
         ({"compile_timeout": float("nan")}, ValueError, "compile_timeout must be more than 0"),
         ({"compiler_memory_limit": 1}, ValueError, "compiler_memory_limit is 1"),
+        ({"cache_dir": ""}, ValueError, "cache_dir is empty"),
         ({"cpu": "pentium"}, ValueError, "cpu must be host or one of"),
     ],
 )
@@ -243,3 +244,8 @@ async def test_code_in_reused_memory_is_the_new_code(jit):
             addresses.add(address_of(module["f"].to_ctypes()))
     assert len(addresses) < 5
     assert neighbour["f"]() == -1
+
+
+def test_the_trio_door_names_the_others():
+    with pytest.raises(RuntimeError, match=r"jitactors\.aio"):
+        jitactors.open_jit().__aenter__().send(None)

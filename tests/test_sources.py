@@ -260,3 +260,17 @@ async def test_a_feature_that_this_cpu_lacks(jit):
 async def test_an_error_may_quote_a_name_that_is_not_utf8(jit):
     with pytest.raises(jitactors.CompileError, match=r"line 2.*undefined value"):
         await jit.compile('define void @f() {\ncall void @"\\FF"()\nret void\n}')
+
+
+async def test_a_carriage_return_ends_lines_only_where_there_are_no_newlines(jit):
+    load = "define i8 @f() {\n%c = load i8, ptr @s\nret i8 %c\n}"
+    assert (await jit.compile('@s = constant [1 x i8] c"\r"\n' + load))["f"]() == 13
+    old_mac = ("; a comment\n@s = constant i8 7\n" + load).replace("\n", "\r")
+    assert (await jit.compile(old_mac))["f"]() == 7
+
+
+async def test_a_reserved_name_and_a_misnamed_library_are_explained(jit):
+    with pytest.raises(jitactors.CompileError, match=r"\.Lf cannot be exported"):
+        await jit.compile("define void @.Lf() { ret void }")
+    with pytest.raises(jitactors.LinkError, match=r"'libm': liblibm\.so"):
+        await jit.compile("define void @f() { ret void }", libraries=["libm"])

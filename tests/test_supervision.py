@@ -23,6 +23,7 @@ from .support import (
     eventually,
     is_running,
     native_only,
+    run_script,
 )
 
 
@@ -226,3 +227,31 @@ async def test_no_worker_outlives_the_application(how):
         output = application.communicate()
     assert output == ("interrupted\n" if how == signal.SIGINT else "", "")
     await eventually(lambda: not any(map(is_running, pids)))
+
+
+@pytest.mark.parametrize(
+    "habit",
+    [
+        "socket.setdefaulttimeout(30)",
+        "os.close(0); os.close(1)",
+        "signal.signal(signal.SIGCHLD, signal.SIG_IGN)",
+    ],
+)
+@native_only
+def test_workers_cope_with_the_applications_habits(habit):
+    output = run_script(f"""
+        import logging, os, signal, socket, time, jitactors
+        from tests.support import ADD, CRASH, HANG
+        logging.disable()
+        report = open(os.dup(1), "w")
+        with jitactors.blocking.open_jit(compilers=1, compile_timeout=0.5) as jit:
+            {habit}
+            for source in (CRASH, HANG, ADD):
+                try:
+                    jit.compile(source)
+                except jitactors.CompileError as error:
+                    print(type(error).__name__, file=report)
+                time.sleep(0.3)
+            print(jit.statistics().restarts, file=report, flush=True)
+    """)
+    assert output.split() == ["CompilerCrashed", "CompileTimeout", "2"]

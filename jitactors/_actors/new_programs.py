@@ -8,7 +8,7 @@ from .._wire import Compiled, Failure
 from .memory_manager import Loaded
 from .protocol import NewProgram, Outcome, WorkerFree
 from .tasks import spawn
-from .worker import Order
+from .worker import Abandoned, Order
 from .workshop import Workshop
 
 # Loads, and the callers that they wake, run this many at a time, so that timers stay punctual.
@@ -19,7 +19,7 @@ def begin(shop: Workshop, jobs: tuple[NewProgram, ...]) -> None:
     """Set the worker going at once, and leave the rest to a task."""
     unbuilt = [job for job in jobs if job.outcome is None and job.reply_to.wanted]
     order = shop.worker.begin([job.recipe for job in unbuilt]) if unbuilt else None
-    shop.building = {job.reply_to for job in jobs if order}
+    shop.building = {job.reply_to for job in jobs}
     spawn(shop.nursery, _carry_out, shop, jobs, unbuilt, order)
 
 
@@ -29,13 +29,16 @@ async def _carry_out(
     outcomes = {job: job.outcome for job in jobs}
     if order:
         outcomes.update(zip(unbuilt, await shop.worker.finish(order), strict=True))
-        shop.building = set()
     ready = _check(shop, outcomes)
     try:
         await shop.fetch_glue(shop.worker, [blueprint for _, blueprint in ready])
     except JitError as error:
         while ready:
             ready.pop()[0].reply_to.fail(Failure.of(error).error())
+    except Abandoned:
+        while ready:
+            outcomes[ready.pop()[0]] = None
+    shop.building = set()
     shop.dispatcher.tell(WorkerFree(shop.number, tuple(outcomes.items())))
     del outcomes, jobs, unbuilt  # a job that has been answered must not hold its imports
     while ready:

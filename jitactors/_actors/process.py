@@ -25,14 +25,14 @@ _READ_SIZE = 1 << 18
 
 class Died(Exception):
     def __init__(self, status: int, words: str) -> None:
-        self.status = status  # negative for a signal
+        self.status = status  # negative for a signal; 0 if it is lost, as when SIGCHLD is ignored
         self.words = words  # the end of its standard error
 
     def __str__(self) -> str:
         try:
             cause = f"was ended by {signal.Signals(-self.status).name}"
         except ValueError:
-            cause = f"exited with status {self.status}"
+            cause = f"exited with status {self.status}" if self.status else "ended"
         return f"{cause}: {self.words}" if self.words else cause
 
 
@@ -68,6 +68,10 @@ class Process:
                 *((theirs, remote), (theirs, remote_errors)),
             ):
                 stack.enter_context(end)
+            while remote.fileno() < 3:  # the application has closed a standard stream
+                remote = theirs.enter_context(remote.dup())
+            remote.setblocking(True)  # whatever socket.setdefaulttimeout says
+            remote_errors.setblocking(True)
             arguments = [str(remote.fileno()), str(os.getpid()), _llvmlite_folder()]
             self._child = subprocess.Popen(
                 [sys.executable or "", "-S", "-P", _SCRIPT, *arguments],

@@ -33,7 +33,7 @@ class Abandoned(Exception):
 
 def _is_fault(death: Died) -> bool:
     """Whether the worker ended by itself, and was not killed from outside."""
-    return death.status >= 0 or -death.status in _OWN_FAULTS
+    return (death.status > 0 or -death.status in _OWN_FAULTS) if death.status else bool(death.words)
 
 
 class Worker:
@@ -120,12 +120,13 @@ class Worker:
             attempt = 0
             while True:
                 process = await self._ready()
+                started = time.perf_counter()
                 try:
                     return await self._exchange(process, order)
                 except Died as death:
                     attempt += 1
                     self._replace(process, f"it {death}")
-                    self._blame_order(death, attempt)
+                    self._blame_order(death, attempt, time.perf_counter() - started)
         finally:
             self._turn.release()
 
@@ -154,10 +155,12 @@ class Worker:
         self._replace(process, "its order was cancelled", logging.INFO)
         raise Abandoned
 
-    def _blame_order(self, death: Died, attempt: int) -> None:
+    def _blame_order(self, death: Died, attempt: int, seconds: float) -> None:
         """Raise, unless the death may have come from outside and is worth another attempt."""
         settings = self._settings
-        if death.status == -signal.SIGALRM:
+        if death.status == -signal.SIGALRM or (
+            not death.status and seconds >= settings.compile_timeout
+        ):
             raise CompileTimeout(
                 f"compiling took longer than compile_timeout, which is {settings.compile_timeout} s"
             )

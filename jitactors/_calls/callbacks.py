@@ -1,5 +1,6 @@
 """Python functions that generated code can import."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -31,6 +32,8 @@ def callback(signature: str, python_callable: Callable[..., Any]) -> Callback:
     _check_signature(signature)
     if not callable(python_callable):
         raise TypeError(f"a callback needs a callable, not {type(python_callable).__name__}")
+    if inspect.iscoroutinefunction(python_callable):
+        raise TypeError("a callback cannot be async: native code waits for its result")
     return Callback(signature, python_callable)
 
 

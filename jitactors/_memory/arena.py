@@ -7,6 +7,7 @@ reach for its data.
 
 import contextlib
 import ctypes
+import errno
 import logging
 import os
 import threading
@@ -19,6 +20,8 @@ from .free_space import FreeSpace, Span
 
 MAX_HALF = 1 << 30
 GRAIN = 16  # every block's size and address is a multiple of this
+
+_FORBIDDEN = (errno.EPERM, errno.EACCES, errno.ENOSYS, errno.EINVAL)
 
 _log = logging.getLogger("jitactors")
 
@@ -55,6 +58,10 @@ class Arena:
             self._code = self._map_code(anonymous)
         except OSError as error:
             _os.unmap(self._start, 2 * self._half)
+            if error.errno not in _FORBIDDEN:
+                raise JitError(
+                    f"cannot create a {self._half}-byte file for code: {error}"
+                ) from None
             raise JitError(
                 f"this system does not allow executable memory ({error}). "
                 f"jitactors needs it, and supports {SUPPORTED}"

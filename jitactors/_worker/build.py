@@ -10,6 +10,9 @@ from . import support
 from .llvm import Context, Module
 from .prepare import prepare
 
+# An optimised thunk is a few nanoseconds quicker to call, and takes three times as long to make.
+_MOST_GLUE_OPTIMISED = 12
+
 
 def alone(context: Context, recipe: Recipe) -> tuple[Any, ...]:
     prepared = prepare(context, recipe)
@@ -43,5 +46,6 @@ def glue(
     with Module(context.header + text) as module:
         if flaw := module.flaw():
             raise ValueError(flaw)
-        obj = elf.parse(context.emit_object(module, 1, portable=True), HOST.elf_machine)
+        opt = int(len(keys) <= _MOST_GLUE_OPTIMISED)
+        obj = elf.parse(context.emit_object(module, opt, portable=True), HOST.elf_machine)
     return names, tuple(layout.first_build(obj, HOST, names, (), unwinds=False))

@@ -83,7 +83,7 @@ def _decode(data: bytes) -> str:
 def _clean(text: str) -> str:
     text = text.removeprefix("\ufeff")
     if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
+        text = text.replace("\r\n" if "\n" in text else "\r", "\n")
     if (index := text.find("\0")) >= 0:
         hint = "; if it is UTF-16, save it as UTF-8" if index < 2 else ""
         raise _error_at_index(text, index, f"the source has a NUL byte{hint}")

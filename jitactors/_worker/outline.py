@@ -192,4 +192,5 @@ def _prototype(before: str, after: str) -> str:
 
 
 def _typed(kind: str, *attributes: str) -> str:
-    return " ".join([kind, *(each for each in attributes if each.startswith(_ABI_ATTRIBUTES))])
+    kept = [each for each in attributes if each.startswith(_ABI_ATTRIBUTES)]
+    return " ".join([kind.replace("_addrspace(", " addrspace("), *kept])

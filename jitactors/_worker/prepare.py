@@ -157,6 +157,8 @@ def _interface(outline: Outline, text: str, features: tuple[str, ...]) -> Interf
             if entity.name != "__dso_handle":
                 variables[entity.name] = outline.aliasee(entity).kind == "constant"
         elif not entity.linkage.startswith("linkonce"):
+            if entity.name.startswith(".L"):
+                raise CompileError(f"{entity.name} cannot be exported: the assembler reserves .L")
             exports.append((entity.name, prototype))
     catches = " personality ptr " in text
     return Interface(tuple(exports), declared, variables, features, catches)

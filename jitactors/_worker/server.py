@@ -16,7 +16,7 @@ from .prepare import Prepared
 
 # Sources that came together must not wait long for each other. Past this, each is tried alone.
 _COMPANY_TIME_LIMIT = 1.0
-_GLUE_TIME_LIMIT = 600.0
+_LEAST_GLUE_TIME_LIMIT = 10.0  # so that a strict compile_timeout cannot starve the first call
 _MAX_GROWTH = 32 << 20
 _BACKGROUND_NICENESS = 5
 
@@ -69,7 +69,7 @@ class _Server:
         if kind == _wire.BUILD:
             results = self._build([Recipe._make(each) for each in arguments])
         elif kind == _wire.GLUE:
-            results = [self._attempt(_GLUE_TIME_LIMIT, build.glue, *arguments)]
+            results = [self._attempt(max(limit, _LEAST_GLUE_TIME_LIMIT), build.glue, *arguments)]
         else:
             results = [self._attempt(limit, build.listing, Recipe._make(arguments))]
         return _wire.Answer(results, self._warnings, self._is_worn())
