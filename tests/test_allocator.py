@@ -8,10 +8,13 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
+import jitactors
 from jitactors import MemoryLimitError, _os
 from jitactors._link.host import HOST
 from jitactors._memory.free_space import FreeSpace
 from jitactors._memory.ledger import Ledger
+
+from .support import COUNTER
 
 LIMIT = 32 * _os.PAGE_SIZE
 SIZES = st.one_of(st.integers(1, 300), st.integers(1, 9 * _os.PAGE_SIZE))
@@ -121,3 +124,25 @@ def test_empty_pages_go_back_to_the_system():
     ledger.free([address])
     assert ledger.arena._code.snapshot() == []
     ledger.arena.close()
+
+
+@pytest.mark.parametrize("page", [16384, 65536])
+async def test_a_jit_on_larger_pages(page, monkeypatch):
+    """The kernel's pages stay as they are, but every call that we make is as for larger ones."""
+
+    def aligned(size, map_data=_os.map_data):
+        address = map_data(size + page)
+        return address + -address % page
+
+    page = max(page, _os.PAGE_SIZE)
+    monkeypatch.setattr(_os, "PAGE_SIZE", page)
+    monkeypatch.setattr(_os, "map_data", aligned)
+    async with jitactors.open_jit(compilers=1, memory_limit=1_000_001) as jit:
+        artifact = await jit.build(COUNTER + "@filler = global [9000 x i8] zeroinitializer")
+        modules = [await jit.load(artifact) for _ in range(40)]
+        assert [each["bump"]() for each in modules] == [1] * 40
+        del modules[1:30]
+        assert [each["bump"]() for each in modules] == [2] * 11
+        assert (await jit.statistics()).mapped_bytes % page == 0
+        modules.clear()
+        assert (await jit.statistics()).mapped_bytes == 0

@@ -140,7 +140,7 @@ class Arena:
 
     def _write(self, address: int, code: bytes) -> None:
         self._code.write(address, code)
-        for step in self._after_write:
+        for step in self._after_write if code else ():
             step(address, len(code))
 
     def close(self) -> None:
