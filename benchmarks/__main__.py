@@ -26,6 +26,7 @@ PLAN |= {
     "latency ours": ("ours.latency", "tiny", 0, 500),
     "first lljit": ("stock.latency", "kernel", 3, 40),
     "first ours": ("ours.latency", "kernel", "tiered", 40),
+    "rested ours": ("ours.latency", "kernel", "tiered", 40, True),
     "start lljit": ("stock.start_up",),
     "start ours": ("ours.start_up",),
     "memory lljit": ("stock.memory", "lljit", 1000),

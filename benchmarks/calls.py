@@ -17,7 +17,9 @@ from .peers import Lljit
 from .stock import Figures
 
 
-def _race(contenders: dict[str, Any], arguments: tuple[Any, ...], seconds: float = 0.01) -> Figures:
+def _race(
+    contenders: dict[str, Any], arguments: tuple[Any, ...], seconds: float = 0.002
+) -> Figures:
     """Each contender's best time for one call."""
     names = dict(zip("abc", arguments, strict=False))
     timers = {
@@ -26,9 +28,9 @@ def _race(contenders: dict[str, Any], arguments: tuple[Any, ...], seconds: float
     }
     for timer in timers.values():
         timer.timeit(1)
-    counts = {name: int(seconds / (timer.timeit(20) / 20)) + 1 for name, timer in timers.items()}
+    counts = {name: int(seconds / (timer.timeit(200) / 200)) + 1 for name, timer in timers.items()}
     best = dict.fromkeys(timers, 1e9)
-    for _ in range(25):
+    for _ in range(200):
         for name, timer in timers.items():
             best[name] = min(best[name], timer.timeit(counts[name]) / counts[name])
     return best

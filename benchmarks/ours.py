@@ -43,21 +43,24 @@ async def throughput(kind: str, opt: int, count: int) -> Figures:
     return {"rate": len(functions) / elapsed, "cpu": cpu / count}
 
 
-async def _median_latency(jit: jitactors.Jit, kind: str, opt: Any, count: int) -> float:
+async def _median_latency(
+    jit: jitactors.Jit, kind: str, opt: Any, count: int, rest: bool = False
+) -> float:
     times, kept = [], []
     for text in map(sources.MAKERS[kind], range(count)):
         start = time.perf_counter()
         kept.append((await jit.compile(text, opt=opt))["f"])
         kept[-1](0, 0)
         times.append(time.perf_counter() - start)
-        if opt == "tiered":
-            await jit.wait_idle()  # one source at a time, as for the peer
+        if rest:
+            await jit.wait_idle()
     return sorted(times)[count // 2]
 
 
-async def latency(kind: str, opt: Any, count: int) -> Figures:
+async def latency(kind: str, opt: Any, count: int, rest: bool = False) -> Figures:
+    """With `rest`, each source waits for the tier-up of the last, and so meets cold caches."""
     async with jitactors.open_jit(compilers=2) as jit:
-        return {"seconds": await _median_latency(jit, kind, opt, count)}
+        return {"seconds": await _median_latency(jit, kind, opt, count, rest)}
 
 
 async def cache(count: int) -> Figures:

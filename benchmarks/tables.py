@@ -58,8 +58,12 @@ def _compiling(m: Medians) -> list[list[str]]:
         _time("Application CPU for a tiny compile", m["tiny0 ours cpu"], "LLJIT", stock, 0.25, 0.1),
         _time("One tiny O0 compile", m["latency ours seconds"], "LLJIT", stock, 1.4, 1),
         _faster(
-            'First call of a `"tiered"` kernel',
+            'First call of a `"tiered"` kernel, back to back',
             *(m["first ours seconds"], "LLJIT at O3", m["first lljit seconds"], 7),
+        ),
+        _faster(
+            'First call of a `"tiered"` kernel, after a pause',
+            *(m["rested ours seconds"], "LLJIT at O3", m["first lljit seconds"], 7),
         ),
         _faster(
             "Cached load of a kernel", m["cache load"], "compiling at O2", m["cache compile"], 20

@@ -122,11 +122,11 @@ def check_signatures(signatures: Any) -> tuple[tuple[str, str], ...]:
 
 
 def check_libraries(libraries: Any) -> tuple[str, ...]:
+    if libraries is None or libraries == ():
+        return ()
     if isinstance(libraries, str | bytes | os.PathLike):
         raise TypeError(f"libraries must be a list, such as [{libraries!r}]")
-    names = [
-        os.path.abspath(each) if isinstance(each, os.PathLike) else each for each in libraries or ()
-    ]
+    names = [os.path.abspath(each) if isinstance(each, os.PathLike) else each for each in libraries]
     for name in names:
         if not isinstance(name, str):
             raise TypeError(f"a library must be a name or a path, not {name!r}")

@@ -18,12 +18,13 @@ from .._wire import Target
 from . import protocol as p
 from .replies import ReplyTo
 
-REQUESTS = tuple(getattr(messages, name) for name in messages.__all__ if name != "Reply")
-
 
 @attrs.frozen
 class ListModuleNames:
     """A private request, for the pytest plugin."""
+
+
+_REQUESTS = (ListModuleNames, *(getattr(messages, n) for n in messages.__all__ if n != "Reply"))
 
 
 @attrs.frozen
@@ -39,7 +40,7 @@ class Admission:
     def check_kind(self, message: object) -> None:
         if self.subject == "allocator" and not isinstance(message, messages.GetStatistics):
             raise TypeError(f"the allocator takes only GetStatistics, not {type(message).__name__}")
-        if not isinstance(message, (*REQUESTS, ListModuleNames)):
+        if not isinstance(message, _REQUESTS):
             raise TypeError(f"expected a request from jitactors.messages, not {message!r}")
 
     async def job(self, message: Any, reply_to: ReplyTo) -> p.Job:
@@ -124,7 +125,9 @@ def _changes(message: messages.Load | messages.Replace) -> dict[str, Any]:
 
 
 async def _read(source: _plan.Source) -> tuple[tuple[str | bytes, ...], tuple[str, ...]]:
-    if type(source) is not str and _plan.names_files(source):
+    if type(source) is str and len(source) <= _plan.MAX_SOURCE_BYTES:
+        return (source,), ()
+    if _plan.names_files(source):
         return await trio.to_thread.run_sync(_plan.read_sources, source, abandon_on_cancel=True)
     return _plan.read_sources(source)
 

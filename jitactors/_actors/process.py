@@ -79,7 +79,9 @@ class Process:
                 stdout=remote_errors.fileno(),
                 stderr=remote_errors.fileno(),
                 pass_fds=[remote.fileno()],
-                start_new_session=True,  # Ctrl-C is for the application, which then ends us
+                # Ctrl-C is for the application. A new session would also keep it away, but Linux
+                # schedules sessions apart, and the worker's niceness would then mean nothing.
+                process_group=0,
             )
             ours.pop_all()
         self._socket.setblocking(False)

@@ -34,17 +34,15 @@ class Desk:
                     self._room.release()  # which wakes the next in line
         self.check_open()
         self._open[reply_to] = needs_room
-        reply_to.was_admitted = True
+        reply_to.was_admitted = reply_to.wanted = True
 
     def dismiss(self, reply_to: "ReplyTo") -> bool:
         """Close a request, and return whether it was open."""
+        reply_to.wanted = False
         took_room = self._open.pop(reply_to, None)
         if took_room:
             self._room.release()
         return took_room is not None
-
-    def is_open(self, reply_to: "ReplyTo") -> bool:
-        return reply_to in self._open
 
     def close(self) -> None:
         self.closed = "the Jit is closed"
@@ -55,18 +53,15 @@ class Desk:
 class ReplyTo:
     """The sending end of one request's reply channel."""
 
-    __slots__ = ("_channel", "_desk", "is_irrevocable", "was_admitted")
+    __slots__ = ("_channel", "_desk", "is_irrevocable", "wanted", "was_admitted")
 
     def __init__(self, desk: Desk, channel: trio.MemorySendChannel[Any]) -> None:
         self._desk = desk
         self._channel = channel
         self.was_admitted = False
+        # False once it is answered or withdrawn. Check it just before a change takes effect.
+        self.wanted = False
         self.is_irrevocable = False  # set by a job that takes effect over several steps
-
-    @property
-    def wanted(self) -> bool:
-        """False once it is answered or withdrawn. Check it just before a change takes effect."""
-        return self._desk.is_open(self)
 
     def give(self, value: Any) -> None:
         if self._desk.dismiss(self):

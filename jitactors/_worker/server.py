@@ -18,7 +18,7 @@ from .prepare import Prepared
 _COMPANY_TIME_LIMIT = 1.0
 _LEAST_GLUE_TIME_LIMIT = 10.0  # so that a strict compile_timeout cannot starve the first call
 _MAX_GROWTH = 32 << 20
-_BACKGROUND_NICENESS = 5
+_NICENESS, _BACKGROUND_NICENESS = 3, 10  # where cores are short, the event loop goes first
 
 Result = tuple[int, Any]
 
@@ -50,8 +50,7 @@ def serve(socket: int) -> None:
 class _Server:
     def __init__(self, settings: _wire.WorkerSettings) -> None:
         _os.confine_worker(settings.memory_limit)
-        if settings.background:
-            os.nice(_BACKGROUND_NICENESS)
+        os.nice(_BACKGROUND_NICENESS if settings.background else _NICENESS)
         self._settings = settings
         self._warnings: list[str] = []
         self.context = Context(settings.cpu)
