@@ -89,7 +89,7 @@ class Soak:
             try:
                 yield
             except jitactors.MemoryLimitError:
-                self.counts["refusals"] += 1  # live code is far below half, so any is a failure
+                self.counts["refusals"] += 1  # live code stays near or under half the limit
         if scope.cancelled_caught:
             self.counts["cancellations" if hasty else "lost requests"] += 1
 
