@@ -1,6 +1,7 @@
 """The cost of calls and the speed of generated code. Contenders take turns in one process."""
 
 import operator
+import statistics
 import time
 import timeit
 from typing import Any
@@ -20,7 +21,7 @@ from .stock import Figures
 def _race(
     contenders: dict[str, Any], arguments: tuple[Any, ...], seconds: float = 0.002
 ) -> Figures:
-    """Each contender's best time for one call."""
+    """Each one's median time for a call. A minimum would favour whichever met a quiet moment."""
     names = dict(zip("abc", arguments, strict=False))
     timers = {
         name: timeit.Timer(f"f({', '.join(names)})", globals={"f": function, **names})
@@ -29,11 +30,11 @@ def _race(
     for timer in timers.values():
         timer.timeit(1)
     counts = {name: int(seconds / (timer.timeit(200) / 200)) + 1 for name, timer in timers.items()}
-    best = dict.fromkeys(timers, 1e9)
+    turns: dict[str, list[float]] = {name: [] for name in timers}
     for _ in range(200):
         for name, timer in timers.items():
-            best[name] = min(best[name], timer.timeit(counts[name]) / counts[name])
-    return best
+            turns[name].append(timer.timeit(counts[name]) / counts[name])
+    return {name: statistics.median(times) for name, times in turns.items()}
 
 
 async def integers() -> Figures:
