@@ -30,6 +30,12 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0))
 
 
+def on_fork(**hooks: Callable[[], object]) -> None:
+    """Like os.register_at_fork, but the package must import on systems that cannot fork."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(**hooks)
+
+
 @functools.cache
 def _libc() -> ctypes.PyDLL:
     # A PyDLL keeps the GIL. These calls are short, and to let go of the GIL beside a busy thread

@@ -5,7 +5,6 @@ finalizer and queued for that thread, so its memory and its imports last until t
 """
 
 import ctypes
-import os
 import queue
 import sys
 import threading
@@ -132,5 +131,4 @@ def _reset_in_child() -> None:
     _undertaker = _Undertaker()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_reset_in_child)
+_os.on_fork(after_in_child=_reset_in_child)

@@ -1,11 +1,11 @@
 """Start the actors of one Jit, wire them together, and take them down."""
 
 import functools
-import os
 import weakref
 
 import trio
 
+from .. import _os
 from .._lifetime import Home, ModuleState
 from .._settings import Settings
 from .._startup import Pending
@@ -117,5 +117,4 @@ def _after_fork_in_child() -> None:
         _running.pop()._disown()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork_in_child)
+_os.on_fork(after_in_child=_after_fork_in_child)

@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import os
 import threading
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -90,5 +89,4 @@ def _reset_lock() -> None:
     _lock = threading.Lock()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_reset_lock)
+_os.on_fork(after_in_child=_reset_lock)

@@ -85,5 +85,4 @@ def _reset_in_child() -> None:
     _map = _Map()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_reset_in_child)
+_os.on_fork(after_in_child=_reset_in_child)

@@ -6,10 +6,10 @@ wait here until the process loads the first code or library that throws or catch
 
 import ctypes
 import functools
-import os
 import threading
 from collections.abc import Callable
 
+from .. import _os
 from . import symbols
 
 _THROWERS = ("__cxa_throw", "_Unwind_", "__gxx_personality", "__gcc_personality", "_ZSt")
@@ -59,5 +59,4 @@ def _reset_in_child() -> None:
     _lock = threading.RLock()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_reset_in_child)
+_os.on_fork(after_in_child=_reset_in_child)

@@ -16,6 +16,7 @@ from .. import _os
 from .._errors import JitError
 from .._link import symbols
 from .._link.host import HOST, SUPPORTED
+from .._link.image import round_up
 from .free_space import FreeSpace, Span
 
 MAX_HALF = 1 << 30
@@ -36,7 +37,7 @@ class Arena:
     """Its owner calls it from one thread at a time."""
 
     def __init__(self, half: int, anonymous: bool = False) -> None:
-        self._half = half = min(half + -half % _os.PAGE_SIZE, MAX_HALF)
+        self._half = half = min(round_up(half, _os.PAGE_SIZE), MAX_HALF)
         self._pid = os.getpid()
         with _fork_lock:
             self._map(anonymous)
@@ -166,9 +167,8 @@ def _after_fork(in_child: bool) -> None:
         _fork_lock.release()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork,
-        after_in_parent=lambda: _after_fork(in_child=False),
-        after_in_child=lambda: _after_fork(in_child=True),
-    )
+_os.on_fork(
+    before=_before_fork,
+    after_in_parent=lambda: _after_fork(in_child=False),
+    after_in_child=lambda: _after_fork(in_child=True),
+)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from .._cache_folder import distrust
+from .._link.image import round_up
 from .._wire import Recipe, Target
 
 SIZE_LIMIT = 256 << 20
@@ -124,7 +125,7 @@ def _trim(folder: int) -> None:
     for name in filter(_OURS.fullmatch, os.listdir(folder)):
         with contextlib.suppress(FileNotFoundError):  # another process is trimming too
             status = os.stat(name, dir_fd=folder, follow_symlinks=False)
-            entries.append((status.st_mtime, status.st_size + -status.st_size % _BLOCK, name))
+            entries.append((status.st_mtime, round_up(status.st_size, _BLOCK), name))
     room = SIZE_LIMIT * 3 // 4  # the rest is for what is written before the next trim
     for _, size, name in sorted(entries, reverse=True):
         if (room := room - size) < 0:
