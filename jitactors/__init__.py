@@ -1,8 +1,8 @@
 """An actor-based concurrent JIT: compile LLVM IR, call it, swap it and free it."""
 
 from . import aio, blocking, messages
-from ._artifact import Artifact
-from ._calls.callbacks import callback
+from ._api.artifact import Artifact
+from ._api.jit import Jit, open_jit
 from ._errors import (
     ClosedError,
     CompileError,
@@ -14,8 +14,8 @@ from ._errors import (
     NotLoadedError,
     SignatureError,
 )
-from ._handles import Function, Module
-from ._jit import Jit, open_jit
+from ._runtime.callbacks import callback
+from ._runtime.handles import Function, Module
 from ._version import VERSION as _VERSION
 from .messages import Reply
 

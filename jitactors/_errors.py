@@ -1,5 +1,7 @@
 """The exceptions, split by who must act."""
 
+from collections.abc import Iterable
+
 
 class JitError(Exception):
     """The base of every error that jitactors defines."""
@@ -23,7 +25,14 @@ class CompileTimeout(CompileError):
 
 
 class LinkError(JitError):
-    """The code compiled, but something that it refers to cannot be found or reached."""
+    """The code compiled, but something that it refers to cannot be found or reached.
+
+    `symbols` has the names at fault, in order. It is empty if the fault is no symbol's.
+    """
+
+    def __init__(self, message: str = "", symbols: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.symbols = tuple(sorted(symbols))
 
 
 class SignatureError(JitError):
@@ -42,5 +51,5 @@ class ClosedError(JitError):
     """The handle or the `Jit` has been closed."""
 
 
-class Refused(JitError, ValueError):
+class InvalidArgument(JitError, ValueError):
     """An argument that cannot be used. Callers catch it as either of its bases."""

@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any
 
-from . import _jit
-from ._loop_thread import LoopThread, Request, takes_options_of
-from ._methods import Methods
+from ._api import jit as _jit
+from ._api.loop_thread import LoopThread, Request, takes_options_of
+from ._api.methods import Methods
 
 if TYPE_CHECKING:
     import asyncio  # functions import it when called, so that trio programs do not pay for it
@@ -27,7 +27,9 @@ class Jit(Methods):
         import asyncio
 
         await asyncio.sleep(0)  # a cancellation that is already pending stops it here
-        return await _wait(self._thread, self._thread.ask(message))
+        self._thread.check_caller()
+        self._thread.ask(request := Request(), message)
+        return await _wait(self._thread, request)
 
     def __repr__(self) -> str:
         return self._thread.describe(__name__)

@@ -5,9 +5,9 @@ import functools
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
-from . import _jit
-from ._loop_thread import LoopThread, Request, takes_options_of
-from ._methods import Methods
+from ._api import jit as _jit
+from ._api.loop_thread import LoopThread, Request, takes_options_of
+from ._api.methods import Methods
 
 __all__ = ["Jit", "open_jit"]
 
@@ -22,7 +22,7 @@ class _Waiting(Methods):
         self.thread = thread
 
     async def _ask(self, message: object) -> Any:
-        return _wait(self.thread, self.thread.ask(message))
+        return _wait(self.thread, Request(), message)
 
 
 def _blocking(
@@ -79,12 +79,16 @@ def open_jit(**options: Any) -> Iterator[Jit]:
             thread.closing.take()
 
 
-def _wait(thread: LoopThread, request: Request) -> Any:
+def _wait(thread: LoopThread, request: Request, message: object = None) -> Any:
+    if message:
+        thread.check_caller()
     try:
-        request.done.result()
+        if message:
+            thread.ask(request, message)
+        request.wait()
     except BaseException:  # from a signal handler
         thread.cancel(request)
-        request.done.result()  # so that nothing takes effect after we raise
+        request.wait()  # so that nothing takes effect after we raise
         request.values.clear()
         raise
     return request.take()

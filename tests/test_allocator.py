@@ -9,15 +9,16 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 import jitactors
-from jitactors import MemoryLimitError, _os
-from jitactors._link.host import HOST
+from jitactors import MemoryLimitError
 from jitactors._memory.free_space import FreeSpace
 from jitactors._memory.ledger import Ledger
+from jitactors._platform import pages as system
+from jitactors._platform.host import HOST
 
 from .support import COUNTER
 
-LIMIT = 32 * _os.PAGE_SIZE
-SIZES = st.one_of(st.integers(1, 300), st.integers(1, 9 * _os.PAGE_SIZE))
+LIMIT = 32 * system.PAGE_SIZE
+SIZES = st.one_of(st.integers(1, 300), st.integers(1, 9 * system.PAGE_SIZE))
 ALIGNMENTS = st.sampled_from([1, 16, 64, 4096, 16384])
 
 
@@ -48,10 +49,10 @@ class LedgerModel(RuleBasedStateMachine):
             assert self.ledger.arena.is_code(address) == code
             size, fill = size + -size % 16, bytes([next(self.fills)])
             if code:
-                self.ledger.arena.write_code(address, fill * size)
+                self.ledger.arena.writer.write(address, fill * size)
             else:
                 assert ctypes.string_at(address, size) == bytes(size)
-                _os.write_data(address, fill * size)
+                system.write_data(address, fill * size)
             self.blocks[address] = size, fill
         self.ledger.commit(addresses)
 
@@ -72,12 +73,12 @@ class LedgerModel(RuleBasedStateMachine):
         freed = {address: self.blocks.pop(address)[0] for address in addresses}
         self.retired -= freed.keys()
         for address in filter(self.ledger.arena.is_code, freed):
-            in_use = address // _os.PAGE_SIZE in self.pages()
+            in_use = address // system.PAGE_SIZE in self.pages()
             expected = HOST.trap * (16 // len(HOST.trap)) if in_use else bytes(16)
             assert ctypes.string_at(address, 16) == expected
 
     def pages(self):
-        return pages_of([(at, size) for at, (size, _) in self.blocks.items()], _os.PAGE_SIZE)
+        return pages_of([(at, size) for at, (size, _) in self.blocks.items()], system.PAGE_SIZE)
 
     @invariant()
     def blocks_keep_their_contents(self):
@@ -89,7 +90,7 @@ class LedgerModel(RuleBasedStateMachine):
         assert self.ledger.code_bytes == sum(size for size, _ in self.blocks.values()) <= LIMIT
         assert self.ledger.retired_bytes == sum(self.blocks[each][0] for each in self.retired)
         assert self.ledger.reserved_bytes == 0
-        assert self.ledger.arena.mapped_bytes == len(self.pages()) * _os.PAGE_SIZE
+        assert self.ledger.arena.mapped_bytes == len(self.pages()) * system.PAGE_SIZE
 
     def teardown(self):
         self.ledger.free(self.blocks)
@@ -119,10 +120,10 @@ def test_pages_are_counted_for_every_page_size(page):
 def test_empty_pages_go_back_to_the_system():
     ledger = Ledger(1 << 20)
     [address] = ledger.reserve([(True, 1 << 19, 16)])
-    ledger.arena.write_code(address, b"\1" * (1 << 19))
-    assert sum(len(data) for _, data in ledger.arena._code.snapshot()) >= 1 << 19
+    ledger.arena.writer.write(address, b"\1" * (1 << 19))
+    assert sum(len(data) for _, data in ledger.arena.writer.pages.snapshot()) >= 1 << 19
     ledger.free([address])
-    assert ledger.arena._code.snapshot() == []
+    assert ledger.arena.writer.pages.snapshot() == []
     ledger.arena.close()
 
 
@@ -130,13 +131,13 @@ def test_empty_pages_go_back_to_the_system():
 async def test_a_jit_on_larger_pages(page, monkeypatch):
     """The kernel's pages stay as they are, but every call that we make is as for larger ones."""
 
-    def aligned(size, map_data=_os.map_data):
+    def aligned(size, map_data=system.map_data):
         address = map_data(size + page)
         return address + -address % page
 
-    page = max(page, _os.PAGE_SIZE)
-    monkeypatch.setattr(_os, "PAGE_SIZE", page)
-    monkeypatch.setattr(_os, "map_data", aligned)
+    page = max(page, system.PAGE_SIZE)
+    monkeypatch.setattr(system, "PAGE_SIZE", page)
+    monkeypatch.setattr(system, "map_data", aligned)
     async with jitactors.open_jit(compilers=1, memory_limit=1_000_001) as jit:
         artifact = await jit.build(COUNTER + "@filler = global [9000 x i8] zeroinitializer")
         modules = [await jit.load(artifact) for _ in range(40)]

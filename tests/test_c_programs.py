@@ -62,7 +62,6 @@ async def transcript(jit, capfd, source, levels):
 @pytest.mark.parametrize("name", PROGRAMS)
 async def test_same_as_native(jit, capfd, native_output, name):
     for flags, levels in VARIANTS:
-        levels = levels[:1] * 3 if name == "threaded.c" else levels  # it cannot be rebuilt
         assert await transcript(jit, capfd, ir_of(name, *flags), levels) == native_output(name), (
             flags
         )
@@ -126,7 +125,7 @@ def test_an_exception_passes_through_code_that_never_mentions_one(tmp_path):
 
 
 @needs("clang")
-async def test_libraries_by_path_and_thread_locals(jit, tmp_path):
+async def test_libraries_by_path(jit, tmp_path):
     def c(text, *flags):
         return output_of("clang", "-xc", "-", *flags, input=text.encode())
 
@@ -140,9 +139,6 @@ async def test_libraries_by_path_and_thread_locals(jit, tmp_path):
     assert (await jit.compile(source, libraries=[str(library)]))["f"]() == -7
     with pytest.raises(jitactors.LinkError, match="undefined symbol: own "):
         await jit.compile(source)
-    for storage in ("", "static", "extern"):
-        with pytest.raises(jitactors.LinkError, match=r"thread-local.*: mine$"):
-            await jit.compile(ir(f"{storage} _Thread_local int mine; int f() {{ return mine++; }}"))
 
 
 def rust(*flags):

@@ -10,8 +10,8 @@ import pytest
 import trio
 
 import jitactors
-from jitactors._link.host import HOST
-from jitactors._wire import Recipe, Target
+from jitactors._platform.host import HOST
+from jitactors._protocol.orders import CompileUnit, Target
 from jitactors._worker import cache
 
 from .support import ADD, COUNTER, constant, run_script
@@ -92,8 +92,8 @@ def test_another_toolchain_misses(folder):
     def opened(toolchain):
         return cache.Cache(str(folder), Target(toolchain, "cpu", frozenset()), pytest.fail)
 
-    opened("old").put(Recipe((ADD,), 2), "build")
-    assert [opened(each).get(Recipe((ADD,), 2)) for each in ("old", "new")] == ["build", None]
+    opened("old").put(CompileUnit((ADD,), 2), "build")
+    assert [opened(each).get(CompileUnit((ADD,), 2)) for each in ("old", "new")] == ["build", None]
 
 
 async def test_a_file_is_keyed_on_its_contents(cached, tmp_path):
@@ -137,7 +137,7 @@ def test_it_stays_bounded_under_one_long_lived_writer(folder, monkeypatch):
     monkeypatch.setattr(cache, "SIZE_LIMIT", 1 << 20)
     writer = cache.Cache(str(folder), Target("", "", frozenset()), pytest.fail)
     for number in range(100):
-        writer.put(Recipe((str(number),), 2), bytes(30_000))
+        writer.put(CompileUnit((str(number),), 2), bytes(30_000))
         assert 0 < sum(each.stat().st_size for each in folder.iterdir()) <= 1 << 20
 
 

@@ -194,7 +194,7 @@ async def test_large_loads_and_mass_frees_yield_to_the_event_loop(jit):
     large = await jit.build(f"{constant(1)}@table = global [20000 x ptr] [{table}]", opt=0)
     small = await jit.build(constant(1))
     modules = [await jit.load(small) for _ in range(1000)]
-    trio.lowlevel.add_instrument(loading := StepCounter("carry_out"))
+    trio.lowlevel.add_instrument(loading := StepCounter("new_programs"))
     await jit.load(large)
     trio.lowlevel.add_instrument(freeing := StepCounter("Allocator"))
     modules.clear()
@@ -206,7 +206,7 @@ async def test_large_loads_and_mass_frees_yield_to_the_event_loop(jit):
 async def test_freeing_many_modules_yields_and_is_all_or_nothing(jit):
     artifact = await jit.build(constant(1))
     modules = [await jit.load(artifact) for _ in range(600)]
-    trio.lowlevel.add_instrument(unloading := StepCounter("_unload"))
+    trio.lowlevel.add_instrument(unloading := StepCounter("_free_code"))
     for steps in itertools.count():
         if not await CancelAtStep(steps).run(lambda: jit.free_generated_code(modules)):
             break

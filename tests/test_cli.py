@@ -11,7 +11,7 @@ import sys
 import pytest
 
 import jitactors
-from jitactors import _cli
+from jitactors._api import cli as _cli
 
 from .support import ADD, CRASH, PATIENCE, ROOT, forwarder, python
 from .test_calls import identity

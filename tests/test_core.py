@@ -9,7 +9,8 @@ import pytest
 import trio
 
 import jitactors
-from jitactors._link.host import HOST
+from jitactors._platform import pages
+from jitactors._platform.host import HOST
 
 from .support import (
     ADD,
@@ -37,9 +38,7 @@ async def test_many_tasks_compile_call_and_drop(jit):
     statistics = await jit.statistics()
     assert (statistics.modules, statistics.compiles) == (300, 300)
     assert all(each.compiles for each in statistics.compilers)
-    assert statistics.mapped_bytes <= max(
-        300 * 200, 2 * jitactors._os.PAGE_SIZE
-    )  # they share pages
+    assert statistics.mapped_bytes <= max(300 * 200, 2 * pages.PAGE_SIZE)  # they share pages
     functions.clear()
     statistics = await jit.statistics()
     assert (statistics.modules, statistics.code_bytes, statistics.mapped_bytes) == (0, 0, 0)

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from jitactors import LinkError
 from jitactors._link import elf, layout, patch
-from jitactors._link.host import HOST
+from jitactors._platform.host import HOST
+from jitactors._protocol.image import FIXUP, REQUIRED
 from jitactors._worker.llvm import Context, Module
 
 from .support import EMULATED
@@ -47,16 +48,21 @@ def real_object():
 
 def link(data):
     """Lay it out in every way, and patch the results as a load would."""
-    obj = elf.parse(data, HOST.elf_machine)
+    obj = elf.read(data, HOST.elf_machine)
+    plan = layout.LinkPlan(["f"], ["count", "__start_own"], stubbed={"g": ("g", 1)}, unwinds=True)
     images = [
-        layout.part(obj, HOST, ["f"]),
-        layout.later_build(obj, HOST, ["f"], ["count"], unwinds=True),
-        layout.first_build(obj, HOST, ["f"], ["count", "__start_own"], unwinds=True),
+        layout.cut_out(obj, HOST, ["f"]),
+        layout.lay_out([obj], HOST, plan._replace(later=True)),
+        layout.lay_out([obj], HOST, plan),
     ]
     for image in filter(None, images):
         bases = patch.bases(image, 1 << 30, 1 << 29, [1 << 28] * len(image.externals))
         patch.apply(
-            HOST, image, image.fixups, [bytearray(image.code), bytearray(image.data)], bases
+            HOST,
+            image,
+            FIXUP.iter_unpack(image.fixups),
+            [bytearray(image.code), bytearray(image.data)],
+            bases,
         )
     return images[-1]
 
@@ -81,7 +87,7 @@ def damaged(changes):
 
 def test_the_undamaged_object_links():
     image = link(real_object())
-    assert image.externals == (("outside", False),)
+    assert image.externals == (("outside", REQUIRED),)
     assert (len(image.constructors), len(image.resolvers)) == (1, 1)
 
 

@@ -100,14 +100,6 @@ async def test_zeros_that_are_never_written_are_not_spelled_out(jit):
         await jit.compile(source, opt=0)
 
 
-async def test_thread_locals_are_refused_by_name(jit):
-    for model in ("thread_local", "thread_local(localexec)", "internal thread_local(initialexec)"):
-        with pytest.raises(LinkError, match=r"thread-local.*: mine$"):
-            await jit.compile(f"@mine = {model} global i64 1\n" + constant(1))
-    harmless = '@unused = external thread_local global i8\n@s = constant [12 x i8] c"thread_local"'
-    assert (await jit.compile(harmless + constant(1)))["f"]() == 1
-
-
 @x86_only
 async def test_module_assembly(jit):
     assembly = 'module asm ".text; .globl g; g: movl $41, %eax; ret"'

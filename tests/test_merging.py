@@ -6,7 +6,7 @@ import pytest
 import trio
 
 import jitactors
-from jitactors._wire import Recipe
+from jitactors._protocol.orders import CompileUnit
 from jitactors._worker import merge
 from jitactors._worker.llvm import Context
 
@@ -101,7 +101,7 @@ async def together(jit, sources, **options):
 @pytest.mark.parametrize("opt", [0, 2])
 def test_these_sources_really_merge(opt):
     context = Context("host")
-    members = [merge.admit(context, Recipe((text,), opt)) for text, _ in instances(MERGED)]
+    members = [merge.admit(context, CompileUnit((text,), opt)) for text, _ in instances(MERGED)]
     assert all(members)
     assert all(merge.build_together(context, members))
 

@@ -89,22 +89,20 @@ async def test_the_fields_of_statistics(jit):
 
 # From the bottom up. A part may import only itself and those on earlier lines.
 LAYERS = """
-    _errors _version _os _cache_folder _records
+    _errors _version
+    _platform
+    _protocol
+    _memory
     _link
-    _memory _wire
-    _calls
-    _worker _lifetime _plan _settings _in_thread
-    _startup _handles _artifact
-    _imports messages
-    _blueprint _methods
+    _worker
+    _runtime
     _actors
-    _jit
-    _loop_thread _cli
-    aio blocking testing __main__
+    _api
+    aio blocking messages testing __main__
     __init__
 """
 LEVELS = {part: n for n, line in enumerate(LAYERS.splitlines()) for part in line.split()}
-USES_TRIO = {"_actors", "_cli", "_in_thread", "_jit", "_loop_thread"}
+USES_TRIO = {"_actors", "_api"}
 
 
 def import_graph():

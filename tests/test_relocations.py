@@ -8,10 +8,11 @@ import llvmlite.binding as llvm
 import pytest
 
 from jitactors import LinkError
-from jitactors._link import elf, layout, patch
-from jitactors._link.aarch64 import AARCH64
-from jitactors._link.architecture import OutOfRange
-from jitactors._link.x86_64 import X86_64
+from jitactors._link import elf, graph, layout, patch
+from jitactors._platform.aarch64 import AARCH64
+from jitactors._platform.architecture import OutOfRange
+from jitactors._platform.x86_64 import X86_64
+from jitactors._protocol.image import FIXUP
 
 CODE, DATA, FAR = 0x7F00_0001_2340, 0x7F00_3456_7890, 0x5500_1234_5678
 
@@ -22,7 +23,7 @@ def emit(architecture, source, features=""):
     target = llvm.Target.from_triple(f"{architecture.names[0]}-unknown-linux-gnu")
     machine = target.create_target_machine(features=features, reloc="pic", codemodel="small")
     with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
-        return elf.parse(machine.emit_object(module), architecture.elf_machine)
+        return elf.read(machine.emit_object(module), architecture.elf_machine)
 
 
 class Linked:
@@ -33,12 +34,14 @@ class Linked:
         self.kinds = {
             architecture.relocations[kind].name
             for section in obj.sections
-            for _, kind, _, _ in section.relocations
+            for _, kind, _, _ in section.edges
         }
-        self.image = image = layout.first_build(obj, architecture, exports, shared, unwinds=True)
+        self.image = image = layout.lay_out(
+            [obj], architecture, layout.LinkPlan(exports, shared, unwinds=True)
+        )
         bases = patch.bases(image, CODE, data_at, [FAR] * len(image.externals))
         self.segments = bytearray(image.code), bytearray(image.data)
-        patch.apply(architecture, image, image.fixups, self.segments, bases)
+        patch.apply(architecture, image, FIXUP.iter_unpack(image.fixups), self.segments, bases)
         self.at = {name: bases[base] + offset for name, (base, offset, _) in image.shared.items()}
         self.at |= {
             name: bases[b] + at for name, (b, at) in zip(exports, image.entries, strict=True)
@@ -184,23 +187,19 @@ def test_aarch64_refuses_a_misaligned_load():
         AARCH64.relocations[286].apply(bytearray(4), 0, 0x1004, 0)
 
 
-@pytest.mark.parametrize("index", [0, 511, 512, 100_000])
-def test_aarch64_gates_and_trampolines(index):
-    table, cell = DATA + 0x10000, DATA + 8
-
+@pytest.mark.parametrize("slot", [DATA, DATA + 0xFF8, DATA + 0x100000])
+def test_aarch64_stubs_and_trampolines(slot):
     def run(code):
-        words = {cell: table, table + 8 * index: FAR}
-
         def read(kind, address):
-            if address in words:
-                return words[address]
+            if address == slot:
+                return FAR
             return struct.unpack_from("<" + kind, code, address - CODE)[0]
 
         return run_aarch64(read, CODE)
 
-    gate, trampoline = AARCH64.gate(CODE, cell, index), AARCH64.trampoline(0x1234, FAR)
-    assert (len(gate), len(trampoline)) == (AARCH64.gate_size, AARCH64.trampoline_size)
-    assert run(gate)[1] == FAR
+    trampoline = AARCH64.trampoline(0x1234, FAR)
+    assert len(trampoline) == AARCH64.trampoline_size
+    assert run(AARCH64.jump_through(slot, CODE)) == ([slot], FAR)
     assert run(trampoline) == ([0x1234, FAR], FAR)
 
 
@@ -220,6 +219,6 @@ def test_every_outline_atomic_that_llvm_calls_has_a_helper():
     )
     called = [each.name for each in obj.symbols if re.match("__aarch64_", each.name)]
     assert len(called) == 4 * 4 * 6 + 1
-    helpers = emit(AARCH64, "\n".join(map(AARCH64.helper, called)))
+    helpers = emit(AARCH64, "\n".join(AARCH64.helper(each, {}) for each in called))
     assert set(called) <= helpers.defined.keys()
-    assert [each for each in helpers.symbols if each.section == elf.UNDEFINED and each.name] == []
+    assert [each for each in helpers.symbols if each.section == graph.UNDEFINED and each.name] == []

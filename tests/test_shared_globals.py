@@ -174,25 +174,9 @@ async def test_exports_are_the_same_at_every_level(jit):
     assert seen == [expected] * len(LEVELS)
 
 
-BLOCK_ADDRESS = """
-@target = global ptr blockaddress(@jump, %there)
-define void @jump() {
-  %to = load ptr, ptr @target
-  indirectbr ptr %to, [label %there]
-there:
-  ret void
-}"""
-
-
-@pytest.mark.parametrize(
-    ("obstacle", "reason"),
-    [
-        (BLOCK_ADDRESS, "blockaddress"),
-        pytest.param('module asm ".data; own: .quad 0"', "assembly defines data", marks=x86_only),
-    ],
-    ids=["blockaddress", "assembly"],
-)
-async def test_a_program_that_cannot_be_rebuilt_stays_as_it_is(jit, obstacle, reason):
+@x86_only
+async def test_a_program_that_cannot_be_rebuilt_stays_as_it_is(jit):
+    obstacle, reason = 'module asm ".data; own: .quad 0"', "assembly defines data"
     module = await jit.compile(counter(obstacle + "\n@g = internal global i64 0", "@g"), opt=0)
     before = module["bump"](), await code_bytes(jit)
     with pytest.raises(CompileError, match=reason):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 import jitactors
 import jitactors.blocking
 from jitactors import SignatureError
-from jitactors._calls import signature
+from jitactors._protocol import signature
 
 from .support import ADD, code_bytes
 

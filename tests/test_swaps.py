@@ -46,6 +46,9 @@ define i1 @optimised() {
 """
 
 
+CALLER = "declare i1 @optimised()\ndefine i1 @f() {\n%x = call i1 @optimised()\nret i1 %x\n}"
+
+
 async def retired_bytes(jit):
     return (await jit.statistics()).retired_bytes
 
@@ -77,7 +80,7 @@ class Blocker:
 async def test_reoptimize_reaches_handles_importers_and_pointers(jit):
     module = await jit.compile(IS_OPTIMISED, opt=0)
     importer = await jit.compile(
-        "declare i1 @optimised()\ndefine i1 @f() {\n%x = call i1 @optimised()\nret i1 %x\n}",
+        CALLER,
         imports={"optimised": module["optimised"]},
     )
     routes = module["optimised"], importer["f"], module["optimised"].to_ctypes()
@@ -108,7 +111,7 @@ async def test_tiering_waits_for_use(jit, use):
     if use == "call":
         assert function() is False
     elif use == "import":
-        await jit.compile(constant(1), imports={"optimised": function})
+        await jit.compile(CALLER, imports={"optimised": function})
     else:
         function.to_ctypes()
     await jit.wait_idle()

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jitactors._wire import FrameReader, ProtocolError, frame
+from jitactors._protocol.wire import FrameReader, ProtocolError, frame
 
 LEAVES = st.none() | st.booleans() | st.integers() | st.text() | st.binary()
 VALUES = st.lists(st.recursive(LEAVES, st.lists, max_leaves=8), max_size=4).map(tuple)

@@ -1,1 +1,6 @@
-"""The actors: trio tasks with private state, which talk through channels."""
+"""The actors: trio tasks whose state is their own, and which talk only through channels.
+
+The dispatcher orders requests and hands out work. Each compiler owns its modules, and builds for
+any compiler. The allocator owns the arena. `messages` lists all that they say, `mailbox` carries
+it, and `system` starts and stops them.
+"""

@@ -1,63 +1,61 @@
 """The allocator actor: the only owner of a Jit's arena, limit and ledger."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Iterable
 from typing import Any
 
-import attrs
-
-from .._errors import MemoryLimitError
-from .._lifetime import Blocks, Claim
-from .._memory.ledger import Ledger, Need
-from .._records import AllocatorStatistics
-from .mailbox import Mailbox
-from .protocol import Commit, Release, Report, Reserve, Retire
-
-
-@attrs.frozen
-class Grant:
-    """With a claim comes the right to write its code, and to split it into smaller claims."""
-
-    claims: list[Claim | MemoryLimitError]
-    write_code: Callable[[int, bytes], None]
-    drop: Callable[[Blocks], None]
+from .._errors import JitError
+from .._memory.allocation import Allocation, InFlightAllocation, Need
+from .._memory.ledger import Ledger
+from . import messages as m
+from .mailbox import Inbox
+from .records import AllocatorStatistics
+from .tasks import as_failure
 
 
 class Allocator:
-    def __init__(self, memory_limit: int, anonymous: bool) -> None:
-        self.mailbox = mailbox = Mailbox()
+    """It gathers drops and frees them together, since neighbours then share a system call."""
+
+    def __init__(self, inbox: Inbox, memory_limit: int, anonymous: bool) -> None:
+        self._inbox = inbox
         self._ledger = Ledger(memory_limit, anonymous)
-        self._released: list[int] = []
-        self._drop: Callable[[Blocks], None] = lambda blocks: mailbox.post(Release(blocks))
+        self._allocation = inbox.mailbox.returning(Allocation)
+        self._dropped: list[Allocation] = []
+        self._is_unmapped = False
 
     async def run(self) -> None:
-        await self.mailbox.serve(self._handle, then=self._free_released)
+        await self._inbox.serve(self._handle, then=self._free_dropped)
 
     def _handle(self, message: object) -> None:
         match message:
-            case Release(blocks):
-                self._released += blocks
-            case Commit(blocks):
+            case Allocation():
+                self._dropped.append(message)
+            case m.Commit(blocks):
                 self._ledger.commit(blocks)
-            case Retire(blocks):
+            case m.Reserve(reply_to, loads):
+                self._free_dropped()
+                reply_to.give([self._reserve(needs) for needs in loads])
+            case m.Retire(blocks):
                 self._ledger.retire(blocks)
-            case Reserve(loads, reply):
-                self._free_released()
-                claims = [self._reserve(needs) for needs in loads]
-                reply.send_nowait(Grant(claims, self._ledger.arena.write_code, self._drop))
-            case Report(reply):
-                self._free_released()
-                reply.send_nowait(self._statistics())
+            case m.Report(reply_to):
+                self._free_dropped()
+                reply_to.give(self._statistics())
 
-    def _free_released(self) -> None:
-        if self._released:
-            released, self._released = self._released, []
-            self._ledger.free(released)
+    def _free_dropped(self) -> None:
+        if self._dropped:
+            dropped, self._dropped = self._dropped, []
+            for allocation in dropped:
+                for registration in allocation.registrations:
+                    registration.remove()
+            self._ledger.free([block for each in dropped for block in each.blocks])
 
-    def _reserve(self, needs: list[Need]) -> Claim | MemoryLimitError:
+    def _reserve(self, needs: list[list[Need]]) -> InFlightAllocation | JitError:
         try:
-            return Claim(self._drop, self._ledger.reserve(needs))
-        except MemoryLimitError as error:
-            return MemoryLimitError(*error.args)  # with no traceback, which would hold other claims
+            blocks = iter(self._ledger.reserve([need for group in needs for need in group]))
+        except Exception as error:
+            return as_failure(error)
+        allocations = [self._allocation(tuple(itertools.islice(blocks, len(e)))) for e in needs]
+        return InFlightAllocation(allocations, needs, self._ledger.arena.writer.write)
 
     def _statistics(self) -> AllocatorStatistics:
         ledger = self._ledger
@@ -67,18 +65,16 @@ class Allocator:
             ledger.code_bytes, ledger.retired_bytes, ledger.reserved_bytes, mapped, unused
         )
 
+    def inherit(self, messages: Iterable[Any]) -> None:
+        """Once the actor has stopped, each drop frees at once, and the last unmaps the arena."""
+        self._dropped += [each for each in messages if isinstance(each, Allocation)]
+        self._free_dropped()
+        if self._ledger.code_bytes == 0 and not self._is_unmapped:
+            self._is_unmapped = True
+            self._ledger.arena.close()
+
     def close(self) -> None:
-        """Pass the arena to the handles: each drop now frees at once, and the last unmaps."""
-        ledger: Ledger | None = self._ledger
-
-        def inherit(message: Any) -> None:
-            nonlocal ledger
-            if ledger and isinstance(message, Release):
-                ledger.free(message.blocks)
-                if ledger.code_bytes == 0:
-                    ledger.arena.close()
-                    ledger = None
-
-        if not self.mailbox.is_closed:
-            self.mailbox.post(Release(tuple(self._released)), wake=False)  # an empty arena goes now
-            self.mailbox.close(inherit)
+        """Pass the arena to the handles."""
+        self._dropped += [each for each in self._inbox.drain() if isinstance(each, Allocation)]
+        self._inbox.mailbox.post(None)  # so that an empty arena goes now
+        self._inbox.mailbox.ingress.close(self.inherit)

@@ -1,116 +1,261 @@
-"""An actor's mailbox: a bounded channel, with a letter slot for senders that cannot wait."""
+"""An actor's channel, and the one ingress for senders that cannot await.
 
+Channels have no bound of their own, so no actor waits for another and no message is overtaken. What
+bounds them is the number of requests that the edge admits.
+"""
+
+import collections
 import contextlib
+import itertools
+import math
+import os
+import sys
 import threading
-from collections import deque
-from collections.abc import Callable
-from typing import Any
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 import trio
 
-CAPACITY = 512
+from .._platform import fork
+from .tasks import unexpected
+
 CHUNK = 128  # how many small steps an actor takes before it lets other tasks run
 
-_DOORBELL = object()
+_T = TypeVar("_T")
 
 
-def open_reply_channel() -> tuple[trio.MemorySendChannel[Any], trio.MemoryReceiveChannel[Any]]:
-    return trio.open_memory_channel(1)  # with a subscript, this would take twice as long
+def open_channel() -> tuple[trio.MemorySendChannel[Any], trio.MemoryReceiveChannel[Any]]:
+    return trio.open_memory_channel(math.inf)  # with a subscript, this would take twice as long
+
+
+class ReplyTo:
+    """The way back to whoever asked. It also names the request. Whoever holds the job answers."""
+
+    __slots__ = ("_channel",)
+
+    def __init__(self, channel: trio.MemorySendChannel[Any]) -> None:
+        self._channel = channel
+
+    def give(self, outcome: Any) -> None:
+        """Send a value, or an exception to raise."""
+        if isinstance(outcome, Exception):
+            # Its traceback holds the frames of an actor, and whatever handles they had.
+            outcome.__traceback__ = outcome.__context__ = None
+        # Trio keeps what it wakes a task with until the task's next checkpoint. So this goes in a
+        # list that the receiver empties, and a handle can be dropped at once.
+        try:  # noqa: SIM105 - suppress() is slower, and this is on the path of every request
+            self._channel.send_nowait([self, outcome])
+        except (trio.BrokenResourceError, trio.ClosedResourceError):
+            pass
+
+
+def unpack(box: list[Any]) -> Any:
+    """Return or raise what a ReplyTo gave, and keep no reference to it."""
+    if isinstance(box[-1], Exception):
+        raise box.pop()
+    return box.pop()
+
+
+class _Posted(list[Any]):
+    """Messages from the ingress, which travel together."""
+
+
+class _Letter:
+    """A message that was posted, and not dropped."""
+
+    __slots__ = ("channel", "message")
+
+    def __init__(self, channel: trio.MemorySendChannel[Any], message: object) -> None:
+        self.channel = channel
+        self.message = message
+
+
+class Ingress:
+    """Finalizers and other threads cannot await, so they post here. It forwards in order."""
+
+    def __init__(self) -> None:
+        self.token = trio.lowlevel.current_trio_token()
+        # To look an object up both queues it and returns `_wake`, without running any Python.
+        self._posted: dict[Any, Callable[[], None]] = collections.defaultdict(
+            itertools.repeat(self._wake).__next__
+        )
+        self._is_waking = self._is_inheriting = False
+        self._heir: Callable[[Iterable[Any]], None] | None = None
+        self._heir_lock = threading.RLock()
+        self._pid = os.getpid()
+        _ingresses.add(self)
+
+    def post(self, channel: trio.MemorySendChannel[Any], message: object) -> None:
+        """From any thread. It never blocks."""
+        self._posted[_Letter(channel, message)]()
+
+    def returning(self, base: type[_T], channel: trio.MemorySendChannel[Any]) -> type[_T]:
+        """A subclass whose instances are posted to `channel` when they are dropped.
+
+        Ctrl-C can skip a finalizer that is written in Python. This one has queued the object by
+        the time that any Python runs.
+        """
+        finalizer = property(self._posted.__getitem__)
+        return type(
+            base.__name__, (base,), {"__slots__": (), "__del__": finalizer, "channel": channel}
+        )
+
+    def _wake(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if exiting():  # a daemon thread may still be running the code
+            return
+        if self._heir:
+            self._inherit()
+        elif not self._is_waking and self._pid == os.getpid():
+            self._is_waking = True
+            try:
+                self.token.run_sync_soon(self._awake)
+            except BaseException as error:
+                self._is_waking = False
+                if not isinstance(error, trio.RunFinishedError):
+                    raise
+
+    def _awake(self) -> None:
+        self._is_waking = False
+        self.flush()
+
+    def _take(self) -> list[Any]:
+        # One loop in C, so that nothing is posted in the middle of it.
+        newest_first = itertools.starmap(self._posted.popitem, [()] * len(self._posted))
+        return [each for each, _ in reversed(list(newest_first))]
+
+    def flush(self) -> None:
+        """Forward all that has been posted. Only the event loop's thread may call this."""
+        if self._posted and not self._heir:
+            batches: dict[trio.MemorySendChannel[Any], _Posted] = collections.defaultdict(_Posted)
+            for each in self._take():
+                batches[each.channel].append(each.message if type(each) is _Letter else each)
+            for channel, batch in batches.items():
+                with contextlib.suppress(trio.BrokenResourceError):
+                    channel.send_nowait(batch)
+
+    def close(self, heir: Callable[[Iterable[Any]], None]) -> None:
+        """From now on give what is posted to `heir`, in the posting thread, one call at a time."""
+        self._heir = heir
+        self._inherit()
+
+    def _inherit(self) -> None:
+        # In a forked child drops can precede the hook that makes a new lock.
+        if self._heir and self._pid == os.getpid():
+            with self._heir_lock:
+                if not self._is_inheriting:  # or else a finalizer has interrupted the loop below
+                    try:
+                        self._is_inheriting = True
+                        while self._posted:
+                            self._heir(self._take())
+                    finally:
+                        self._is_inheriting = False
+
+    def _reset_in_child(self) -> None:
+        self._heir_lock, self._is_inheriting = threading.RLock(), False
+        if self._heir:
+            self._pid = os.getpid()
+
+    def disown(self, heir: Callable[[Iterable[Any]], None]) -> None:
+        """Close it in a forked child."""
+        self._heir = heir
+        self._reset_in_child()
+
+
+_ingresses: "weakref.WeakSet[Ingress]" = weakref.WeakSet()
+
+
+def _reset_in_child() -> None:
+    for ingress in _ingresses:
+        ingress._reset_in_child()
+
+
+fork.on_fork(after_in_child=_reset_in_child)
 
 
 class Mailbox:
-    def __init__(self) -> None:
-        self._send, self._receive = trio.open_memory_channel[Any](CAPACITY)
-        self.token = trio.lowlevel.current_trio_token()
-        self._posted: deque[Any] = deque()
-        self._ringing = False
-        self._heir: Callable[[Any], None] | None = None
-        self._inheriting = threading.Lock()
+    """An actor's address: the sending end of its channel."""
 
-    async def send(self, message: object) -> None:
-        """Wait only if the mailbox is full. Actors never block on each other, so this ends."""
-        try:
-            self._send.send_nowait(message)
-        except trio.WouldBlock:
-            await self._send.send(message)
+    __slots__ = ("_channel", "ingress")
 
-    def tell(self, message: object) -> None:
-        """Send from an actor's message handler, which cannot wait."""
-        try:
-            self._send.send_nowait(message)
-        except trio.WouldBlock:
-            self.post(message)
+    def __init__(self, channel: trio.MemorySendChannel[Any], ingress: Ingress) -> None:
+        self._channel = channel
+        self.ingress = ingress
 
-    async def ask(self, make: Callable[[trio.MemorySendChannel[Any]], object]) -> Any:
-        """Send `make(reply_channel)`, and return the reply."""
-        send, receive = open_reply_channel()
-        await self.send(make(send))
-        return await receive.receive()
+    def send(self, message: object) -> None:
+        """It arrives after all that was posted before, so a report reflects every earlier drop."""
+        self.ingress.flush()
+        self._channel.send_nowait(message)
 
-    def post(self, message: object, wake: bool = True) -> None:
-        """Leave a message without blocking: from any thread, a finalizer or a cancelled task.
+    def post(self, message: object) -> None:
+        """Send from any thread."""
+        self.ingress.post(self._channel, message)
 
-        Posted messages keep their order, and are received before anything sent after them. There
-        is at most one for each thing dropped or withdrawn, which bounds them.
-        """
-        self._posted.append(message)
-        # After the append: either this sees the heir, or `close` sees the message.
-        if self._heir:
-            self._hand_over()
-        elif wake and not self._ringing:
-            self._ringing = True
-            with contextlib.suppress(trio.RunFinishedError):
-                self.token.run_sync_soon(self._ring)
+    def returning(self, base: type[_T]) -> type[_T]:
+        return self.ingress.returning(base, self._channel)
 
-    def _ring(self) -> None:
-        self._ringing = False
-        if self._posted:
-            with contextlib.suppress(trio.WouldBlock):  # then the actor is about to wake anyway
-                self._send.send_nowait(_DOORBELL)
+    async def ask(self, make: Callable[..., object], *arguments: object) -> Any:
+        """Send `make(reply_to, *arguments)`, and return or raise the reply."""
+        send, receive = open_channel()
+        with receive:
+            self.send(make(ReplyTo(send), *arguments))
+            return unpack(await receive.receive())
 
-    async def receive(self) -> deque[Any]:
-        """Wait for a message, and return all that there are."""
-        sent = [await self._receive.receive()]
-        for _ in range(self._receive.statistics().current_buffer_used):
-            sent.append(self._receive.receive_nowait())
-        batch = deque([self._posted.popleft() for _ in range(len(self._posted))])
-        batch.extend([each for each in sent if each is not _DOORBELL])
-        return batch
+
+async def wait_for_thread(
+    ingress: Ingress, start: Callable[[Callable[[Any], None]], object]
+) -> Any:
+    """Call `start(finish)`, and return what some thread passes to `finish`."""
+    send, receive = open_channel()
+    with receive:
+        start(lambda result: ingress.post(send, result))
+        return (await receive.receive()).pop()
+
+
+class Inbox:
+    """The receiving end of an actor's channel."""
+
+    def __init__(self, ingress: Ingress) -> None:
+        send, self._channel = open_channel()
+        self.mailbox = Mailbox(send, ingress)
+        self._received: collections.deque[Any] = collections.deque()
 
     async def serve(
         self, handle: Callable[[Any], None], then: Callable[[], object] = lambda: None
     ) -> None:
         """Handle messages for ever, calling `then` after each chunk. None is kept once handled."""
+        received = self._received
         while True:
-            batch = await self.receive()
-            try:
-                while batch:
-                    for _ in range(min(len(batch), CHUNK)):
-                        handle(batch.popleft())
-                    then()
-                    if batch:
-                        await trio.lowlevel.checkpoint()
-            finally:
-                self._posted.extendleft(reversed(batch))  # on cancellation, these go to the heir
+            self._add(await self._channel.receive())
+            self._add_waiting()
+            while received:
+                for _ in range(min(len(received), CHUNK)):
+                    _guarded(handle, received.popleft())
+                _guarded(then)
+                if received:
+                    await trio.lowlevel.checkpoint()
 
-    def close(self, heir: Callable[[Any], None] = lambda message: None) -> None:
-        """Give what was posted, and what will be, to `heir`: one at a time, in any thread."""
-        self._heir = heir
-        self._hand_over()
+    def _add(self, message: object) -> None:
+        if type(message) is _Posted:
+            self._received.extend(message)
+            message.clear()
+        else:
+            self._received.append(message)
 
-    @property
-    def is_closed(self) -> bool:
-        return self._heir is not None
+    def _add_waiting(self) -> None:
+        for _ in range(self._channel.statistics().current_buffer_used):
+            self._add(self._channel.receive_nowait())
 
-    def discard_sent(self) -> None:
-        for _ in range(self._receive.statistics().current_buffer_used):
-            self._receive.receive_nowait()
+    def drain(self) -> list[Any]:
+        """The messages that `serve` did not get to."""
+        self._add_waiting()
+        return [self._received.popleft() for _ in range(len(self._received))]
 
-    def _hand_over(self) -> None:
-        # Never wait for the lock: its holder may be this very thread, interrupted by a finalizer.
-        while self._heir and self._posted and self._inheriting.acquire(blocking=False):
-            try:
-                while self._posted:
-                    self._heir(self._posted.popleft())
-            finally:
-                self._inheriting.release()
+
+def _guarded(step: Callable[..., object], *message: object) -> None:
+    try:
+        step(*message)
+    except Exception as error:
+        failure = unexpected(error)
+        if message and (reply_to := getattr(message[0], "reply_to", None)):
+            reply_to.give(failure)

@@ -1,17 +1,20 @@
-"""How actors start tasks and threads."""
+"""How actors start tasks, and what becomes of an exception that nobody expected."""
 
+import copy
+import logging
+import traceback
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import trio
 
-from .._startup import Pending
+from .._errors import JitError
 
-_Result = TypeVar("_Result")
+_log = logging.getLogger("jitactors")
 
 
 def spawn(nursery: trio.Nursery, function: Callable[..., Awaitable[object]], *args: Any) -> None:
-    """Start a task in which Ctrl-C is never raised: it goes to the application's own task."""
+    """Start a task that cannot take the Jit down. Ctrl-C goes to the application's own task."""
     nursery.start_soon(_protected, function, [args], name=function.__qualname__)
 
 
@@ -19,18 +22,32 @@ def spawn(nursery: trio.Nursery, function: Callable[..., Awaitable[object]], *ar
 async def _protected(
     function: Callable[..., Awaitable[object]], box: list[tuple[Any, ...]]
 ) -> None:
-    await function(*box.pop())  # so that the function alone holds its arguments
+    try:
+        await function(*box.pop())  # so that the function alone holds its arguments
+    except Exception as error:
+        unexpected(error)
 
 
-async def in_own_thread(
-    function: Callable[..., _Result], *args: Any, abandon_on_cancel: bool = False
-) -> _Result:
-    """Not under trio's default limiter, which the application's own threads may have used up."""
-    return await trio.to_thread.run_sync(
-        function, *args, abandon_on_cancel=abandon_on_cancel, limiter=trio.CapacityLimiter(1)
-    )
+def unexpected(error: Exception) -> JitError:
+    """Log an exception, and return the error for the request that met it."""
+    # As text: a log record may be kept, and a traceback's frames hold handles.
+    _log.error("unexpected exception\n%s", "".join(traceback.format_exception(error)).rstrip())
+    error.__traceback__ = error.__context__ = None
+    failure = JitError(f"the request met an unexpected {error!r}")
+    failure.__cause__ = error
+    return failure
 
 
-async def wait_for_destructors(pending: Pending, patience: float = 0.5) -> bool:
-    """Return whether they have finished. The patience is real time, in case one hangs."""
-    return not pending.count or await in_own_thread(pending.wait, patience, abandon_on_cancel=True)
+def as_failure(error: Exception) -> JitError:
+    """The error for a request, whatever it met. It holds no frames."""
+    if not isinstance(error, JitError):
+        return unexpected(error)
+    error.__traceback__ = error.__context__ = None
+    return error
+
+
+def copy_of(error: Exception) -> Exception:
+    """For each of several who raise it, since an exception gathers their frames."""
+    twin = copy.copy(error)
+    twin.__cause__ = error.__cause__
+    return twin

@@ -1,1 +1,6 @@
-"""The linker: from an ELF object to an image, and from an image to running code."""
+"""The linker: object file -> link graph -> image -> running code. All of it is synchronous.
+
+In a worker, `elf` reads objects into `graph`s, which know no file format, and `layout` turns those
+into an image. In the application, `symbols` finds what lies outside, `patch` fills in the
+addresses, and `unwind` and `perf_map` register the code.
+"""

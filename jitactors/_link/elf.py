@@ -1,61 +1,33 @@
-"""A reader for 64-bit little-endian relocatable ELF objects."""
+"""Read a 64-bit little-endian relocatable ELF object into a link graph."""
 
 import struct
-from typing import NamedTuple
 
 from .._errors import LinkError
+from .graph import ABSOLUTE, COMMON, UNDEFINED, Content, Kind, LinkGraph, Section, Symbol
 
-SHT_SYMTAB, SHT_RELA, SHT_NOTE, SHT_NOBITS, SHT_SYMTAB_SHNDX = 2, 4, 7, 8, 18
-SHF_WRITE, SHF_ALLOC, SHF_EXECINSTR, SHF_MERGE, SHF_STRINGS = 1, 2, 4, 0x10, 0x20
-STB_WEAK = 2
-STT_FUNC, STT_SECTION, STT_TLS, STT_GNU_IFUNC = 2, 3, 6, 10
-# Negative, so that they cannot clash with the real indexes of an object with many sections.
-UNDEFINED, ABSOLUTE, COMMON = -1, -2, -3
-
+_SHT_SYMTAB, _SHT_RELA, _SHT_NOTE, _SHT_NOBITS, _SHT_SYMTAB_SHNDX = 2, 4, 7, 8, 18
+_SHF_WRITE, _SHF_ALLOC, _SHF_EXECINSTR, _SHF_MERGE, _SHF_STRINGS = 1, 2, 4, 0x10, 0x20
+_STB_LOCAL, _STB_WEAK = 0, 2
+_KINDS = {2: Kind.FUNCTION, 3: Kind.SECTION, 6: Kind.THREAD_LOCAL, 10: Kind.RESOLVER}
 _SPECIAL_INDEXES = {0: UNDEFINED, 0xFFF1: ABSOLUTE, 0xFFF2: COMMON}
 _SHN_XINDEX = 0xFFFF
+_DEFAULT_PRIORITY = 65535
+_OLD_ARRAYS = (".ctors", ".dtors")  # these run from the end, and count priorities down
 _HEADER = struct.Struct("<6s10xHH20xQ10xHHH")
 _SECTION = struct.Struct("<IIQ8xQQIIQQ")
 _SYMBOL = struct.Struct("<IBxHQQ")
 _RELA = struct.Struct("<QIIq")
 
 
-class Symbol(NamedTuple):
-    name: str
-    binding: int
-    type: int
-    section: int
-    value: int
-    size: int
-
-
-class Section(NamedTuple):
-    name: str
-    type: int
-    flags: int
-    data: bytes  # empty for SHT_NOBITS, and for what is never loaded
-    size: int
-    alignment: int
-    entry_size: int
-    relocations: list[tuple[int, int, int, int]]  # offset, kind, symbol, addend
-    functions: list[Symbol]
-
-
-class Object(NamedTuple):
-    sections: list[Section]
-    symbols: list[Symbol]
-    defined: dict[str, Symbol]
-
-
-def parse(data: bytes, machine: int) -> Object:
-    """Read an object, or raise LinkError. Every index in the result is in range."""
+def read(data: bytes, machine: int) -> LinkGraph:
+    """Raise LinkError if it is malformed."""
     try:
         return _parse(data, machine)
     except (struct.error, IndexError, ValueError, OverflowError) as error:
         raise LinkError(f"the compiler's object file is malformed: {error}") from None
 
 
-def _parse(data: bytes, machine: int) -> Object:
+def _parse(data: bytes, machine: int) -> LinkGraph:
     identity, kind, found, start, entry_size, count, names_index = _HEADER.unpack_from(data)
     if (identity, kind, found, entry_size) != (b"\x7fELF\2\1", 1, machine, _SECTION.size):
         raise ValueError("it is not a relocatable ELF object for this architecture")
@@ -68,16 +40,23 @@ def _parse(data: bytes, machine: int) -> Object:
     sections = [_section(data, header, names) for header in headers]
     symbols = _symbols(data, headers)
     for header in headers:
-        if header[1] == SHT_RELA and (section := sections[header[6]]).flags & SHF_ALLOC:
-            section.relocations.extend(_RELA.iter_unpack(_contents(data, header)))
-            for offset, _, symbol, _ in section.relocations:
-                if symbol >= len(symbols) or offset + 4 > len(section.data):
-                    raise ValueError(f"a relocation of {section.name} is out of bounds")
+        if header[1] == _SHT_RELA and sections[header[6]].content is not Content.UNLOADED:
+            _add_edges(sections[header[6]], _contents(data, header), len(symbols))
     for each in symbols:
-        if each.type == STT_FUNC and each.section >= 0:
+        if each.kind is Kind.FUNCTION and each.section >= 0:
             sections[each.section].functions.append(each)
     defined = {each.name: each for each in symbols if each.section != UNDEFINED}
-    return Object(sections, symbols, defined)
+    return LinkGraph(sections, symbols, defined)
+
+
+def _add_edges(section: Section, relocations: bytes, symbol_count: int) -> None:
+    edges, last = section.edges, len(section.data) - 4
+    edges.extend([each for each in _RELA.iter_unpack(relocations) if each[1]])  # 0 is "none"
+    for offset, _, symbol, _ in edges:
+        if symbol >= symbol_count or offset > last:
+            raise ValueError(f"a relocation of {section.name} is out of bounds")
+    if section.content in (Content.CONSTRUCTORS, Content.DESTRUCTORS):
+        edges.sort(reverse=section.name.startswith(_OLD_ARRAYS))
 
 
 def _slice(data: bytes, offset: int, size: int) -> bytes:
@@ -95,22 +74,51 @@ def _string(table: bytes, offset: int) -> str:
 
 
 def _section(data: bytes, header: tuple[int, ...], names: bytes) -> Section:
-    name, kind, flags, offset, size, _, _, alignment, entry_size = header
+    name_at, kind, flags, offset, size, _, _, alignment, entry_size = header
     # Sections are aligned in the file too, so no true padding is larger than the file.
-    if alignment & alignment - 1 or (alignment > len(data) and kind != SHT_NOBITS):
+    if alignment & alignment - 1 or (alignment > len(data) and kind != _SHT_NOBITS):
         raise ValueError(f"a section is aligned to {alignment} bytes")
-    contents = _slice(data, offset, size) if flags & SHF_ALLOC and kind != SHT_NOBITS else b""
+    name = _string(names, name_at)
+    if not flags & _SHF_ALLOC or kind == _SHT_NOTE:
+        return Section(name, Content.UNLOADED, b"", size, 1, 0, 0, [], [])
+    content = Content.ZEROS if kind == _SHT_NOBITS else _content(name, flags)
+    contents = b"" if content is Content.ZEROS else _slice(data, offset, size)
+    if flags & (_SHF_MERGE | _SHF_STRINGS) != _SHF_MERGE or entry_size > len(contents):
+        entry_size = 0
     return Section(
-        _string(names, name), kind, flags, contents, size, alignment or 1, entry_size, [], []
+        name, content, contents, size, alignment or 1, entry_size, _priority(name), [], []
     )
+
+
+def _content(name: str, flags: int) -> Content:
+    if flags & _SHF_EXECINSTR:
+        if flags & _SHF_WRITE:
+            raise LinkError(f"section {name} asks to be both writable and executable")
+        return Content.CODE
+    if name == ".eh_frame":
+        return Content.FRAMES
+    if name.startswith((".init_array", ".ctors")):
+        return Content.CONSTRUCTORS
+    if name.startswith((".fini_array", ".dtors")):
+        return Content.DESTRUCTORS
+    # Relocations are applied before the code is written, so .data.rel.ro can be read-only.
+    writable = flags & _SHF_WRITE and not name.startswith(".data.rel.ro")
+    return Content.VARIABLES if writable else Content.READ_ONLY
+
+
+def _priority(name: str) -> int:
+    stem, _, number = name.rpartition(".")
+    if not number.isdecimal():
+        return _DEFAULT_PRIORITY
+    return _DEFAULT_PRIORITY - int(number) if stem in _OLD_ARRAYS else int(number)
 
 
 def _symbols(data: bytes, headers: list[tuple[int, ...]]) -> list[Symbol]:
     by_type = {header[1]: header for header in headers}
-    if (table := by_type.get(SHT_SYMTAB)) is None:
+    if (table := by_type.get(_SHT_SYMTAB)) is None:
         return []
     names = _contents(data, headers[table[5]])
-    wide = _contents(data, by_type[SHT_SYMTAB_SHNDX]) if SHT_SYMTAB_SHNDX in by_type else b""
+    wide = _contents(data, by_type[_SHT_SYMTAB_SHNDX]) if _SHT_SYMTAB_SHNDX in by_type else b""
     symbols: list[Symbol] = []
     for name, info, index, value, size in _SYMBOL.iter_unpack(_contents(data, table)):
         if index == _SHN_XINDEX:
@@ -119,5 +127,7 @@ def _symbols(data: bytes, headers: list[tuple[int, ...]]) -> list[Symbol]:
             index = _SPECIAL_INDEXES.get(index, index)
         if index >= len(headers):
             raise ValueError(f"a symbol is in section {index}, which does not exist")
-        symbols.append(Symbol(_string(names, name), info >> 4, info & 15, index, value, size))
+        kind, binding = _KINDS.get(info & 15, Kind.OTHER), info >> 4
+        is_local, is_weak = binding == _STB_LOCAL, binding == _STB_WEAK
+        symbols.append(Symbol(_string(names, name), kind, is_local, is_weak, index, value, size))
     return symbols

@@ -1,89 +1,328 @@
-"""Turn an ELF object into an image: all the linking that needs no address.
+"""Turn link graphs into one image: all the linking that needs no address.
 
 Sections are placed when first reached, starting from the roots. A call that leaves the image goes
-through a stub and a slot inside it, so its distance never matters.
+through a stub inside it, so its distance never matters.
 """
 
 import struct
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 from .._errors import LinkError
-from . import elf
-from .architecture import Architecture, OutOfRange, Relocation
-from .image import CODE, DATA, FIRST_EXTERNAL, NOWHERE, ZEROS, Fixup, Image, Place, round_up
+from .._platform.architecture import Architecture, Relocation
+from .._protocol import image
+from .._protocol.image import CODE, DATA, NOWHERE, ZEROS, Image, Place, round_up
+from .graph import ABSOLUTE, COMMON, UNDEFINED, Content, Kind, LinkGraph, Section, Symbol
+from .segments import Segments
 
-_MAX_ALIGNMENT = 1 << 26
-_DEFAULT_PRIORITY = 65535
-_CONSTRUCTOR_SECTIONS = (".init_array", ".ctors")
-_DESTRUCTOR_SECTIONS = (".fini_array", ".dtors")
+_SectionId = tuple[int, int]  # the graph, and the section in it
 
-
-def first_build(
-    obj: elf.Object,
-    architecture: Architecture,
-    exports: Sequence[str],
-    shared: Collection[str],
-    unwinds: bool,
-) -> Image:
-    """Lay out a whole program, and list the places of the `shared` symbols."""
-    layout = _Layout(obj, architecture)
-    layout.place_all(_roots(obj, unwinds))
-    return layout.finish(
-        exports,
-        shared,
-        constructors=layout.routines(_CONSTRUCTOR_SECTIONS),
-        destructors=layout.routines(_DESTRUCTOR_SECTIONS)[::-1],
-    )
+_WRITABLE = (Content.VARIABLES, Content.ZEROS)
 
 
-def later_build(
-    obj: elf.Object,
-    architecture: Architecture,
-    exports: Sequence[str],
-    shared: Collection[str],
-    unwinds: bool,
-) -> Image:
-    """Lay out only the code. The `shared` symbols become externals, found in the first build."""
-    layout = _Layout(obj, architecture, elsewhere=frozenset(shared))
-    layout.place_all(
-        index
-        for index in _roots(obj, unwinds)
-        if obj.sections[index].flags & elf.SHF_EXECINSTR or obj.sections[index].name == ".eh_frame"
-    )
-    return layout.finish(exports)
+class LinkPlan(NamedTuple):
+    """What the IR says about a program's symbols. Its fields are plain values."""
+
+    exports: Sequence[str]
+    shared: Collection[str] = ()  # what the first build owns, and later ones reach by name
+    preemptible: Collection[str] = ()  # the part of that which an import or a library may supply
+    # The functions whose address is a stub. Each has the name that the stub goes by, which differs
+    # for an alias, and its alignment.
+    stubbed: Mapping[str, tuple[str, int]] = {}
+    unwinds: bool = False  # whether to keep the unwind tables
+    later: bool = False  # whether the program has a first build already
+    calls_through_slots: bool = False  # so that each function can be swapped by itself
+    partial: bool = False  # whether it has only some of the program's functions
 
 
-def part(obj: elf.Object, architecture: Architecture, exports: Sequence[str]) -> Image | None:
+def lay_out(graphs: Sequence[LinkGraph], architecture: Architecture, plan: LinkPlan) -> Image:
+    layout = _Layout(graphs, architecture, plan)
+    layout.place_roots()
+    return layout.finish()
+
+
+def cut_out(graph: LinkGraph, architecture: Architecture, exports: Sequence[str]) -> Image | None:
     """Lay out the one section that holds `exports`, or return None if it needs another."""
-    layout = _Layout(obj, architecture)
-    image = layout.finish(exports)
-    return image if len(layout.sections) == 1 else None
+    layout = _Layout([graph], architecture, LinkPlan(exports))
+    result = layout.finish()
+    return result if len(layout.placed) == 1 else None
 
 
-def _roots(obj: elf.Object, unwinds: bool) -> list[int]:
-    unwanted = _CONSTRUCTOR_SECTIONS + _DESTRUCTOR_SECTIONS + (() if unwinds else (".eh_frame",))
-    roots = [
-        index
-        for index, section in enumerate(obj.sections)
-        if section.flags & elf.SHF_ALLOC
-        and section.type != elf.SHT_NOTE
-        and not section.name.startswith(unwanted)
-    ]
-    # Instructions go last, beside their stubs. Namesakes go together, for __start_ and __stop_.
-    roots.sort(key=lambda i: (obj.sections[i].flags & elf.SHF_EXECINSTR, obj.sections[i].name))
-    return roots
+class _Layout:
+    """The state of one link."""
 
+    def __init__(
+        self, graphs: Sequence[LinkGraph], architecture: Architecture, plan: LinkPlan
+    ) -> None:
+        self._graphs = graphs
+        self._relocations = architecture.relocations
+        self._plan = plan
+        self._exports = frozenset(plan.exports if plan.stubbed else ())
+        self._elsewhere = frozenset(plan.shared if plan.later else ())
+        self._preemptible = frozenset(plan.preemptible)
+        self._out = Segments(architecture)
+        self.placed: dict[_SectionId, Place] = {}
+        self._unrelocated: list[_SectionId] = []
+        self._made: dict[object, Place] = {}  # commons, constants and IFUNC stubs
+        self._bounds: dict[str, Place] = {}  # __start_ and __stop_ symbols
+        self._slots: dict[str, Place] = {}
+        self._frames: list[int] = []
+        self._resolvers: list[tuple[Place, Place]] = []
+        self._routines: dict[Content, list[tuple[int, Place]]] = {}  # with their priorities
 
-def _priority(name: str) -> int:
-    stem, _, number = name.rpartition(".")
-    if not number.isdecimal():
-        return _DEFAULT_PRIORITY
-    return _DEFAULT_PRIORITY - int(number) if stem in (".ctors", ".dtors") else int(number)
+    # Sections
 
+    def place_roots(self) -> None:
+        wanted = [Content.CODE, *[Content.FRAMES] * self._plan.unwinds]
+        if not self._plan.later:
+            wanted += [Content.READ_ONLY, *_WRITABLE]
+        sections = {
+            (number, index): section
+            for number, graph in enumerate(self._graphs)
+            for index, section in enumerate(graph.sections)
+            if section.content is not Content.UNLOADED
+        }
+        roots = [key for key, section in sections.items() if section.content in wanted]
+        self._place_named({key: sections[key] for key in roots if sections[key].name[:1] != "."})
+        # Instructions go last, beside their stubs.
+        for key in sorted(roots, key=lambda key: sections[key].content is Content.CODE):
+            self._section(key)
+        for (number, _), section in sections.items() if not self._plan.later else ():
+            if section.content in (Content.CONSTRUCTORS, Content.DESTRUCTORS):
+                self._add_routines(number, section)
 
-def _check_alignment(alignment: int) -> None:
-    if alignment > _MAX_ALIGNMENT:
-        raise LinkError(f"an alignment of {alignment} is over the limit of {_MAX_ALIGNMENT}")
+    def _place_named(self, sections: dict[_SectionId, Section]) -> None:
+        """Sections of one name are one array, so they are all writable if any is."""
+        arrays: dict[str, list[_SectionId]] = {}
+        for key, section in sections.items():
+            arrays.setdefault(section.name, []).append(key)
+        for name, keys in arrays.items():
+            segment = DATA if any(sections[key].content in _WRITABLE for key in keys) else CODE
+            for key in keys:
+                section = sections[key]
+                if section.content is Content.ZEROS and len(keys) == 1:
+                    place = self._section(key)
+                elif section.content is Content.CODE and segment == DATA:
+                    raise LinkError(f"section {name} asks to be both writable and executable")
+                else:
+                    contents = section.data.ljust(section.size, b"\0")
+                    place = self.placed[key] = self._out.append(
+                        segment, contents, section.alignment
+                    )
+                    self._unrelocated.append(key)
+                self._bounds.setdefault("__start_" + name, place)
+                self._bounds["__stop_" + name] = place[0], place[1] + section.size
+
+    def _section(self, key: _SectionId) -> Place:
+        if key not in self.placed:
+            self.placed[key] = self._place(self._graphs[key[0]].sections[key[1]])
+            self._unrelocated.append(key)
+        return self.placed[key]
+
+    def _place(self, section: Section) -> Place:
+        if section.content is Content.ZEROS:
+            return self._out.append_zeros(section.size, section.alignment)
+        if section.content is Content.FRAMES:
+            place = self._out.append(CODE, section.data + bytes(4), 8)  # a zero length ends it
+            self._frames.append(place[1])
+            return place
+        segment = DATA if section.content is Content.VARIABLES else CODE
+        return self._out.append(segment, section.data, section.alignment)
+
+    def _add_routines(self, number: int, section: Section) -> None:
+        routines = self._routines.setdefault(section.content, [])
+        for _, _, index, addend in section.edges:
+            base, offset = self._entry(number, self._graphs[number].symbols[index])
+            routines.append((section.priority, (base, offset + addend)))
+
+    # Symbols
+
+    def _find(self, name: str) -> tuple[int, Symbol] | None:
+        for number, graph in enumerate(self._graphs):
+            if symbol := graph.defined.get(name):
+                return number, symbol
+        return None
+
+    def _definition(self, number: int, symbol: Symbol) -> Place:
+        """Where the symbol itself is, in whichever graph defines it."""
+        if symbol.section == UNDEFINED:
+            if (found := self._find(symbol.name)) is None or found[1].is_local:
+                meaning = image.OPTIONAL if symbol.is_weak else image.REQUIRED
+                return self._bounds.get(symbol.name) or self._out.external(symbol.name, meaning)
+            number, symbol = found
+        if symbol.kind is Kind.THREAD_LOCAL:
+            raise LinkError(f"assembly cannot use the thread-local {symbol.name}", [symbol.name])
+        if symbol.section == ABSOLUTE:
+            return NOWHERE, symbol.value
+        if symbol.section == COMMON:
+            if symbol not in self._made:
+                self._made[symbol] = self._out.append_zeros(symbol.size, symbol.value or 1)
+            return self._made[symbol]
+        base, offset = self._section((number, symbol.section))
+        place = base, offset + symbol.value
+        return self._ifunc_stub(symbol, place) if symbol.kind is Kind.RESOLVER else place
+
+    def _ifunc_stub(self, symbol: Symbol, resolver: Place) -> Place:
+        if symbol not in self._made:
+            slot = self._out.slot(None)
+            self._resolvers.append((resolver, slot))
+            self._made[symbol] = self._out.stub(slot)
+        return self._made[symbol]
+
+    def _entry(self, number: int, symbol: Symbol) -> Place:
+        """This build's code for a function. Only the first build resolves IFUNCs."""
+        if symbol.name in self._elsewhere and symbol.kind is not Kind.FUNCTION:
+            return self._out.external(symbol.name, image.REQUIRED)
+        return self._definition(number, symbol)
+
+    def _callee(self, number: int, symbol: Symbol) -> Place:
+        plan, name = self._plan, symbol.name
+        if name in plan.stubbed and name not in self._elsewhere:
+            is_here = symbol.section != UNDEFINED or not plan.partial or self._find(name)
+            if plan.calls_through_slots or not is_here:
+                return self._own_stub(name)
+        place = self._entry(number, symbol)
+        return self._out.stub(self._out.pointer(place)) if place[0] >= NOWHERE else place
+
+    def _address(self, number: int, symbol: Symbol) -> Place:
+        name = symbol.name
+        if stubbed := self._plan.stubbed.get(name):
+            if stubbed[0] in self._exports:
+                return self._out.external(stubbed[0], image.EXPORT)
+            if self._plan.later:
+                return self._out.external(stubbed[0], image.REQUIRED)
+            return self._own_stub(name)
+        if name in self._elsewhere:
+            meaning = image.OPTIONAL if symbol.is_weak else image.REQUIRED
+            return self._out.external(name, meaning)
+        if name in self._preemptible:
+            return self._out.external(name, image.PREEMPTIBLE)
+        return self._definition(number, symbol)
+
+    def _own_stub(self, name: str) -> Place:
+        """A stub in this image that jumps through the program's slot for a function."""
+        name, alignment = self._plan.stubbed[name]
+        if self._plan.later:
+            return self._out.stub(self._out.external(name, image.SLOT))
+        if name not in self._slots:
+            self._slots[name] = self._out.slot(self._body(name))
+        return self._out.stub(self._slots[name], max(alignment, 4))
+
+    def _body(self, name: str) -> Place:
+        if (found := self._find(name)) is None:
+            raise LinkError(f"the compiler emitted no code for {name}", [name])
+        return self._entry(*found)
+
+    def _pooled_constant(self, number: int, symbol: Symbol, addend: int) -> Place | None:
+        """Copy one entry from a pool of constants that is not otherwise wanted."""
+        if symbol.section < 0 or (number, symbol.section) in self.placed or not symbol.is_local:
+            return None
+        pool = self._graphs[number].sections[symbol.section]
+        if not pool.entry_size:
+            return None
+        position = symbol.value + (addend if symbol.kind is Kind.SECTION else 0)
+        start = position - position % pool.entry_size
+        if (key := (number, symbol.section, start)) not in self._made:
+            entry = pool.data[start : start + pool.entry_size]
+            self._made[key] = self._out.append(CODE, entry, pool.alignment)
+        return CODE, self._made[key][1] + symbol.value - start
+
+    # Relocations
+
+    def _relocate(self, key: _SectionId) -> None:
+        number, graph = key[0], self._graphs[key[0]]
+        segment, start = self.placed[key]
+        section = graph.sections[key[1]]
+        targets: dict[tuple[int, int], Place] = {}
+        near_the_end = len(section.data) - 8
+        for offset, kind, index, addend in section.edges:
+            if (target := targets.get((kind, index))) is None:
+                symbol = graph.symbols[index]
+                relocation = self._relocation(kind, symbol)
+                if relocation.call:
+                    target = targets[kind, index] = self._callee(number, symbol)
+                elif (target := self._pooled_constant(number, symbol, addend)) is None:
+                    target = self._address(number, symbol)
+                    if relocation.through_got:
+                        target = self._out.pointer(target)
+                    targets[kind, index] = target
+            if offset > near_the_end:
+                _check_room(self._relocations[kind], len(section.data) - offset)
+            self._out.fix((segment, start + offset), kind, target, addend)
+
+    def _relocation(self, kind: int, symbol: Symbol) -> Relocation:
+        if kind not in self._relocations:
+            message = f"relocation type {kind} against {symbol.name!r} is not supported"
+            raise LinkError(message, [symbol.name])
+        return self._relocations[kind]
+
+    # The result
+
+    def finish(self) -> Image:
+        plan, out = self._plan, self._out
+        entries = [] if plan.partial else [self._body(name) for name in plan.exports]
+        shared = {} if plan.later else self._shared()
+        bodies = self._bodies()
+        while self._unrelocated:
+            self._relocate(self._unrelocated.pop())
+        code, data = out.contents
+        zeros_offset = round_up(len(data), out.alignments[ZEROS])
+        return Image(
+            bytes(code),
+            out.alignments[CODE],
+            bytes(data),
+            zeros_offset,
+            zeros_offset + out.zeros,
+            max(out.alignments[DATA:]),
+            tuple(out.externals),
+            bytes(out.fixups),
+            entries,
+            shared,
+            {name: offset for name, (_, offset) in self._slots.items()},
+            bodies,
+            self._resolvers,
+            self._in_order(Content.CONSTRUCTORS),
+            self._in_order(Content.DESTRUCTORS)[::-1],
+            tuple(self._frames),
+            self._functions(),
+        )
+
+    def _shared(self) -> dict[str, tuple[int, int, int]]:
+        shared = {}
+        for name in self._plan.shared:
+            if found := self._find(name):
+                shared[name] = *self._definition(*found), found[1].size
+            elif name in self._bounds:
+                shared[name] = *self._bounds[name], 0
+        for name, (stub_name, _) in self._plan.stubbed.items():
+            if name != stub_name or name in shared:
+                continue
+            if name not in self._exports:
+                shared[name] = *self._own_stub(name), 0
+            elif self._plan.calls_through_slots:
+                self._own_stub(name)
+        return shared
+
+    def _bodies(self) -> dict[str, int]:
+        found = filter(None, map(self._find, self._plan.stubbed))
+        return {
+            symbol.name: self._definition(number, symbol)[1]
+            for number, symbol in found
+            if symbol.kind is not Kind.RESOLVER
+        }
+
+    def _in_order(self, content: Content) -> list[Place]:
+        """Lowest priority number first."""
+        routines = sorted(self._routines.get(content, ()), key=lambda each: each[0])
+        return [place for _, place in routines]
+
+    def _functions(self) -> list[tuple[str, int, int]]:
+        return [
+            (symbol.name, offset + symbol.value, symbol.size)
+            for (number, index), (base, offset) in self.placed.items()
+            if base == CODE
+            for symbol in self._graphs[number].sections[index].functions
+        ]
 
 
 def _check_room(relocation: Relocation, room: int) -> None:
@@ -91,227 +330,3 @@ def _check_room(relocation: Relocation, room: int) -> None:
         relocation.apply(bytearray(room), 0, 0, 0)
     except struct.error:
         raise LinkError(f"{relocation.name} runs past the end of its section") from None
-
-
-class _Layout:
-    def __init__(
-        self, obj: elf.Object, architecture: Architecture, elsewhere: frozenset[str] = frozenset()
-    ) -> None:
-        self._object = obj
-        self._architecture = architecture
-        self._elsewhere = elsewhere
-        self._contents = (bytearray(), bytearray())
-        self._zeros = 0
-        self._alignments = [1, 1, 1]
-        self.sections: dict[int, Place] = {}
-        self._unrelocated: list[int] = []
-        self._externals: dict[tuple[str, bool], int] = {}
-        self._slots: dict[Place, Place] = {}
-        self._stubs: dict[Place, Place] = {}
-        self._made: dict[object, Place] = {}  # commons, constants and IFUNC stubs
-        self._fixups: list[Fixup] = []
-        self._resolvers: list[tuple[Place, Place]] = []
-        self._frames: int | None = None
-
-    def place_all(self, indexes: Iterable[int]) -> None:
-        for index in indexes:
-            self._section(index)
-
-    def routines(self, prefixes: tuple[str, ...]) -> list[Place]:
-        """The entries of constructor or destructor arrays, lowest priority number first."""
-        found: list[tuple[int, Place]] = []
-        for section in self._object.sections:
-            if section.name.startswith(prefixes):
-                # The older .ctors and .dtors run from the end.
-                entries = sorted(section.relocations, reverse="_array" not in section.name)
-                for _, _, symbol, addend in entries:
-                    base, offset = self._symbol(self._object.symbols[symbol], call=True)
-                    found.append((_priority(section.name), (base, offset + addend)))
-        found.sort(key=lambda entry: entry[0])
-        return [place for _, place in found]
-
-    def finish(
-        self,
-        exports: Sequence[str],
-        shared: Collection[str] = (),
-        constructors: Sequence[Place] = (),
-        destructors: Sequence[Place] = (),
-    ) -> Image:
-        defined = self._object.defined
-        if missing := [name for name in exports if name not in defined]:
-            raise LinkError(f"the compiler emitted no code for {', '.join(missing)}")
-        entries = [self._symbol(defined[name], call=True) for name in exports]
-        places = {name: extent for name in shared if (extent := self._extent(name))}
-        while self._unrelocated:
-            self._relocate(self._unrelocated.pop())
-        code, data = self._contents
-        zeros_offset = round_up(len(data), self._alignments[ZEROS])
-        return Image(
-            bytes(code),
-            self._alignments[CODE],
-            bytes(data),
-            zeros_offset,
-            zeros_offset + self._zeros,
-            max(self._alignments[DATA], self._alignments[ZEROS]),
-            tuple(self._externals),
-            self._fixups,
-            entries,
-            places,
-            self._resolvers,
-            list(constructors),
-            list(destructors),
-            self._frames,
-            self._functions(),
-        )
-
-    def _extent(self, name: str) -> tuple[int, int, int] | None:
-        if symbol := self._object.defined.get(name):
-            return *self._symbol(symbol), symbol.size
-        return (*place, 0) if (place := self._boundary(name)) else None
-
-    def _functions(self) -> list[tuple[str, int, int]]:
-        return [
-            (symbol.name, offset + symbol.value, symbol.size)
-            for index, (base, offset) in self.sections.items()
-            if base == CODE
-            for symbol in self._object.sections[index].functions
-        ]
-
-    def _append(self, segment: int, contents: bytes, alignment: int) -> Place:
-        _check_alignment(alignment)
-        buffer = self._contents[segment]
-        buffer += bytes(-len(buffer) % alignment)
-        offset = len(buffer)
-        buffer += contents
-        self._alignments[segment] = max(self._alignments[segment], alignment)
-        return segment, offset
-
-    def _append_zeros(self, size: int, alignment: int) -> Place:
-        _check_alignment(alignment)
-        offset = round_up(self._zeros, alignment)
-        self._zeros = offset + max(size, 1)
-        self._alignments[ZEROS] = max(self._alignments[ZEROS], alignment)
-        return ZEROS, offset
-
-    def _section(self, index: int) -> Place:
-        if index not in self.sections:
-            self.sections[index] = self._place(self._object.sections[index])
-            self._unrelocated.append(index)
-        return self.sections[index]
-
-    def _place(self, section: elf.Section) -> Place:
-        if section.type == elf.SHT_NOBITS:
-            return self._append_zeros(section.size, section.alignment)
-        if section.name == ".eh_frame":
-            place = self._append(CODE, section.data + bytes(4), 8)  # a zero length ends the list
-            self._frames = place[1]
-            return place
-        # Relocations are applied before the code is written, so .data.rel.ro can be read-only.
-        writable = section.flags & elf.SHF_WRITE and not section.name.startswith(".data.rel.ro")
-        if writable and section.flags & elf.SHF_EXECINSTR:
-            raise LinkError(f"section {section.name} asks to be both writable and executable")
-        return self._append(DATA if writable else CODE, section.data, section.alignment)
-
-    def _symbol(self, symbol: elf.Symbol, call: bool = False) -> Place:
-        if symbol.type == elf.STT_TLS:
-            raise LinkError(f"thread-local variables are not supported: {symbol.name}")
-        indirect = symbol.type == elf.STT_GNU_IFUNC
-        optional = symbol.section == elf.UNDEFINED and symbol.binding == elf.STB_WEAK
-        # A call may use this build's faster copy of a shared function; its address may not.
-        if symbol.name in self._elsewhere and (indirect or not call):
-            return self._external(symbol.name, optional)
-        if symbol.section == elf.UNDEFINED:
-            return self._boundary(symbol.name) or self._external(symbol.name, optional)
-        if symbol.section == elf.ABSOLUTE:
-            return NOWHERE, symbol.value
-        if symbol.section == elf.COMMON:
-            if symbol not in self._made:
-                self._made[symbol] = self._append_zeros(symbol.size, symbol.value or 1)
-            return self._made[symbol]
-        base, offset = self._section(symbol.section)
-        place = base, offset + symbol.value
-        return self._indirect(symbol, place) if indirect else place
-
-    def _external(self, name: str, weak: bool) -> Place:
-        return self._externals.setdefault((name, weak), FIRST_EXTERNAL + len(self._externals)), 0
-
-    def _boundary(self, name: str) -> Place | None:
-        """Where a section starts or stops, if `name` asks for that."""
-        if not name.startswith(("__start_", "__stop_")):
-            return None
-        wanted = name[2:].partition("_")[2]
-        indexes = [i for i, section in enumerate(self._object.sections) if section.name == wanted]
-        if not indexes:
-            return None
-        if name.startswith("__start_"):
-            return self._section(indexes[0])
-        base, offset = self._section(indexes[-1])
-        return base, offset + self._object.sections[indexes[-1]].size
-
-    def _indirect(self, symbol: elf.Symbol, resolver: Place) -> Place:
-        if symbol not in self._made:
-            slot = self._append(DATA, bytes(8), 8)
-            self._resolvers.append((resolver, slot))
-            self._made[symbol] = self._stub(slot)
-        return self._made[symbol]
-
-    def _slot(self, target: Place) -> Place:
-        if target not in self._slots:
-            self._slots[target] = slot = self._append(CODE, bytes(8), 8)
-            self._fix(slot, self._architecture.address_relocation, target, 0)
-        return self._slots[target]
-
-    def _stub(self, slot: Place) -> Place:
-        if slot not in self._stubs:
-            self._stubs[slot] = _, start = self._append(CODE, self._architecture.stub, 4)
-            for offset, kind, addend in self._architecture.stub_relocations:
-                self._fix((CODE, start + offset), kind, slot, addend)
-        return self._stubs[slot]
-
-    def _pooled_constant(self, symbol: elf.Symbol, addend: int) -> Place | None:
-        """Copy one entry from a pool of constants that is not otherwise wanted."""
-        if symbol.section < 0 or symbol.section in self.sections or symbol.name in self._elsewhere:
-            return None
-        pool = self._object.sections[symbol.section]
-        if pool.flags & (elf.SHF_MERGE | elf.SHF_STRINGS) != elf.SHF_MERGE:
-            return None
-        if not 0 < pool.entry_size <= len(pool.data):
-            return None
-        position = symbol.value + (addend if symbol.type == elf.STT_SECTION else 0)
-        start = position - position % pool.entry_size
-        if (key := (symbol.section, start)) not in self._made:
-            entry = pool.data[start : start + pool.entry_size]
-            self._made[key] = self._append(CODE, entry, pool.alignment)
-        return CODE, self._made[key][1] + symbol.value - start
-
-    def _relocate(self, index: int) -> None:
-        segment, start = self.sections[index]
-        section = self._object.sections[index]
-        for offset, kind, number, addend in section.relocations:
-            if kind == 0:
-                continue
-            symbol = self._object.symbols[number]
-            relocation = self._architecture.relocations.get(kind)
-            target = self._pooled_constant(symbol, addend) or self._symbol(
-                symbol, relocation is not None and relocation.call
-            )
-            if relocation is None:
-                raise LinkError(f"relocation type {kind} against {symbol.name!r} is not supported")
-            if (room := len(section.data) - offset) < 8:
-                _check_room(relocation, room)
-            if relocation.through_got:
-                target = self._slot(target)
-            elif relocation.call and target[0] >= NOWHERE:
-                target = self._stub(self._slot(target))
-            self._fix((segment, start + offset), kind, target, addend)
-
-    def _fix(self, place: Place, kind: int, target: Place, addend: int) -> None:
-        segment, offset = place
-        relocation = self._architecture.relocations[kind]
-        if not (relocation.relative and target[0] == segment):
-            self._fixups.append((segment, offset, kind, target[0], target[1] + addend))
-            return
-        try:
-            relocation.apply(self._contents[segment], offset, target[1] + addend, offset)
-        except (OutOfRange, struct.error) as error:
-            raise LinkError(f"{relocation.name} cannot reach its target: {error}") from None

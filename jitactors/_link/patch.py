@@ -1,10 +1,10 @@
 """The last step of linking: fill in the addresses."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from .._errors import LinkError
-from .architecture import Architecture, OutOfRange
-from .image import FIRST_EXTERNAL, Fixup, Image
+from .._platform.architecture import Architecture, OutOfRange
+from .._protocol.image import FIRST_EXTERNAL, Fixup, Image
 
 
 def bases(image: Image, code: int, data: int, externals: Sequence[int]) -> list[int]:
@@ -15,7 +15,7 @@ def bases(image: Image, code: int, data: int, externals: Sequence[int]) -> list[
 def apply(
     architecture: Architecture,
     image: Image,
-    fixups: Sequence[Fixup],
+    fixups: Iterable[Fixup],
     segments: Sequence[bytearray],
     addresses: Sequence[int],
 ) -> None:
@@ -29,4 +29,5 @@ def apply(
         except OutOfRange as error:
             external = base >= FIRST_EXTERNAL
             name = image.externals[base - FIRST_EXTERNAL][0] if external else "the module's memory"
-            raise LinkError(f"{relocation.name} cannot reach {name}: {error}") from None
+            message = f"{relocation.name} cannot reach {name}: {error}"
+            raise LinkError(message, [name] * external) from None

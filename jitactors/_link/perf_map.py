@@ -10,7 +10,7 @@ import os
 import threading
 from typing import NamedTuple
 
-from .. import _os
+from .._platform import fork, processes
 
 _NO_ADDRESS = b"0" * 16
 
@@ -18,6 +18,8 @@ _log = logging.getLogger("jitactors")
 
 
 class _Line(NamedTuple):
+    """The addresses that one line of the file covers."""
+
     start: int
     end: int
     position: int  # in the file
@@ -71,7 +73,7 @@ def announce(code: int, functions: list[tuple[str, int, int]]) -> None:
     if not distinct:
         return
     try:
-        with _map.lock, open(_os.open_perf_map(), "wb", buffering=0) as file:
+        with _map.lock, open(processes.open_perf_map(), "wb", buffering=0) as file:
             _map.write(file.fileno(), list(distinct.values()))
     except OSError as error:
         _log.warning("cannot write the perf map: %s", error)
@@ -85,4 +87,4 @@ def _reset_in_child() -> None:
     _map = _Map()
 
 
-_os.on_fork(after_in_child=_reset_in_child)
+fork.on_fork(after_in_child=_reset_in_child)

@@ -1,12 +1,14 @@
 """Symbols that come from outside: libraries, the process and the compiler's runtime."""
 
-import contextlib
+import errno
 import functools
+import os
 import re
 from collections.abc import Iterable
 
-from .. import _os
 from .._errors import LinkError
+from .._platform import libraries
+from .._platform.libraries import PROCESS
 
 _STATIC_ONLY = ("atexit", "at_quick_exit", "pthread_atfork")
 # __builtin_cpu_supports and target_clones use these. libgcc_s has them, but hidden from dlsym.
@@ -18,58 +20,105 @@ _RARE_BUILTIN = re.compile(
     r"|(exp10|roundeven|fmaximum_num|fminimum_num|sincospi)[fl]?"
 )
 
-_libraries: dict[str, int] = {}
-_found: dict[str, int] = {}
-throwing_libraries: set[str] = set()
+# The process's own state: a library is opened once, and for good.
+_handles: dict[str, tuple[int, ...]] = {}
+_found: dict[str, tuple[int, int]] = {}
+throwing_libraries: set[int] = set()
 
 
-def are_open(libraries: Iterable[str]) -> bool:
-    return all(name in _libraries for name in libraries)
+def are_open(names: Iterable[str]) -> bool:
+    return all(name in _handles for name in names)
 
 
-def open_libraries(libraries: Iterable[str]) -> None:
-    """Open libraries for good. This reads files and runs their code, so use a thread."""
-    for name in libraries:
+def open_libraries(names: Iterable[str]) -> None:
+    """This reads files and runs their code, so use a thread."""
+    for name in names:
         try:
-            handle = _os.open_library(name)
+            handle = libraries.open_library(name)
         except OSError as error:
             raise LinkError(f"cannot open the library {name!r}: {error}") from None
-        if _os.find_symbol(handle, "__cxa_throw"):
-            throwing_libraries.add(name)
-        _libraries[name] = handle
+        if libraries.find_symbol(handle, "__cxa_throw"):
+            throwing_libraries.add(handle)
+        _handles[name] = handle, *_those_installed(libraries.COMPANIONS.get(name, ()))
 
 
-@functools.cache
-def _runtime() -> list[int]:
+def _those_installed(names: Iterable[str]) -> list[int]:
     handles = []
-    for name in _os.RUNTIME_LIBRARIES:
-        with contextlib.suppress(OSError):  # its symbols are then reported as undefined
-            handles.append(_os.open_library(name))
+    for name in names:
+        try:
+            handles.append(libraries.open_library(name))
+        except OSError as error:
+            # An absent library's symbols are reported as undefined. Other trouble may pass.
+            if os.strerror(errno.ENOENT) not in str(error):
+                raise LinkError(f"cannot open the library {name!r}: {error}") from None
     return handles
 
 
-def _search(handles: Iterable[int], name: str) -> int:
-    version = _VERSIONED.get(name)
-    return next((found for each in handles if (found := _os.find_symbol(each, name, version))), 0)
+@functools.cache
+def _runtime(name: str) -> list[int]:
+    return _those_installed([name])
 
 
-def find(name: str, libraries: Iterable[str] = ()) -> int:
-    """The address of `name` in the open `libraries`, the process or the runtime, or 0."""
-    if libraries and (address := _search(map(_libraries.__getitem__, libraries), name)):
-        return address
-    if name not in _found:
-        address = _os.find_symbol(0, name) or _search(_runtime(), name)
-        if not address:
-            return 0
-        _found[name] = address
-    return _found[name]
+def in_libraries(name: str, listed: Iterable[str]) -> tuple[int, int] | None:
+    """The address of `name` for code linked with these open libraries, and the handle it is in."""
+    for library in listed:
+        for handle in _handles[library]:
+            if address := libraries.find_symbol(handle, name, _VERSIONED.get(name)):
+                first = libraries.find_symbol(PROCESS, name)
+                is_interposed = first not in (0, address) and _interposes(first, address, handle)
+                return (first, PROCESS) if is_interposed else (address, handle)
+    return None
+
+
+def _interposes(first: int, found: int, handle: int) -> bool:
+    """Whether the process's first definition beats one that was found through a listed library.
+
+    It must where everything else uses it: a preloaded malloc, or the executable's copy of a
+    variable. Only a listed library's own definitions override the rest of the process.
+    """
+    winner, loser = libraries.definition_at(first), libraries.definition_at(found)
+    if winner is None or loser is None:
+        return False
+    return (
+        loser.library != libraries.identity(handle)
+        or loser.library == libraries.c_library()
+        or winner.library in libraries.preloaded()
+        or (winner.is_data and winner.library == libraries.executable())
+    )
+
+
+def locate(name: str, listed: Iterable[str] = ()) -> tuple[int, int] | None:
+    """Like `in_libraries`, and then in the process and the runtime."""
+    if listed and (found := in_libraries(name, listed)):
+        return found
+    if name in _found:
+        return _found[name]
+    for library in (None, *libraries.RUNTIME_LIBRARIES):
+        for handle in _runtime(library) if library else [PROCESS]:
+            if address := libraries.find_symbol(handle, name, _VERSIONED.get(name)):
+                return _found.setdefault(name, (address, handle))
+    return None
+
+
+def find(name: str, listed: Iterable[str] = ()) -> int:
+    """The address that `locate` gives, or 0."""
+    found = locate(name, listed)
+    return found[0] if found else 0
+
+
+@functools.lru_cache(maxsize=1024)
+def is_thread_local(address: int) -> bool:
+    """For what `locate` found: each thread's copy lies outside every library's file."""
+    return libraries.definition_at(address) is None
 
 
 def is_in_c_library(name: str) -> bool:
     """Whether libc or libm has it, apart from the names that they reserve."""
-    return not name.startswith("_") and _search(_runtime()[:1], name) != 0  # libm links to libc
+    libm = _runtime(libraries.RUNTIME_LIBRARIES[0])  # which links to libc
+    return not name.startswith("_") and any(libraries.find_symbol(each, name) for each in libm)
 
 
+@functools.lru_cache(maxsize=1 << 14)
 def may_be_builtin(name: str) -> bool:
     """Whether LLVM, or our own exit support, might claim to know a function of this name."""
     known = name.startswith("_") or name in _STATIC_ONLY or _RARE_BUILTIN.fullmatch(name)

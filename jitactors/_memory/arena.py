@@ -5,18 +5,15 @@ pages that have gone back to the system. All of it lies within 2 GiB, which is a
 reach for its data.
 """
 
-import contextlib
 import ctypes
 import errno
 import logging
 import os
-import threading
 
-from .. import _os
 from .._errors import JitError
-from .._link import symbols
-from .._link.host import HOST, SUPPORTED
-from .._link.image import round_up
+from .._platform import fork, libraries, pages
+from .._platform.host import HOST, SUPPORTED
+from .._protocol.image import round_up
 from .free_space import FreeSpace, Span
 
 MAX_HALF = 1 << 30
@@ -26,39 +23,65 @@ _FORBIDDEN = (errno.EPERM, errno.EACCES, errno.ENOSYS, errno.EINVAL)
 
 _log = logging.getLogger("jitactors")
 
-# Held from before a fork until after it, so that no code is written behind the snapshot's back.
-# Freeing does without it: finalizers free, and they must never wait for a lock.
-_fork_lock = threading.RLock()
 _open_arenas: set["Arena"] = set()
-_snapshots: dict["Arena", list[tuple[int, bytes]]] = {}
+_snapshots: dict["Arena", list[tuple[int, bytes]] | None] = {}  # None where the copy failed
+
+
+class CodeWriter:
+    """Puts bytes into code pages, and makes them safe to run."""
+
+    def __init__(self, start: int, size: int, anonymous: bool) -> None:
+        call = HOST.membarrier_call
+        self.after_write = [] if call is None else [pages.instruction_barrier(call)]
+        self.pages = _map_code(start, size, anonymous)
+
+    def write(self, address: int, code: bytes) -> None:
+        with fork.lock:  # or the child's copy could miss code that it goes on to call
+            self.overwrite(address, code)
+
+    def overwrite(self, address: int, code: bytes) -> None:
+        """For code that nothing can reach. It takes no lock, so a finalizer may call it."""
+        self.pages.write(address, code)
+        for step in self.after_write if code else ():
+            step(address, len(code))
+
+
+def _map_code(start: int, size: int, anonymous: bool) -> pages.SharedCode | pages.AnonymousCode:
+    if anonymous:
+        try:
+            return pages.AnonymousCode(start, size)
+        except OSError as error:
+            _log.warning("perf will not see the names of generated functions: %s", error)
+    return pages.SharedCode(start, size)
 
 
 class Arena:
     """Its owner calls it from one thread at a time."""
 
     def __init__(self, half: int, anonymous: bool = False) -> None:
-        self._half = half = min(round_up(half, _os.PAGE_SIZE), MAX_HALF)
+        self._half = half = min(round_up(half, pages.PAGE_SIZE), MAX_HALF)
         self._pid = os.getpid()
-        with _fork_lock:
+        with fork.lock:
             self._map(anonymous)
             _open_arenas.add(self)
-        if isinstance(self._code, _os.SharedCode) and self._runs_stale_code():
-            self._after_write.append(self._code.map_again)
-        self.code_space = FreeSpace(self._start, self._data_start, _os.PAGE_SIZE)
-        self.data_space = FreeSpace(self._data_start, self._data_start + half, _os.PAGE_SIZE)
+        try:
+            self._cope_with_emulators()
+        except OSError as error:
+            self.close()
+            raise JitError(f"cannot write to the memory for code: {error}") from None
+        self.code_space = FreeSpace(self._start, self._data_start, pages.PAGE_SIZE)
+        self.data_space = FreeSpace(self._data_start, self._data_start + half, pages.PAGE_SIZE)
 
     def _map(self, anonymous: bool) -> None:
         try:
-            self._start = _os.map_data(2 * self._half)
+            self._start = pages.map_data(2 * self._half)
         except OSError as error:
             raise JitError(f"cannot reserve {2 * self._half} bytes of addresses: {error}") from None
         self._data_start = self._start + self._half
         try:
-            call = HOST.membarrier_call
-            self._after_write = [] if call is None else [_os.instruction_barrier(call)]
-            self._code = self._map_code(anonymous)
+            self.writer = CodeWriter(self._start, self._half, anonymous)
         except OSError as error:
-            _os.unmap(self._start, 2 * self._half)
+            pages.unmap(self._start, 2 * self._half)
             if error.errno not in _FORBIDDEN:
                 raise JitError(
                     f"cannot create a {self._half}-byte file for code: {error}"
@@ -68,27 +91,21 @@ class Arena:
                 f"jitactors needs it, and supports {SUPPORTED}"
             ) from None
 
-    def _map_code(self, anonymous: bool) -> _os.SharedCode | _os.AnonymousCode:
-        if anonymous:
-            try:
-                return _os.AnonymousCode(self._start, self._half)
-            except OSError as error:
-                _log.warning("perf will not see the names of generated functions: %s", error)
-        return _os.SharedCode(self._start, self._half)
-
-    def _runs_stale_code(self) -> bool:
-        """Whether this is an emulator that keeps its translation of code after the file changes."""
-        true_then_false = [symbols.find(name) for name in ("Py_IsInitialized", "PyErr_Occurred")]
-        if not all(true_then_false):
-            return False  # the glue will report that
-        table = (ctypes.c_size_t * 2)(*true_then_false)
-        _os.store_word(self._data_start, ctypes.addressof(table))
-        for index in range(2):
-            self.write_code(self._start, HOST.gate(self._start, self._data_start, index))
-            stale: bool = ctypes.PYFUNCTYPE(ctypes.c_bool)(self._start)()
-        self._code.discard(self._start, _os.PAGE_SIZE)
-        _os.discard_pages(self._data_start, _os.PAGE_SIZE)
-        return stale
+    def _cope_with_emulators(self) -> None:
+        """One may keep its translation of code after the file changes. Test for that."""
+        code = self.writer.pages
+        names = "Py_IsInitialized", "PyErr_Occurred"
+        true_then_false = [libraries.find_symbol(libraries.PROCESS, name) for name in names]
+        if not (isinstance(code, pages.SharedCode) and all(true_then_false)):
+            return
+        pages.store_words(self._data_start, true_then_false)
+        for slot in (self._data_start, self._data_start + 8):
+            self.writer.write(self._start, HOST.jump_through(slot, self._start))
+            is_stale = ctypes.PYFUNCTYPE(ctypes.c_bool)(self._start)()
+        code.discard(self._start, pages.PAGE_SIZE)
+        pages.discard_pages(self._data_start, pages.PAGE_SIZE)
+        if is_stale:
+            self.writer.after_write.append(code.map_again)
 
     @property
     def inherited(self) -> bool:
@@ -97,7 +114,7 @@ class Arena:
 
     @property
     def mapped_bytes(self) -> int:
-        return (self.code_space.pages_in_use + self.data_space.pages_in_use) * _os.PAGE_SIZE
+        return (self.code_space.pages_in_use + self.data_space.pages_in_use) * pages.PAGE_SIZE
 
     def is_code(self, address: int) -> bool:
         return address < self._data_start
@@ -107,68 +124,71 @@ class Arena:
         found = (self.code_space if code else self.data_space).take(size, alignment)
         if found is None:
             return None
-        address, pages = found
-        if code and pages:
+        address, fresh = found
+        if code and fresh:
             try:
-                self._fill_with_traps(pages[0], address)
-                self._fill_with_traps(address + size, pages[1])
-            except OSError:
+                self._fill_with_traps(fresh[0], address)
+                self._fill_with_traps(address + size, fresh[1])
+            except Exception:
                 self.code_space.give_back(address, address + size)
                 raise
         return address
 
     def give_back(self, start: int, end: int) -> None:
+        """This cannot fail: the traps only help to find bugs."""
         code = self.is_code(start)
-        pages = (self.code_space if code else self.data_space).give_back(start, end)
+        empty = (self.code_space if code else self.data_space).give_back(start, end)
         edges: list[Span] = [(start, end)]
-        if pages:
-            edges = [(start, pages[0]), (pages[1], end)]
-            (self._code.discard if code else _os.discard_pages)(pages[0], pages[1] - pages[0])
-        for first, last in edges:
-            if code:
-                self._fill_with_traps(first, last)
-            elif first < last:
-                _os.zero_data(first, last - first)
+        if empty:
+            edges = [(start, empty[0]), (empty[1], end)]
+            discard = self.writer.pages.discard if code else pages.discard_pages
+            discard(empty[0], empty[1] - empty[0])
+        try:
+            for first, last in edges:
+                if code:
+                    self._fill_with_traps(first, last)
+                elif first < last:
+                    pages.zero_data(first, last - first)
+        except (OSError, MemoryError) as error:
+            _log.warning("cannot fill freed code with traps: %s", repr(error))
 
     def _fill_with_traps(self, start: int, end: int) -> None:
         if start < end:
-            self._write(start, HOST.trap * ((end - start) // len(HOST.trap)))
-
-    def write_code(self, address: int, code: bytes) -> None:
-        """Write to a block of one's own. Any thread may run the code once this returns."""
-        with _fork_lock:
-            self._write(address, code)
-
-    def _write(self, address: int, code: bytes) -> None:
-        self._code.write(address, code)
-        for step in self._after_write if code else ():
-            step(address, len(code))
+            self.writer.overwrite(start, HOST.trap * ((end - start) // len(HOST.trap)))
 
     def close(self) -> None:
         _open_arenas.remove(self)
-        self._code.close()
-        _os.unmap(self._start, 2 * self._half)
+        self.writer.pages.close()
+        pages.unmap(self._start, 2 * self._half)
 
 
-def _before_fork() -> None:
-    _fork_lock.acquire()
+def _copy_before_fork() -> None:
     for arena in list(_open_arenas):
-        with contextlib.suppress(OSError):  # a finalizer has closed it meanwhile
-            _snapshots[arena] = arena._code.snapshot()
+        _snapshots[arena] = None
+        try:
+            _snapshots[arena] = arena.writer.pages.snapshot()
+        except (OSError, MemoryError) as error:
+            if arena in _open_arenas:  # or else a finalizer has closed it meanwhile
+                _log.error("cannot copy generated code before a fork: %s", repr(error))
 
 
 def _after_fork(in_child: bool) -> None:
+    while _snapshots:
+        arena, snapshot = _snapshots.popitem()
+        if in_child and arena in _open_arenas:
+            _detach(arena.writer.pages, snapshot)
+
+
+def _detach(
+    code: pages.SharedCode | pages.AnonymousCode, snapshot: list[tuple[int, bytes]] | None
+) -> None:
     try:
-        for arena, snapshot in _snapshots.items():
-            if in_child and arena in _open_arenas:
-                arena._code.detach(snapshot)
-    finally:
-        _snapshots.clear()
-        _fork_lock.release()
+        code.detach(code.snapshot() if snapshot is None else snapshot)
+    except (OSError, MemoryError) as error:
+        _log.error(
+            "this forked child has no copy of generated code, and must not call any: %s",
+            repr(error),
+        )
 
 
-_os.on_fork(
-    before=_before_fork,
-    after_in_parent=lambda: _after_fork(in_child=False),
-    after_in_child=lambda: _after_fork(in_child=True),
-)
+fork.hold_lock_during_fork(_copy_before_fork, _after_fork)

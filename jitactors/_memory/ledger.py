@@ -3,10 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from .._errors import MemoryLimitError
-from .._link import unwind
+from .allocation import Need
 from .arena import GRAIN, Arena
-
-Need = tuple[bool, int, int]  # whether it is code; size; alignment
 
 _MAX_SLACK = 32 << 20
 
@@ -40,7 +38,7 @@ class Ledger:
         try:
             for (code, _, alignment), size in zip(needs, sizes, strict=True):
                 addresses.append(self._take(code, size, alignment))
-        except MemoryLimitError:
+        except Exception:
             self.free(addresses)
             raise
         return tuple(addresses)
@@ -87,7 +85,6 @@ class Ledger:
         return self.arena.is_code(one) == self.arena.is_code(other)
 
     def _strike_out(self, address: int) -> int:
-        unwind.forget(address)
         size = self._sizes.pop(address)
         self.code_bytes -= size
         self._reserved.discard(address)

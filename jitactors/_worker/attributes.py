@@ -1,37 +1,48 @@
 """Remove what would quietly defeat `opt`, `cpu`, `imports` or the small code model."""
 
 import re
+from collections.abc import Collection
 
 from .._errors import CompileError
+from .._platform.host import HOST
+from .ir import lexer, types
+from .ir.index import Entity, Index
 from .llvm import Context
-from .outline import Outline, closing_parenthesis
 
 _CPU = re.compile(r' "(?:target|tune)-cpu"="[^"]*"')
-_FEATURES = re.compile(r'"target-features"="([^"]*)"')
-_OPTNONE = re.compile(r'("[^"]*")| (?:optnone|noinline)\b')
+_FEATURES = re.compile(r' "target-features"="([^"]*)"')
+_OPTNONE = re.compile(r" (?:optnone|noinline)(?= )")
 _BARE_BOOL = re.compile(r"(?:noundef )?i1 ")
+_TAIL_CALLEE = re.compile(rf" musttail call [^@\n]*@({lexer.NAME})\(")
 _CODE_MODEL = re.compile(r', code_model "\w+"')
-_EMISSION_KIND = re.compile(r"emissionKind: \w+")
-_AFTER_PARAMETERS = re.compile(r"(?: (?:local_)?unnamed_addr)?(?: addrspace\(\d+\))?")
+_DEBUG_ATTACHMENT = re.compile(r",? !(?:dbg|DIAssignID|heapallocsite) !\d+|\n    #dbg_.*")
+_DEBUG_NODE = re.compile(r"^(!\d+ = )(?:distinct )?!DI.*|^!llvm\.dbg\.cu .*", re.MULTILINE)
+_GUARD = "__stack_chk_guard"
+_CPU_TESTS = ("__cpu_model", "__cpu_features2", "__aarch64_cpu_features")
 
 
-def retarget(context: Context, outline: Outline, opt: int) -> tuple[str, ...]:
+def retarget(context: Context, index: Index, opt: int) -> tuple[str, ...]:
     """Edit the attribute groups, and return the CPU features that they ask for."""
     wanted: set[str] = set()
 
     def extend(found: re.Match[str]) -> str:
         # A function's features replace the target's, so repeat the target's in front.
-        features = found[1].split(",")
+        features = lexer.decoded(found[1]).split(",")
         wanted.update(each[1:] for each in features if each.startswith("+"))
-        return f'"target-features"="{",".join(filter(None, [context.features, *features]))}"'
+        joined = ",".join(filter(None, [context.features, *features]))
+        return f' "target-features"="{lexer.string_body(joined)}"'
 
-    for index in outline.attribute_lines:
-        line = _FEATURES.sub(extend, _CPU.sub("", outline.lines[index]))
-        if opt and " optnone" in line:
-            # clang -O0 adds the two together, so this noinline is not the author's.
-            line = _OPTNONE.sub(lambda found: found[1] or "", line)
-        outline.set_line(index, line.replace("= { }", '= { "jitactors" }'))  # none may be empty
-    if not wanted or _asks_the_cpu(outline):
+    for number, original in enumerate(index.attributes):
+        line = _FEATURES.sub(extend, _CPU.sub("", original))
+        if opt and " optnone " in line:
+            # clang -O0 adds the two together, so this noinline is not the author's, unless naked.
+            line = line.replace(" optnone ", " ") if " naked " in line else _OPTNONE.sub("", line)
+        if line != original:
+            index.attributes[number] = line.replace(
+                "= { }", '= { "jitactors" }'
+            )  # none may be empty
+            index.is_edited = True
+    if not wanted or _asks_the_cpu(index):
         return ()
     known = sorted(each for each in wanted if each in context.host_features)
     lacking = [e for e in known if not context.host_features[e] and e not in context.baseline]
@@ -42,51 +53,57 @@ def retarget(context: Context, outline: Outline, opt: int) -> tuple[str, ...]:
     return tuple(known)
 
 
-def _asks_the_cpu(outline: Outline) -> bool:
+def _asks_the_cpu(index: Index) -> bool:
     """Whether it picks its functions at run time, by an IFUNC or __builtin_cpu_supports."""
-    entities = outline.entities
-    return "__cpu_model" in entities or any(each.kind == "ifunc" for each in entities.values())
+    entities = index.entities
+    return any(map(entities.__contains__, _CPU_TESTS)) or any(
+        e.kind == "ifunc" for e in entities.values()
+    )
 
 
-def reach_anywhere(outline: Outline) -> None:
+def reach_anywhere(index: Index, near: Collection[str]) -> None:
     """What is declared may be over 2 GiB away, whatever the IR says. What is defined is not."""
-    for entity in outline.entities.values():
-        if entity.scope and not entity.is_defined:
-            entity.scope = ""
-            outline.rewrite(entity)
-        if entity.kind in ("global", "constant") and ', code_model "' in entity.after:
-            entity.after = _CODE_MODEL.sub("", entity.after)
-            outline.rewrite(entity)
+    for entity in index.entities.values():
+        if entity.scope and not entity.is_defined and entity.name not in near:
+            entity.scope, index.is_edited = "", True
+        if entity.is_variable and ', code_model "' in entity.after:
+            entity.after, index.is_edited = _CODE_MODEL.sub("", entity.after), True
+    if HOST.has_global_stack_guard and index.in_attributes(" ssp") and _GUARD not in index.entities:
+        index.add(Entity("global", "external", "", "", _GUARD, "ptr"))
+        index.is_edited = True
 
 
-def drop_debug_tables(outline: Outline) -> None:
-    """They are never loaded, and LLVM aborts while emitting those of older C++."""
-    for index, line in enumerate(outline.lines):
-        if line.startswith("!") and " = distinct !DICompileUnit(" in line:
-            outline.set_line(index, _EMISSION_KIND.sub("emissionKind: NoDebug", line))
+def drop_debug_information(index: Index) -> None:
+    """It is never loaded, and LLVM aborts while emitting that of older C++."""
+    if " !DICompileUnit(" in index.metadata:
+        for entity in index.entities.values():
+            entity.set_text(
+                _DEBUG_ATTACHMENT.sub("", entity.after), _DEBUG_ATTACHMENT.sub("", entity.body)
+            )
+        # A loop's metadata names its locations, so those must stay as nodes of some kind.
+        index.metadata = _DEBUG_NODE.sub(
+            lambda found: found[1] + '!{!"jitactors"}' if found[1] else "", index.metadata
+        )
+        index.is_edited = True
 
 
-def forbid_builtins(outline: Outline, names: tuple[str, ...]) -> None:
+def forbid_builtins(index: Index, names: tuple[str, ...]) -> None:
     """Stop LLVM from folding calls to these functions, and from inventing calls to them."""
     callers = "".join(f' "no-builtin-{name}"' for name in names if re.fullmatch(r"\w+", name))
-    for entity in outline.entities.values():
+    for entity in index.entities.values():
         added = callers if entity.kind == "define" else ""
-        if entity.kind in ("define", "declare") and entity.name in names:
+        if entity.is_function and entity.name in names:
             added += " nobuiltin"
         if added:
-            entity.after = with_function_attributes(entity.after, added)
-            outline.rewrite(entity)
+            entity.after, index.is_edited = types.with_attributes(entity, added), True
 
 
-def with_function_attributes(after: str, attributes: str) -> str:
-    found = _AFTER_PARAMETERS.match(after, closing_parenthesis(after))
-    end = found.end() if found else 0
-    return after[:end] + attributes + after[end:]
-
-
-def extend_bool_results(outline: Outline) -> None:
+def extend_bool_results(index: Index) -> None:
     """Without zeroext only an i1's lowest bit is defined, and C reads the whole byte."""
-    for entity in outline.entities.values():
-        if entity.kind == "define" and not entity.is_local and _BARE_BOOL.fullmatch(entity.middle):
-            entity.middle = "zeroext " + entity.middle
-            outline.rewrite(entity)
+    bare = [e for e in index.functions() if not e.is_local and _BARE_BOOL.fullmatch(e.middle)]
+    # A musttail call needs its callee's result unchanged.
+    callers = [each for each in index.functions() if " musttail call " in each.body] if bare else []
+    callees = {token for each in callers for token in _TAIL_CALLEE.findall(each.body)}
+    for entity in bare:
+        if entity not in callers and entity.token not in callees:
+            entity.middle, index.is_edited = "zeroext " + entity.middle, True

@@ -1,51 +1,78 @@
 """From prepared IR to an image."""
 
+import functools
+from collections.abc import Sequence
 from typing import Any
 
-from .._calls import glue_source
+from .._errors import MemoryLimitError
 from .._link import elf, layout
-from .._link.host import HOST
-from .._wire import Compiled, Recipe
-from . import support
+from .._link.graph import LinkGraph
+from .._link.layout import LinkPlan
+from .._platform.host import HOST
+from .._protocol.image import Image
+from .._protocol.orders import Compiled, CompileUnit
+from . import helpers
+from .glue import source
 from .llvm import Context, Module
-from .prepare import prepare
+from .prepare import Prepared
+from .support import Support
 
 # An optimised thunk is a few nanoseconds quicker to call, and takes three times as long to make.
 _MOST_GLUE_OPTIMISED = 12
 
 
-def alone(context: Context, recipe: Recipe) -> tuple[Any, ...]:
-    prepared = prepare(context, recipe)
+def whole(context: Context, prepared: Prepared) -> tuple[Any, ...]:
     with prepared.take_module() as module:
-        if prepared.needs_passes:
-            context.optimize(module, recipe.opt)
-        obj = elf.parse(context.emit_object(module, recipe.opt), HOST.elf_machine)
-    lay_out = layout.later_build if recipe.later else layout.first_build
-    image = lay_out(obj, HOST, prepared.exports, prepared.shared, prepared.unwinds)
+        obj = emit(context, module, prepared.unit.opt, prepared.needs_passes)
+    image = link(context, [obj], prepared.plan, prepared.support)
     return Compiled(image, prepared.interface).pack()
 
 
-def listing(context: Context, recipe: Recipe) -> tuple[str, str]:
+def emit(context: Context, module: Module, opt: int, needs_passes: bool) -> bytes:
+    if needs_passes:
+        context.optimize(module, opt)
+    return context.emit_object(module, opt)
+
+
+def link(context: Context, objects: Sequence[bytes], plan: LinkPlan, support: Support) -> Image:
+    graphs = [elf.read(each, HOST.elf_machine) for each in objects]
+    if support.is_needed and not plan.later:
+        graphs.append(_support_graph(context, support))
+    image = layout.lay_out(graphs, HOST, plan)
+    if (size := len(image.code) + len(image.data)) > context.image_limit:
+        raise MemoryLimitError(
+            f"the module needs over {size} bytes, and memory_limit is {context.image_limit}"
+        )
+    return image
+
+
+@functools.lru_cache(maxsize=16)
+def _support_graph(context: Context, support: Support) -> LinkGraph:
+    with Module(context.header + support.text()) as module:
+        return elf.read(context.emit_object(module, 0, portable=True), HOST.elf_machine)
+
+
+def listing(context: Context, unit: CompileUnit) -> tuple[str, str]:
     """The optimised IR and the assembly."""
-    prepared = prepare(context, recipe)
+    prepared = Prepared(context, unit)
     with prepared.take_module() as module:
         if prepared.needs_passes:
-            context.optimize(module, recipe.opt)
-        return module.text(), context.emit_assembly(module, recipe.opt)
+            context.optimize(module, unit.opt)
+        return module.text(), context.emit_assembly(module, unit.opt)
 
 
 def glue(
-    context: Context, offsets: dict[str, int], keys: list[str], helpers: list[str]
+    context: Context, offsets: dict[str, int], keys: list[str], wanted: list[str]
 ) -> tuple[list[str], tuple[Any, ...]]:
-    """Compile glue, and those of the `helpers` that exist. Return an image and its entries."""
-    names, text = glue_source.generate(keys, offsets)
-    for name in helpers:
-        if definition := support.helper(name):
+    """Compile glue, and those of the `wanted` helpers that exist. Return names and an image."""
+    names, text = source.generate(keys, offsets)
+    for name in wanted:
+        if definition := helpers.helper(name, context.host_features):
             names.append(name)
             text += "\n" + definition
     with Module(context.header + text) as module:
         if flaw := module.flaw():
             raise ValueError(flaw)
         opt = int(len(keys) <= _MOST_GLUE_OPTIMISED)
-        obj = elf.parse(context.emit_object(module, opt, portable=True), HOST.elf_machine)
-    return names, tuple(layout.first_build(obj, HOST, names, (), unwinds=False))
+        graph = elf.read(context.emit_object(module, opt, portable=True), HOST.elf_machine)
+    return names, tuple(layout.lay_out([graph], HOST, LinkPlan(names)))

@@ -10,9 +10,9 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .._cache_folder import distrust
-from .._link.image import round_up
-from .._wire import Recipe, Target
+from .._protocol.cache_folder import distrust
+from .._protocol.image import round_up
+from .._protocol.orders import CompileUnit, Target
 
 SIZE_LIMIT = 256 << 20
 
@@ -23,6 +23,8 @@ _OURS = re.compile(r"[0-9a-f]{64}\.jit(?:\.[0-9a-f]+)?")  # entries and their te
 
 
 class Cache:
+    """One folder, as one worker uses it."""
+
     def __init__(self, folder: str, target: Target, warn: Callable[[str], None]) -> None:
         import hashlib  # a few milliseconds that workers with no cache are spared
 
@@ -33,9 +35,9 @@ class Cache:
         self._reported: set[str] = set()  # since the last write that worked
         self._written = SIZE_LIMIT  # since the last trim; so the first write trims
 
-    def _name(self, recipe: Recipe) -> str:
+    def _name(self, unit: CompileUnit) -> str:
         # Version 2 has no back-references, whose use depends on reference counts.
-        return self._sha256(marshal.dumps((*self._salt, *recipe), 2)).hexdigest() + ".jit"
+        return self._sha256(marshal.dumps((*self._salt, *unit), 2)).hexdigest() + ".jit"
 
     def _checksum(self, name: str, payload: bytes) -> bytes:
         return self._sha256(name.encode() + payload).digest()
@@ -50,9 +52,9 @@ class Cache:
         finally:
             os.close(folder)
 
-    def get(self, recipe: Recipe) -> Any:
+    def get(self, unit: CompileUnit) -> Any:
         """Return a packed build, or None."""
-        name = self._name(recipe)
+        name = self._name(unit)
         try:
             with self._opened() as folder:
                 data = _read(folder, name)
@@ -67,8 +69,8 @@ class Cache:
             return None
         return marshal.loads(payload)
 
-    def put(self, recipe: Recipe, packed: Any) -> None:
-        name, payload = self._name(recipe), marshal.dumps(packed)
+    def put(self, unit: CompileUnit, packed: Any) -> None:
+        name, payload = self._name(unit), marshal.dumps(packed)
         if _CHECKSUM_SIZE + len(payload) > _ENTRY_LIMIT:
             return
         try:

@@ -1,71 +1,110 @@
 """Take a source as people save it, and return a verified module for this machine."""
 
 import codecs
+import functools
 import re
 import unicodedata
 
 from .._errors import CompileError
-from .._link.host import HOST
-from . import old_syntax
-from .llvm import Context, Module, ParseError
+from .._platform.host import HOST
+from . import old_layout
+from .ir import lexer, old_syntax
+from .ir.index import Index
+from .llvm import LLVM_VERSION, Context, Module, ParseError
 
 _BITCODE_MAGIC = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
 _WIDE_ENCODINGS = (  # UTF-32's little-endian mark starts with UTF-16's, so it comes first
     ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
     ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
 )
-# LLVM takes these three directives only before everything else.
-_PREAMBLE = re.compile(
-    r'(?:\s+|;[^\n]*|(?:source_filename|target\s+(?:triple|datalayout))\s*=\s*"[^"]*")*+', re.ASCII
-)
-_PREAMBLE_ITEM = re.compile(r';[^\n]*|target\s+(triple|datalayout)\s*=\s*"([^"]*)"|"[^"]*"')
-_STRING_OR_COMMENT = re.compile(r'"[^"]*"|;[^\n]*')
 _UNDECODED = re.compile("[\ud800-\udfff]")
 _FILE_NAME = re.compile(r"[^\n;{}=]+\.(?:ll|bc)\s*")
 _FOREIGN_SYSTEM = re.compile(
     r"windows|win32|mingw|cygwin|darwin|macos|ios|bsd|solaris|fuchsia|uefi|x32|ilp32"
 )
 _MAX_QUOTE = 200
+_RETIRED_ADVICE = (
+    f"LLVM {LLVM_VERSION} takes no such expression in a global's initialiser, as text or as "
+    "bitcode, so compute the value in a constructor"
+)
 
 
-def read(context: Context, source: str | bytes) -> Module:
+def read(context: Context, source: str | bytes) -> tuple[Module, Index]:
+    module, text, layout = parse(context, source)
+    try:
+        _verify(module, text)
+        printed = module.text()
+        if text is None:
+            layout = _check_target(context, printed, is_located=False)[1]
+        index = _index(printed, is_bitcode=text is None)
+        old_layout.check(index, layout, source if text is None else None)
+        if text is None:
+            _retarget(context, module, index, layout)
+    except BaseException:
+        module.close()
+        raise
+    return module, index
+
+
+def parse(context: Context, source: str | bytes) -> tuple[Module, str | None, str]:
+    """An unverified module. For text, also the text as it was read, and the layout it named."""
     if isinstance(source, bytes) and source.startswith(_BITCODE_MAGIC):
-        try:
-            return read(context, _disassemble(source))
-        except CompileError as error:  # a position in our own disassembly would mislead
-            raise CompileError(re.sub(r"^line \d+, column \d+: ", "", str(error))) from None
+        return _parse_bitcode(source), None, ""
     text = _clean(source if isinstance(source, str) else _decode(source))
+    untargeted, layout = _check_target(context, text, is_located=True)
     try:
         # The parser must see the layout: it folds offsets and picks alignments as it goes.
-        module = _parse(context.header + _without_target(context, text))
+        return _parse_text(context.header + lexer.without_quotes_in_keys(untargeted)), text, layout
     except ParseError as error:
         raise _located(text, error) from None
-    if flaw := module.flaw():
-        module.close()
-        raise _invalid(text, flaw)
-    return module
 
 
-def _parse(text: str) -> Module:
+def _parse_text(text: str) -> Module:
     try:
         return Module(text)
     except ParseError:
-        if (upgraded := old_syntax.upgraded(text)) == text:
+        if (upgraded := old_syntax.upgraded(text)) is None:
             raise
     return Module(upgraded)
 
 
-def _disassemble(bitcode: bytes) -> str:
+def _parse_bitcode(bitcode: bytes) -> Module:
     try:
-        module = Module(bitcode)
+        return Module(bitcode)
     except ParseError as error:
+        if "unsupported constant expression" in error.message:
+            raise CompileError(f"{error.message}; {_RETIRED_ADVICE}") from None
         raise CompileError(
-            f"the bitcode is truncated, damaged or from a newer LLVM: {error.message}"
+            f"the bitcode is truncated, damaged or from a newer LLVM than {LLVM_VERSION}, which "
+            f"this is: {error.message}"
         ) from None
-    with module:
-        if flaw := module.flaw():
-            raise CompileError(f"invalid IR: {_shortened(flaw, 5 * _MAX_QUOTE)}")
-        return module.text()
+
+
+def _verify(module: Module, text: str | None) -> None:
+    """Like LLVM's own tools, this drops debug information that is invalid."""
+    if (flaw := module.flaw()) and "!DI" in module.text():
+        module.strip_debug_information()
+        flaw = module.flaw()
+    if flaw:
+        raise _invalid(text or "", flaw)
+
+
+def _index(printed: str, is_bitcode: bool) -> Index:
+    try:
+        if is_bitcode and printed.count('"') % 2:
+            raise ValueError
+        return Index(printed)
+    except ValueError:
+        if is_bitcode:
+            raise CompileError(
+                "an attribute's key has a quote in it; pass this IR as text"
+            ) from None
+        raise
+
+
+def _retarget(context: Context, module: Module, index: Index, layout: str) -> None:
+    module.set_target(context.triple, context.layout)
+    index.is_edited = layout != context.layout  # so that the parser picks alignments again
 
 
 def _decode(data: bytes) -> str:
@@ -89,31 +128,28 @@ def _clean(text: str) -> str:
         raise _error_at_index(text, index, f"the source has a NUL byte{hint}")
     if not text.isascii() and _UNDECODED.search(text):
         # In a comment the encoding does not matter. Anywhere else we would have to guess it.
-        text = _STRING_OR_COMMENT.sub(
-            lambda found: found[0] if found[0][0] == '"' else _UNDECODED.sub("?", found[0]), text
-        )
+        text = lexer.without_comments(text)
         if found := _UNDECODED.search(text):
             message = "a byte outside any comment is not UTF-8; save the file as UTF-8"
             raise _error_at_index(text, found.start(), message)
     return text
 
 
-def _without_target(context: Context, text: str) -> str:
-    """Check the triple and layout, and blank them out so that every position stays the same."""
-
-    def blank(found: re.Match[str]) -> str:
-        if found[1] is None:
-            return found[0]
-        check = _triple_problem if found[1] == "triple" else _layout_problem
-        if found[2] and (problem := check(context, found[2])):
-            raise _error_at_index(text, found.start(), f"the {found[1]} {problem}")
-        return re.sub(r"[^\n]", " ", found[0])
-
-    preamble = _PREAMBLE.match(text)
-    end = preamble.end() if preamble else 0
-    if end == len(text):
+def _check_target(context: Context, text: str, is_located: bool) -> tuple[str, str]:
+    """Return the text with its triple and layout blanked out, and the layout."""
+    targets, end = lexer.preamble(text)
+    if end == len(text) and is_located:
         raise CompileError("the source is empty: it defines nothing")
-    return _PREAMBLE_ITEM.sub(blank, text[:end]) + text[end:] if "target" in text[:end] else text
+    pieces, position, layout = [], 0, ""
+    for which, value, start, end in targets:
+        check = _triple_problem if which == "triple" else _layout_problem
+        if value and (problem := check(context, value)):
+            message = f"the {which} {problem}"
+            raise _error_at_index(text, start, message) if is_located else CompileError(message)
+        layout = value if which == "datalayout" else layout
+        pieces += [text[position:start], lexer.blank(text[start:end])]
+        position = end
+    return "".join([*pieces, text[position:]]) if pieces and is_located else text, layout
 
 
 def _triple_problem(context: Context, triple: str) -> str | None:
@@ -125,8 +161,13 @@ def _triple_problem(context: Context, triple: str) -> str | None:
     return None
 
 
+@functools.lru_cache(maxsize=16)
 def _layout_problem(context: Context, layout: str) -> str | None:
     """Older layouts for this target differ in what they leave out, not in these."""
+    try:
+        Module(f"target datalayout = {lexer.quoted(layout)}").close()
+    except ParseError as error:
+        return f"is malformed: {error.message}"
     ours = context.layout.split("-")
     for item in layout.split("-"):
         if item == "E":
@@ -151,7 +192,10 @@ def _located(text: str, error: ParseError) -> CompileError:
     column = len(line.encode()[: error.column - 1].decode(errors="ignore"))  # LLVM counts bytes
     message = error.message
     if "no longer supported" in message:
-        message += "; pass this older IR as bitcode, which LLVM can upgrade"
+        in_initialiser = line.startswith("@")
+        message += f"; {_RETIRED_ADVICE}" if in_initialiser else "; pass this older IR as bitcode"
+    elif "!llvm.ident" in text or "source_filename" in text:  # then a compiler wrote it
+        message += f" (this is LLVM {LLVM_VERSION}, which may not read a newer LLVM's IR)"
     if not (character := line[column : column + 1]).isascii():
         name = unicodedata.name(character, "unnamed")
         message += f" (found U+{ord(character):04X}, {name})"

@@ -10,9 +10,12 @@ import llvmlite.binding as llvm
 from llvmlite.binding.newpassmanagers import NewPassManager
 
 from .._errors import CompileError
-from .._link.host import HOST
+from .._platform import processes
+from .._platform.host import HOST
+from .._protocol.orders import Target
 from .._version import IMAGE_REVISION, VERSION
-from .._wire import Target
+
+LLVM_VERSION = ".".join(map(str, llvm.llvm_version_info[:2]))
 
 _POSITION = re.compile(r"<string>:(\d+):(\d+): error: (.*)")
 _SHARED_CONTEXT_BUDGET = 32 << 10  # of text; a context keeps a little of all that it has parsed
@@ -39,6 +42,28 @@ _buffer_size = _entry("GetBufferSize", ctypes.c_size_t, _Pointer)
 _dispose_buffer = _entry("DisposeMemoryBuffer", None, _Pointer)
 _dispose_module = _entry("DisposeModule", None, _Pointer)
 _dispose_string = _entry("DisposeString", None, _Bytes)
+_set_triple = _entry("SetTarget", None, _Pointer, _Bytes)
+_set_layout = _entry("SetDataLayout", None, _Pointer, _Bytes)
+_get_name = _entry("GetValueName", _Bytes, _Pointer)
+_set_name = _entry("SetValueName", None, _Pointer, _Bytes)
+_get_linkage = _entry("GetLinkage", ctypes.c_int, _Pointer)
+_set_linkage = _entry("SetLinkage", None, _Pointer, ctypes.c_int)
+_get_visibility = _entry("GetVisibility", ctypes.c_int, _Pointer)
+_set_visibility = _entry("SetVisibility", None, _Pointer, ctypes.c_int)
+_is_declaration = _entry("IsDeclaration", ctypes.c_int, _Pointer)
+_FUNCTION_ITERATOR, _VARIABLE_ITERATOR = (
+    (
+        _entry(f"Module{kind}Iter", _Pointer, _Pointer),
+        _entry(f"{kind}IterNext", _Pointer, _Pointer),
+        _entry(f"Dispose{kind}Iter", None, _Pointer),
+    )
+    for kind in ("Functions", "Globals")
+)
+_LINKAGES = {
+    each.name.removesuffix("_any").replace("external_weak", "extern_weak"): each.value
+    for each in llvm.Linkage
+}
+_LINKAGE_NAMES: dict[int, str] = {number: name for name, number in _LINKAGES.items()}
 
 
 def _take(out: ctypes.c_char_p) -> str:
@@ -51,6 +76,8 @@ def _take(out: ctypes.c_char_p) -> str:
 
 
 class ParseError(Exception):
+    """The parser's message, and its position if it gave one."""
+
     def __init__(self, message: str) -> None:
         found = _POSITION.search(message)
         self.message = found[3] if found else message.strip()
@@ -78,12 +105,49 @@ _shared = _SharedContext()
 tidy = _shared.tidy  # call it only when no Module is open
 
 
+class Value:
+    """A function or a variable of an open module."""
+
+    __slots__ = ("_pointer",)
+
+    def __init__(self, pointer: int) -> None:
+        self._pointer = pointer
+
+    @property
+    def name(self) -> str:
+        return str(_get_name(self._pointer) or b"", "utf-8", "surrogateescape")
+
+    @property
+    def linkage(self) -> str:
+        """As the IR spells it. That of a plain definition is "external" too."""
+        return _LINKAGE_NAMES[_get_linkage(self._pointer)]
+
+    @property
+    def is_declaration(self) -> bool:
+        return bool(_is_declaration(self._pointer))
+
+    @property
+    def is_hidden(self) -> bool:
+        return bool(_get_visibility(self._pointer))
+
+    def rename(self, name: str) -> None:
+        _set_name(self._pointer, name.encode(errors="surrogateescape"))
+
+    def relink(self, linkage: str, is_hidden: bool) -> None:
+        _set_linkage(self._pointer, _LINKAGES[linkage or "external"])
+        if is_hidden:
+            _set_visibility(self._pointer, llvm.Visibility.hidden.value)
+
+
 class Module:
-    def __init__(self, source: str | bytes) -> None:
-        """Parse text or bitcode."""
+    """An LLVM module. Close it."""
+
+    def __init__(self, source: str | bytes, alone: bool = False) -> None:
+        """Parse text or bitcode. `alone` gives it a context of its own."""
         # Named types belong to the context, so a source that has some gets one of its own.
         self._shares = (
-            isinstance(source, str)
+            not alone
+            and isinstance(source, str)
             and len(source) < _SHARED_CONTEXT_BUDGET
             and "type" not in source
         )
@@ -112,11 +176,48 @@ class Module:
         message = _take(out)
         return message.strip() if broken else None
 
-    def link_in(self, text: str) -> None:
-        failed = _link(self.pointer, self._parse(text), out := _Bytes())
-        message = _take(out)
-        if failed:
-            raise CompileError(message.strip())
+    def link_in(self, texts: list[str]) -> None:
+        """Link these after it, by pairs and pairs of pairs: each link reads its whole target."""
+        level = list(enumerate([self.pointer, *map(self._parse, texts)]))
+        while len(level) > 1:
+            for (_, left), (number, right) in zip(level[::2], level[1::2], strict=False):
+                failed = _link(left, right, out := _Bytes())
+                message = _take(out)
+                if failed:
+                    error = CompileError(message.strip())
+                    vars(error)["source"] = number
+                    raise error
+            level = level[::2]
+
+    def set_target(self, triple: str, layout: str) -> None:
+        _set_triple(self.pointer, triple.encode())
+        _set_layout(self.pointer, layout.encode())
+
+    def values(self, functions: bool) -> list["Value"]:
+        """Its functions or its variables, in the order that it prints them."""
+        begin, advance, end = _FUNCTION_ITERATOR if functions else _VARIABLE_ITERATOR
+        iterator = begin(self.pointer)
+        found = list(map(Value, iter(lambda: advance(iterator), None)))
+        end(iterator)
+        return found
+
+    def strip_debug_information(self) -> None:
+        """The names of its local symbols go too."""
+        machine = llvm.Target.from_default_triple().create_target_machine()
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_strip_symbols_pass()
+        self.run(passes, machine, 0)
+
+    def run(self, passes: Any, machine: llvm.TargetMachine, opt: int) -> None:
+        """With no passes, run the usual ones for the level."""
+        # A builder slows with each use and a pass manager aborts on its second, so make new ones.
+        with llvm.create_pipeline_tuning_options(speed_level=opt) as tuning:
+            tuning.slp_vectorization = opt >= 2
+            with llvm.create_pass_builder(machine, tuning) as builder:
+                passes = passes or builder.getModulePassManager()
+                passes.run(ctypes.cast(self.pointer, llvm.ffi.LLVMModuleRef), builder)
+                NewPassManager._dispose(passes)  # llvmlite's close() misses this, and leaks 60 KB
+                passes.detach()
 
     def text(self) -> str:
         """The module as LLVM prints it: one regular spelling, whoever wrote the source."""
@@ -147,18 +248,20 @@ class Module:
 class Context:
     """The LLVM state of one compiler actor: its target, and a code generator for each level."""
 
-    def __init__(self, cpu: str) -> None:
+    def __init__(self, cpu: str, image_limit: int = 1 << 30) -> None:
+        self.image_limit = image_limit
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         llvm.initialize_native_asmparser()  # or valid inline assembly aborts
         # Or invalid IR with debug information aborts in the parser, before it can be verified.
         llvm.set_option("", "-disable-auto-upgrade-debug-info")
         self.triple: str = llvm.get_process_triple()
-        self.host_features: dict[str, bool] = _host_features()
+        detected = _host_features()
+        self.host_features = {**detected, **HOST.features(processes.hardware_capabilities())}
         if cpu == "host":
             self._cpu = llvm.get_host_cpu_name()
             self.features = ",".join(
-                "-+"[present] + name for name, present in sorted(self.host_features.items())
+                "-+"[present] + name for name, present in sorted(detected.items())
             )
             self.baseline: tuple[str, ...] = ()
         else:
@@ -188,14 +291,7 @@ class Context:
         return self._machines[opt, portable]
 
     def optimize(self, module: Module, opt: int) -> None:
-        # A builder slows with each use and a pass manager aborts on its second, so make new ones.
-        with llvm.create_pipeline_tuning_options(speed_level=opt) as tuning:
-            tuning.slp_vectorization = opt >= 2
-            with llvm.create_pass_builder(self._machine(opt), tuning) as builder:
-                passes = builder.getModulePassManager()
-                passes.run(ctypes.cast(module.pointer, llvm.ffi.LLVMModuleRef), builder)
-                NewPassManager._dispose(passes)  # llvmlite's close() misses this, and leaks 60 KB
-                passes.detach()
+        module.run(None, self._machine(opt), opt)
 
     def emit_object(self, module: Module, opt: int, portable: bool = False) -> bytes:
         """With `portable`, emit for any processor of the architecture, whatever `cpu` says."""

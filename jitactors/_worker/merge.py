@@ -6,83 +6,87 @@ can see another, and each comes out as an ordinary image.
 """
 
 import re
-from collections.abc import Iterator
 
 from .._link import elf, layout
-from .._link.host import HOST
-from .._wire import Compiled, Recipe
-from .attributes import with_function_attributes
+from .._link.graph import LinkGraph
+from .._platform.host import HOST
+from .._protocol.orders import Compiled, CompileUnit
+from . import build
+from .ir import lexer, types
+from .ir.index import Entity
 from .llvm import Context, Module
-from .outline import NAME
-from .prepare import Prepared, prepare
+from .prepare import Prepared
 
-_SYMBOL_OR_GROUP = re.compile(rf'@({NAME})|#(\d+)|"[^"]*"')
-_AFTER_ATTRIBUTES = re.compile(r"(?: align \d+)? \{$")
+_GROUP = re.compile(r"#(\d+)")
 _GROUPS_PER_MODULE = 10_000
-# Metadata, named types, COMDATs and assembly belong to a whole module. A prefix cannot go before
-# \01. Very wide integers and vectors are slow to compile, and would hold the others up.
-_UNFIT = (
-    *("\n!", "\n%", "\n$", "asm ", 'section "', 'gc "', 'partition "', "blockaddress", '@"\\01'),
-)
+_PLAIN_ENDING = re.compile(r"(?: align \d+)? \{")  # with no section, collector or prefix
+_ATTRIBUTE_VALUE = re.compile(r'="([^"]*)"')
+_BETWEEN_NAMES = re.compile(r"[(),]")
+# Very wide integers and vectors are slow to compile, and would hold the others up.
 _WIDE_INTEGER, _LONG_VECTOR = re.compile(r"i\d{4}"), re.compile(r"\d{3} x ")
 
 
-def admit(context: Context, recipe: Recipe) -> Prepared | None:
+def admit(context: Context, unit: CompileUnit) -> Prepared | None:
     """Check a source alone. Return it if it is only functions that call nothing outside."""
-    prepared = prepare(context, recipe)
+    prepared = Prepared(context, unit)
     prepared.close()
-    text = prepared.outline.text()
+    index, plan = prepared.index, prepared.plan
     fit = (
-        prepared.interface.exports
-        and not (prepared.unwinds or prepared.shared or prepared.namesakes)
-        and not any(map(text.__contains__, _UNFIT))
-        and not (_WIDE_INTEGER.search(text) or (" x " in text and _LONG_VECTOR.search(text)))
-        and all(
-            each.is_special if each.kind == "declare" else each.kind == "define" and each.is_defined
-            for each in prepared.outline.entities.values()
-        )
+        plan.exports
+        and not (plan.unwinds or plan.shared or plan.stubbed or prepared.namesakes)
+        # These belong to a whole module.
+        and not (index.metadata or index.types or prepared.assembly.exists)
+        and all(map(_is_fit, index.entities.values()))
+        and not (index.attributes and _is_named_in_attributes(prepared))
     )
     return prepared if fit else None
 
 
+def _is_fit(entity: Entity) -> bool:
+    if entity.kind != "define":
+        return entity.kind == "declare" and entity.is_special
+    text = entity.middle + entity.after + entity.body
+    return bool(
+        entity.is_defined
+        and _PLAIN_ENDING.fullmatch(types.function_parts(entity.after)[2])
+        and not (_WIDE_INTEGER.search(text) or (" x " in text and _LONG_VECTOR.search(text)))
+        and "blockaddress(" not in text
+    )
+
+
+def _is_named_in_attributes(prepared: Prepared) -> bool:
+    """As by "trap-func-name". Renaming would miss that."""
+    values = list(map(lexer.decoded, _ATTRIBUTE_VALUE.findall("".join(prepared.index.attributes))))
+    names = {*values, *_BETWEEN_NAMES.split(",".join(values))}
+    return any(each.name in names for each in prepared.index.entities.values())
+
+
 def build_together(context: Context, members: list[Prepared]) -> list[Compiled | None]:
     """None stands for a module that could not be cut out, and must be built alone."""
-    lines = [context.header]
-    for number, member in enumerate(members):
-        lines.extend(_renamed(member, number))
-    opt = members[0].recipe.opt
-    with Module("\n".join(lines)) as module:
-        if any(member.needs_passes for member in members):
-            context.optimize(module, opt)
-        obj = elf.parse(context.emit_object(module, opt), HOST.elf_machine)
-    return [_cut_out(obj, member, number) for number, member in enumerate(members)]
+    texts = [context.header, *[_renamed(member, number) for number, member in enumerate(members)]]
+    with Module("\n".join(texts)) as module:
+        obj = build.emit(context, module, members[0].unit.opt, any(e.needs_passes for e in members))
+    graph = elf.read(obj, HOST.elf_machine)
+    return [_cut_out(graph, member, number) for number, member in enumerate(members)]
 
 
-def _renamed(member: Prepared, number: int) -> Iterator[str]:
-    def rename(found: re.Match[str]) -> str:
-        if found[2]:
-            return f"#{number * _GROUPS_PER_MODULE + int(found[2])}"
-        if not found[1] or found[1].startswith("llvm."):
-            return found[0]
-        return f'@"{number}.{found[1].strip(chr(34))}"'
-
-    lines = member.outline.lines
-    for entity in member.outline.entities.values():
-        if entity.kind == "define":  # the parser declares intrinsics by itself
-            # It calls nothing that throws, and nounwind spares LLVM the unwind tables.
-            after = with_function_attributes(entity.after, " nounwind")
-            split = next(_AFTER_ATTRIBUTES.finditer(after)).start()
-            after = f'{after[:split]} section ".text.{number}"{after[split:]}'
-            head = lines[entity.index][: -len(entity.after)] + after
-            body = "\n".join([head, *lines[entity.index + 1 : entity.end + 1]])
-            yield _SYMBOL_OR_GROUP.sub(rename, body)
-    for index in member.outline.attribute_lines:
-        yield _SYMBOL_OR_GROUP.sub(rename, lines[index])
+def _renamed(member: Prepared, number: int) -> str:
+    index = member.index
+    functions = index.functions()  # the parser declares intrinsics by itself
+    for entity in functions:
+        parameters, group, rest = types.function_parts(entity.after)
+        # It calls nothing that throws, and nounwind spares LLVM the unwind tables.
+        entity.after = f'{parameters} nounwind{group} section ".text.{number}"{rest}'
+        index.rename(entity, f"m{number}.{entity.name}")
+    text = index.text(functions)
+    if not index.attributes:
+        return text
+    return _GROUP.sub(lambda found: f"#{number * _GROUPS_PER_MODULE + int(found[1])}", text)
 
 
-def _cut_out(obj: elf.Object, member: Prepared, number: int) -> Compiled | None:
-    prefix = f"{number}."
-    image = layout.part(obj, HOST, [prefix + name for name in member.exports])
+def _cut_out(graph: LinkGraph, member: Prepared, number: int) -> Compiled | None:
+    prefix = f"m{number}."
+    image = layout.cut_out(graph, HOST, [prefix + name for name in member.plan.exports])
     if image is None:
         return None
     image.functions[:] = [(name.removeprefix(prefix), at, n) for name, at, n in image.functions]

@@ -1,184 +1,233 @@
-"""From a recipe to IR that is ready to optimise, and the interface that it will have."""
+"""From a unit to IR that is ready to optimise, with its interface and its link plan."""
 
 import re
 
-from .._errors import CompileError, LinkError
+from .._errors import CompileError
 from .._link import symbols
-from .._wire import Interface, Recipe
-from . import attributes, intake, sharing, support
+from .._link.layout import LinkPlan
+from .._protocol.glue_keys import RUNTIME
+from .._protocol.orders import THREAD_LOCAL, CompileUnit, Interface
+from . import attributes, block_addresses, sharing, sources, thread_locals
+from .ir import lexer, types
+from .ir.index import Entity, Index
 from .llvm import Context, Module
-from .outline import NAME, Outline
+from .support import Support
 
-_CALL = re.compile(rf"^  (?:%{NAME} = )?(?:\w*tail )?(?:call|invoke) (.*)", re.MULTILINE)
-_CALLEE = re.compile(rf'([@%]{NAME})\(|( asm (?:(?!unwind)\w+ )*")')
-_KEEPER = "jitactors.linkonce"
+_CALL = re.compile(rf"\n  (?:%{lexer.NAME} = )?(?:\w*tail )?(?:call|invoke) (.*)")
+_CALLEE = re.compile(rf'([@%]{lexer.NAME})\(|( asm (?:(?!unwind)\w+ )*")')
 
 
 class Prepared:
-    """Holds an open LLVM module, unless it was edited. Take that, or close this."""
+    """An indexed module with every edit made. Take its LLVM module, or close this."""
 
-    def __init__(self, recipe: Recipe, outline: Outline, module: Module | None) -> None:
-        self.recipe = recipe
-        self.outline = outline
-        self._module = module
-        self.interface: Interface
-        self.shared: list[str] = []
-        self.unwinds = False  # whether an exception could pass through its frames
-        self.needs_passes = True
-        self.namesakes: tuple[str, ...] = ()  # its functions that the C library has too
+    def __init__(self, context: Context, unit: CompileUnit) -> None:
+        self.unit = unit
+        self._context = context
+        self._module: Module | None
+        self._module, self.index = sources.read(context, unit.sources)
+        try:
+            self._edit(self.index)
+        except BaseException:
+            self.close()
+            raise
 
-    @property
-    def exports(self) -> list[str]:
-        return [name for name, _ in self.interface.exports]
+    def _edit(self, index: Index) -> None:
+        unit = self.unit
+        self.assembly = sharing.Assembly.of(index)
+        if unit.later and self.assembly.defines_data:
+            raise CompileError(
+                "the program cannot be rebuilt, so it stays as it is: "
+                "its assembly defines data of its own"
+            )
+        attributes.drop_debug_information(index)
+        attributes.extend_bool_results(index)
+        thread_locals.keep_destructors_at_home(index)
+        self._thread_locals = set(thread_locals.lower(index))
+        self.tables = block_addresses.confine(index)
+        self._visible = [e for e in index.entities.values() if _is_visible(e)]
+        sharing.name_privates(index, self.assembly)
+        self.support = self._support()
+        attributes.reach_anywhere(index, near=self.support.functions)
+        # A function by itself has no caller to mislead.
+        self.namesakes = _namesakes(index) if len(index.entities) > 1 else ()
+        if unit.not_builtin or self.namesakes:
+            attributes.forbid_builtins(index, unit.not_builtin + self.namesakes)
+        features = attributes.retarget(self._context, index, unit.opt)
+        unwinds = _may_unwind(index)
+        self.interface = self._interface((*self._context.baseline, *features), unwinds)
+        self.needs_passes = unit.opt > 0 or _needs_lowering(index)
+        if unit.opt and not self.assembly.exists:
+            sharing.fold_constants(index, self.tables)
+        self.plan = self._share(unwinds)
+
+    def _support(self) -> Support:
+        declared = {e.name for e in self._visible if not e.is_defined}.difference(
+            self.unit.not_builtin
+        )
+        own = [
+            e.name
+            for e in self.index.entities.values()
+            if e in self._thread_locals and e.is_defined
+        ]
+        return Support.of(declared, own)
+
+    def _interface(self, features: tuple[str, ...], unwinds: bool) -> Interface:
+        index, exports, declared, variables = self.index, [], {}, {}
+        alignment = 1
+        for entity in self._visible:
+            is_thread_local = entity in self._thread_locals
+            prototype = types.prototype(index, entity)
+            if not entity.is_defined:
+                if entity.name not in self.support.functions:
+                    declared[entity.name] = THREAD_LOCAL if is_thread_local else prototype
+            elif not prototype:
+                variables[entity.name] = (
+                    THREAD_LOCAL if is_thread_local else index.aliasee(entity).kind
+                )
+            elif not entity.linkage.startswith("linkonce"):
+                if entity.name.startswith(".L"):
+                    raise CompileError(
+                        f"{entity.name} cannot be exported: the assembler reserves .L"
+                    )
+                exports.append((entity.name, prototype))
+                alignment = max(alignment, types.alignment(entity) or 1)
+        used = (
+            {token for each in index.entities.values() for token in each.references}
+            if declared
+            else ()
+        )
+        unused = tuple(e.name for e in self._visible if e.name in declared and e.token not in used)
+        catches = any(" personality " in each.after for each in index.functions())
+        calls_out = unwinds or self.assembly.exists
+        return Interface(
+            tuple(exports),
+            declared,
+            unused,
+            variables,
+            features,
+            catches,
+            calls_out,
+            max(alignment, 4),
+        )
+
+    def _share(self, unwinds: bool) -> LinkPlan:
+        index, exports = self.index, [name for name, _ in self.interface.exports]
+        shared, preemptible = self.support.symbols(), []
+        for entity in index.entities.values():
+            if entity.is_special or entity.token in self.tables:
+                continue
+            if not entity.is_defined:
+                # LLVM defines the last of these itself, if the IR only declares it.
+                if entity.name.startswith(("__start_", "__stop_", "llvm_gc_root_chain")):
+                    shared.append(entity.name)
+                    preemptible += [entity.name] * entity.name.startswith("llvm")
+            elif not _has_stub(index, entity):
+                shared.append(entity.name)
+                if index.aliasee(entity).kind in ("define", "ifunc"):
+                    index.relink(entity, "weak_odr", sharing.HIDDEN)
+                elif sharing.share_variable(index, entity):
+                    preemptible.append(entity.name)
+        plan = LinkPlan(exports, shared, preemptible, {}, unwinds, self.unit.later)
+        return plan._replace(
+            stubbed=self.stub(sharing.addresses_taken(index, self.tables), exports)
+        )
+
+    def stub(self, tokens: set[str], exports: list[str]) -> dict[str, tuple[str, int]]:
+        """Give these functions a stub, and return the link plan's table of them.
+
+        A function and its aliases share one, which goes by an export's name if any is exported.
+        """
+        if not tokens:
+            return {}
+        index, exported = self.index, set(exports)
+        families: dict[Entity, list[Entity]] = {}
+        for entity in index.entities.values():
+            is_exported_ifunc = index.aliasee(entity).kind == "ifunc" and entity.name in exported
+            if entity.is_defined and (_has_stub(index, entity) or is_exported_ifunc):
+                families.setdefault(index.aliasee(entity), []).append(entity)
+        stubbed = {}
+        for function, family in families.items():
+            if any(each.token in tokens for each in family):
+                first = min(
+                    family, key=lambda each: (each.name not in exported, each is not function)
+                )
+                for entity in family:
+                    stubbed[entity.name] = first.name, types.alignment(function) or 1
+                    index.relink(entity, "weak_odr", sharing.HIDDEN)
+        return stubbed
+
+    def text(self) -> str:
+        return self._context.header + self.index.text()
 
     def take_module(self) -> Module:
+        """The source's own, where setters can make the edits; or else one parsed from the text."""
+        index = self.index
+        entities = [index.entities[token] for token in index.relinked]
+        if (
+            index.is_edited
+            or not self._module
+            or any(e.kind in ("alias", "ifunc") for e in entities)
+        ):
+            self.close()
+            return Module(self.text())
         module, self._module = self._module, None
-        return module or Module(self.outline.text())
+        for are_functions in {each.is_function for each in entities}:
+            kinds = ("define", "declare") if are_functions else ("global", "constant")
+            in_order = [each for each in index.entities.values() if each.kind in kinds]
+            for entity, value in zip(in_order, module.values(are_functions), strict=True):
+                if entity.token in index.renames:
+                    value.rename(entity.name)
+                if entity.token in index.relinked:
+                    value.relink(entity.linkage, entity.scope == sharing.HIDDEN)
+        return module
 
     def close(self) -> None:
-        if self._module is not None:
-            self.take_module().close()
+        module, self._module = self._module, None
+        if module:
+            module.close()
 
 
-def prepare(context: Context, recipe: Recipe) -> Prepared:
-    module = _read_all(context, recipe.sources)
-    try:
-        text = module.text()
-        outline = Outline(text)
-        if names := _wanted_support(outline, recipe):
-            module.link_in(context.header + support.exit_support(names))
-            text = module.text()
-            outline = Outline(text)
-        prepared = Prepared(recipe, outline, module)
-        _edit(context, prepared, text)
-    except BaseException:
-        module.close()
-        raise
-    if outline.edited:
-        prepared.close()
-    return prepared
+def _is_visible(entity: Entity) -> bool:
+    is_ours = entity.name.startswith((RUNTIME, "jitactors.thread_local_owner"))
+    return not (entity.is_special or entity.is_local or entity.token.isdecimal() or is_ours)
 
 
-def _read_all(context: Context, sources: tuple[str | bytes, ...]) -> Module:
-    whole: Module | None = None
-    for index, source in enumerate(sources):
-        try:
-            module = intake.read(context, source)
-            if whole is None:
-                whole = module
-            else:
-                with module:
-                    _link(whole, module)
-        except (CompileError, LinkError) as error:
-            if whole is not None:
-                whole.close()
-            vars(error)["source"] = index
-            raise
-    assert whole is not None
-    return whole
+def _has_stub(index: Index, entity: Entity) -> bool:
+    """Whether a stub can stand for it. None can if code reads what lies before or within it."""
+    while entity.kind == "alias" and entity.references and not entity.after.endswith(")"):
+        entity = index.entities[next(iter(entity.references))]
+    return entity.kind == "define" and " prefix " not in entity.after
 
 
-def _link(whole: Module, module: Module) -> None:
-    text = module.text()
-    if "linkonce" in text:
-        # LLVM would drop those that nothing uses yet, though a later source may.
-        entities = Outline(text).entities.values()
-        kept = [f"ptr @{each.token}" for each in entities if each.linkage.startswith("linkonce")]
-        text += f"\n@{_KEEPER} = appending global [{len(kept)} x ptr] [{', '.join(kept)}]"
-    try:
-        whole.link_in(text)
-    except CompileError as error:
-        raise LinkError(f"cannot be linked with the sources before it: {error}") from None
-
-
-def _wanted_support(outline: Outline, recipe: Recipe) -> list[str]:
-    return [
-        name
-        for name in support.EXIT_NAMES.intersection(outline.entities)
-        if not outline.entities[name].is_defined and name not in recipe.not_builtin
-    ]
-
-
-def _edit(context: Context, prepared: Prepared, text: str) -> None:
-    outline, recipe = prepared.outline, prepared.recipe
-    if keeper := outline.entities.pop(_KEEPER, None):
-        outline.set_line(keeper.index, "")
-    if "thread_local" in text:
-        _refuse_thread_locals(outline, text)
-    features = attributes.retarget(context, outline, recipe.opt)
-    if "i1 @" in text and "musttail" not in text:  # which needs its callee's result unchanged
-        attributes.extend_bool_results(outline)
-    prepared.interface = _interface(outline, text, (*context.baseline, *features))
-    prepared.unwinds = _may_unwind(outline, text)
-    prepared.needs_passes = recipe.opt > 0 or "alwaysinline" in text or "@llvm.coro." in text
-    attributes.reach_anywhere(outline)
-    if "!DICompileUnit(" in text:
-        attributes.drop_debug_tables(outline)
-    if len(outline.entities) > 1:  # a function by itself has no caller to mislead
-        prepared.namesakes = _namesakes(outline)
-    if recipe.not_builtin or prepared.namesakes:
-        attributes.forbid_builtins(outline, recipe.not_builtin + prepared.namesakes)
-    if not (obstacle := sharing.obstacle(text)):
-        prepared.shared = sharing.share(outline, text)
-    elif recipe.later:
-        raise CompileError(f"the program cannot be rebuilt, so it stays as it is: {obstacle}")
-    else:
-        prepared.shared = list(prepared.interface.variables)
-
-
-def _namesakes(outline: Outline) -> tuple[str, ...]:
+def _namesakes(index: Index) -> tuple[str, ...]:
     """LLVM would take a module's own `exp` or `abs` for the library's, and fold calls to it."""
     return tuple(
-        each.name
-        for each in outline.entities.values()
-        if each.kind == "define" and each.is_defined and symbols.is_in_c_library(each.name)
+        e.name for e in index.functions() if e.is_defined and symbols.is_in_c_library(e.name)
     )
 
 
-def _refuse_thread_locals(outline: Outline, text: str) -> None:
-    names = [
-        each.name
-        for each in outline.entities.values()
-        if "thread_local" in each.middle and (each.is_defined or text.count("@" + each.token) > 1)
-    ]
-    if names:
-        raise LinkError(f"thread-local variables are not supported: {', '.join(names)}")
+def _needs_lowering(index: Index) -> bool:
+    """Whether even O0 must run its passes."""
+    return index.in_attributes(" alwaysinline ") or any(
+        e.startswith("llvm.coro.") for e in index.entities
+    )
 
 
-def _interface(outline: Outline, text: str, features: tuple[str, ...]) -> Interface:
-    exports, declared, variables = [], {}, {}
-    for entity in outline.entities.values():
-        if entity.is_special or entity.is_local or entity.token.isdecimal():
-            continue
-        prototype = outline.prototype(entity)
-        if not entity.is_defined:
-            declared[entity.name] = prototype
-        elif not prototype:
-            if entity.name != "__dso_handle":
-                variables[entity.name] = outline.aliasee(entity).kind == "constant"
-        elif not entity.linkage.startswith("linkonce"):
-            if entity.name.startswith(".L"):
-                raise CompileError(f"{entity.name} cannot be exported: the assembler reserves .L")
-            exports.append((entity.name, prototype))
-    catches = " personality ptr " in text
-    return Interface(tuple(exports), declared, variables, features, catches)
-
-
-def _may_unwind(outline: Outline, text: str) -> bool:
+def _may_unwind(index: Index) -> bool:
     """Whether it calls anything but intrinsics and its own functions."""
-    if " personality ptr " in text:
-        return True
-    if "call " not in text:
-        return False
-    return not all(_stays_inside(outline, call) for call in _CALL.findall(text))
+    return any(
+        " personality " in function.after
+        or not all(_stays_inside(index, found[1]) for found in _CALL.finditer(function.body))
+        for function in index.functions()
+    )
 
 
-def _stays_inside(outline: Outline, call: str) -> bool:
+def _stays_inside(index: Index, call: str) -> bool:
     if (found := _CALLEE.search(call)) is None:
         return False  # the callee is a constant address
     if found[2]:
         return True
-    entity = outline.entities.get(found[1][1:]) if found[1][0] == "@" else None
+    entity = index.entities.get(found[1][1:]) if found[1][0] == "@" else None
     if entity is None:
         return False
     return entity.is_special or (entity.is_defined and entity.kind == "define")

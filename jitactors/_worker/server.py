@@ -6,9 +6,10 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from .. import _os, _wire
 from .._errors import CompileError, JitError
-from .._wire import Recipe
+from .._platform import processes
+from .._protocol import orders, wire
+from .._protocol.orders import CompileUnit
 from . import build, merge
 from .cache import Cache
 from .llvm import Context, tidy
@@ -24,7 +25,7 @@ Result = tuple[int, Any]
 
 
 def serve(socket: int) -> None:
-    reader = _wire.FrameReader()
+    reader = wire.FrameReader()
 
     def receive() -> tuple[Any, ...] | None:
         while data := os.read(socket, 1 << 16):
@@ -33,13 +34,13 @@ def serve(socket: int) -> None:
         return None
 
     def send(value: tuple[Any, ...]) -> None:
-        data = memoryview(_wire.frame(tuple(value)))
+        data = memoryview(wire.frame(tuple(value)))
         while data:
             data = data[os.write(socket, data) :]
 
     if (settings := receive()) is None:
         return
-    server = _Server(_wire.WorkerSettings._make(settings))
+    server = _Server(orders.WorkerSettings._make(settings))
     send(server.context.target)
     while (order := receive()) is not None:
         send(server.answer(order))
@@ -48,72 +49,78 @@ def serve(socket: int) -> None:
 
 
 class _Server:
-    def __init__(self, settings: _wire.WorkerSettings) -> None:
-        _os.confine_worker(settings.memory_limit)
+    """A background worker's time limits count CPU time, since a busy host can starve it."""
+
+    def __init__(self, settings: orders.WorkerSettings) -> None:
+        processes.confine_worker(settings.memory_limit)
         os.nice(_BACKGROUND_NICENESS if settings.background else _NICENESS)
         self._settings = settings
         self._warnings: list[str] = []
-        self.context = Context(settings.cpu)
+        self.context = Context(settings.cpu, settings.image_limit)
         self._cache = settings.cache_dir and Cache(
             settings.cache_dir, self.context.target, self._warnings.append
         )
         gc.freeze()
-        self._worn_at = _os.private_bytes() + min(_MAX_GROWTH, settings.memory_limit // 4)
+        self._recycle_at = processes.private_bytes() + min(_MAX_GROWTH, settings.memory_limit // 4)
         self._next_weighing = 0.0
 
-    def answer(self, order: tuple[Any, ...]) -> _wire.Answer:
+    def answer(self, order: tuple[Any, ...]) -> orders.Answer:
         kind, *arguments = order
         self._warnings.clear()
         limit = self._settings.compile_timeout
-        if kind == _wire.BUILD:
-            results = self._build([Recipe._make(each) for each in arguments])
-        elif kind == _wire.GLUE:
+        if kind == orders.BUILD:
+            results = self._build([CompileUnit._make(each) for each in arguments])
+        elif kind == orders.GLUE:
             results = [self._attempt(max(limit, _LEAST_GLUE_TIME_LIMIT), build.glue, *arguments)]
         else:
-            results = [self._attempt(limit, build.listing, Recipe._make(arguments))]
-        return _wire.Answer(results, self._warnings, self._is_worn())
+            results = [self._attempt(limit, build.listing, CompileUnit._make(arguments))]
+        return orders.Answer(results, self._warnings, self._needs_recycling())
 
-    def _is_worn(self) -> bool:
+    def _needs_recycling(self) -> bool:
         if (now := time.monotonic()) < self._next_weighing:
             return False
         self._next_weighing = now + 0.05
-        return _os.private_bytes() > self._worn_at
+        return processes.private_bytes() > self._recycle_at
 
     def _attempt(self, limit: float, step: Callable[..., Any], *arguments: Any) -> Result:
-        _os.die_after(limit)
+        processes.die_after(limit, self._settings.background)
         try:
-            return _wire.COMPILED, step(self.context, *arguments)
+            return orders.DONE, step(self.context, *arguments)
         except JitError as error:
-            return _wire.FAILED, tuple(_wire.Failure.of(error, getattr(error, "source", None)))
+            return orders.FAILED, tuple(orders.Failure.of(error, getattr(error, "source", None)))
         except MemoryError:
             raise  # ending the process reports it as LLVM's own lack of memory is reported
         except Exception as error:
             message = f"jitactors could not process this source: {error!r}"
-            return _wire.FAILED, tuple(_wire.Failure.of(CompileError(message)))
+            return orders.FAILED, tuple(orders.Failure.of(CompileError(message)))
         finally:
-            _os.die_after(0)
+            processes.die_after(0, self._settings.background)
 
-    def _build(self, recipes: list[Recipe]) -> list[Result | None]:
-        """Build one recipe, or those of several that can be merged. None means: send it alone."""
-        results: list[Result | None] = [None] * len(recipes)
-        in_company = len(recipes) > 1
+    def _alone(self, limit: float, unit: CompileUnit) -> Result:
+        status, value = self._attempt(limit, lambda c: build.whole(c, Prepared(c, unit)))
+        return orders.COMPILED if status == orders.DONE else status, value
+
+    def _build(self, units: list[CompileUnit]) -> list[Result | None]:
+        """Build one unit, or those of several that can be merged. None means: send it alone."""
+        results: list[Result | None] = [None] * len(units)
+        in_company = len(units) > 1
         limit = min(self._settings.compile_timeout, _COMPANY_TIME_LIMIT if in_company else 1e9)
         groups: dict[int, dict[int, Prepared]] = {}
-        for index, recipe in enumerate(recipes):
-            if self._cache and (found := self._cache.get(recipe)):
-                results[index] = _wire.CACHED, found
+        for index, unit in enumerate(units):
+            if self._cache and (found := self._cache.get(unit)):
+                results[index] = orders.CACHED, found
             elif not in_company:
-                results[index] = self._attempt(limit, build.alone, recipe)
-            elif (attempt := self._attempt(limit, merge.admit, recipe))[0] == _wire.FAILED:
+                results[index] = self._alone(limit, unit)
+            elif (attempt := self._attempt(limit, merge.admit, unit))[0] == orders.FAILED:
                 results[index] = attempt
             elif attempt[1]:
-                groups.setdefault(recipe.opt, {})[index] = attempt[1]
+                groups.setdefault(unit.opt, {})[index] = attempt[1]
         for group in groups.values():
             status, parts = self._attempt(limit, merge.build_together, list(group.values()))
-            if status == _wire.COMPILED:
+            if status == orders.DONE:
                 for index, part in zip(group, parts, strict=True):
-                    results[index] = part and (_wire.COMPILED, part.pack())
-        for recipe, result in zip(recipes, results, strict=True):
-            if self._cache and result and result[0] == _wire.COMPILED:
-                self._cache.put(recipe, result[1])
+                    results[index] = part and (orders.COMPILED, part.pack())
+        for unit, result in zip(units, results, strict=True):
+            if self._cache and result and result[0] == orders.COMPILED:
+                self._cache.put(unit, result[1])
         return results

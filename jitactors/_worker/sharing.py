@@ -1,4 +1,4 @@
-"""Make a program's globals reachable by name, so that its later builds can reuse them.
+"""Make a program's globals reachable by name, so that its builds and its stubs can share them.
 
 A `weak` variable is neither folded, shrunk nor initialised at compile time, and code reaches it by
 a relocation against its own name. `weak_odr` does the same for constants and for functions whose
@@ -6,124 +6,126 @@ address is taken, and still lets LLVM fold and inline them. `hidden` keeps the a
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
-from .outline import NAME, Entity, Outline
+from .ir import lexer, types
+from .ir.index import Entity, Index
+from .ir.lexer import NAME
 
-# A reference, and the parenthesis that makes it a call. Strings match only so as to be skipped.
-_REFERENCE = re.compile(rf'([@%]{NAME})(\(?)|"[^"]*"')
-_GLOBAL_REFERENCE = re.compile(rf'@({NAME})(\(?)|"[^"]*"')
+HIDDEN = "hidden "
+
+_VALUE = re.compile(f"[@%]{NAME}")
 _ADDRESS_ARITHMETIC = re.compile(rf"  (%{NAME}) = getelementptr ")
 _PLAIN_LOAD = re.compile(rf"  %{NAME} = load (?!volatile|atomic)")
-# As a constant, it would be written out in full.
-_MANY_ZEROS = re.compile(r"(?:\[\d{5,} x |\[\d{3,} x \[).* (?:zeroinitializer|undef|poison)\b")
-_ASSEMBLY = re.compile(r'^module asm "|\basm (?:\w+ )*"', re.MULTILINE)
-_ASSEMBLY_DATA = re.compile(r'\basm (?:\w+ )*"[^"]*\.(?:data|bss|l?comm|(?:push)?section)\b')
+_NO_VALUE = ("zeroinitializer", "undef", "poison")
+_INLINE_ASSEMBLY = re.compile(r' asm (?:\w+ )*"([^"]*)"')
+_ASSEMBLY_DATA = re.compile(r"\.(?:data|bss|l?comm|(?:push)?section)\b")
+_ASSEMBLY_WORD = re.compile(r"[\w.$]+")
 
 
-def obstacle(text: str) -> str:
-    """Why a second build of this module would not share all of the first's state, if so."""
-    if "blockaddress(@" in text and "blockaddress(@" in re.sub(r'"[^"]*"', "", text):
-        return "it takes the address of a block (blockaddress)"
-    if " asm " in text and _ASSEMBLY_DATA.search(text):
-        return "its assembly defines data of its own"
-    return ""
+class Assembly(NamedTuple):
+    """What a module's assembly, which LLVM cannot see into, may depend on."""
+
+    exists: bool = False
+    words: frozenset[str] = frozenset()
+    defines_data: bool = False  # then a second build would not share all of the first's state
+
+    @classmethod
+    def of(cls, index: Index) -> "Assembly":
+        strings = [line.split('"')[1] for line in index.assembly]
+        for function in index.functions():
+            if " asm " in function.body:
+                strings += _INLINE_ASSEMBLY.findall(function.body)
+        if not strings:
+            return cls()
+        text = lexer.decoded("\\0A".join(strings))
+        words = {each.lstrip("$").removeprefix(".L") for each in _ASSEMBLY_WORD.findall(text)}
+        return cls(True, frozenset(words), bool(_ASSEMBLY_DATA.search(text)))
 
 
-def share(outline: Outline, text: str) -> list[str]:
-    """Edit the module, and return the names of all that its builds must share."""
-    if len(outline.entities) == text.count("@") and "\n@" not in text:
-        return []  # only functions, and nothing refers to one
-    defined = [each for each in outline.entities.values() if each.is_defined]
-    if not (" asm " in text and _ASSEMBLY.search(text)):
-        # Sharing a variable forbids folding it, which can cost a loop most of its speed.
-        for entity in _never_written(outline, defined):
-            entity.kind = "constant"
-    taken = _addresses_taken(outline)
-    shared = [
-        each
-        for each in defined
-        if not each.is_special and (each.kind != "define" or each.token in taken)
-    ]
-    _name_the_nameless(outline, shared)
-    for entity in shared:
-        entity.linkage = "weak" if entity.kind == "global" else "weak_odr"
-        entity.scope = "hidden "
-        outline.rewrite(entity)
-    return [each.name for each in shared] + _section_bounds(outline)
+def private_name(name: str, linkage: str, is_function: bool, number: int) -> str | None:
+    """A new name for a local symbol that could otherwise meet a real one, or a section's.
+
+    `number` is its place among the functions, or among the rest. An internal function keeps its
+    name for profilers, and takes the calls that LLVM adds, as it would in a native build.
+    """
+    is_odd = not name or name.startswith((".", "\1."))
+    if not name or linkage == "private" or (linkage == "internal" and (is_odd or not is_function)):
+        return f"jitactors.{'f' if is_function else 'v'}{number}.{name.removeprefix(chr(1))}"
+    return None
 
 
-def _section_bounds(outline: Outline) -> list[str]:
-    return [
-        each.name
-        for each in outline.entities.values()
-        if each.token.startswith(("__start_", "__stop_")) and not each.is_defined
-    ]
+def name_privates(index: Index, assembly: Assembly) -> None:
+    numbers = [0, 0]
+    for entity in index.entities.values():
+        is_function = entity.is_function
+        old = "" if entity.token.isdecimal() else lexer.name_of(entity.token)
+        new = private_name(old, entity.linkage, is_function, numbers[is_function])
+        numbers[is_function] += 1
+        if new and not (entity.linkage == "internal" and entity.name in assembly.words):
+            index.rename(entity, new)
 
 
-def _addresses_taken(outline: Outline) -> set[str]:
+def is_preemptible(linkage: str, is_hidden: bool) -> bool:
+    """Whether an import or a library may supply a variable instead."""
+    return linkage.startswith(("weak", "linkonce")) and not is_hidden
+
+
+def addresses_taken(index: Index, tables: Collection[str]) -> set[str]:
     taken: set[str] = set()
-    for line in outline.lines:
-        if "@" in line and not line.startswith(("@llvm.", "!")):
-            taken.update(token for token, call in _GLOBAL_REFERENCE.findall(line) if not call)
+    for entity in index.entities.values():
+        if not (entity.is_special or entity.kind in ("alias", "ifunc") or entity.token in tables):
+            taken.update([token for token, is_called in entity.references.items() if not is_called])
     return taken
 
 
-def _never_written(outline: Outline, defined: list[Entity]) -> list[Entity]:
-    """The local variables that are only ever loaded from."""
+def share_variable(index: Index, entity: Entity) -> bool:
+    """Return whether it is preemptible. Then it may be far away, and may have another value."""
+    preemptible = is_preemptible(entity.linkage, entity.scope.endswith((HIDDEN, "protected ")))
+    may_differ = entity.kind == "global" or (preemptible and not entity.linkage.endswith("_odr"))
+    index.relink(entity, "weak" if may_differ else "weak_odr", "" if preemptible else HIDDEN)
+    return preemptible
+
+
+def fold_constants(index: Index, tables: Collection[str]) -> None:
+    """Sharing a variable forbids folding it, so make constants of those that are never written."""
     candidates = {
-        "@" + each.token: each
-        for each in defined
+        each.token
+        for each in index.entities.values()
         if each.kind == "global"
         and each.is_local
+        and each.token not in tables
         and "externally_initialized" not in each.middle
         and ", section " not in each.after
-        and not _MANY_ZEROS.search(each.after)
+        and not _would_be_written_out(each)
     }
-    for entity in outline.entities.values():
-        if not candidates:
-            break
-        body = [entity.after, *outline.lines[entity.index + 1 : entity.end]]
-        for reference in list(_escaping(body, candidates)):
-            candidates.pop(reference, None)
-    return list(candidates.values())
+    for entity in index.entities.values():
+        if candidates and not candidates.isdisjoint(entity.references):
+            candidates.difference_update(_escaping([entity.after, *entity.body.split("\n")]))
+    for token in candidates:
+        index.entities[token].kind, index.is_edited = "constant", True
 
 
-def _escaping(body: list[str], candidates: dict[str, Entity]) -> Iterator[str]:
-    """The candidates that this body uses for anything but to compute an address and load."""
+def _would_be_written_out(variable: Entity) -> bool:
+    """An aggregate of zeros takes no room in an image, until it is a constant."""
+    return variable.after[0] in "[{<%" and types.initial_value(variable).endswith(_NO_VALUE)
+
+
+def _escaping(lines: list[str]) -> Iterator[str]:
+    """The globals that these lines use for anything but to compute an address and load."""
     sources: dict[str, list[str]] = {}
     escaped: list[str] = []
-    for line in body:
-        if _PLAIN_LOAD.match(line) or line.startswith("    #dbg_"):
+    for line in lines:
+        if _PLAIN_LOAD.match(line):
             continue
-        references = [each for each, _ in _REFERENCE.findall(line)]
+        values = _VALUE.findall(line)
         if (found := _ADDRESS_ARITHMETIC.match(line)) and "ptrtoint" not in line:
-            sources[found[1]] = references[1:]
+            sources[found[1]] = values[1:]
         else:
-            escaped += references
+            escaped += values
     while escaped:
-        reference = escaped.pop()
-        escaped += sources.pop(reference, ())
-        if reference in candidates:
-            yield reference
-
-
-def _name_the_nameless(outline: Outline, shared: list[Entity]) -> None:
-    """Numbered globals have no symbol, and a weak name that starts with .L aborts LLVM."""
-    renamed = {}
-    for entity in shared:
-        if entity.token.isdecimal() or entity.name.startswith(".L"):
-            renamed[entity.token] = f"jitactors.global.{entity.index}"
-    if not renamed:
-        return
-
-    def rename(found: re.Match[str]) -> str:
-        return f"@{renamed[found[1]]}{found[2]}" if found[1] in renamed else found[0]
-
-    for index, line in enumerate(outline.lines):
-        if "@" in line:
-            outline.set_line(index, _GLOBAL_REFERENCE.sub(rename, line))
-    for entity in outline.entities.values():
-        entity.token = renamed.get(entity.token, entity.token)
-        entity.after = _GLOBAL_REFERENCE.sub(rename, entity.after)
-    outline.entities = {each.token: each for each in outline.entities.values()}
+        value = escaped.pop()
+        escaped += sources.pop(value, ())
+        if value[0] == "@":
+            yield value[1:]

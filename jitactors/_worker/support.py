@@ -1,8 +1,18 @@
-"""What a C toolchain links in statically, written as IR: exit handlers and small helpers."""
+"""What a C toolchain links into each program statically, written as IR: exit handlers.
 
+It is compiled apart, and linked into the first build. Later builds reach it by name.
+"""
+
+import re
 from collections.abc import Collection
+from typing import NamedTuple
 
-from .._link.host import HOST
+from .._protocol.glue_keys import RUNTIME, THREAD_DESTRUCTOR_COUNT
+from .ir import lexer
+
+THREAD_LOCAL_OWNER = (
+    "jitactors.thread_local_owner"  # marks the descriptors that are a program's own
+)
 
 # Exit handlers go on a list of the program's own, which runs with its destructors. On the C
 # library's list they would run at interpreter exit, or after their code had been freed.
@@ -54,13 +64,10 @@ done:
   ret void
 }
 
-; First, as exit() does; and last, for handlers that destructors registered.
-@llvm.global_dtors = appending global [2 x { i32, ptr, ptr }] [
-  { i32, ptr, ptr } { i32 65535, ptr @jitactors.exit, ptr null },
-  { i32, ptr, ptr } { i32 0, ptr @jitactors.exit, ptr null }]
-@__dso_handle = linkonce_odr global i8 0
+@__dso_handle = hidden global i8 0
 """
 
+# Each has its parameters, and the call that gives its result.
 _EXIT_FUNCTIONS = {
     "__cxa_atexit": ("ptr %f, ptr %a, ptr %dso", "@jitactors.push(ptr %f, ptr %a, ptr null)"),
     "atexit": ("ptr %f", "@jitactors.push(ptr %f, ptr null, ptr null)"),
@@ -71,56 +78,90 @@ _EXIT_FUNCTIONS = {
         "@__register_atfork(ptr %a, ptr %b, ptr %c, ptr @__dso_handle)",
     ),
 }
-EXIT_NAMES = frozenset([*_EXIT_FUNCTIONS, "__dso_handle"])
+_EXIT_NAMES = frozenset([*_EXIT_FUNCTIONS, "__dso_handle"])
+
+# A thread's destructors count as holders, so that the program outlasts them.
+_THREAD_CORE = f"""
+@{THREAD_DESTRUCTOR_COUNT} = hidden global i64 0
+@jitactors.has_key_destructors = internal global i1 false
+declare i32 @{RUNTIME}at_thread_exit(ptr, ptr, ptr)
+declare i32 @{RUNTIME}create_key(ptr, ptr, ptr)
+declare i32 @{RUNTIME}set_key(i32, ptr, ptr, ptr)
+"""
+_AT_THREAD_EXIT = f"@{RUNTIME}at_thread_exit(ptr %f, ptr %object, ptr @{THREAD_DESTRUCTOR_COUNT})"
+_THREAD_EXIT_NAMES = ("__cxa_thread_atexit", "__cxa_thread_atexit_impl")
+_RUST_THREAD_EXIT = re.compile(r"_[ZR]N.*3std3sys12thread_local11destructors.*8register")
+_CREATE_KEY = (
+    "ptr %key, ptr %f",
+    f"@{RUNTIME}create_key(ptr %key, ptr %f, ptr @jitactors.has_key_destructors)",
+)
+_SET_KEY = (
+    "i32 %key, ptr %value",
+    f"@{RUNTIME}set_key(i32 %key, ptr %value, ptr @jitactors.has_key_destructors, "
+    f"ptr @{THREAD_DESTRUCTOR_COUNT})",
+)
+_KEY_FUNCTIONS = {"pthread_key_create": _CREATE_KEY, "pthread_setspecific": _SET_KEY}
 
 
-def exit_support(names: Collection[str]) -> str:
-    """Define these EXIT_NAMES. They are linkonce, so they do not become exports."""
-    return _EXIT_CORE + "".join(
-        f"define linkonce_odr i32 @{name}({parameters}) nounwind {{\n"
-        f"  %result = call i32 {call}\n  ret i32 %result\n}}\n"
-        for name, (parameters, call) in _EXIT_FUNCTIONS.items()
-        if name in names
-    )
+class Support(NamedTuple):
+    """What one program needs."""
+
+    functions: tuple[str, ...]  # and __dso_handle: the names that it declares, and this defines
+    thread_locals: tuple[str, ...]  # its own, whose copies must go when it does
+
+    @classmethod
+    def of(cls, declared: Collection[str], thread_locals: Collection[str]) -> "Support":
+        names = [each for each in declared if each in _EXIT_NAMES or registers_at_thread_exit(each)]
+        if all(each in declared for each in _KEY_FUNCTIONS):
+            names += _KEY_FUNCTIONS
+        return cls(tuple(sorted(names)), tuple(thread_locals))
+
+    @property
+    def is_needed(self) -> bool:
+        return bool(self.functions or self.thread_locals)
+
+    def symbols(self) -> list[str]:
+        """All that it defines for others."""
+        names = [*self.functions, *[THREAD_LOCAL_OWNER] * bool(self.thread_locals)]
+        return names + [THREAD_DESTRUCTOR_COUNT] * (not _EXIT_NAMES.issuperset(self.functions))
+
+    def text(self) -> str:
+        pieces = [_EXIT_CORE, _THREAD_CORE * (THREAD_DESTRUCTOR_COUNT in self.symbols())]
+        pieces += [_function(name) for name in self.functions if name != "__dso_handle"]
+        tokens = [lexer.token_for(name) for name in self.thread_locals]
+        pieces += [f"@{each} = external global i8" for each in tokens]
+        owner = f"ptr @{THREAD_LOCAL_OWNER}"
+        releases = "".join(
+            f"call void @{RUNTIME}unregister(ptr @{each}, {owner})\n" for each in tokens
+        )
+        return (
+            "\n".join(pieces)
+            + f"""
+        @{THREAD_LOCAL_OWNER} = hidden global i8 0
+        declare void @{RUNTIME}unregister(ptr, ptr)
+        define internal void @jitactors.last() nounwind {{
+          call void @jitactors.exit()
+          {releases} ret void
+        }}
+        ; First, as exit() does; and last, for handlers that destructors registered.
+        @llvm.global_dtors = appending global [2 x {{ i32, ptr, ptr }}] [
+          {{ i32, ptr, ptr }} {{ i32 65535, ptr @jitactors.exit, ptr null }},
+          {{ i32, ptr, ptr }} {{ i32 0, ptr @jitactors.last, ptr null }}]
+        """
+        )
 
 
-_WIDE_FLOATS = {"sf": "float", "df": "double", "xf": "x86_fp80", "tf": "fp128"}
+def registers_at_thread_exit(name: str) -> bool:
+    return name in _THREAD_EXIT_NAMES or bool(_RUST_THREAD_EXIT.match(name))
 
 
-def helper(name: str) -> str | None:
-    """The IR of a routine that code generation calls unasked, and that libgcc may lack."""
-    if name.startswith("__trunc") and name.endswith("bf2") and name[7:-3] in _WIDE_FLOATS:
-        return _to_bfloat(name, _WIDE_FLOATS[name[7:-3]])
-    return HOST.helper(name)
-
-
-def _to_bfloat(name: str, wide: str) -> str:
-    # Narrow to float with rounding to odd, so that rounding again to even is still exact.
-    if wide == "float":
-        narrow = "%bits = bitcast float %x to i32"
+def _function(name: str) -> str:
+    if name in _THREAD_EXIT_NAMES:
+        parameters, call = "ptr %f, ptr %object, ptr %dso", _AT_THREAD_EXIT
     else:
-        narrow = f"""%near = fptrunc {wide} %x to float
-          %back = fpext float %near to {wide}
-          %inexact = fcmp one {wide} %back, %x
-          %back.size = call {wide} @llvm.fabs({wide} %back)
-          %x.size = call {wide} @llvm.fabs({wide} %x)
-          %overshot = fcmp ogt {wide} %back.size, %x.size
-          %near.bits = bitcast float %near to i32
-          %step = zext i1 %overshot to i32
-          %toward.zero = sub i32 %near.bits, %step
-          %sticky = zext i1 %inexact to i32
-          %bits = or i32 %toward.zero, %sticky"""
-    return f"""define bfloat @{name}({wide} %x) nounwind {{
-      {narrow}
-      %high = lshr i32 %bits, 16
-      %odd = and i32 %high, 1
-      %bias = add i32 %odd, 32767
-      %sum = add i32 %bits, %bias
-      %rounded = lshr i32 %sum, 16
-      %quiet = or i32 %high, 64
-      %nan = fcmp uno {wide} %x, %x
-      %chosen = select i1 %nan, i32 %quiet, i32 %rounded
-      %short = trunc i32 %chosen to i16
-      %result = bitcast i16 %short to bfloat
-      ret bfloat %result
-    }}"""
+        rust = "ptr %object, ptr %f", _AT_THREAD_EXIT
+        parameters, call = {**_EXIT_FUNCTIONS, **_KEY_FUNCTIONS}.get(name, rust)
+    return (
+        f"define hidden i32 @{lexer.token_for(name)}({parameters}) nounwind {{\n"
+        f"  %result = call i32 {call}\n  ret i32 %result\n}}"
+    )

@@ -1,0 +1,326 @@
+"""The compiler's message loop, and its jobs. Each job is a task, so the loop never waits for LLVM.
+
+Between a swap and its reply there is no await. So one that fails or is cancelled changed nothing.
+"""
+
+import attrs
+import trio
+
+from ..._errors import JitError
+from ..._protocol import orders
+from ..._protocol.orders import Compiled, Failure, Target, WorkerSettings
+from ..._runtime import exports
+from ..._runtime.handles import Module
+from ..._runtime.imports import Offer
+from ..._runtime.lifetimes import Membership, ModuleState, Owner
+from ..._runtime.link_context import LinkContext, check_runs_here
+from ..._runtime.loader import Loaded
+from ..._runtime.spec import ModuleSpec
+from .. import messages as m
+from ..mailbox import Inbox, Mailbox, ReplyTo
+from ..records import CompilerStatistics
+from ..tasks import as_failure, copy_of, spawn
+from .memory_manager import MemoryManager
+from .module_set import ModuleSet, check_for_cycle
+from .open_requests import Group, OpenRequests
+from .pipeline import PendingGlue, Pipeline, outcome_of
+from .tiering import Tiering
+from .worker import Worker
+
+# Loads, and the callers that they wake, run this many at a time, so that timers stay punctual.
+_LOADS_AT_ONCE = 8
+
+
+class Compiler:
+    """It alone owns its LLVM contexts (in its workers), its module set and its memory manager."""
+
+    def __init__(
+        self,
+        inbox: Inbox,
+        owner: Owner,
+        settings: WorkerSettings,
+        dispatcher: Mailbox,
+        memory: MemoryManager,
+        nursery: trio.Nursery,
+    ) -> None:
+        self._inbox = inbox
+        self._number = owner.compiler
+        self._dispatcher = dispatcher
+        self._memory = memory
+        self._nursery = nursery
+        self._target: Target
+        # Background builds have a process to themselves, so that no caller ever waits behind one.
+        self._workers = (
+            Worker(settings, nursery),
+            Worker(settings._replace(background=True), nursery),
+        )
+        self._building: list[Group | None] = [None, None]  # who waits for each worker
+        self._requests = OpenRequests()
+        self._modules = ModuleSet(owner, inbox.mailbox, dispatcher)
+        self._pipeline = Pipeline(self._number, dispatcher, memory, in_background=False)
+        background = Pipeline(self._number, dispatcher, memory, in_background=True)
+        self._tiering = Tiering(self._modules, background, self._check, dispatcher, nursery)
+
+    async def run(self) -> None:
+        self._workers[0].start_early()
+        await self._inbox.serve(self._handle)
+
+    def _handle(self, message: object) -> None:
+        match message:
+            case Membership():
+                self._modules.forget(message.id)
+                self._tiering.stop(message.id)
+            case m.Assign(jobs):
+                self._start_new_programs(jobs)
+            case m.Work():
+                self._building[message.in_background] = self._requests.open([message])
+                self._workers[message.in_background].begin(message.order)
+                spawn(self._nursery, self._work, message)
+            case m.ModuleJob() | m.InspectUnit():
+                spawn(
+                    self._nursery, self._carry_out, self._requests.open([message]), message.reply_to
+                )
+            case m.Cancel(request):
+                self._cancel(request)
+            case m.Used():
+                self._tiering.start(message)
+            case m.Unload(reply_to, modules):
+                reply_to.give([each for each in modules if self._unload(each)])
+            case m.RenewLeases(reply_to, modules):
+                self._modules.renew_leases(modules)
+                reply_to.give(None)
+            case m.Report(reply_to):
+                spawn(self._nursery, self._report, reply_to)
+            case m.ListModules(reply_to):
+                reply_to.give(self._modules.names())
+            case m.Start(reply_to):
+                spawn(self._nursery, self._report_target, reply_to)
+
+    def _cancel(self, request: ReplyTo) -> None:
+        group = self._requests.cancel(request)
+        for worker, waiting in zip(self._workers, self._building, strict=True):
+            if waiting is group and group is not None and not group:
+                worker.hurry()
+
+    # As a builder, for any owner
+
+    async def _work(self, work: m.Work) -> None:
+        try:
+            outcome: object = await self._workers[work.in_background].finish(work.order)
+        except Exception as error:
+            outcome = as_failure(error)
+        self._requests.answer(work.reply_to, outcome)
+        self._building[work.in_background] = None
+        self._dispatcher.send(m.WorkerFree(self._number, work.in_background))
+
+    # New programs, which its own worker builds, several at a time
+
+    def _start_new_programs(self, jobs: tuple[m.NewProgram, ...]) -> None:
+        """Set the worker going at once, and leave the rest to a task."""
+        unbuilt = [job for job in jobs if job.outcome is None]
+        order = (orders.BUILD, *[tuple(job.unit) for job in unbuilt])
+        group = self._requests.open(jobs)
+        if unbuilt:
+            self._building[0] = group
+            self._workers[0].begin(order)
+        spawn(self._nursery, self._new_programs, group, [job.reply_to for job in unbuilt], order)
+
+    async def _new_programs(
+        self, group: Group, unbuilt: list[ReplyTo], order: orders.Order
+    ) -> None:
+        outcomes = dict(zip(unbuilt, await self._build(order), strict=True))
+        self._building[0] = None
+        retried = [each for each in unbuilt if outcomes[each] is None and each in group]
+        returned = tuple(map(self._requests.take, retried))
+        for request in retried:
+            del outcomes[request]
+        with self._requests.serving(group):
+            try:
+                contexts = self._check_new(group, outcomes)
+                glue = self._pipeline.order_glue(list(contexts.values()))  # so that it goes first
+            finally:
+                self._dispatcher.send(m.Built(tuple(outcomes.items())))
+                self._dispatcher.send(m.WorkerFree(self._number, False, returned))
+                del outcomes, returned
+            while contexts:
+                requests = list(contexts)[:_LOADS_AT_ONCE]
+                await self._load_new(group, {each: contexts.pop(each) for each in requests}, glue)
+                glue = None
+
+    async def _build(self, order: orders.Order) -> list[m.Outcome | None]:
+        """None stands for a unit that must be tried again, alone."""
+        if (count := len(order) - 1) == 0:
+            return []
+        try:
+            return [each and outcome_of(each) for each in await self._workers[0].finish(order)]
+        except m.Withdrawn:
+            return [None] * count
+        except Exception as error:
+            failure = as_failure(error)
+            return [failure] if count == 1 else [None] * count
+
+    def _check_new(
+        self, group: Group, outcomes: dict[ReplyTo, m.Outcome | None]
+    ) -> dict[ReplyTo, LinkContext]:
+        """Answer the jobs that need no memory, and return the rest."""
+        contexts = {}
+        for request, job in list(group.items()):
+            outcome: m.Outcome = job.outcome or outcomes[request]  # type: ignore[assignment]
+            try:
+                if job.imports:
+                    contexts[request] = self._check(outcome, job.spec, job.imports)
+                else:
+                    compiled = _compiled(outcome, job.spec)
+                    exports.bind(compiled.interface.exports, job.spec.signatures)  # it may raise
+                    self._requests.answer(request, compiled)
+            except Exception as error:
+                self._requests.answer(request, as_failure(error))
+        return contexts
+
+    async def _load_new(
+        self, group: Group, contexts: dict[ReplyTo, LinkContext], glue: PendingGlue
+    ) -> None:
+        results = await self._pipeline.load(list(contexts.values()), glue)
+        for (request, context), loaded in zip(contexts.items(), results, strict=True):
+            if request not in group:
+                continue
+            if isinstance(loaded, JitError):
+                self._requests.answer(request, loaded)
+            elif not loaded.initialisers:
+                self._publish(request, context, loaded)
+            elif not (group.scope and group.scope.cancel_called):
+                alone = self._requests.open([self._requests.take(request)])
+                spawn(self._nursery, self._initialise_new, alone, context, loaded)
+
+    async def _initialise_new(self, group: Group, context: LinkContext, loaded: Loaded) -> None:
+        with self._requests.serving(group):
+            for request in list(group):
+                await self._memory.initialise(loaded)
+                self._publish(request, context, loaded)
+
+    def _publish(self, request: ReplyTo, context: LinkContext, loaded: Loaded) -> None:
+        module = self._modules.create(context)
+        self._modules.start(module, context, loaded)
+        if context.spec.opt == "tiered":
+            self._tiering.reset(module, is_tiered=True)
+        self._requests.answer(request, Module(module))
+
+    def _check(
+        self,
+        outcome: m.Outcome,
+        spec: ModuleSpec,
+        imports: Offer,
+        module: ModuleState | None = None,
+        later: bool = False,
+    ) -> LinkContext:
+        compiled = _compiled(outcome, spec)
+        check_runs_here(compiled, self._target)
+        context = LinkContext(compiled, spec, imports, module, later)
+        if module and not later:
+            check_for_cycle(module, context)  # before any constructor runs; `start` checks again
+        return context
+
+    # Jobs about a module that it owns
+
+    async def _carry_out(self, group: Group, request: ReplyTo) -> None:
+        with self._requests.serving(group):
+            if job := group.get(request):
+                result = await self._result_of(job)
+                if isinstance(job, m.Replace) and job.module.is_anchored:
+                    self._requests.take(request)
+                    self._dispatcher.send(m.Replaced(request, job.module.membership.id))
+                    return
+                self._requests.answer(request, result)
+        self._dispatcher.send(m.Finished(request))
+
+    async def _result_of(self, job: m.ModuleJob | m.InspectUnit) -> object:
+        if isinstance(job, m.InspectUnit):
+            return await self._pipeline.inspect(job.unit)
+        module, spec = job.module, self._modules[job.module]
+        if isinstance(job, m.Replace):
+            await self._start_afresh(
+                module, spec.changed(job.changes), job.imports or module.imports
+            )
+        elif isinstance(job, m.Reoptimize):
+            await self._reoptimize(module, attrs.evolve(spec, opt=job.opt))
+        else:
+            unit = spec.first_build(module.imports.not_builtin)
+            level = unit.opt if module.level is None else module.level
+            return await self._pipeline.inspect(unit._replace(opt=level))
+        return None
+
+    async def _start_afresh(self, module: ModuleState, spec: ModuleSpec, imports: Offer) -> None:
+        context, loaded = await self._pipeline.make(
+            spec.first_build(imports.not_builtin),
+            lambda outcome: self._check(outcome, spec, imports, module),
+        )
+        if retired := self._modules.start(module, context, loaded):
+            self._memory.retire(retired)
+        self._took_effect(module, spec)
+
+    async def _reoptimize(self, module: ModuleState, spec: ModuleSpec) -> None:
+        if module.lease is None:
+            await self._start_afresh(module, spec, module.imports)
+            return
+        program, level = module.lease.program, spec.opt
+        if level != "tiered":
+            if not program.builds[level]:
+                _, loaded = await self._pipeline.make(
+                    spec.later_build(module.imports.not_builtin, level),
+                    lambda outcome: self._check(outcome, spec, module.imports, module, later=True),
+                )
+                loaded.add_to_program(level)
+            module.switch(level)
+        self._took_effect(module, spec)
+
+    def _took_effect(self, module: ModuleState, spec: ModuleSpec) -> None:
+        self._modules[module] = spec
+        self._tiering.reset(module, spec.opt == "tiered")
+
+    def _unload(self, module: ModuleState) -> bool:
+        if program := module.unload():
+            self._memory.retire(program)
+            self._tiering.reset(module, is_tiered=False)
+        return program is not None
+
+    # Reports, and the end
+
+    async def _report_target(self, request: ReplyTo) -> None:
+        try:
+            self._target = await self._workers[0].target()
+            request.give(self._target)
+        except Exception as error:
+            request.give(as_failure(error))
+
+    async def _report(self, request: ReplyTo) -> None:
+        for worker in self._workers:
+            await worker.wait_if_hurried()
+        request.give(
+            CompilerStatistics(
+                pid=self._workers[0].pid,
+                modules=len(self._modules),
+                compiles=sum(each.compiles for each in self._workers),
+                cache_hits=sum(each.cache_hits for each in self._workers),
+                restarts=sum(each.restarts for each in self._workers),
+                compile_seconds=sum(each.seconds for each in self._workers),
+            )
+        )
+
+    async def close(self) -> None:
+        """Call this once the actor's tasks have ended."""
+        self._requests, self._building = OpenRequests(), []  # jobs hold handles
+        self._modules.clear()
+        for worker in self._workers:
+            await worker.close()
+
+    def disown(self) -> None:
+        for worker in self._workers:
+            worker.disown()
+
+
+def _compiled(outcome: m.Outcome, spec: ModuleSpec) -> Compiled:
+    if isinstance(outcome, Failure):
+        raise outcome.error(spec.labels)
+    if isinstance(outcome, JitError):
+        raise copy_of(outcome)
+    return outcome

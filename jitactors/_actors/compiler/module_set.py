@@ -1,0 +1,94 @@
+"""A compiler's module set: its modules' sources, and every change to what they publish."""
+
+import itertools
+import os
+import weakref
+
+from ..._errors import LinkError
+from ..._runtime.lifetimes import Membership, ModuleId, ModuleState, Owner, Program, reaches
+from ..._runtime.link_context import LinkContext
+from ..._runtime.loader import Loaded
+from ..._runtime.spec import ModuleSpec
+from .. import messages as m
+from ..mailbox import Mailbox
+
+_ids = itertools.count()
+
+
+class ModuleSet:
+    """It lives in the application, so it survives its worker. It holds no handle and no import."""
+
+    def __init__(self, owner: Owner, compiler: Mailbox, dispatcher: Mailbox) -> None:
+        self._owner = owner
+        self._membership = compiler.returning(Membership)
+        self._dispatcher = dispatcher
+        self._specs: dict[ModuleId, ModuleSpec] = {}
+        self._importers: dict[ModuleId, weakref.ref[ModuleState]] = {}
+
+    def __len__(self) -> int:
+        return len(self._specs)
+
+    def __getitem__(self, module: ModuleState) -> ModuleSpec:
+        return self._specs[module.membership.id]
+
+    def __setitem__(self, module: ModuleState, spec: ModuleSpec) -> None:
+        self._specs[module.membership.id] = spec
+        module.name = spec.name or module.name
+
+    def create(self, context: LinkContext) -> ModuleState:
+        spec = context.spec
+        if spec.name is None:
+            spec = spec.named(_default_name(context))
+        module = ModuleState(spec.name or "", self._owner, self._membership(next(_ids)))
+        self._specs[module.membership.id] = spec
+        return module
+
+    def start(self, module: ModuleState, context: LinkContext, loaded: Loaded) -> Program | None:
+        """Put a new program under a module's handles, and return the one that this retires."""
+        check_for_cycle(module, context)
+        retired = module.start(loaded.program, context.spec.first_level, context.exports)
+        module.imports = context.imports
+        self._link(module.membership.id, module if module.imports.modules else None)
+        for imported in module.imports.modules:
+            imported.note_use()
+        return retired
+
+    def _link(self, key: ModuleId, importer: ModuleState | None) -> None:
+        if self._importers.pop(key, None) or importer:
+            imports = importer.imports.modules if importer else ()
+            ids = tuple([each.membership.id for each in imports])
+            self._dispatcher.send(m.Linked(key, self._owner.compiler, ids))
+        if importer:
+            self._importers[key] = weakref.ref(importer)
+
+    def renew_leases(self, keys: tuple[ModuleId, ...]) -> None:
+        for key in keys:
+            if key in self._importers and (module := self._importers[key]()):
+                module.renew()
+
+    def forget(self, key: ModuleId) -> None:
+        del self._specs[key]
+        self._link(key, None)
+
+    def clear(self) -> None:
+        self._specs.clear()
+
+    def names(self) -> list[str]:
+        return [spec.name or "" for spec in self._specs.values()]
+
+
+def check_for_cycle(module: ModuleState, context: LinkContext) -> None:
+    """A module that nothing imports cannot be in one, and nor can imports that it has already."""
+    if context.imports.modules and module.is_anchored:
+        added = set(context.imports.modules).difference(module.imports.modules)
+        if reaches(added, module):
+            raise LinkError(
+                f"module {module.name!r} would import itself, through a cycle of imports"
+            )
+
+
+def _default_name(context: LinkContext) -> str:
+    labels = context.spec.labels
+    if len(labels) == 1 and labels[0] != "source 1":
+        return os.path.basename(labels[0])
+    return next(iter(context.exports), "unnamed")

@@ -1,0 +1,59 @@
+"""The jobs that a compiler holds, each of which it must answer exactly once."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import trio
+
+from ..mailbox import ReplyTo
+from ..messages import Withdrawn
+from ..tasks import as_failure, copy_of
+
+
+class Group(dict[ReplyTo, Any]):
+    """The unanswered jobs that one task serves."""
+
+    scope: trio.CancelScope | None = None  # while the task can be interrupted
+
+
+class OpenRequests:
+    """A job is wanted for as long as it is in its group."""
+
+    def __init__(self) -> None:
+        self._groups: dict[ReplyTo, Group] = {}
+
+    def open(self, jobs: Iterable[Any]) -> Group:
+        group = Group({job.reply_to: job for job in jobs})
+        self._groups.update(dict.fromkeys(group, group))
+        return group
+
+    def take(self, request: ReplyTo) -> Any:
+        """Remove a job unanswered, to hand it on."""
+        return self._groups.pop(request).pop(request)
+
+    def answer(self, request: ReplyTo, outcome: Any) -> None:
+        if request in self._groups:
+            self.take(request)
+            request.give(outcome)
+
+    def cancel(self, request: ReplyTo) -> Group | None:
+        """Return the job's group, if it is here."""
+        if (group := self._groups.get(request)) is not None:
+            if len(group) == 1 and group.scope:
+                group.scope.cancel()  # it is answered once its task has let go of everything
+            else:
+                self.answer(request, Withdrawn())
+        return group
+
+    @contextlib.contextmanager
+    def serving(self, group: Group) -> Iterator[None]:
+        """However the block ends, every job that is left in the group gets a reply."""
+        failure: Exception | None = None
+        with trio.CancelScope() as group.scope:
+            try:
+                yield
+            except Exception as error:
+                failure = as_failure(error)
+        for request in list(group):
+            self.answer(request, copy_of(failure) if failure else Withdrawn())

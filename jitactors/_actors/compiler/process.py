@@ -1,0 +1,263 @@
+"""One worker process, and the socket to it."""
+
+import contextlib
+import functools
+import importlib.util
+import os
+import signal
+import socket
+import subprocess
+import sys
+from typing import Any
+
+import trio
+
+from ..._errors import CompilerCrashed
+from ..._platform import fork, processes
+from ..._protocol import wire
+from ..._protocol.orders import Order, Target, WorkerSettings
+
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+# To import `jitactors` the usual way would import trio and attrs, and double the time that a
+# worker takes to start. So this stands an empty package in its place.
+_PROGRAM = (
+    "import sys; package = sys.modules['jitactors'] = type(sys)('jitactors'); "
+    "package.__path__ = sys.argv[1:2]; sys.path.append(sys.argv[2]); "
+    "from jitactors._worker.start import main; main(*map(int, sys.argv[3:]))"
+)
+_START_TIME_LIMIT = 120.0
+_TICK = 1.0  # seconds between looks at a busy worker
+_MAX_WORDS = 4000
+_READ_SIZE = 1 << 18
+
+
+class Died(Exception):
+    """How a worker ended."""
+
+    def __init__(self, status: int, words: str) -> None:
+        self.status = status  # negative for a signal; 0 if it is lost, as when SIGCHLD is ignored
+        self.words = words  # the end of its standard error
+
+    def __str__(self) -> str:
+        try:
+            cause = f"was ended by {signal.Signals(-self.status).name}"
+        except ValueError:
+            cause = f"exited with status {self.status}" if self.status else "ended"
+        return f"{cause}: {self.words}" if self.words else cause
+
+
+@functools.cache
+def _llvmlite_folder() -> str:
+    spec = importlib.util.find_spec("llvmlite")
+    if spec is None or spec.origin is None:
+        raise CompilerCrashed("a compiler's worker cannot start: llvmlite is not installed")
+    return os.path.dirname(os.path.dirname(spec.origin))
+
+
+def _command(channel: int) -> list[str]:
+    """It ignores what the application was told to ignore, and no warning can stop it."""
+    flags = ["-S", "-P", "-Wignore", *["-E"] * sys.flags.ignore_environment]
+    flags += ["-B"] * bool(sys.flags.dont_write_bytecode)
+    arguments = [_PACKAGE, _llvmlite_folder(), str(channel), str(os.getpid())]
+    return [sys.executable or "", *flags, "-c", _PROGRAM, *arguments]
+
+
+class Process:
+    """Its times are real time, which trio's clock need not be."""
+
+    def __init__(self, settings: WorkerSettings) -> None:
+        try:
+            with fork.lock:  # a forked child would keep the worker's ends open, and Popen waiting
+                self._spawn()
+        except OSError as error:
+            raise CompilerCrashed(f"a compiler's worker cannot start: {error}") from None
+        self.pid = self._child.pid
+        self.target: Target | None = None
+        self.has_stalled = False
+        self._reader = wire.FrameReader()
+        self._words = b""
+        self._unsent: memoryview | None = None
+        self._patience: float | None = None  # how long it may use no CPU, while it owes an answer
+        self._stalled_for = 0.0
+        self._cpu_time: int | None = None
+        self._is_ticking = self._is_doomed = False
+        self._ending = trio.Lock()
+        with contextlib.suppress(OSError):  # if it is dead already, `greet` says why
+            self._socket.send(wire.frame(tuple(settings)), socket.MSG_NOSIGNAL)
+
+    def _spawn(self) -> None:
+        # Started from the event loop's own thread, because the worker dies with that thread.
+        with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
+            self._timer = ours.enter_context(open(processes.open_timer(), "rb", buffering=0))
+            self._socket, remote = _socket_pair(ours, theirs)
+            self._errors, remote_errors = _socket_pair(ours, theirs)
+            while remote.fileno() < 3:  # the application has closed a standard stream
+                remote = theirs.enter_context(remote.dup())
+            remote.setblocking(True)  # whatever socket.setdefaulttimeout says
+            remote_errors.setblocking(True)
+            self._child = subprocess.Popen(
+                _command(remote.fileno()),
+                stdin=subprocess.DEVNULL,
+                stdout=remote_errors.fileno(),
+                stderr=remote_errors.fileno(),
+                pass_fds=[remote.fileno()],
+                # Ctrl-C is for the application. A new session would also keep it away, but Linux
+                # schedules sessions apart, and the worker's niceness would then mean nothing.
+                process_group=0,
+            )
+            ours.pop_all()
+
+    # Orders
+
+    async def greet(self) -> Target:
+        """Wait for it to start, or raise Died."""
+        if self.target is None:
+            self.target = Target._make(await self._receive(_START_TIME_LIMIT))
+        return self.target
+
+    def send_ahead(self, order: Order) -> None:
+        """Send what the socket takes at once. `exchange` does the rest."""
+        self._words = b""
+        data = memoryview(wire.frame(order))
+        try:
+            sent = self._socket.send(data, socket.MSG_NOSIGNAL)
+        except OSError:
+            sent = 0
+        self._unsent = data[sent:]
+
+    async def exchange(self, order: Order, patience: float) -> tuple[Any, ...]:
+        """Return its answer, or raise Died. It is killed if it uses no CPU for `patience`."""
+        if self._unsent is None:
+            self.send_ahead(order)
+        data, self._unsent = self._unsent, None
+        self._expect(patience)
+        while data:
+            try:
+                data = data[self._socket.send(data, socket.MSG_NOSIGNAL) :]
+            except BlockingIOError:
+                await trio.lowlevel.wait_writable(self._socket)
+            except OSError:
+                raise await self._death() from None
+        return await self._receive(patience)
+
+    async def _receive(self, patience: float) -> tuple[Any, ...]:
+        self._expect(patience)
+        while self._socket.fileno() >= 0:  # its watcher may have seen it die first
+            await trio.lowlevel.wait_readable(self._socket)
+            try:
+                if not (data := self._socket.recv(_READ_SIZE)):
+                    break
+                if (value := self._reader.feed(data)) is not None:
+                    self._patience, self._is_doomed = None, False
+                    return value
+            except BlockingIOError:
+                continue
+            except (OSError, wire.ProtocolError):
+                break
+        raise await self._death()
+
+    # Time. The worker times its own orders, but not while it is stopped.
+
+    def _expect(self, patience: float) -> None:
+        self._patience, self._stalled_for = patience, 0.0
+        if not self._is_ticking:
+            self._set_timer(_TICK)
+
+    def _set_timer(self, seconds: float) -> None:
+        if not self._timer.closed:
+            processes.set_timer(self._timer.fileno(), seconds)
+            self._is_ticking = bool(seconds)
+
+    def kill_unless_it_answers(self, seconds: float) -> None:
+        self._is_doomed = True
+        try:
+            self._set_timer(seconds)
+        except OSError:
+            self.kill()
+
+    async def keep_time(self) -> None:
+        """Return when it has been killed. An idle worker has no ticks."""
+        try:
+            with contextlib.suppress(trio.ClosedResourceError):
+                while not (self._ending.locked() or self._timer.closed or self.has_stalled):
+                    await trio.lowlevel.wait_readable(self._timer)
+                    if self._timer.closed or self._ending.locked() or not self._timer.read(8):
+                        continue  # it has been set again since
+                    if self._is_doomed:
+                        break
+                    self._tick()
+        finally:
+            self.kill()
+
+    def _tick(self) -> None:
+        self._is_ticking = False
+        if self._patience is not None:
+            before, self._cpu_time = self._cpu_time, processes.cpu_time(self.pid)
+            self._stalled_for = self._stalled_for + _TICK if before == self._cpu_time else 0.0
+            self.has_stalled = self._stalled_for > self._patience
+            self._set_timer(_TICK)
+
+    # The end
+
+    async def listen(self) -> None:
+        """Keep its last words, and return when it has ended."""
+        with contextlib.suppress(trio.ClosedResourceError):
+            while self._read_words():
+                await trio.lowlevel.wait_readable(self._errors)
+
+    def _read_words(self) -> bool:
+        """Return whether there may be more."""
+        try:
+            data = self._errors.recv(_READ_SIZE)
+        except BlockingIOError:
+            return True
+        except OSError:
+            return False
+        self._words = (self._words + data)[-_MAX_WORDS:]
+        return bool(data)
+
+    async def _death(self) -> Died:
+        await self.end()
+        return self.cause_of_death()
+
+    def cause_of_death(self) -> Died:
+        return Died(self._child.returncode, self._words.decode(errors="replace").strip())
+
+    @property
+    def has_ended(self) -> bool:
+        return self._child.returncode is not None
+
+    def kill(self) -> None:
+        self._child.kill()
+
+    async def end(self) -> None:
+        """Kill and reap it, even under cancellation. Idempotent."""
+        self.kill()
+        with trio.CancelScope(shield=True):
+            async with self._ending:
+                if not self._timer.closed:
+                    await self._reap()
+
+    async def _reap(self) -> None:
+        trio.lowlevel.notify_closing(self._timer)  # which ends `keep_time`
+        while self._child.poll() is None:
+            self._set_timer(0.001)
+            await trio.lowlevel.wait_readable(self._timer)
+        self._read_words()
+        for end in (self._socket, self._errors, self._timer):
+            trio.lowlevel.notify_closing(end)
+            end.close()
+
+    def disown(self) -> None:
+        """In a forked child: forget the parent's worker without touching it."""
+        self._child.returncode = 0
+        for end in (self._socket, self._errors, self._timer):
+            end.close()
+
+
+def _socket_pair(
+    ours: contextlib.ExitStack, theirs: contextlib.ExitStack
+) -> tuple[socket.socket, socket.socket]:
+    near, far = socket.socketpair()
+    ours.enter_context(near).setblocking(False)
+    return near, theirs.enter_context(far)

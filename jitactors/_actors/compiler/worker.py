@@ -1,0 +1,233 @@
+"""Supervision: keep a worker process running for a compiler actor, and tell its deaths apart."""
+
+import contextlib
+import logging
+import re
+import signal
+import time
+from typing import Any
+
+import trio
+
+from ..._errors import CompilerCrashed, CompileTimeout
+from ..._platform.processes import TIMEOUT_SIGNALS
+from ..._protocol import orders
+from ..._protocol.orders import Order, Target, WorkerSettings
+from ..messages import Withdrawn
+from ..tasks import spawn
+from .process import Died, Process
+
+_GRACE = 0.15  # seconds that an unwanted order gets to finish, since a restart costs about as much
+_ATTEMPTS = 8  # for one order, and for restarts that no order has asked for
+_OWN_FAULTS = ("SIGABRT", "SIGSEGV", "SIGBUS", "SIGILL", "SIGTRAP")
+_LEAST_BACKGROUND_PATIENCE = 60.0  # on a busy host it can get no CPU for a long while
+_OUT_OF_MEMORY = re.compile(
+    r"out of memory|bad_alloc|MemoryError|[Aa]llocation failed|to map segment"
+)
+
+_log = logging.getLogger("jitactors")
+
+
+def _is_by(death: Died, signals: tuple[str, ...]) -> bool:
+    return any(-death.status == getattr(signal, name) for name in signals)
+
+
+def _is_fault(death: Died) -> bool:
+    """Whether the worker ended by itself, and was not killed from outside."""
+    return (death.status > 0 or _is_by(death, _OWN_FAULTS)) if death.status else bool(death.words)
+
+
+class Worker:
+    """Carries out one order at a time. Its process starts when first needed."""
+
+    def __init__(self, settings: WorkerSettings, nursery: trio.Nursery) -> None:
+        self._settings = settings
+        self._nursery = nursery
+        self._turn = trio.Lock()
+        self._process: Process | None = None
+        self._processes: set[Process] = set()  # with one that is starting or ending
+        self._busy: Process | None = None
+        self._recycling = False
+        self._idle_deaths = 0
+        self._hurried: trio.Event | None = None  # set once that order is over
+        self._patience = max(
+            settings.compile_timeout, _LEAST_BACKGROUND_PATIENCE * settings.background
+        )
+        self.restarts = self.compiles = self.cache_hits = 0
+        self.seconds = 0.0
+
+    @property
+    def pid(self) -> int | None:
+        return self._process.pid if self._process else None
+
+    def _start(self) -> Process:
+        if self._process is None:
+            self._process = self._spawn()
+        return self._process
+
+    def start_early(self) -> None:
+        with contextlib.suppress(Exception):  # whoever needs it tries again, and gets the reason
+            self._start()
+
+    async def target(self) -> Target:
+        """Start the process and wait for it, or raise CompilerCrashed."""
+        async with self._turn:
+            target = (await self._ready()).target
+        assert target is not None
+        return target
+
+    def begin(self, order: Order) -> None:
+        """Start on an order, if that needs no waiting. The caller must `finish` it."""
+        if self._process and self._process.target and not self._turn.locked():
+            with contextlib.suppress(Exception):  # `finish` tries again
+                self._process.send_ahead(order)
+
+    def hurry(self) -> None:
+        """Nobody wants the order that has begun: let it finish soon, or stop it."""
+        if self._hurried is None:
+            self._hurried = trio.Event()
+        if self._busy:
+            self._busy.kill_unless_it_answers(_GRACE)
+
+    async def wait_if_hurried(self) -> None:
+        if self._hurried is not None:
+            await self._hurried.wait()
+
+    async def finish(self, order: Order) -> list[Any]:
+        """Return the order's results, or raise CompileError, or Withdrawn if it was stopped."""
+        try:
+            self._turn.acquire_nowait()
+        except trio.WouldBlock:
+            await self._turn.acquire()
+        try:
+            return await self._attempt(order)
+        finally:
+            self._turn.release()
+            if self._hurried is not None:
+                self._hurried.set()
+            self._busy = self._hurried = None
+
+    async def _attempt(self, order: Order) -> list[Any]:
+        attempt = 0
+        while True:
+            process = self._busy = await self._ready()
+            if self._hurried is not None:
+                process.kill_unless_it_answers(_GRACE)
+            started = time.perf_counter()
+            try:
+                answer = orders.Answer._make(await process.exchange(order, self._patience))
+            except Died as death:
+                attempt, self._busy = attempt + 1, None
+                if self._hurried is not None:
+                    self._replace(process, "its order was cancelled", logging.INFO)
+                    raise Withdrawn from None
+                self._replace(
+                    process, "it has stopped running" if process.has_stalled else f"it {death}"
+                )
+                self._blame_order(process, death, attempt, time.perf_counter() - started)
+            except Exception as error:  # its socket may be in the middle of a frame
+                self._replace(process, f"talking to it raised {error!r}")
+                raise
+            else:
+                self.seconds += time.perf_counter() - started
+                self._take_note(process, answer)
+                return answer.results
+
+    def _take_note(self, process: Process, answer: orders.Answer) -> None:
+        self._idle_deaths = 0
+        for status, _ in filter(None, answer.results):
+            self.compiles += status == orders.COMPILED
+            self.cache_hits += status == orders.CACHED
+        for warning in answer.warnings:
+            _log.warning("%s", warning)
+        if answer.needs_recycling and not self._recycling:
+            self._recycling = True
+            spawn(self._nursery, self._recycle, process)
+
+    def _blame_order(self, process: Process, death: Died, attempt: int, seconds: float) -> None:
+        """Raise, unless the death may have come from outside and is worth another attempt."""
+        settings = self._settings
+        is_lost_and_late = not death.status and seconds >= settings.compile_timeout
+        if process.has_stalled or _is_by(death, TIMEOUT_SIGNALS) or is_lost_and_late:
+            raise CompileTimeout(
+                f"compiling took longer than compile_timeout, which is {settings.compile_timeout} s"
+            )
+        if _OUT_OF_MEMORY.search(death.words):
+            raise CompilerCrashed(
+                "compiling needed more memory than compiler_memory_limit, which is "
+                f"{settings.memory_limit} bytes; the worker {death}"
+            )
+        # LLVM usually says why it gives up. A silent fault gets the benefit of the doubt once.
+        if attempt >= _ATTEMPTS or (_is_fault(death) and (death.words or attempt > 1)):
+            raise CompilerCrashed(f"LLVM failed on this source; the worker {death}")
+
+    async def _ready(self) -> Process:
+        attempt = 0
+        while (process := self._start()).target is None:
+            try:
+                await process.greet()
+            except Died as death:
+                attempt += 1
+                self._process = None
+                if _is_fault(death) or process.has_stalled or attempt >= _ATTEMPTS:
+                    raise CompilerCrashed(f"a compiler's worker cannot start; it {death}") from None
+                self.restarts += 1
+            except Exception:
+                process.kill()
+                self._process = None
+                raise
+        return process
+
+    def _spawn(self) -> Process:
+        process = Process(self._settings)
+        self._processes.add(process)
+        spawn(self._nursery, self._watch, process)
+        spawn(self._nursery, process.keep_time)
+        return process
+
+    async def _watch(self, process: Process) -> None:
+        await process.listen()
+        async with self._turn:  # an order in progress deals with the death first
+            await process.end()
+            self._processes.discard(process)
+            if self._process is process:
+                self._idle_deaths += 1
+                self._replace(process, f"it {process.cause_of_death()}")
+
+    def _replace(self, process: Process, reason: str, level: int = logging.WARNING) -> None:
+        _log.log(level, "replacing worker %d: %s", process.pid, reason)
+        process.kill()  # and its watcher reaps it
+        self.restarts += 1
+        self._process = None
+        # Otherwise the next order starts one. That, not a loop, reports why it cannot start.
+        if self._idle_deaths < _ATTEMPTS and not self._settings.background:
+            try:
+                self._start()
+            except Exception as error:
+                _log.warning("%s", str(error))
+
+    async def _recycle(self, old: Process) -> None:
+        """Start the successor first, so that no caller waits for it."""
+        try:
+            successor = self._spawn()
+            await successor.greet()
+        except Exception as error:
+            _log.warning("cannot recycle worker %d: its successor %s", old.pid, str(error))
+        else:
+            async with self._turn:
+                if self._process is old and not successor.has_ended:
+                    _log.debug("recycled worker %d as %d", old.pid, successor.pid)
+                    self._process, successor = successor, old
+                successor.kill()
+        self._recycling = False
+
+    async def close(self) -> None:
+        """Call this once the nursery has ended."""
+        for process in self._processes:
+            process.kill()
+        for process in self._processes:
+            await process.end()
+
+    def disown(self) -> None:
+        for process in self._processes:
+            process.disown()

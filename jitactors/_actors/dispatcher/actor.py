@@ -1,0 +1,250 @@
+"""The dispatcher's message loop, and the few jobs that span several compilers."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+import attrs
+import trio
+
+from ..._runtime.lifetimes import ModuleId, ModuleState
+from .. import messages as m
+from ..destructors import wait_for_destructors
+from ..mailbox import CHUNK, Inbox, Mailbox, ReplyTo
+from ..records import AllocatorStatistics, CompilerStatistics, statistics
+from ..tasks import as_failure, spawn
+from .backlog import WorkerPool
+from .import_graph import ImportGraph
+from .states import RequestStates, State
+from .tier_queue import TierQueue
+from .turns import Turns
+
+
+class Dispatcher:
+    """It gives work only to an idle worker, so nothing waits behind a source that hangs."""
+
+    def __init__(
+        self,
+        inbox: Inbox,
+        compilers: Sequence[Mailbox],
+        allocator: Mailbox,
+        jit: object,
+        nursery: trio.Nursery,
+    ) -> None:
+        self._inbox = inbox
+        self._compilers = compilers
+        self._allocator = allocator
+        self._jit = jit
+        self._nursery = nursery
+        self._states = RequestStates()
+        self._turns = Turns()
+        self._foreground, self._background = WorkerPool(len(compilers)), WorkerPool(len(compilers))
+        self._tiers = TierQueue(len(compilers))
+        self._tiers_idle = trio.Event()
+        self._reports: dict[ReplyTo, trio.CancelScope] = {}
+        self._imports = ImportGraph()
+        # The leases of these and their importers need renewing. A replacement may wait for that.
+        self._stale: dict[ModuleId, ReplyTo | None] = {}
+        self._is_renewing = False
+
+    async def run(self) -> None:
+        try:
+            await self._inbox.serve(self._handle, then=self._assign)
+        finally:  # jobs hold handles
+            self._states, self._foreground = RequestStates(), WorkerPool(0)
+
+    def _handle(self, message: object) -> None:
+        match message:
+            case m.NewProgram():
+                self._states.move(message.reply_to, State.QUEUED)
+                self._foreground.backlog.add(message)
+            case m.Built(outcomes):
+                for leader, outcome in reversed(outcomes):
+                    self._foreground.backlog.settle(leader, outcome)
+            case m.WorkerFree():
+                self._release(message)
+            case m.Work():
+                self._queue(message)
+            case m.TakeTurn(reply_to, modules):
+                self._states.move(reply_to, State.ADMITTING)
+                self._turns.join(reply_to, modules)
+            case m.ModuleJob() | m.FreeCode():
+                self._states.move(message.reply_to, State.BLOCKED)
+                self._states.blocked[message.reply_to] = message
+                self._start_if_due(message.reply_to)
+            case m.InspectUnit():
+                self._states.move(message.reply_to, State.ASSIGNED)
+                self._compilers[message.compiler].send(message)
+            case m.Finished(request):
+                self._finish(request)
+            case m.Cancel():
+                self._cancel(message)
+            case m.Used():
+                self._tiers.add(message)
+            case m.TierUpDone():
+                self._tiers.finish()
+            case m.Linked(module, owner, imports):
+                self._imports.set_imports(module, owner, imports)
+                if imports and self._is_renewing:  # it may have taken a lease that was yet to go
+                    self._stale.setdefault(module)
+            case m.Replaced(reply_to, module):
+                self._renew_above(module, reply_to)
+            case m.Survey(reply_to, subject):
+                self._start_report(reply_to, self._survey, subject)
+            case m.AwaitIdle(reply_to):
+                self._start_report(reply_to, self._until_idle)
+
+    # Workers
+
+    def _queue(self, work: m.Work) -> None:
+        self._states.move(work.reply_to, State.QUEUED)
+        if work.in_background:
+            self._background.backlog.add(work, work.is_urgent)
+        else:
+            self._foreground.backlog.add(work, work.is_urgent)
+            self._foreground.prefer(work.owner)
+
+    def _assign(self) -> None:
+        for compiler, given in self._foreground.assign() + self._background.assign():
+            for job in given if isinstance(given, list) else [given]:
+                self._states.move(job.reply_to, State.ASSIGNED)
+            self._compilers[compiler].send(
+                m.Assign(tuple(given)) if isinstance(given, list) else given
+            )
+        while used := self._tiers.take():
+            self._compilers[used.owner].send(used)
+        if self._tiers.is_idle:
+            self._tiers_idle.set()
+
+    def _release(self, free: m.WorkerFree) -> None:
+        pool = self._background if free.in_background else self._foreground
+        requests = set(pool.release(free.compiler))
+        for job in reversed(free.returned):
+            if self._states[job.reply_to] is State.CANCELLING:  # the two messages crossed
+                job.reply_to.give(m.Withdrawn())
+                pool.backlog.remove(job.reply_to)
+            else:
+                requests.remove(job.reply_to)
+                self._states.move(job.reply_to, State.QUEUED)
+                pool.backlog.add(attrs.evolve(job, alone=True), urgent=True)
+        for request in requests:
+            self._states.forget(request)
+
+    # Each module's order
+
+    def _start_if_due(self, request: ReplyTo) -> None:
+        if self._states[request] is State.BLOCKED and self._turns.has_turn(request):
+            job = self._states.blocked.pop(request)
+            if isinstance(job, m.ModuleJob):
+                self._states.move(request, State.ASSIGNED)
+                self._compilers[job.module.owner.compiler].send(job)
+            else:
+                self._states.move(request, State.COMMITTED)
+                spawn(self._nursery, self._free_code, job)
+
+    def _finish(self, request: ReplyTo) -> None:
+        self._states.forget(request)
+        for following in self._turns.leave(request):
+            self._start_if_due(following)
+
+    def _cancel(self, cancel: m.Cancel) -> None:
+        request = cancel.request
+        match self._states[request]:
+            case State.ADMITTING | State.BLOCKED | State.QUEUED:
+                self._foreground.backlog.remove(request)
+                self._background.backlog.remove(request)
+                self._finish(request)
+                request.give(m.Withdrawn())
+            case State.REPORTING:
+                self._reports[request].cancel()
+            case State.ASSIGNED | State.NEW as state:  # a new program may still be loading
+                if state is State.ASSIGNED:
+                    self._states.move(request, State.CANCELLING)
+                for compiler in self._compilers:
+                    compiler.send(cancel)
+
+    async def _free_code(self, job: m.FreeCode) -> None:
+        by_owner: dict[int, list[ModuleState]] = {}
+        for module in job.modules:
+            by_owner.setdefault(module.owner.compiler, []).append(module)
+        try:
+            freed = set()
+            for owner, modules in by_owner.items():
+                for start in range(0, len(modules), CHUNK):
+                    chunk = tuple(modules[start : start + CHUNK])
+                    freed.update(await self._compilers[owner].ask(m.Unload, chunk))
+            job.reply_to.give([handle for each, handle in job.modules.items() if each in freed])
+        except Exception as error:
+            job.reply_to.give(as_failure(error))
+        self._inbox.mailbox.send(m.Finished(job.reply_to))
+
+    # Leases
+
+    def _renew_above(self, module: ModuleId, request: ReplyTo) -> None:
+        self._stale[module] = request
+        if not self._is_renewing:
+            self._is_renewing = True
+            spawn(self._nursery, self._renew)
+
+    async def _renew(self) -> None:
+        """Until an importer's lease is renewed it keeps more than it needs, which is safe."""
+        while self._stale:
+            stale, self._stale = self._stale, {}
+            try:
+                for owner, modules in self._imports.renewals(stale):
+                    await self._compilers[owner].ask(m.RenewLeases, modules)
+            except Exception as error:
+                as_failure(error)
+            for request in filter(None, stale.values()):
+                request.give(None)
+                self._inbox.mailbox.send(m.Finished(request))
+        self._is_renewing = False
+
+    # Reports
+
+    def _start_report(
+        self, request: ReplyTo, make: Callable[..., Awaitable[Any]], *args: Any
+    ) -> None:
+        self._states.move(request, State.REPORTING)
+        self._reports[request] = trio.CancelScope()
+        spawn(self._nursery, self._report, request, make, *args)
+
+    async def _report(
+        self, request: ReplyTo, make: Callable[..., Awaitable[Any]], *args: Any
+    ) -> None:
+        outcome: Any = m.Withdrawn()
+        with self._reports[request]:
+            try:
+                outcome = await make(*args)
+            except Exception as error:
+                outcome = as_failure(error)
+        del self._reports[request]
+        self._states.forget(request)
+        request.give(outcome)
+
+    async def _await_destructors(self) -> bool:
+        return await wait_for_destructors(self._inbox.mailbox.ingress, self._jit)
+
+    async def _gather(self) -> tuple[list[CompilerStatistics], AllocatorStatistics]:
+        return [await each.ask(m.Report) for each in self._compilers], await self._allocator.ask(
+            m.Report
+        )
+
+    async def _survey(self, subject: int | str) -> object:
+        if subject == "names":
+            return [name for each in self._compilers for name in await each.ask(m.ListModules)]
+        await self._await_destructors()
+        compilers, memory = await self._gather()
+        if subject != "jit":
+            return compilers[subject] if isinstance(subject, int) else memory
+        waiting = len(self._foreground.backlog) + len(self._states.blocked)
+        return statistics(memory, compilers, waiting)
+
+    async def _until_idle(self) -> None:
+        await self._gather()  # by its end, each compiler has said which of its modules are hot
+        if not self._tiers.is_idle:
+            if self._tiers_idle.is_set():
+                self._tiers_idle = trio.Event()
+            await self._tiers_idle.wait()
+        while not await self._await_destructors():
+            pass
+        await self._gather()

@@ -1,0 +1,49 @@
+"""Which modules import which, by id."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+
+from ..._runtime.lifetimes import ModuleId
+from ..mailbox import CHUNK
+
+
+class ImportGraph:
+    """Only modules that import something are in it."""
+
+    def __init__(self) -> None:
+        self._owners: dict[ModuleId, int] = {}
+        self._imports: dict[ModuleId, tuple[ModuleId, ...]] = {}
+        self._importers: dict[ModuleId, set[ModuleId]] = {}
+
+    def set_imports(self, module: ModuleId, owner: int, imports: tuple[ModuleId, ...]) -> None:
+        self._owners.pop(module, None)
+        for each in self._imports.pop(module, ()):
+            self._importers[each].remove(module)
+            if not self._importers[each]:
+                del self._importers[each]
+        if imports:
+            self._owners[module], self._imports[module] = owner, imports
+            for each in imports:
+                self._importers.setdefault(each, set()).add(module)
+
+    def renewals(self, roots: Iterable[ModuleId]) -> list[tuple[int, tuple[ModuleId, ...]]]:
+        """The roots and all above them, each after its imports, in runs that have one owner."""
+        ordered = [each for each in self._importers_first(roots)[::-1] if each in self._owners]
+        runs = [(owner, tuple(run)) for owner, run in itertools.groupby(ordered, self._owners.get)]
+        return [
+            (owner or 0, run[start : start + CHUNK])
+            for owner, run in runs
+            for start in range(0, len(run), CHUNK)
+        ]
+
+    def _importers_first(self, roots: Iterable[ModuleId]) -> list[ModuleId]:
+        finished: list[ModuleId] = []
+        seen: set[ModuleId] = set()
+        path: list[tuple[ModuleId, Iterator[ModuleId]]] = [(-1, iter(roots))]
+        while path:
+            if (importer := next(path[-1][1], None)) is None:
+                finished.append(path.pop()[0])
+            elif importer not in seen:
+                seen.add(importer)
+                path.append((importer, iter(self._importers.get(importer, ()))))
+        return finished[:-1]

@@ -1,0 +1,260 @@
+"""The messages that pass between actors. What one hands over, its sender no longer touches.
+
+Two more arrive by the ingress, when they are dropped: an `Allocation` at the allocator, and a
+`Membership` at its compiler.
+"""
+
+import weakref
+from typing import Any
+
+import attrs
+
+from .._errors import JitError
+from .._memory.allocation import Blocks, Need
+from .._protocol.orders import Compiled, CompileUnit, Failure, Order
+from .._runtime.imports import Offer
+from .._runtime.lifetimes import ModuleId, ModuleState
+from .._runtime.spec import ModuleSpec, Opt
+from .mailbox import ReplyTo
+
+Outcome = Compiled | Failure | JitError  # the last is one that the worker did not live to send
+
+
+class Withdrawn(JitError):
+    """The reply to a request that was cancelled in time."""
+
+
+# Jobs: requests that were admitted, checked and made independent of the caller's objects.
+
+
+@attrs.frozen(eq=False)
+class NewProgram:
+    """Compile, Build or Load. The compiler that is given it becomes the module's owner."""
+
+    reply_to: ReplyTo
+    compiler: int | None  # None for whichever is idle first
+    spec: ModuleSpec
+    imports: Offer | None  # None to reply with the build, and load nothing
+    unit: CompileUnit
+    outcome: Outcome | None = None  # from an artifact, or from an identical job
+    alone: bool = False  # whether it must not share a worker's order with other jobs
+
+
+@attrs.frozen(eq=False)
+class ModuleJob:
+    """A job for a module's owner, which waits for the module's turn."""
+
+    reply_to: ReplyTo
+    module: ModuleState
+
+
+@attrs.frozen(eq=False)
+class Reoptimize(ModuleJob):
+    """Run another build of the same program."""
+
+    opt: Opt
+
+
+@attrs.frozen(eq=False)
+class Replace(ModuleJob):
+    """Start a new program."""
+
+    changes: dict[str, Any]  # to the module's spec
+    imports: Offer | None  # None to inherit
+
+
+@attrs.frozen(eq=False)
+class InspectModule(ModuleJob):
+    """List the code at the level now running."""
+
+
+@attrs.frozen(eq=False)
+class InspectUnit:
+    """List the code of an artifact."""
+
+    reply_to: ReplyTo
+    compiler: int
+    unit: CompileUnit
+
+
+@attrs.frozen(eq=False)
+class FreeCode:
+    """Unload modules, which may belong to several compilers."""
+
+    reply_to: ReplyTo
+    modules: dict[ModuleState, object]  # with the handle to report for each
+
+
+@attrs.frozen(eq=False)
+class Survey:
+    """Gather figures."""
+
+    reply_to: ReplyTo
+    subject: int | str  # a compiler's number, "jit", "allocator" or "names"
+
+
+@attrs.frozen(eq=False)
+class AwaitIdle:
+    """Reply when no background work is left."""
+
+    reply_to: ReplyTo
+
+
+Job = NewProgram | ModuleJob | InspectUnit | FreeCode | Survey | AwaitIdle
+
+# To the dispatcher, which passes some on to a compiler.
+
+
+@attrs.frozen(eq=False)
+class TakeTurn:
+    """Keep a place in these modules' order, for a job that is still being admitted."""
+
+    reply_to: ReplyTo
+    modules: tuple[ModuleId, ...]
+
+
+@attrs.frozen(eq=False)
+class Cancel:
+    """Whoever has the job replies `Withdrawn`, unless it has taken effect."""
+
+    request: ReplyTo
+
+
+@attrs.frozen(eq=False)
+class Work:
+    """An order for any compiler's worker. The reply is its list of results."""
+
+    reply_to: ReplyTo
+    owner: int
+    order: Order
+    in_background: bool = False
+    is_urgent: bool = False
+
+
+@attrs.frozen(eq=False)
+class WorkerFree:
+    """A compiler's worker can take more. It hands back the jobs that must be tried alone."""
+
+    compiler: int
+    in_background: bool = False
+    returned: tuple[NewProgram, ...] = ()
+
+
+@attrs.frozen(eq=False)
+class Built:
+    """How new programs turned out, for the identical jobs that wait. None if they were stopped."""
+
+    outcomes: tuple[tuple[ReplyTo, Outcome | None], ...]
+
+
+@attrs.frozen(eq=False)
+class Finished:
+    """A job about a module has been answered, so the module's next may start."""
+
+    request: ReplyTo
+
+
+@attrs.frozen(eq=False)
+class Linked:
+    """These are a module's imports now. It has none once it has gone."""
+
+    module: ModuleId
+    owner: int
+    imports: tuple[ModuleId, ...]
+
+
+@attrs.frozen(eq=False)
+class Replaced:
+    """A module has a new program, so its importers' leases keep a retired one.
+
+    The dispatcher answers the request, and ends its turn, once they have been renewed.
+    """
+
+    reply_to: ReplyTo
+    module: ModuleId
+
+
+@attrs.frozen(eq=False)
+class Used:
+    """A tiered module wants a background build. Its owner gets this when that may start."""
+
+    owner: int
+    id: ModuleId
+    module: weakref.ref[ModuleState]  # background work is not a holder
+
+
+@attrs.frozen(eq=False)
+class TierUpDone:
+    """Another background build may start."""
+
+
+# To a compiler.
+
+
+@attrs.frozen(eq=False)
+class Assign:
+    """New programs for its worker, which is idle."""
+
+    jobs: tuple[NewProgram, ...]
+
+
+@attrs.frozen(eq=False)
+class Unload:
+    """The reply lists those that were freed."""
+
+    reply_to: ReplyTo
+    modules: tuple[ModuleState, ...]
+
+
+@attrs.frozen(eq=False)
+class RenewLeases:
+    """In this order."""
+
+    reply_to: ReplyTo
+    modules: tuple[ModuleId, ...]
+
+
+@attrs.frozen(eq=False)
+class Start:
+    """Start the worker. The reply is its Target."""
+
+    reply_to: ReplyTo
+
+
+@attrs.frozen(eq=False)
+class Report:
+    """Also to the allocator. The reply is its statistics."""
+
+    reply_to: ReplyTo
+
+
+@attrs.frozen(eq=False)
+class ListModules:
+    """The reply is their names."""
+
+    reply_to: ReplyTo
+
+
+# To the allocator.
+
+
+@attrs.frozen(eq=False)
+class Reserve:
+    """The reply has an InFlightAllocation or a JitError for each load."""
+
+    reply_to: ReplyTo
+    loads: list[list[list[Need]]]  # for each load, for each of its Allocations
+
+
+@attrs.frozen(eq=False)
+class Commit:
+    """These blocks have been written."""
+
+    blocks: Blocks
+
+
+@attrs.frozen(eq=False)
+class Retire:
+    """These blocks only wait for calls to end."""
+
+    blocks: Blocks

@@ -1,0 +1,60 @@
+"""The frozen records that requests return."""
+
+import attrs
+
+
+@attrs.frozen
+class Inspection:
+    """A module's current program, as LLVM sees it at the level now running."""
+
+    ir: str = attrs.field(repr=lambda text: f"<{len(text)} characters>")
+    assembly: str = attrs.field(repr=lambda text: f"<{len(text)} characters>")
+
+
+@attrs.frozen
+class CompilerStatistics:
+    """One compiler's figures."""
+
+    pid: int | None  # of its worker; None while one cannot be started
+    modules: int
+    compiles: int  # builds that LLVM finished
+    cache_hits: int
+    restarts: int  # workers that died or were stopped; recycling does not count
+    compile_seconds: float
+
+
+@attrs.frozen
+class AllocatorStatistics:
+    """The arena's figures."""
+
+    code_bytes: int  # modules' code and data, with retired programs and loads under way
+    retired_bytes: int  # the part that only waits for calls to end
+    reserved_bytes: int  # the part that is still being linked
+    mapped_bytes: int  # the pages under all that
+    fragmentation: float  # the share of those pages that is unused, from 0 to 1
+
+
+@attrs.frozen
+class Statistics(AllocatorStatistics):
+    """A Jit's figures. They reflect every drop made before the request."""
+
+    modules: int
+    compiles: int
+    cache_hits: int
+    restarts: int
+    compile_seconds: float
+    queue_depth: int  # requests that have been admitted and wait for a compiler
+    compilers: tuple[CompilerStatistics, ...]
+
+
+def statistics(
+    memory: AllocatorStatistics, compilers: list[CompilerStatistics], queue_depth: int
+) -> Statistics:
+    totals = {
+        name: sum(getattr(each, name) for each in compilers)
+        for name in attrs.fields_dict(CompilerStatistics)
+        if name != "pid"
+    }
+    return Statistics(
+        **attrs.asdict(memory), **totals, queue_depth=queue_depth, compilers=tuple(compilers)
+    )

@@ -1,0 +1,171 @@
+"""Turn a public request into a job: check it, copy its sources, and take hold of its handles.
+
+This runs in the caller's task, so a bad request never reaches an actor.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import attrs
+import trio
+
+from .._actors import messages as m
+from .._actors.mailbox import ReplyTo
+from .._actors.tasks import unexpected
+from .._errors import InvalidArgument
+from .._link import symbols
+from .._protocol.orders import Target
+from .._runtime.handles import Module
+from .._runtime.lifetimes import ModuleState
+from .._runtime.spec import ModuleSpec
+from . import artifact, imports, options, requests
+from .request_table import Finish
+
+_T = TypeVar("_T")
+
+
+@attrs.frozen
+class Admission:
+    """The checks for requests to one actor."""
+
+    jit: object
+    target: Target
+    subject: int | str  # who is asked: a compiler's number, "jit" or "allocator"
+
+    @property
+    def _compiler(self) -> int | None:
+        return self.subject if isinstance(self.subject, int) else None
+
+    def check_kind(self, message: object) -> None:
+        if self.subject == "allocator" and not isinstance(message, requests.GetStatistics):
+            raise TypeError(f"the allocator takes only GetStatistics, not {type(message).__name__}")
+        if not isinstance(message, requests.KINDS):
+            raise TypeError(f"expected a request from jitactors.messages, not {message!r}")
+
+    def modules_of(self, message: object) -> dict[ModuleState, object] | None:
+        """Those whose order a request must keep, with their handles. None if it is about none."""
+        match message:
+            case requests.Compile() | requests.Inspect(artifact.Artifact()):
+                return None
+            case requests.Reoptimize() | requests.Replace() | requests.Inspect():
+                return {self._own(message.module): message.module}
+            case requests.FreeGeneratedCode():
+                if isinstance(message.modules, Module):
+                    raise TypeError("free_generated_code takes a list of modules, such as [module]")
+                return {self._own(each): each for each in message.modules}
+        return None
+
+    async def job(
+        self, message: Any, reply_to: ReplyTo, modules: dict[ModuleState, object]
+    ) -> tuple[m.Job, Finish | None]:
+        match message:
+            case requests.Compile():
+                offer = imports.take(message.imports, self.jit)
+                spec = await _new_spec(message)
+                await _open(spec.libraries)
+                unit = spec.first_build(offer.not_builtin)
+                return m.NewProgram(reply_to, self._compiler, spec, offer, unit), None
+            case requests.Build():
+                spec = await _new_spec(message)
+                unit = spec.first_build(imports.builtin_names(message.imports or ()))
+                finish = functools.partial(artifact.make, spec, unit.not_builtin, self.target)
+                return m.NewProgram(reply_to, self._compiler, spec, None, unit), finish
+            case requests.Load():
+                return await self._load(message, reply_to), None
+            case requests.Replace():
+                return await self._replace(message, reply_to, *modules), None
+        return self._plain_job(message, reply_to, modules), None
+
+    def _plain_job(
+        self, message: Any, reply_to: ReplyTo, modules: dict[ModuleState, object]
+    ) -> m.Job:
+        match message:
+            case requests.Reoptimize():
+                return m.Reoptimize(reply_to, next(iter(modules)), options.check_opt(message.opt))
+            case requests.Inspect(artifact.Artifact() as stored):
+                unit = stored._spec.first_build(stored._not_builtin)
+                return m.InspectUnit(reply_to, self._compiler or 0, unit)
+            case requests.Inspect():
+                return m.InspectModule(reply_to, next(iter(modules)))
+            case requests.FreeGeneratedCode():
+                return m.FreeCode(reply_to, modules)
+            case requests.WaitIdle():
+                return m.AwaitIdle(reply_to)
+            case requests.ListModuleNames():
+                return m.Survey(reply_to, "names")
+        return m.Survey(reply_to, self.subject)
+
+    def _own(self, handle: object) -> ModuleState:
+        if not isinstance(handle, Module):
+            raise TypeError(f"expected a Module, not {type(handle).__name__}")
+        module = imports.state_of(handle, self.jit)
+        if self._compiler not in (None, module.owner.compiler):
+            raise InvalidArgument(
+                f"{handle!r} belongs to compiler {module.owner.compiler}, not {self._compiler}"
+            )
+        return module
+
+    async def _load(self, message: requests.Load, reply_to: ReplyTo) -> m.NewProgram:
+        stored = message.artifact
+        if not isinstance(stored, artifact.Artifact):
+            hint = "; use Artifact.from_bytes()" if isinstance(stored, bytes) else ""
+            raise TypeError(f"expected an Artifact, not {type(stored).__name__}{hint}")
+        offer = imports.take(message.imports, self.jit)
+        spec = stored._spec.changed(_changes(message))
+        await _open(spec.libraries)
+        build = artifact.usable_build(stored, offer.not_builtin, self.target)
+        unit = spec.first_build(offer.not_builtin)
+        return m.NewProgram(reply_to, self._compiler, spec, offer, unit, build)
+
+    async def _replace(
+        self, message: requests.Replace, reply_to: ReplyTo, module: ModuleState
+    ) -> m.Replace:
+        offer = None if message.imports is None else imports.take(message.imports, self.jit)
+        changes = _changes(message)
+        if message.opt is not None:
+            changes["opt"] = options.check_opt(message.opt)
+        changes["sources"], changes["labels"] = await _read(message.source)
+        await _open(changes.get("libraries", ()))
+        return m.Replace(reply_to, module, changes, offer)
+
+
+async def _new_spec(message: requests.Compile | requests.Build) -> ModuleSpec:
+    opt = options.check_opt(message.opt)
+    signatures = options.check_signatures(message.signatures)
+    libraries = options.check_libraries(message.libraries)
+    name = options.check_name(message.name)
+    return ModuleSpec(*await _read(message.source), opt, signatures, libraries, name)
+
+
+def _changes(message: requests.Load | requests.Replace) -> dict[str, Any]:
+    changes: dict[str, Any] = {"signatures": options.check_signatures(message.signatures)}
+    if message.libraries is not None:
+        changes["libraries"] = options.check_libraries(message.libraries)
+    if message.name is not None:
+        changes["name"] = options.check_name(message.name)
+    return changes
+
+
+async def _read(source: options.Source) -> tuple[tuple[str | bytes, ...], tuple[str, ...]]:
+    if type(source) is str and len(source) <= options.MAX_SOURCE_BYTES:
+        return (source,), ()
+    if options.names_files(source):
+        return await _in_thread(options.read_sources, source)
+    return options.read_sources(source)
+
+
+async def _open(libraries: tuple[str, ...]) -> None:
+    if libraries and not symbols.are_open(libraries):
+        await _in_thread(symbols.open_libraries, libraries)
+
+
+async def _in_thread(function: Callable[[Any], _T], argument: Any) -> _T:
+    # Not under trio's default limiter, which slow files or the application may have used up.
+    limiter = trio.CapacityLimiter(1)
+    try:
+        return await trio.to_thread.run_sync(
+            function, argument, abandon_on_cancel=True, limiter=limiter
+        )
+    except (RuntimeError, MemoryError) as error:  # no thread could start
+        raise unexpected(error) from error

@@ -1,0 +1,141 @@
+"""The command line: `jitactors run` and `jitactors inspect`."""
+
+import argparse
+import ctypes
+import logging
+import math
+import os
+import pathlib
+import re
+import signal
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import trio
+
+from .._errors import JitError
+from .._protocol.signature import Scalar
+from .._runtime.handles import Function
+from .._version import VERSION
+from .jit import Jit, open_jit
+
+_BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
+_NEGATIVE_NUMBER = re.compile(r"-(\.?\d|inf|nan)", re.IGNORECASE)
+_C_MAINS = ("i32(i32, ptr)", "i32(i32, ptr, ptr)")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="jitactors", description="Compile and run LLVM IR.")
+    parser.add_argument("--version", action="version", version=VERSION)
+    commands = parser.add_subparsers(dest="command", required=True)
+    run = commands.add_parser("run", help="call a function, and print its result")
+    inspect = commands.add_parser("inspect", help="print the optimised IR or the assembly")
+    for command in (run, inspect):
+        command.add_argument("file", type=pathlib.Path, help="a .ll or .bc file")
+        command.add_argument("-O", dest="opt", type=int, choices=range(4), default=2, metavar="N")
+    run.add_argument(
+        "-l", dest="libraries", action="append", metavar="LIBRARY", help="such as stdc++"
+    )
+    run.add_argument("function", nargs="?", default="main", help="the default is main")
+    run.add_argument("arguments", nargs="*", default=[], metavar="ARG")
+    inspect.add_argument("-S", "--assembly", action="store_true", help="print assembly, not IR")
+    return parser
+
+
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
+    """Options may stand anywhere, and -1e3 is a number. argparse allows neither, so sort first."""
+    positional: list[str] = []
+    options: list[str] = []
+    words = iter(argv)
+    for word in words:
+        if word == "--":
+            positional += words
+        elif word.startswith("-") and word != "-" and not _NEGATIVE_NUMBER.match(word):
+            options += [word, next(words, "")] if word in ("-O", "-l") else [word]
+        else:
+            positional.append(word)
+    command, rest = positional[:1], positional[1:]
+    parsed = _parser().parse_args([*command, *options, *(["--", *rest] if rest else [])])
+    parsed.arguments = rest[2:]  # as given: argparse would drop a second "--"
+    return parsed
+
+
+def _float(text: str) -> float:
+    if math.isinf(value := float(text)) and "inf" not in text.lower():
+        raise ValueError  # float() rounds what is too large to infinity
+    return value
+
+
+def _convert(text: str, scalar: Scalar, number: int) -> Any:
+    try:
+        if scalar.kind == "float":
+            return _float(text)
+        if scalar.kind == "bool":
+            return _BOOLEANS[text.lower()]
+        return int(text, 0 if re.match(r"\s*[-+]?0[xob]", text, re.IGNORECASE) else 10)
+    except (ValueError, KeyError):
+        raise ValueError(f"argument {number} is {text!r}, which is not {scalar}") from None
+
+
+def _c_strings(words: list[Any]) -> Any:
+    """A null-ended array. C may write to its strings, so they are not Python's own bytes."""
+    strings: list[Any] = [ctypes.create_string_buffer(os.fsencode(each)) for each in words]
+    return (ctypes.POINTER(ctypes.c_char) * (len(strings) + 1))(*strings)
+
+
+def _arguments(function: Function, options: argparse.Namespace) -> list[Any]:
+    export = function._export
+    types = [each.type for each in export.signature.parameters]
+    if export.name == "main" and export.signature.prototype in _C_MAINS:
+        words = [options.file, *options.arguments]
+        environment = ctypes.c_void_p.in_dll(ctypes.CDLL(None), "environ")
+        return [len(words), _c_strings(words), environment][: len(types)]
+    if len(types) != len(options.arguments):
+        return list(options.arguments)  # the call says what is wrong
+    return [
+        _convert(*pair, n) for n, pair in enumerate(zip(options.arguments, types, strict=True), 1)
+    ]
+
+
+async def _inspect(jit: Jit, options: argparse.Namespace) -> str:
+    """Only compile: no constructor runs, and no symbol has to be found."""
+    inspection = await jit.inspect(await jit.build(options.file, opt=options.opt))
+    return (inspection.assembly if options.assembly else inspection.ir).rstrip()
+
+
+async def _run(jit: Jit, options: argparse.Namespace) -> object:
+    module = await jit.compile(options.file, opt=options.opt, libraries=options.libraries)
+    with module, module[options.function] as function:
+        return function(*_arguments(function, options))
+
+
+async def _main(options: argparse.Namespace) -> object:
+    async with open_jit(compilers=1) as jit:
+        result = await (_run if options.command == "run" else _inspect)(jit, options)
+        await jit.wait_idle()  # for destructors
+    ctypes.CDLL(None).fflush(None)  # what the program printed comes before its result
+    return result
+
+
+def _message(error: Exception) -> object:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return error.args[0] if isinstance(error, KeyError) else error
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = _parse(sys.argv[1:] if argv is None else argv)
+    logging.getLogger("jitactors").setLevel(logging.ERROR)  # the error says it all
+    # Python's handler cannot interrupt native code, constructors included. Workers die with us.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        if (result := trio.run(_main, options)) is not None:
+            print(result, flush=True)
+    except BrokenPipeError:  # as with `| head`; keep the flush at exit from complaining
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except (JitError, OSError, KeyError, TypeError, ValueError, OverflowError) as error:
+        print(f"jitactors: {_message(error)}", file=sys.stderr)
+        return 1
+    return 0

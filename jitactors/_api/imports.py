@@ -1,0 +1,129 @@
+"""The `imports` option: what each kind of value means."""
+
+import ctypes
+import inspect
+import operator
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from .._errors import InvalidArgument
+from .._link import symbols
+from .._runtime import arguments, c_types
+from .._runtime.callbacks import Callback
+from .._runtime.exports import Export
+from .._runtime.handles import Function, Handle
+from .._runtime.imports import NOTHING, ImportedAddress, ImportedFunction, Offer, Offered
+from .._runtime.lifetimes import ModuleState
+
+# A service passes the same large mapping again and again, and its modules then share one copy.
+_last: tuple[dict[str, Offered], tuple[str, ...]] = {}, ()
+
+
+def state_of(handle: Handle, jit: object) -> ModuleState:
+    module = handle._open()
+    if module.owner.jit is not jit:
+        raise InvalidArgument(f"{handle!r} belongs to another Jit")
+    return module
+
+
+def take(given: Mapping[str, Any] | None, jit: object) -> Offer:
+    """Take hold of the values now, so that the caller may close or change its own."""
+    global _last
+    if given is None:
+        return NOTHING
+    if not isinstance(given, Mapping):
+        raise TypeError(f"imports must be a mapping of names, not {type(given).__name__}")
+    offered: dict[str, Offered] = {}
+    held: list[object] = []
+    for name, value in given.items():
+        if isinstance(value, Function):
+            module = value._module
+            if module is None or module.owner.jit is not jit:
+                module = state_of(value, jit)
+            offered[name] = weakref.ref(module), _function, value._export
+            held += module, module.anchor
+        else:
+            offered[name] = _offer(name, value)
+            held.append(value)
+    if offered != (known := _last)[0]:
+        known = _last = offered, builtin_names(offered)
+    return Offer(*known, held) if offered else NOTHING
+
+
+def builtin_names(names: Iterable[str]) -> tuple[str, ...]:
+    """The names that change how a source is compiled. The others matter only to the linker."""
+    if isinstance(names, str | bytes):
+        raise TypeError(f"imports must be a collection of names, such as [{names!r}]")
+    names = list(names)
+    for name in names:
+        if not isinstance(name, str):
+            raise TypeError(f"the name of an import must be a str, not {name!r}")
+    # As exact strings: a subclass, such as an enum's member, cannot be sent to a worker.
+    return tuple(sorted(filter(symbols.may_be_builtin, map(str.__str__, names))))
+
+
+def _function(module: ModuleState, export: Export) -> ImportedFunction:
+    return ImportedFunction(module, export, module.anchor)
+
+
+def _callback(function: Callable[..., Any], signature: str) -> Callback:
+    return Callback(signature, function)
+
+
+def _address(owner: object, found: tuple[int, bool]) -> ImportedAddress:
+    return ImportedAddress(*found, owner)
+
+
+def _offer(name: str, value: Any) -> Offered:
+    if isinstance(value, Callback):
+        return _weakly(value._function), _callback, value._signature
+    if (address := arguments.pointer_target(value)) is None:
+        address = _plain_address(name, value)
+    if not 0 < address < 1 << 64:
+        raise ValueError(f"imports[{name!r}] is {address}, which is not an address")
+    if hasattr(value, "__index__"):
+        return int, _address, (address, False)  # int() is an owner that never goes
+    return _weakly(getattr(value, "_obj", value)), _address, c_types.real_address(value, address)
+
+
+def _weakly(target: Any) -> Callable[[], Any]:
+    """What can have no weak reference is simply kept."""
+    try:
+        return _SameMethod(target) if inspect.ismethod(target) else _SameObject(target)
+    except TypeError:
+        return lambda: target
+
+
+class _SameObject(weakref.ref[Any]):
+    """A weak reference that compares its targets by identity, since an array's == is no answer."""
+
+    __slots__ = ()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _SameObject) and self() is other() is not None
+
+
+class _SameMethod(weakref.WeakMethod[Any]):
+    """A weak reference to a bound method, which equals only itself."""
+
+    __slots__ = ()
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+
+def _plain_address(name: str, value: Any) -> int:
+    try:
+        return ctypes.addressof(value)
+    except TypeError:
+        is_array = hasattr(value, "__len__")  # NumPy's have __index__
+        if hasattr(value, "__index__") and not (is_array or isinstance(value, bool | type)):
+            return operator.index(value)
+    hint = "; wrap it in jitactors.callback()" if callable(value) else ""
+    if hasattr(value, "ctypes") and hasattr(value, "native_name"):
+        hint = "; for a numba cfunc, pass its .ctypes"
+    raise TypeError(
+        f"imports[{name!r}] must be a Function, a callback, a ctypes object or an address, "
+        f"not {type(value).__name__}{hint}"
+    )

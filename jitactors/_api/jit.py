@@ -1,0 +1,97 @@
+"""`open_jit` and `Jit`: a thin front over the messages."""
+
+import contextlib
+import os
+from collections.abc import AsyncIterator
+from typing import Any
+
+import trio
+
+from .._actors.system import System
+from .._runtime import handles
+from . import in_thread, settings
+from .admission import Admission
+from .methods import Methods
+from .reference import ActorRef
+from .request_table import RequestTable
+from .requests import Reply
+
+handles.run_in_thread = in_thread.run
+
+
+class Jit(Methods):
+    """What `open_jit` yields. Use it from tasks of the trio run that opened it."""
+
+    def __init__(
+        self, dispatcher: ActorRef, allocator: ActorRef, compilers: tuple[ActorRef, ...]
+    ) -> None:
+        self._dispatcher = dispatcher
+        self.allocator = allocator
+        self.compilers = compilers
+
+    async def ask(self, message: object) -> Any:
+        """Send a request, and return its result. If this is cancelled, it had no effect."""
+        return await self._dispatcher.ask(message)
+
+    _ask = ask
+
+    async def send(self, message: object, reply_to: trio.MemorySendChannel[Reply]) -> None:
+        """Send a request, waiting only for room in the mailbox. Exactly one Reply follows."""
+        await self._dispatcher.send(message, reply_to)
+
+    def _check_open(self) -> None:
+        self._dispatcher._table.check_open()
+
+    def __repr__(self) -> str:
+        closed = "closed " if self._dispatcher._table.closed else ""
+        return f"<{closed}jitactors.Jit, compilers={len(self.compilers)}>"
+
+
+@contextlib.asynccontextmanager
+async def open_jit(
+    *,
+    compilers: int | None = None,
+    memory_limit: int = 256 << 20,
+    compile_timeout: float = 60,
+    compiler_memory_limit: int = 4 << 30,
+    cache_dir: str | os.PathLike[str] | None = None,
+    cpu: str = "host",
+    perf_map: bool = False,
+) -> AsyncIterator[Jit]:
+    """Start the actors and their workers, for the length of an `async with` block.
+
+    `compilers` defaults to the usable cores, at most 8. The limits are in bytes and seconds.
+    However the block ends, workers are reaped and requests raise ClosedError. Handles keep working.
+    """
+    if not trio.lowlevel.in_trio_task():
+        raise RuntimeError("this needs trio; see jitactors.aio and jitactors.blocking")
+    checked = settings.check(
+        compilers, memory_limit, compile_timeout, compiler_memory_limit, cache_dir, cpu, perf_map
+    )
+    table = RequestTable()
+    system = System(checked.compilers, checked.for_worker(), checked.perf_map, table.disown)
+    raised: list[BaseException] = []  # kept out of the nursery, which would put it in a group
+    try:
+        async with trio.open_nursery(strict_exception_groups=True) as nursery:
+            try:
+                nursery.start_soon(system.run)
+                nursery.start_soon(table.forward_replies)
+                yield await _connect(system, table, checked.compilers)
+            except BaseException as error:
+                raised.append(error)
+            nursery.cancel_scope.shield = True
+            table.close()
+            system.stop()
+    except BaseExceptionGroup as group:  # a Ctrl-C while closing, or a bug in an actor
+        raised[:] = group.exceptions if len(group.exceptions) == 1 else [group]
+    if raised:
+        raise raised.pop()
+
+
+async def _connect(system: System, table: RequestTable, compilers: int) -> Jit:
+    target = await system.start_workers()
+
+    def reference(subject: int | str) -> ActorRef:
+        return ActorRef(table, Admission(system.identity, target, subject), system.dispatcher)
+
+    return Jit(reference("jit"), reference("allocator"), tuple(map(reference, range(compilers))))

@@ -1,0 +1,121 @@
+"""The methods of a Jit, written once for every front. Each is one message."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from .._actors.records import Inspection, Statistics
+from .._runtime.handles import Module
+from .._runtime.spec import Opt
+from . import requests
+from .artifact import Artifact
+from .options import Libraries, Source
+
+
+class Methods:
+    """A front supplies `_ask`."""
+
+    async def _ask(self, message: object) -> Any:
+        raise NotImplementedError
+
+    async def compile(
+        self,
+        source: Source,
+        *,
+        opt: Opt = 2,
+        signatures: Mapping[str, str] | None = None,
+        imports: Mapping[str, Any] | None = None,
+        libraries: Libraries = (),
+        name: str | None = None,
+    ) -> Module:
+        """Compile IR into a new Module, with globals of its own.
+
+        `source` is IR text, bytes (bitcode or a text file's), a path object, an llvmlite.ir.Module,
+        or a list of these. `opt` is 0 to 3, or "tiered". Cancelling leaves no memory in use.
+        """
+        message = requests.Compile(source, opt, signatures, imports, libraries, name)
+        module: Module = await self._ask(message)
+        return module
+
+    async def reoptimize(self, module: Module, opt: Opt = 3) -> None:
+        """Swap in another build of the same program, under every handle. Globals are kept.
+
+        After `free_generated_code` it starts the program afresh. If it fails or is cancelled,
+        nothing has changed.
+        """
+        await self._ask(requests.Reoptimize(module, opt))
+
+    async def replace(
+        self,
+        module: Module,
+        source: Source,
+        *,
+        opt: Opt | None = None,
+        signatures: Mapping[str, str] | None = None,
+        imports: Mapping[str, Any] | None = None,
+        libraries: Libraries | None = None,
+        name: str | None = None,
+    ) -> None:
+        """Swap in a new program, with fresh globals, under every handle.
+
+        Every export must remain, with its signature. Options left out are inherited. If it fails
+        or is cancelled, nothing has changed.
+        """
+        await self._ask(requests.Replace(module, source, opt, signatures, imports, libraries, name))
+
+    async def free_generated_code(self, modules: Iterable[Module]) -> list[Module]:
+        """Free the code of these modules, keep their IR, and return those that were freed.
+
+        It skips a module that is imported, or has a live pointer or variable. If it is cancelled,
+        none was freed.
+        """
+        freed: list[Module] = await self._ask(requests.FreeGeneratedCode(modules))
+        return freed
+
+    async def build(
+        self,
+        source: Source,
+        *,
+        opt: Opt = 2,
+        signatures: Mapping[str, str] | None = None,
+        imports: Iterable[str] | None = None,
+        libraries: Libraries = (),
+        name: str | None = None,
+    ) -> Artifact:
+        """The first half of `compile`: machine code that is not loaded, and can be stored.
+
+        `imports` lists the names that `load` will supply. Cancelling leaves nothing behind.
+        """
+        message = requests.Build(source, opt, signatures, imports, libraries, name)
+        artifact: Artifact = await self._ask(message)
+        return artifact
+
+    async def load(
+        self,
+        artifact: Artifact,
+        *,
+        signatures: Mapping[str, str] | None = None,
+        imports: Mapping[str, Any] | None = None,
+        libraries: Libraries | None = None,
+        name: str | None = None,
+    ) -> Module:
+        """The second half of `compile`. An artifact whose code does not suit is rebuilt.
+
+        Options left out come from the artifact. Cancelling leaves no memory in use.
+        """
+        message = requests.Load(artifact, signatures, imports, libraries, name)
+        module: Module = await self._ask(message)
+        return module
+
+    async def inspect(self, module: Module | Artifact) -> Inspection:
+        """The `.ir` after optimisation and the `.assembly`; for a module, at its present level."""
+        inspection: Inspection = await self._ask(requests.Inspect(module))
+        return inspection
+
+    async def wait_idle(self) -> None:
+        """Return once background builds, destructors and pending frees are done."""
+        await self._ask(requests.WaitIdle())
+
+    async def statistics(self) -> Statistics:
+        """A frozen record that reflects every drop made before this call."""
+        statistics: Statistics = await self._ask(requests.GetStatistics())
+        return statistics

@@ -1,0 +1,119 @@
+"""The public requests, which `jitactors.messages` exports, and the reply to one."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import attrs
+
+from .._actors.tasks import copy_of
+from .._runtime.handles import Module
+from .._runtime.spec import Opt
+from .artifact import Artifact
+from .options import Libraries, Source
+
+
+@attrs.frozen
+class Compile:
+    """Make a new Module."""
+
+    source: Source = attrs.field(repr=False)
+    opt: Opt = 2
+    signatures: Mapping[str, str] | None = None
+    imports: Mapping[str, Any] | None = None
+    libraries: Libraries = ()
+    name: str | None = None
+
+
+@attrs.frozen
+class Build:
+    """Make an Artifact. Only the names in `imports` matter."""
+
+    source: Source = attrs.field(repr=False)
+    opt: Opt = 2
+    signatures: Mapping[str, str] | None = None
+    imports: Iterable[str] | None = None
+    libraries: Libraries = ()
+    name: str | None = None
+
+
+@attrs.frozen
+class Load:
+    """Make a new Module from an Artifact. What is None comes from the artifact."""
+
+    artifact: Artifact
+    signatures: Mapping[str, str] | None = None
+    imports: Mapping[str, Any] | None = None
+    libraries: Libraries | None = None
+    name: str | None = None
+
+
+@attrs.frozen
+class Reoptimize:
+    """Swap in another build of the same program."""
+
+    module: Module
+    opt: Opt = 3
+
+
+@attrs.frozen
+class Replace:
+    """Swap in a new program. What is None is inherited."""
+
+    module: Module
+    source: Source = attrs.field(repr=False)
+    opt: Opt | None = None
+    signatures: Mapping[str, str] | None = None
+    imports: Mapping[str, Any] | None = None
+    libraries: Libraries | None = None
+    name: str | None = None
+
+
+@attrs.frozen
+class FreeGeneratedCode:
+    """Free the code of these modules, and keep their IR. The result lists those freed."""
+
+    modules: Iterable[Module]
+
+
+@attrs.frozen
+class Inspect:
+    """Get the optimised IR and the assembly of a module or an artifact."""
+
+    module: Module | Artifact
+
+
+@attrs.frozen
+class WaitIdle:
+    """Reply once background builds and pending frees are done."""
+
+
+@attrs.frozen
+class GetStatistics:
+    """Get the figures of the Jit, or of the one actor that is asked."""
+
+
+@attrs.frozen
+class ListModuleNames:
+    """A private request, for the pytest plugin."""
+
+
+KINDS = (
+    *(Compile, Build, Load, Reoptimize, Replace, FreeGeneratedCode, Inspect),
+    *(WaitIdle, GetStatistics, ListModuleNames),
+)
+
+
+@attrs.frozen
+class Reply:
+    """The one answer to a message that was sent."""
+
+    request: Any
+    _value: Any = None
+    _error: Exception | None = None
+
+    def unwrap(self) -> Any:
+        """Return the result, or raise the error."""
+        if self._error is not None:
+            # A copy: the original's traceback would lead back here, and keep the request's handles.
+            raise copy_of(self._error)
+        return self._value

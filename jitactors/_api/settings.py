@@ -1,0 +1,92 @@
+"""The arguments of `open_jit`, checked."""
+
+import math
+import os
+from typing import Any
+
+import attrs
+
+from .._errors import InvalidArgument, JitError
+from .._platform import processes
+from .._platform.host import HOST, SUPPORTED, unsupported
+from .._protocol.cache_folder import distrust
+from .._protocol.orders import WorkerSettings
+
+_MAX_DEFAULT_COMPILERS = 8
+_MAX_MEMORY_LIMIT = 1 << 30
+_MIN_COMPILER_MEMORY = 64 << 20
+_FOREVER = 1e8  # seconds; the system's timers take no infinity
+
+
+@attrs.frozen
+class Settings:
+    """As `open_jit` names them."""
+
+    compilers: int
+    memory_limit: int
+    compile_timeout: float
+    compiler_memory_limit: int
+    cache_dir: str | None
+    cpu: str
+    perf_map: bool
+
+    def for_worker(self) -> WorkerSettings:
+        timeout = min(max(self.compile_timeout, 1e-6), _FOREVER)
+        return WorkerSettings(
+            self.cpu, timeout, self.compiler_memory_limit, self.memory_limit, self.cache_dir
+        )
+
+
+def check(
+    compilers: Any,
+    memory_limit: Any,
+    compile_timeout: Any,
+    compiler_memory_limit: Any,
+    cache_dir: Any,
+    cpu: Any,
+    perf_map: Any,
+) -> Settings:
+    if platform := unsupported():
+        raise JitError(f"jitactors does not run on {platform}; it supports {SUPPORTED}")
+    if compilers is None:
+        compilers = min(processes.usable_cores(), _MAX_DEFAULT_COMPILERS)
+    if cpu not in ("host", *HOST.baselines):
+        raise ValueError(f"cpu must be host or one of {', '.join(HOST.baselines)}, not {cpu!r}")
+    if isinstance(compile_timeout, bool) or not isinstance(compile_timeout, int | float):
+        raise TypeError(f"compile_timeout must be a number of seconds, not {compile_timeout!r}")
+    if not compile_timeout > 0:
+        raise ValueError(f"compile_timeout must be more than 0, not {compile_timeout}")
+    return Settings(
+        _whole("compilers", compilers, 1),
+        _whole("memory_limit", memory_limit, 1, _MAX_MEMORY_LIMIT),
+        int(compile_timeout) if isinstance(compile_timeout, int) else float(compile_timeout),
+        min(_whole("compiler_memory_limit", compiler_memory_limit, _MIN_COMPILER_MEMORY), 1 << 62),
+        None if cache_dir is None else _cache_folder(cache_dir),
+        str(cpu),
+        bool(perf_map),
+    )
+
+
+def _whole(name: str, value: Any, least: int, most: float = math.inf) -> int:
+    if isinstance(value, bool) or not isinstance(value, int):
+        raise TypeError(f"{name} must be an int, not {value!r}")
+    if value < least:
+        raise ValueError(f"{name} is {value}, and must be at least {least}")
+    if value > most:
+        raise ValueError(f"{name} is {value}, and the limit is {most} (1 GiB)")
+    return int(value)
+
+
+def _cache_folder(given: Any) -> str:
+    if not os.fspath(given):
+        raise ValueError("cache_dir is empty; pass None for no cache")
+    path = os.path.abspath(os.path.expanduser(os.fsdecode(given)))
+    try:
+        status = os.stat(path)
+    except OSError:
+        return path  # workers create it, or warn that they cannot
+    if not os.path.isdir(path):
+        raise InvalidArgument(f"cache_dir {path} is not a directory")
+    if reason := distrust(status):
+        raise InvalidArgument(f"cache_dir {path} is not safe to run code from: {reason}")
+    return path

@@ -1,1 +1,0 @@
-"""Calls between Python and generated code: signatures, thunks and callbacks."""

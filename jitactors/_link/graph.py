@@ -1,0 +1,66 @@
+"""The link graph: what an object file holds, in terms that no file format owns."""
+
+import enum
+from typing import NamedTuple
+
+# A symbol that is in no section has one of these instead.
+UNDEFINED, ABSOLUTE, COMMON = -1, -2, -3
+
+Edge = tuple[int, int, int, int]  # offset, relocation kind, index of the symbol, addend
+
+
+class Content(enum.Enum):
+    """What a section holds."""
+
+    CODE = enum.auto()
+    READ_ONLY = enum.auto()
+    VARIABLES = enum.auto()
+    ZEROS = enum.auto()
+    FRAMES = enum.auto()  # unwind tables
+    CONSTRUCTORS = enum.auto()  # its edges point to them, in the order that they run
+    DESTRUCTORS = enum.auto()  # the same, in reverse
+    UNLOADED = enum.auto()
+
+
+class Kind(enum.Enum):
+    """What a symbol names."""
+
+    FUNCTION = enum.auto()
+    RESOLVER = enum.auto()  # of an IFUNC
+    SECTION = enum.auto()
+    THREAD_LOCAL = enum.auto()
+    OTHER = enum.auto()
+
+
+class Symbol(NamedTuple):
+    """A name for a place. For a common symbol, `value` is the alignment."""
+
+    name: str
+    kind: Kind
+    is_local: bool
+    is_weak: bool
+    section: int
+    value: int
+    size: int
+
+
+class Section(NamedTuple):
+    """Bytes that stay together, and the references that leave them."""
+
+    name: str
+    content: Content
+    data: bytes  # empty for ZEROS and UNLOADED
+    size: int
+    alignment: int
+    entry_size: int  # if it is a pool of constants that can be taken one by one; or else 0
+    priority: int  # of constructors and destructors
+    edges: list[Edge]
+    functions: list[Symbol]
+
+
+class LinkGraph(NamedTuple):
+    """One object file. Every index in it is in range."""
+
+    sections: list[Section]
+    symbols: list[Symbol]
+    defined: dict[str, Symbol]

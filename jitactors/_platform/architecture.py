@@ -1,0 +1,72 @@
+"""What the rest of the package needs to know about a processor."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+
+class OutOfRange(Exception):
+    """A relocation's value does not fit its field."""
+
+
+class Relocation(NamedTuple):
+    """One kind of relocation, and how to apply it."""
+
+    name: str
+    # Patches (buffer, offset), given the target S + A and the place P.
+    apply: Callable[[bytearray, int, int, int], None]
+    # Whether the result depends on S + A - P alone, so that moving both changes nothing.
+    relative: bool = False
+    # Whether the target is S's slot in the global offset table, instead of S.
+    through_got: bool = False
+    # Whether it is a call, which may go through a stub.
+    call: bool = False
+
+
+class Architecture(NamedTuple):
+    """One processor's relocations, and the few instructions that we write ourselves."""
+
+    names: tuple[str, ...]  # as triples spell it; the first is also Linux's name
+    elf_machine: int
+    relocations: Mapping[int, Relocation]
+    address_relocation: int  # the kind that stores a whole address
+    trap: bytes  # one instruction that faults
+    # Code that jumps through a slot, with its (offset, kind, addend) relocations against the slot.
+    stub: bytes
+    stub_relocations: tuple[tuple[int, int, int], ...]
+    # detour(address, thread, own, other): code for `address` that jumps through the slot `own` if
+    # the word at `thread` holds the thread pointer, and through the slot `other` if not.
+    detour: Callable[[int, int, int, int], bytes]
+    detour_size: int
+    thread_pointer: bytes  # a function that returns it
+    # trampoline(context, target): code that jumps to `target` with a `nest` argument.
+    trampoline: Callable[[int, int], bytes]
+    trampoline_size: int
+    # The portable values of `cpu`, and the features that each needs.
+    baselines: Mapping[str, tuple[str, ...]]
+    # helper(name, features): the IR of a symbol that generated code may use and no library has.
+    helper: Callable[[str, Mapping[str, bool]], str | None]
+    # features(the kernel's two words of capabilities): those that LLVM does not report as absent.
+    features: Callable[[tuple[int, int]], dict[str, bool]]
+    has_global_stack_guard: bool  # which LLVM takes to be near, unless the IR declares it
+    # The number of the membarrier system call, where new code needs cache maintenance.
+    membarrier_call: int | None
+
+    def jump_through(self, slot: int, address: int) -> bytes:
+        """A stub for `address`. It changes no register that a calling convention uses."""
+        code = bytearray(self.stub)
+        for offset, kind, addend in self.stub_relocations:
+            self.relocations[kind].apply(code, offset, slot + addend, address + offset)
+        return bytes(code)
+
+
+def signed(value: int, bits: int) -> int:
+    """Return `value`, if it fits a signed field."""
+    if not -(1 << bits - 1) <= value < 1 << bits - 1:
+        raise OutOfRange(f"{value:#x} does not fit in {bits} signed bits")
+    return value
+
+
+def unsigned(value: int, bits: int) -> int:
+    if not 0 <= value < 1 << bits:
+        raise OutOfRange(f"{value:#x} does not fit in {bits} unsigned bits")
+    return value

@@ -1,0 +1,133 @@
+"""Classes whose fields generated code can read, and whose instances it can implement calls for."""
+
+import ctypes
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from .host import unsupported
+
+_Class = TypeVar("_Class", bound=type)
+
+# Where thunks find things, as "function_index" or "tuple_items". Workers are sent a copy.
+OFFSETS: dict[str, int] = {}
+
+_T_ULONGLONG, _T_PYSSIZET, _READONLY = 18, 19, 1
+_PY_TP_CALL, _PY_TP_DOC, _PY_TP_MEMBERS = 50, 56, 72
+_HAVE_VECTORCALL = 1 << 11
+_METH_FASTCALL = 0x80
+_WORD = 8
+
+
+class _Member(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("type", ctypes.c_int),
+        ("offset", ctypes.c_ssize_t),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+class _Slot(ctypes.Structure):
+    _fields_ = (("slot", ctypes.c_int), ("value", ctypes.c_void_p))
+
+
+class _Spec(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("size", ctypes.c_int),
+        ("item_size", ctypes.c_int),
+        ("flags", ctypes.c_uint),
+        ("slots", ctypes.POINTER(_Slot)),
+    )
+
+
+class _Method(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+def api(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
+    """A CPython function, with types of our own: those on ctypes.pythonapi are shared."""
+    if unsupported():
+        return lambda *ignored: None
+    return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
+
+
+def keep_forever(*objects: object) -> None:
+    """Keep these alive even through interpreter exit, since native code points to them."""
+    api("Py_IncRef", None, ctypes.py_object)(objects)
+
+
+def native(
+    prefix: str, *words: str, slots: tuple[str, ...] = (), called_through: str = ""
+) -> Callable[[_Class], _Class]:
+    """Extend a class that has `__slots__` with raw 64-bit `words`, and record them in OFFSETS.
+
+    Calling an instance runs the vectorcall function whose address is in `called_through`. Only a
+    type made from a spec can have that on every supported CPython.
+    """
+
+    def extend(base: Any) -> Any:
+        if unsupported():
+            return base
+        offsets = {name: base.__basicsize__ + _WORD * i for i, name in enumerate(words)}
+        for name in slots:  # a member descriptor's sixth word points to its definition
+            member = ctypes.c_size_t.from_address(id(vars(base)[name]) + 5 * _WORD).value
+            OFFSETS[f"{prefix}_{name.lstrip('_')}"] = _Member.from_address(member).offset
+        OFFSETS.update({f"{prefix}_{name.lstrip('_')}": at for name, at in offsets.items()})
+        OFFSETS["tuple_items"] = tuple.__basicsize__
+        return _subclass(base, offsets, called_through) if words else base
+
+    return extend
+
+
+def _subclass(base: Any, offsets: dict[str, int], called_through: str) -> Any:
+    members = [_Member(name.encode(), _T_ULONGLONG, at) for name, at in offsets.items()]
+    doc = ctypes.create_string_buffer((base.__doc__ or "").encode())
+    slots = [_Slot(_PY_TP_DOC, ctypes.addressof(doc))]
+    if called_through:
+        at = offsets[called_through]
+        members.append(_Member(b"__vectorcalloffset__", _T_PYSSIZET, at, _READONLY))
+        call = ctypes.c_void_p.from_buffer_copy(ctypes.pythonapi.PyVectorcall_Call)
+        slots.append(_Slot(_PY_TP_CALL, call))
+    member_array = (_Member * (len(members) + 1))(*members)
+    slots.append(_Slot(_PY_TP_MEMBERS, ctypes.addressof(member_array)))
+    spec = _Spec(
+        f"{base.__module__}.{base.__name__}".encode(),
+        base.__basicsize__ + _WORD * len(offsets),
+        0,
+        _HAVE_VECTORCALL if called_through else 0,
+        (_Slot * (len(slots) + 1))(*slots),
+    )
+    keep_forever(spec, member_array)
+    make = api("PyType_FromSpecWithBases", ctypes.py_object, ctypes.c_void_p, ctypes.py_object)
+    return make(ctypes.addressof(spec), (base,))
+
+
+def builtin(name: str, address: int) -> Callable[..., Any]:
+    """Wrap generated code that follows METH_FASTCALL."""
+    method = _Method(name.encode(), address, _METH_FASTCALL)
+    keep_forever(method)
+    make = api("PyCFunction_NewEx", ctypes.py_object, *[ctypes.c_void_p] * 3)
+    made: Callable[..., Any] = make(ctypes.addressof(method), None, None)
+    return made
+
+
+def reference_count(obj: object) -> ctypes.c_ssize_t:
+    """A live view of the count. Reading its `value` is no call, so it never passes the GIL on."""
+    return ctypes.c_ssize_t.from_address(id(obj))
+
+
+def in_main_interpreter() -> bool:
+    current, main = (api(f"PyInterpreterState_{n}", ctypes.c_void_p)() for n in ("Get", "Main"))
+    return bool(current == main)
+
+
+# The cycle collector finalizes all of a dead cycle at once, while another finalizer in it may yet
+# use an object or revive it. One that the collector cannot see is finalized strictly last.
+hide_from_collector = api("PyObject_GC_UnTrack", None, ctypes.py_object)

@@ -1,0 +1,107 @@
+"""x86-64, in the letters of the System V psABI: S symbol, A addend, P place, G + GOT its slot."""
+
+from collections.abc import Mapping
+from struct import pack, pack_into
+
+from .architecture import Architecture, Relocation, signed, unsigned
+
+
+def _word64(buffer: bytearray, offset: int, SA: int, P: int) -> None:
+    pack_into("<Q", buffer, offset, SA % 2**64)
+
+
+def _word32(buffer: bytearray, offset: int, SA: int, P: int) -> None:
+    pack_into("<I", buffer, offset, unsigned(SA, 32))
+
+
+def _word32_signed(buffer: bytearray, offset: int, SA: int, P: int) -> None:
+    pack_into("<i", buffer, offset, signed(SA, 32))
+
+
+def _pc32(buffer: bytearray, offset: int, SA: int, P: int) -> None:
+    pack_into("<i", buffer, offset, signed(SA - P, 32))
+
+
+def _pc64(buffer: bytearray, offset: int, SA: int, P: int) -> None:
+    pack_into("<Q", buffer, offset, (SA - P) % 2**64)
+
+
+_RELOCATIONS = {
+    1: Relocation("R_X86_64_64", _word64),
+    2: Relocation("R_X86_64_PC32", _pc32, relative=True),
+    4: Relocation("R_X86_64_PLT32", _pc32, relative=True, call=True),
+    9: Relocation("R_X86_64_GOTPCREL", _pc32, relative=True, through_got=True),
+    10: Relocation("R_X86_64_32", _word32),
+    11: Relocation("R_X86_64_32S", _word32_signed),
+    24: Relocation("R_X86_64_PC64", _pc64, relative=True),
+    41: Relocation("R_X86_64_GOTPCRELX", _pc32, relative=True, through_got=True),
+    42: Relocation("R_X86_64_REX_GOTPCRELX", _pc32, relative=True, through_got=True),
+    43: Relocation("R_X86_64_CODE_4_GOTPCRELX", _pc32, relative=True, through_got=True),
+}
+
+
+_READ_THREAD_POINTER = b"\x64\x48\x8b\x04\x25\0\0\0\0"  # mov rax, fs:[0]
+
+
+def _detour(address: int, thread: int, own: int, other: int) -> bytes:
+    # push rax; mov rax, fs:[0]; cmp rax, [thread]; pop rax; jne +6; jmp [own]; jmp [other]
+    return pack(
+        "<13si5si2si",
+        *(b"\x50" + _READ_THREAD_POINTER + b"\x48\x3b\x05", thread - (address + 17)),
+        *(b"\x58\x75\x06\xff\x25", own - (address + 26)),
+        *(b"\xff\x25", other - (address + 32)),
+    )
+
+
+def _trampoline(context: int, target: int) -> bytes:
+    # mov r10, context; mov r11, target; jmp r11
+    return pack("<2sQ2sQ4s", b"\x49\xba", context, b"\x49\xbb", target, b"\x41\xff\xe3\xcc")
+
+
+_V2 = ("cx16", "popcnt", "sahf", "sse3", "sse4.1", "sse4.2", "ssse3")
+_V3 = (*_V2, "avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe", "xsave")
+_V4 = (*_V3, "avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl")
+
+_BASELINES = {"x86-64": (), "x86-64-v2": _V2, "x86-64-v3": _V3, "x86-64-v4": _V4}
+# The bits of __cpu_features2 in order, as GCC and LLVM number them. "-" has no name in LLVM.
+_FEATURE_BITS = """
+    gfni vpclmulqdq avx512vnni avx512bitalg avx512bf16 avx512vp2intersect - - adx - cldemote
+    clflushopt clwb clzero cx16 cx8 enqcmd f16c fsgsbase fxsr - - sahf 64bit lwp lzcnt movbe
+    movdir64b movdiri mwaitx - pconfig pku - prfchw ptwrite rdpid rdrnd rdseed rtm serialize sgx sha
+    shstk tbm tsxldtrk vaes waitpkg wbnoinvd xsave xsavec xsaveopt xsaves amx-tile amx-int8 amx-bf16
+    uintr hreset kl - widekl avxvnni avx512fp16 x86-64 x86-64-v2 x86-64-v3 x86-64-v4 avxifma
+    avxvnniint8 avxneconvert cmpccxadd amx-fp16 prefetchi raoint amx-complex avxvnniint16 sm3 sha512
+    sm4 egpr usermsr
+"""
+
+
+def _cpu_features(name: str, features: Mapping[str, bool]) -> str | None:
+    """What __builtin_cpu_supports reads for newer features. Only the static libgcc has it."""
+    if name != "__cpu_features2":
+        return None
+    bits = sum(
+        all(features.get(each, False) for each in _BASELINES.get(feature, [feature])) << number
+        for number, feature in enumerate(_FEATURE_BITS.split())
+    )
+    return f"@{name} = constant i128 {bits}"
+
+
+X86_64 = Architecture(
+    names=("x86_64", "amd64"),
+    elf_machine=62,
+    relocations=_RELOCATIONS,
+    address_relocation=1,
+    trap=b"\xcc",  # int3
+    stub=b"\xff\x25\0\0\0\0\xcc\xcc",  # jmp [rip + slot]
+    stub_relocations=((2, 2, -4),),
+    detour=_detour,
+    detour_size=32,
+    thread_pointer=_READ_THREAD_POINTER + b"\xc3",
+    trampoline=_trampoline,
+    trampoline_size=24,
+    baselines=_BASELINES,
+    helper=_cpu_features,
+    features=lambda capabilities: {},
+    has_global_stack_guard=False,
+    membarrier_call=None,
+)

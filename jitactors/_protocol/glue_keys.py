@@ -1,0 +1,32 @@
+"""Keys for the pieces of glue: a file of shared routines, or a signature's thunk or callback."""
+
+import functools
+
+from .signature import Signature
+
+REFUSE, RELEASED = "jitactors.refuse", "jitactors.released"
+THUNK, CALLBACK = "thunk ", "callback "
+THREADS = "threads"
+RUNTIME = "jitactors.runtime."  # how the names of the routines under that key start
+THREAD_DESTRUCTOR_COUNT = "jitactors.thread_destructors"  # a variable in programs that have any
+# What code generation may refer to unasked, and a worker can supply if no library does.
+HELPER_PREFIXES = ("__trunc", "__extend", "__aarch64_", "__cpu_features2", "__init_cpu_features")
+
+
+@functools.lru_cache(maxsize=1024)  # so that exports share one string
+def thunk_key(signature: Signature) -> str:
+    return REFUSE if signature.problem else THUNK + signature.key
+
+
+def callback_key(signature: Signature) -> str:
+    return CALLBACK + signature.key
+
+
+def routines_for(keys: list[str]) -> list[str]:
+    """The keys of the shared routines that these thunks and callbacks call."""
+    wanted = ["core"]
+    if any("ptr" in key for key in keys):
+        wanted.append("buffers")
+    if any(key.startswith(CALLBACK) for key in keys):
+        wanted.append("callbacks")
+    return wanted

@@ -1,0 +1,109 @@
+"""What a worker is asked, and what it answers."""
+
+from typing import Any, NamedTuple
+
+from .. import _errors
+from .image import Image
+
+# An order is one of these words, followed by its arguments.
+BUILD, GLUE, INSPECT = "build", "glue", "inspect"
+
+Order = tuple[Any, ...]
+
+# What stands for a variable's prototype.
+DATA, THREAD_LOCAL = "", "thread_local"
+
+
+class WorkerSettings(NamedTuple):
+    """The first frame to a worker."""
+
+    cpu: str
+    compile_timeout: float
+    memory_limit: int  # of the worker's heap
+    image_limit: int  # the Jit's own memory_limit
+    cache_dir: str | None
+    background: bool = False
+
+
+class Target(NamedTuple):
+    """A worker's first words: what it compiles with, and for."""
+
+    toolchain: str  # everything but the processor that shapes an image
+    processor: str  # the CPU name and features given to LLVM
+    host_features: frozenset[str]
+
+
+class CompileUnit(NamedTuple):
+    """With a Target, this decides every byte of a build."""
+
+    sources: tuple[str | bytes, ...]
+    opt: int
+    not_builtin: tuple[str, ...] = ()
+    later: bool = False  # whether it reuses the globals of a first build
+
+
+class Interface(NamedTuple):
+    """What the IR says and its object file does not. The same for every build of a source."""
+
+    exports: tuple[tuple[str, str], ...]  # name, prototype
+    declared: dict[str, str]  # the prototype of each name that is only declared
+    unused: tuple[str, ...]  # the declared names that nothing refers to
+    variables: dict[str, str]  # whether each visible one is "global", "constant" or THREAD_LOCAL
+    features: tuple[str, ...]  # the CPU features that `cpu` or the IR asked for by name
+    catches: bool
+    calls_out: bool  # whether it calls anything but intrinsics and its own functions
+    alignment: int  # the largest that an export asks for
+
+
+class Compiled(NamedTuple):
+    """A finished build."""
+
+    image: Image
+    interface: Interface
+
+    def pack(self) -> tuple[Any, ...]:
+        return tuple(self.image), tuple(self.interface)
+
+    @classmethod
+    def unpack(cls, packed: Any) -> "Compiled":
+        return cls(Image._make(packed[0]), Interface._make(packed[1]))
+
+
+class Answer(NamedTuple):
+    """The reply to one order."""
+
+    results: list[Any]  # one for each thing asked: (status, value), or None
+    warnings: list[str]
+    needs_recycling: bool  # whether the worker has leaked enough to be replaced
+
+
+# A result's status. The first two are a finished build's, and count in the statistics.
+COMPILED, CACHED, DONE, FAILED = range(4)
+
+
+class Failure(NamedTuple):
+    """An error as a value: it can cross the socket, and be raised afresh for each who asked."""
+
+    kind: str
+    message: str
+    line: int | None
+    column: int | None
+    source: int | None  # which of the unit's sources it is about
+    symbols: tuple[str, ...]
+
+    @classmethod
+    def of(cls, error: _errors.JitError, source: int | None = None) -> "Failure":
+        line, column = getattr(error, "line", None), getattr(error, "column", None)
+        symbols = getattr(error, "symbols", ())
+        return cls(type(error).__name__, str(error), line, column, source, symbols)
+
+    def error(self, labels: tuple[str, ...] = ()) -> _errors.JitError:
+        label = labels[self.source] if labels and self.source is not None else ""
+        error: _errors.JitError = getattr(_errors, self.kind)(
+            f"{label}: {self.message}" if label else self.message
+        )
+        if isinstance(error, _errors.CompileError):
+            error.line, error.column = self.line, self.column
+        elif isinstance(error, _errors.LinkError):
+            error.symbols = self.symbols
+        return error

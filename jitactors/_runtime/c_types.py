@@ -1,0 +1,102 @@
+"""The ctypes views of generated code and data."""
+
+import ctypes
+import functools
+import weakref
+from typing import Any
+
+from .._errors import SignatureError
+from .._memory.arena import MAX_HALF
+from .._protocol.orders import THREAD_LOCAL
+from .._protocol.signature import Parameter, Scalar, Signature
+from . import thread_locals
+from .symbol_table import Variable
+
+_SCALARS: dict[str, Any] = {
+    "void": None,
+    "bool": ctypes.c_bool,
+    "ptr": ctypes.c_void_p,
+    "f32": ctypes.c_float,
+    "f64": ctypes.c_double,
+    **{f"i{bits}": getattr(ctypes, f"c_int{bits}") for bits in (8, 16, 32, 64)},
+    **{f"u{bits}": getattr(ctypes, f"c_uint{bits}") for bits in (8, 16, 32, 64)},
+}
+
+
+def _named(scalar: Scalar) -> Any:
+    if str(scalar) not in _SCALARS:
+        raise SignatureError(f"ctypes has no type for {scalar}")
+    return _SCALARS[str(scalar)]
+
+
+def _result(scalar: Scalar) -> Any:
+    # C reads a whole byte, of which a bare i1 defines only the lowest bit.
+    if scalar.kind == "bool" and scalar.extension != "zeroext":
+        raise SignatureError("an i1 result is not a C bool unless the IR marks it zeroext")
+    return _named(scalar)
+
+
+def _parameter(parameter: Parameter) -> Any:
+    if parameter.role == "array" and str(parameter.type) in _SCALARS:
+        return ctypes.POINTER(_named(parameter.type))
+    scalar = parameter.native
+    if scalar.kind == "bool" and scalar.extension == "signext":
+        raise SignatureError("ctypes has no type for i1 signext")
+    # ctypes extends a narrow argument by its C type, and the callee relies on the IR's extension.
+    if scalar.is_integer and scalar.bits < 32 and scalar.extension:
+        scalar = scalar._replace(kind="int")
+    return _named(scalar)
+
+
+@functools.lru_cache(maxsize=256)
+def function_type(signature: Signature) -> Any:
+    return ctypes.CFUNCTYPE(_result(signature.result), *map(_parameter, signature.parameters))
+
+
+def size_of(ctype: Any) -> int:
+    if not (isinstance(ctype, type) and hasattr(ctype, "from_buffer")):
+        raise TypeError(f"expected a ctypes type, such as ctypes.c_int64, not {ctype!r}")
+    return ctypes.sizeof(ctype)
+
+
+class _Window(ctypes.c_char * MAX_HALF):  # type: ignore[misc]
+    """The memory under a variable. What ctypes derives from the variable keeps this alive."""
+
+
+# The memory under each live variable that is not the real object, by its address.
+_stand_ins: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
+
+
+def variable(ctype: Any, found: Variable, holder: object) -> Any:
+    memory: Any
+    if found.kind == "constant":  # in its read-only page, an assignment would end the process
+        memory = ctypes.create_string_buffer(ctypes.string_at(found.address, ctypes.sizeof(ctype)))
+    elif found.kind == THREAD_LOCAL:
+        copy = thread_locals.Copy(found.address)
+        holder = holder, copy
+        memory = _Window.from_address(copy.address)
+    else:
+        memory = _Window.from_address(found.address)
+    memory.holder, memory.stands_for = holder, found
+    if found.kind != "global":
+        _stand_ins[ctypes.addressof(memory)] = memory
+    made = ctype.from_buffer(memory)
+    if isinstance(made, ctypes._SimpleCData):
+        # It has room to keep one object alive, and a string assigned to it would take that room.
+        vars(made)["_memory"] = memory
+    return made
+
+
+def real_address(value: Any, address: int) -> tuple[int, bool]:
+    """What generated code must use for a ctypes object, and whether that is a thread-local."""
+    whole = getattr(value, "_obj", value)  # of a byref
+    while getattr(whole, "_b_base_", None) is not None:  # of a field or an item
+        whole = whole._b_base_
+    for start in (address, ctypes.addressof(whole)) if _stand_ins else ():
+        if (memory := _stand_ins.get(start)) is not None:
+            found: Variable = memory.stands_for
+            if found.kind == "constant" and 0 <= address - start <= len(memory):
+                return found.address + address - start, False
+            if address == start:
+                return found.address, True
+    return address, False

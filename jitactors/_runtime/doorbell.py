@@ -1,0 +1,52 @@
+"""How generated code gets Python's attention, from any thread and without the GIL.
+
+It writes a word to a pipe. One thread for the whole process reads those, and calls whoever listens
+for that word. Each writer rings at most once before it is answered, so the pipe does not fill.
+"""
+
+import ctypes
+import os
+import struct
+import threading
+from collections.abc import Callable
+
+from .._platform import fork
+
+descriptor = ctypes.c_int(-1)  # which glue writes to
+listeners: dict[int, Callable[[], None]] = {}
+
+_lock = threading.Lock()
+_pipe: tuple[int, ...] = ()
+
+
+def start() -> None:
+    """Idempotent. If this raises, the next call tries again."""
+    global _pipe
+    with _lock:
+        _pipe = _pipe or os.pipe()
+        if descriptor.value < 0:
+            name = "jitactors doorbell"
+            threading.Thread(target=_answer, args=_pipe[:1], name=name, daemon=True).start()
+            descriptor.value = _pipe[1]
+
+
+def _answer(pipe: int) -> None:
+    while words := os.read(pipe, 4096):
+        for (word,) in struct.iter_unpack("Q", words):
+            listeners.get(word, _ignore)()
+
+
+def _ignore() -> None:
+    pass
+
+
+def _reset_in_child() -> None:
+    global _lock, _pipe
+    descriptor.value = -1
+    for end in _pipe:
+        os.close(end)
+    _lock, _pipe = threading.Lock(), ()
+    listeners.clear()
+
+
+fork.on_fork(after_in_child=_reset_in_child)

@@ -1,0 +1,226 @@
+"""The lifetimes of modules, programs and calls in flight. CPython's reference counts do the work.
+
+    handle -> ModuleState -> Lease -> Program -> Allocations
+    call in flight --------> Lease -> the Leases of its imports, and its successor
+
+Invariants:
+- Memory is freed only when its Allocation is dropped, so whatever can reach code keeps it.
+- A call holds one Lease, which reaches every program that the call could enter: those that were
+  current when it began, and through successors all that came later.
+- References point only to imports and forward in time, so there are no cycles.
+- Only a module's owner changes it. Any thread may read it, hold it or drop it.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from .._errors import NotLoadedError
+from .._memory.allocation import Allocation, Blocks
+from .._platform import cpython, pages
+from . import imports
+from .callbacks import Binding
+from .exports import Exports
+from .stubs import Stubs
+from .symbol_table import SymbolTable
+
+ModuleId = int
+
+_ALL_BITS = 2**64 - 1
+_NO_BUILDS = (None,) * 4
+
+
+class Membership:
+    """A module's place in its owner's module set.
+
+    Each compiler has a subclass, whose instances go back to it when they are dropped.
+    """
+
+    __slots__ = ("id",)
+
+    def __init__(self, module: ModuleId) -> None:
+        self.id = module
+        cpython.hide_from_collector(self)
+
+
+class Owner(NamedTuple):
+    """Names the compiler that owns a module."""
+
+    jit: object
+    compiler: int
+    report_use: Callable[["ModuleState"], None]  # any thread may call it
+
+
+class Dependencies(NamedTuple):
+    """What a program's code refers to, and so keeps."""
+
+    modules: tuple["ModuleState", ...] = ()
+    bindings: tuple[Binding, ...] = ()
+    offer: imports.Offer = imports.NOTHING
+
+    def leases(self) -> tuple["Lease | None", ...]:
+        return tuple([module.lease for module in self.modules])
+
+
+NO_DEPENDENCIES = Dependencies()
+
+
+class Program:
+    """A source's globals, and its builds. A build's first block starts with its table."""
+
+    __slots__ = ("builds", "dependencies", "membership", "stubs", "symbols")
+
+    def __init__(self, stubs: Stubs, dependencies: Dependencies, symbols: SymbolTable) -> None:
+        self.builds: tuple[Allocation | None, ...] = _NO_BUILDS  # by level
+        self.stubs = stubs
+        self.dependencies = dependencies
+        self.symbols = symbols
+        self.membership: Membership | None = None
+
+    def add_build(self, level: int, build: Allocation) -> None:
+        self.builds = (*self.builds[:level], build, *self.builds[level + 1 :])
+
+    def table(self, level: int) -> int:
+        """The address of a build's entry points, one for each export."""
+        build = self.builds[level]
+        assert build is not None
+        return build.blocks[0]
+
+    def entries(self, level: int) -> list[int]:
+        return pages.load_words(self.table(level), self.stubs.count)
+
+    @property
+    def blocks(self) -> Blocks:
+        return tuple(block for build in self.builds if build for block in build.blocks)
+
+    @property
+    def runs_after_retirement(self) -> bool:
+        return False
+
+    def retire(self, successor: "Lease") -> None:
+        """Called when a replacement takes over."""
+
+
+@cpython.native("lease", "table", "calls_out")
+class Lease:
+    """Stands for the code that a call beginning now could run."""
+
+    __slots__ = ("imports", "program", "successor")
+    table: int
+    calls_out: int  # a mask: only such a program can meet a callback
+
+    def __init__(self, program: Program, table: int) -> None:
+        self.program = program
+        self.imports = program.dependencies.leases()
+        self.successor: Lease | None = None
+        self.table = table
+        self.calls_out = _ALL_BITS * program.symbols.calls_out
+
+
+class Pin(NamedTuple):
+    """A holder that lives inside a ctypes object."""
+
+    module: "ModuleState"
+    anchor: object
+    held: Lease | Program
+
+
+@cpython.native("module", "calls", slots=("lease",))
+class ModuleState:
+    """What a module's owner publishes, and handles point to. It is loaded while it has a lease."""
+
+    __slots__ = (
+        *("__weakref__", "anchor", "exports", "imports", "is_tiering"),
+        *("lease", "level", "membership", "name", "owner"),
+    )
+    calls: int  # counted by thunks, which report the step from zero
+
+    def __init__(self, name: str, owner: Owner, membership: Membership) -> None:
+        self.name = name
+        self.owner = owner
+        self.membership = membership
+        self.lease: Lease | None = None
+        self.level: int | None = None
+        self.exports: Exports = {}
+        self.imports = imports.NOTHING
+        # Whoever keeps an address in the module keeps this too, and takes it before the lease.
+        self.anchor = object()
+        self.is_tiering = False
+        self.calls = 1
+
+    # For holders, on any thread
+
+    def current(self) -> Lease:
+        if (lease := self.lease) is None:
+            raise NotLoadedError(
+                f"the code of module {self.name!r} was freed; reoptimize() brings it back"
+            )
+        return lease
+
+    def note_use(self) -> None:
+        if self.calls == 0:
+            self.calls = 1
+            self.first_use()
+
+    def first_use(self) -> None:
+        if self.is_tiering:
+            self.owner.report_use(self)
+
+    # For its owner
+
+    @property
+    def is_anchored(self) -> bool:
+        return cpython.reference_count(self.anchor).value > 1
+
+    def start(self, program: Program, level: int, exports: Exports) -> Program | None:
+        """Make `program` the module's own, and return the one that this retires."""
+        program.membership = self.membership
+        lease, old = Lease(program, program.table(level)), self.lease
+        # Before the slots change: a call under the old lease may enter the new program by a stub.
+        if old:
+            old.successor = lease
+            old.program.retire(lease)
+        program.stubs.point_to(program.entries(level))
+        self.lease, self.level = lease, level
+        self.exports = exports  # after the lease: a new export needs the new, longer table
+        return old.program if old else None
+
+    def switch(self, level: int) -> None:
+        """Run another of the current program's builds. The lease covers them all."""
+        lease = self.current()
+        program = lease.program
+        program.symbols.point_slots_to(level)
+        program.stubs.point_to(program.entries(level))
+        lease.table, self.level = program.table(level), level
+
+    def renew(self) -> None:
+        """For calls from now on, let go of the leases that the imports no longer offer."""
+        if old := self.lease:
+            self.lease = old.successor = Lease(old.program, old.table)
+
+    def unload(self) -> Program | None:
+        """Let go of the code and return its program, unless something has its address."""
+        lease, anchors = self.lease, cpython.reference_count(self.anchor)
+        # One statement with no call in it, so no other thread runs between the test and the store.
+        self.lease = lease if anchors.value > 1 else None
+        if lease is None or self.lease:
+            return None
+        self.level = None
+        return lease.program
+
+    def await_use(self) -> None:
+        """Have the next call reported. Calls through a stub are not seen, so assume those."""
+        self.calls = 0
+        if self.is_anchored:
+            self.note_use()
+
+
+def reaches(modules: Iterable[ModuleState], wanted: ModuleState) -> bool:
+    """Whether `wanted` is one of the modules, or of their imports at any depth."""
+    seen, unvisited = set(), list(modules)
+    while unvisited:
+        if (module := unvisited.pop()) is wanted:
+            return True
+        if module not in seen:
+            seen.add(module)
+            unvisited += module.imports.modules
+    return False

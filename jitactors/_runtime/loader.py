@@ -1,0 +1,187 @@
+"""Write a build into its memory. A large one takes many steps, so that the caller can pause."""
+
+import struct
+from collections.abc import Generator, Iterator, Mapping, Sequence
+
+import attrs
+
+from .._link import patch, perf_map, unwind
+from .._memory.allocation import Allocation, InFlightAllocation, Need
+from .._platform.host import HOST
+from .._protocol import glue_keys
+from .._protocol.image import EXPORT, FIXUP, PREEMPTIBLE, SLOT, Image, round_up
+from . import destructors, glue, stubs
+from .initialisers import Initialisers
+from .lifetimes import Program
+from .link_context import LinkContext
+from .stubs import Stubs
+from .symbol_table import SymbolTable
+
+_FIXUP_BYTES_AT_ONCE = 1000 * FIXUP.size
+_BYTES_AT_ONCE = 1 << 19
+
+
+@attrs.define(weakref_slot=False)
+class Loaded:
+    """A build in memory that nothing can reach yet. Dropping this frees it."""
+
+    program: Program  # new, or the one that this is a later build of
+    build: Allocation
+    code: int  # the address of its image
+    bodies: Mapping[str, int]
+    initialisers: Initialisers | None = None  # to run before any call
+
+    def add_to_program(self, level: int) -> None:
+        """A caller and the background may have built the same level. The second is dropped."""
+        if not self.program.builds[level]:
+            self.program.add_build(level, self.build)
+            self.program.symbols.add_build(level, self.code, self.bodies)
+
+
+class Loader:
+    """One load. It needs blocks for the build, for any new stubs, and for any detours."""
+
+    def __init__(self, context: LinkContext, jit: object, announces: bool) -> None:
+        self._context = context
+        self._jit = jit
+        self._announces = announces  # in the perf map
+        image, current = context.image, context.current
+        # A build's code block has its table, its callbacks' trampolines, and then the image.
+        trampolines = HOST.trampoline_size * len(context.dependencies.bindings)
+        self._header_size = round_up(8 * len(context.entries) + trampolines, image.code_alignment)
+        self._earlier = current.stubs if current else None
+        self._new_stubs = len(context.exports) - (current.stubs.count if current else 0)
+        self._has_new_stubs = self._new_stubs > 0 or not current
+        self._detoured = current.stubs.without_detours() if current and _detours(context) else []
+
+    def needs(self) -> list[list[Need]]:
+        image = self._context.image
+        needs = [[(True, self._header_size + len(image.code), image.code_alignment)]]
+        if image.data_size:
+            needs[0].append((False, image.data_size, image.data_alignment))
+        if self._has_new_stubs:
+            needs.append(stubs.needs(self._new_stubs, self._context.interface.alignment))
+        return needs + [run.detour_needs() for run in self._detoured]
+
+    def steps(self, memory: InFlightAllocation) -> Generator[None, None, Loaded]:
+        context, image, blocks = self._context, self._context.image, memory.blocks
+        code, data = blocks[0][0] + self._header_size, blocks[0][-1]
+        header, bound = self._bind_imports(blocks[0][0] + 8 * len(context.entries))
+        bases = patch.bases(image, code, data, ())
+        if image.externals:
+            bases += context.resolve(self._known(bound, bases, blocks))
+        table = [bases[base] + offset for base, offset in context.entries]
+        header = (struct.pack(f"<{len(table)}Q", *table) + header).ljust(self._header_size, b"\0")
+        yield from _write_image(memory, image, header, bases)
+        if self._has_new_stubs:
+            yield from stubs.write(memory, blocks[1], self._new_stubs, context.interface.alignment)
+        for run, detour_blocks in zip(self._detoured, blocks[::-1], strict=False):
+            run.write_detours(memory, detour_blocks)
+        if image.frames:
+            unwind.prepare_for(image.externals, context.interface.catches)
+        build, *rest = memory.finalize()
+        self._register(build, code)
+        if context.is_later:
+            assert context.current
+            return Loaded(context.current, build, code, image.bodies)
+        return self._new_program(build, rest, bases, bound)
+
+    def _bind_imports(self, address: int) -> tuple[bytes, dict[str, int]]:
+        """The trampolines to put at `address`, and each symbol that comes before the libraries."""
+        context = self._context
+        if context.is_later or not (context.imports.used or context.spec.libraries):
+            return b"", {}
+        bound, trampolines = context.imported(), []
+        for number, binding in enumerate(context.dependencies.bindings):
+            bound[binding.name] = address + number * HOST.trampoline_size
+            target = glue.addresses[glue_keys.callback_key(binding.signature)]
+            trampolines.append(HOST.trampoline(id(binding), target))
+        return b"".join(trampolines), bound
+
+    def _known(
+        self, bound: Mapping[str, int], bases: Sequence[int], blocks: Sequence[Sequence[int]]
+    ) -> dict[int, int | None]:
+        """The externals that the module itself supplies, by their index."""
+        context, known = self._context, dict[int, int | None]()
+        first = context.current.symbols if context.current and context.is_later else None
+        for index, (name, meaning) in enumerate(context.image.externals):
+            if meaning == EXPORT:
+                known[index] = self._stub_address(context.exports[name].number, blocks)
+            elif first:
+                known[index] = first.slot(name) if meaning == SLOT else first.address(name)
+            elif meaning == PREEMPTIBLE and name not in bound and name in context.image.shared:
+                base, offset, _ = context.image.shared[name]
+                known[index] = bases[base] + offset
+            else:
+                known[index] = bound.get(name)
+        return known
+
+    def _stub_address(self, number: int, blocks: Sequence[Sequence[int]]) -> int:
+        first_new = len(self._context.exports) - self._new_stubs
+        if self._earlier and number < first_new:
+            return self._earlier.address(number)
+        return blocks[1][0] + (number - first_new) * stubs.stride(self._context.interface.alignment)
+
+    def _register(self, build: Allocation, code: int) -> None:
+        for offset in self._context.image.frames:
+            build.registrations += (unwind.Table(code + offset),)
+        if self._announces:
+            perf_map.announce(code, self._context.image.functions)
+
+    def _new_program(
+        self, build: Allocation, rest: list[Allocation], bases: list[int], bound: dict[str, int]
+    ) -> Loaded:
+        context, image, run = self._context, self._context.image, self._earlier
+        if self._has_new_stubs or run is None:
+            run = Stubs(rest[0], run, len(context.exports), context.interface.alignment)
+        table = SymbolTable.of(image, context.interface, bases, bound)
+        if image.destructors:
+            program: Program = destructors.new_program(run, context.dependencies, table, self._jit)
+        else:
+            program = Program(run, context.dependencies, table)
+        loaded = Loaded(program, build, bases[0], image.bodies)
+        loaded.add_to_program(level := context.spec.first_level)
+        if image.resolvers or image.constructors or image.destructors:
+            loaded.initialisers = Initialisers(program, level, image, bases)
+            if self._has_new_stubs:  # nothing else can reach these yet
+                run.point_run_to(program.entries(level))
+        for detoured, memory in zip(self._detoured, rest[::-1], strict=False):
+            detoured.add_detours(memory)
+        return loaded
+
+
+def _detours(context: LinkContext) -> bool:
+    """Whether a replacement has one program run while the stubs lead to the other."""
+    image, old = context.image, context.current
+    if context.is_later or old is None:
+        return False
+    if old.runs_after_retirement and old.symbols.takes_export_addresses:
+        return True
+    runs_early = image.resolvers or image.constructors or image.destructors
+    return bool(runs_early) and any(meaning == EXPORT for _, meaning in image.externals)
+
+
+def _write_image(
+    memory: InFlightAllocation, image: Image, header: bytes, bases: Sequence[int]
+) -> Iterator[None]:
+    if not (image.fixups or image.data) and len(image.code) < _BYTES_AT_ONCE:
+        memory.write(bases[0] - len(header), header + image.code)
+        return
+    segments = bytearray(), bytearray()
+    for segment, contents in zip(segments, (image.code, image.data), strict=True):
+        for start in range(0, len(contents), _BYTES_AT_ONCE):
+            yield from _pause_after_first(start)
+            segment += contents[start : start + _BYTES_AT_ONCE]
+    for start in range(0, len(image.fixups), _FIXUP_BYTES_AT_ONCE):
+        yield from _pause_after_first(start)
+        fixups = FIXUP.iter_unpack(image.fixups[start : start + _FIXUP_BYTES_AT_ONCE])
+        patch.apply(HOST, image, fixups, segments, bases)
+    memory.write(bases[0] - len(header), header)
+    for segment, address in zip(segments, bases, strict=False):
+        for start in range(0, len(segment), _BYTES_AT_ONCE):
+            yield from _pause_after_first(start)
+            memory.write(address + start, bytes(segment[start : start + _BYTES_AT_ONCE]))
+
+
+def _pause_after_first(start: int) -> tuple[None, ...]:
+    return (None,) if start else ()

@@ -1,0 +1,151 @@
+"""Write the IR that converts scalars between Python objects and machine values."""
+
+import sys
+
+from ..._protocol.signature import Scalar
+
+# Up to this release, a small int is known to be a tag word followed by one 30-bit digit.
+_KNOWN_INT_LAYOUT = sys.version_info < (3, 15) and sys.int_info.bits_per_digit == 30
+
+
+class Emitter:
+    """One function's body. It needs an alloca named %out and a block named `refuse`."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self._count = 0
+        self.block = "entry"
+
+    def name(self) -> str:
+        self._count += 1
+        return f"v{self._count}"
+
+    def do(self, instruction: str) -> None:
+        self.lines.append(instruction)
+
+    def let(self, instruction: str) -> str:
+        name = "%" + self.name()
+        self.lines.append(f"{name} = {instruction}")
+        return name
+
+    def start(self, block: str) -> None:
+        self.block = block
+        self.lines.append(block + ":")
+
+    def field(self, base: str, offset: int | str) -> str:
+        return self.let(f"getelementptr i8, ptr {base}, i64 {offset}")
+
+    def load(self, kind: str, base: str, offset: int | str) -> str:
+        return self.let(f"load {kind}, ptr {self.field(base, offset)}")
+
+    def likely(self, condition: str, usual: str, rare: str) -> None:
+        self.do(f"br i1 {condition}, label %{usual}, label %{rare}, !prof !0")
+
+    def require(self, condition: str, otherwise: str = "refuse") -> None:
+        self.likely(condition, passed := self.name(), otherwise)
+        self.start(passed)
+
+    def _join(self, kind: str, done: str, *incoming: tuple[str, str]) -> str:
+        self.do(f"br label %{done}")
+        self.start(done)
+        return self.let(f"phi {kind} " + ", ".join(f"[{v}, %{block}]" for v, block in incoming))
+
+    def _is_exactly(self, obj: str, type_name: str) -> str:
+        return self.let(f"icmp eq ptr {self.load('ptr', obj, 8)}, @{type_name}")
+
+    def unbox(self, obj: str, scalar: Scalar, view: str = "null") -> str:
+        """Convert an object, or branch to `refuse`."""
+        if scalar.kind == "ptr":
+            self.require(self.let(f"call i1 @jitactors.pointer(ptr {obj}, ptr {view}, ptr %out)"))
+            return self.let("load ptr, ptr %out")
+        if scalar.kind == "bool":
+            return self._unbox_bool(obj)
+        if scalar.kind == "float":
+            return self._unbox_float(obj, scalar)
+        return self._unbox_integer(obj, scalar)
+
+    def _unbox_bool(self, obj: str) -> str:
+        slow, done = self.name(), self.name()
+        true = self.let(f"icmp eq ptr {obj}, @_Py_TrueStruct")
+        false = self.let(f"icmp eq ptr {obj}, @_Py_FalseStruct")
+        self.likely(self.let(f"or i1 {true}, {false}"), done, slow)
+        quick = true, self.block
+        self.start(slow)
+        answer = self.let(f"call ptr @PyObject_CallOneArg(ptr @jitactors.python.truth, ptr {obj})")
+        self.require(self.let(f"icmp ne ptr {answer}, null"))
+        self.do(f"call void @Py_DecRef(ptr {answer})")
+        value = self.let(f"icmp eq ptr {answer}, @_Py_TrueStruct")
+        return self._join("i1", done, quick, (value, self.block))
+
+    def _unbox_float(self, obj: str, scalar: Scalar) -> str:
+        slow, done = self.name(), self.name()
+        self.require(self._is_exactly(obj, "PyFloat_Type"), slow)
+        quick = self.load("double", obj, 16), self.block
+        self.do(f"br label %{done}")
+        self.start(slow)
+        self.require(self.let(f"call i1 @jitactors.real(ptr {obj}, ptr %out)"))
+        converted = self.let("load double, ptr %out")
+        value = self._join("double", done, quick, (converted, self.block))
+        if scalar.bits == 64:
+            return value
+        narrow = self.let(f"fptrunc double {value} to float")
+        was = self.let(f"call i1 @llvm.is.fpclass(double {value}, i32 516)")  # infinite
+        became = self.let(f"call i1 @llvm.is.fpclass(float {narrow}, i32 516)")
+        self.require(self.let(f"icmp eq i1 {was}, {became}"))
+        return narrow
+
+    def _unbox_integer(self, obj: str, scalar: Scalar) -> str:
+        slow, done = self.name(), self.name()
+        incoming = []
+        if _KNOWN_INT_LAYOUT:
+            small = self._small_integer(obj, slow)
+            if scalar.kind == "unsigned" and scalar.bits == 64:
+                self.require(self.let(f"icmp sge i64 {small}, 0"))
+            incoming.append((small, self.block))
+        self.do(f"br label %{done if _KNOWN_INT_LAYOUT else slow}")
+        self.start(slow)
+        status = self.let(f"call i32 @jitactors.integer(ptr {obj}, ptr %out)")
+        large = self.let("load i64, ptr %out")
+        takes_large = scalar.bits == 64 and scalar.kind != "signed"
+        self.require(self.let(f"icmp ule i32 {status}, {int(takes_large)}"))
+        if takes_large and scalar.kind == "unsigned":
+            above = self.let(f"icmp eq i32 {status}, 1")
+            self.require(self.let(f"or i1 {above}, {self.let(f'icmp sge i64 {large}, 0')}"))
+        return self.narrow(self._join("i64", done, *incoming, (large, self.block)), scalar)
+
+    def _small_integer(self, obj: str, otherwise: str) -> str:
+        self.require(self._is_exactly(obj, "PyLong_Type"), otherwise)
+        tag = self.load("i64", obj, 16)
+        if sys.version_info >= (3, 12):  # the digit count from bit 3, and 1 - sign in two bits
+            self.require(self.let(f"icmp ult i64 {tag}, 16"), otherwise)
+            sign = self.let(f"sub i64 1, {self.let(f'and i64 {tag}, 3')}")
+        else:  # the digit count, negated for a negative number
+            self.require(self.let(f"icmp ult i64 {self.let(f'add i64 {tag}, 1')}, 3"), otherwise)
+            sign = tag
+        digit = self.let(f"zext i32 {self.load('i32', obj, 24)} to i64")
+        return self.let(f"mul i64 {sign}, {digit}")
+
+    def narrow(self, value: str, scalar: Scalar) -> str:
+        """Range-check an i64, and truncate it."""
+        if scalar.bits == 64:
+            return value
+        low, high = scalar.limits
+        self.require(self.let(f"icmp ule i64 {self.let(f'sub i64 {value}, {low}')}, {high - low}"))
+        return self.let(f"trunc i64 {value} to {scalar.ir}")
+
+    def box(self, value: str, scalar: Scalar) -> str:
+        """Make a new reference, which is null if there is no memory."""
+        if scalar.kind == "void":
+            self.do("call void @Py_IncRef(ptr @_Py_NoneStruct)")
+            return "@_Py_NoneStruct"
+        if scalar.kind == "float":
+            wide = value if scalar.bits == 64 else self.let(f"fpext float {value} to double")
+            return self.let(f"call ptr @PyFloat_FromDouble(double {wide})")
+        unsigned = scalar.reads_unsigned or not scalar.is_integer
+        if scalar.kind == "ptr":
+            value = self.let(f"ptrtoint ptr {value} to i64")
+        elif scalar.bits < 64:
+            value = self.let(f"{'zext' if unsigned else 'sext'} {scalar.ir} {value} to i64")
+        if scalar.kind == "bool":
+            return self.let(f"call ptr @PyBool_FromLong(i64 {value})")
+        return self.let(f"call ptr @PyLong_From{'Unsigned' * unsigned}Long(i64 {value})")

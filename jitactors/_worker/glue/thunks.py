@@ -1,0 +1,199 @@
+"""Write the IR of thunks (Python to native) and callbacks (native to Python), for a signature."""
+
+import struct
+
+from ..._protocol.signature import Parameter, Scalar, Signature
+from .emitter import Emitter
+
+_VIEW_OWNER, _VIEW_SHAPE = 8, 48  # in a Py_buffer
+
+
+def thunk(name: str, signature: Signature) -> str:
+    """Convert the arguments, take a lease, call, give it back. Whatever fails goes to `refuse`."""
+    out = Emitter()
+    for local in ("%out = alloca i64", "%frame = alloca [5 x ptr]", "%never = alloca i8"):
+        out.do(local)
+    views = {
+        index: out.let("alloca [10 x ptr]")
+        for index, each in enumerate(signature.arguments)
+        if each.native.kind == "ptr"
+    }
+    for view in views.values():
+        out.do(f"store ptr null, ptr {out.field(view, _VIEW_OWNER)}")
+    _check_shape_of_call(out, len(signature.arguments))
+    # Converting can run Python code that closes the function, so the lease comes afterwards.
+    values = _convert_arguments(out, signature, views)
+    _call_under_lease(out, signature, values)
+    _release(out, views)
+    out.do("ret ptr %result")
+    out.start("refuse")
+    _release(out, views)
+    out.do("%refusal = call ptr @jitactors.refuse(ptr %fn, ptr %args, i64 %flagged, ptr %mode)")
+    out.do("ret ptr %refusal")
+    return _define(f'ptr @"{name}"(ptr %fn, ptr %args, i64 %flagged, ptr %mode)', out)
+
+
+def _define(head: str, out: Emitter) -> str:
+    return "\n".join([f"define {head} nounwind {{", "entry:", *out.lines, "}"])
+
+
+def _release(out: Emitter, views: dict[int, str]) -> None:
+    for view in views.values():
+        out.do(f"call void @PyBuffer_Release(ptr {view})")
+
+
+def _check_shape_of_call(out: Emitter, count: int) -> None:
+    given = out.let("and i64 %flagged, u0x7FFFFFFFFFFFFFFF")
+    out.require(out.let(f"icmp eq i64 {given}, {count}"))
+    out.do("%bits = ptrtoint ptr %mode to i64")
+    out.likely(out.let("icmp eq i64 %bits, 0"), "convert", "unusual")
+    out.start("unusual")
+    out.do(f"br i1 {out.let('trunc i64 %bits to i1')}, label %convert, label %refuse")
+    out.start("convert")
+
+
+def _convert_arguments(out: Emitter, signature: Signature, views: dict[int, str]) -> list[str]:
+    lengths: dict[str, str] = {}
+    converted = []
+    for index, parameter in enumerate(signature.arguments):
+        obj = out.load("ptr", "%args", 8 * index)
+        if parameter.role == "array":
+            converted.append(_array(out, obj, parameter, views[index], lengths))
+        else:
+            converted.append(out.unbox(obj, parameter.type, views.get(index, "null")))
+    values = []
+    for parameter in signature.parameters:
+        if parameter.role == "length":
+            values.append(out.narrow(lengths[parameter.name], parameter.type))
+        else:
+            values.append(_cancel_byte(out) if parameter.role == "cancel" else converted.pop(0))
+    return values
+
+
+def _array(out: Emitter, obj: str, array: Parameter, view: str, lengths: dict[str, str]) -> str:
+    element = array.type
+    # To NumPy, "c" is a string type, which it exports under another code.
+    exact = [e for e in element.letters if struct.calcsize(e) == element.size and e != "c"]
+    out.require(
+        out.let(
+            f"call i1 @jitactors.array(ptr {obj}, ptr {view}, i32 {int(array.mutable)}, "
+            f"i32 {len(array.shape)}, i64 {element.size}, "
+            f"i64 {_letter_set(exact)}, i64 {_letter_set(list(element.letters))})"
+        )
+    )
+    shape = out.load("ptr", view, _VIEW_SHAPE)
+    for axis, wanted in enumerate(array.shape):
+        length = out.load("i64", shape, 8 * axis)
+        expected = wanted if isinstance(wanted, int) else lengths.setdefault(wanted, length)
+        if expected != length:
+            out.require(out.let(f"icmp eq i64 {length}, {expected}"))
+    return out.load("ptr", view, 0)
+
+
+def _letter_set(letters: list[str]) -> int:
+    return sum(1 << ord(each) - ord("?") for each in letters)
+
+
+def _cancel_byte(out: Emitter) -> str:
+    out.do("store i8 0, ptr %never")
+    given = out.let(f"inttoptr i64 {out.let('and i64 %bits, -2')} to ptr")
+    return out.let(f"select i1 {out.let(f'icmp eq ptr {given}, null')}, ptr %never, ptr {given}")
+
+
+def _call_under_lease(out: Emitter, signature: Signature, values: list[str]) -> None:
+    """Leave the new reference, or null, in %result. Under the GIL, all this is atomic."""
+    module = out.load("ptr", "%fn", "$function_module")
+    out.require(out.let(f"icmp ne ptr {module}, @_Py_NoneStruct"))
+    lease = out.load("ptr", module, "$module_lease")
+    out.require(out.let(f"icmp ne ptr {lease}, @_Py_NoneStruct"))
+    _add(out, lease, 1)
+    table = out.load("ptr", lease, "$lease_table")
+    entry = out.let(
+        f"getelementptr ptr, ptr {table}, i64 {out.load('i64', '%fn', '$function_index')}"
+    )
+    code = out.let(f"load ptr, ptr {entry}")
+    calls = _add(out, out.field(module, "$module_calls"), 1)
+    out.require(out.let(f"icmp ne i64 {calls}, 0"), "framed")
+    callbacks = out.let(f"sub i64 {out.let('load i64, ptr @jitactors.python.live_callbacks')}, 2")
+    reachable = out.let(f"and i64 {callbacks}, {out.load('i64', lease, '$lease_calls_out')}")
+    special = out.let(f"or i64 %bits, {reachable}")
+    out.require(out.let(f"icmp eq i64 {special}, 0"), "framed")
+    plain = out.box(_call(out, code, signature, values), signature.result), out.block
+    out.do("br label %returned")
+
+    out.start("framed")  # a first call, one without the GIL, or one that might meet a callback
+    out.do(f"call void @jitactors.enter(ptr %frame, ptr {module}, ptr %mode, i64 {calls})")
+    value = _call(out, code, signature, values)
+    out.likely(out.let("call i1 @jitactors.leave(ptr %frame)"), "clean", "returned")
+    raised = out.block
+    out.start("clean")
+    framed = out.box(value, signature.result)
+    out.do("br label %returned")
+
+    out.start("returned")
+    out.do(f"%result = phi ptr [{plain[0]}, %{plain[1]}], [{framed}, %clean], [null, %{raised}]")
+    out.require(out.let(f"icmp ne i32 {out.let(f'load i32, ptr {lease}')}, 1"), "last")
+    _add(out, lease, -1)
+    out.do("br label %done")
+    out.start("last")
+    out.do(f"call void @Py_DecRef(ptr {lease})")
+    out.do("br label %done")
+    out.start("done")
+
+
+def _add(out: Emitter, counter: str, step: int) -> str:
+    """Add to a word, and return what it was. A reference count is an object's first word."""
+    before = out.let(f"load i64, ptr {counter}")
+    out.do(f"store i64 {out.let(f'add i64 {before}, {step}')}, ptr {counter}")
+    return before
+
+
+def _typed(scalar: Scalar, value: str) -> str:
+    return f"{scalar.ir} {scalar.extension} {value}"
+
+
+def _call(out: Emitter, code: str, signature: Signature, values: list[str]) -> str:
+    arguments = ", ".join(
+        _typed(each.native, value) for each, value in zip(signature.parameters, values, strict=True)
+    )
+    call = f"call {signature.result.ir} {code}({arguments})"
+    if signature.result.kind != "void":
+        return out.let(call)
+    out.do(call)
+    return ""
+
+
+def callback(name: str, signature: Signature) -> str:
+    """Take the GIL, and call the function of the binding that the trampoline passes."""
+    result, count = signature.result, len(signature.parameters)
+    out = Emitter()
+    out.do("%out = alloca i64")
+    out.do(f"%args = alloca [{count + 1} x ptr]")
+    out.require(out.let(f"icmp ne i32 {out.let('call i32 @Py_IsInitialized()')}, 0"), "zero")
+    out.do("%gil = call i32 @PyGILState_Ensure()")
+    # Python code may switch stacks (greenlets do), so no frame is current while it runs.
+    out.do("%key = load i32, ptr @jitactors.python.thread_key")
+    out.do("%frame = call ptr @pthread_getspecific(i32 %key)")
+    out.do("call i32 @pthread_setspecific(i32 %key, ptr null)")
+    for index, each in enumerate(signature.parameters):
+        out.do(f"store ptr {out.box(f'%a{index}', each.type)}, ptr {out.field('%args', 8 * index)}")
+    out.do(f"%result = call ptr @jitactors.invoke(ptr %binding, ptr %args, i64 {count})")
+    out.require(out.let("icmp ne ptr %result, null"))
+    value = "" if result.kind == "void" else out.unbox("%result", result)
+    _leave_python(out)
+    out.do(f"ret {result.ir} {value}")
+    out.start("refuse")
+    out.do("call void @jitactors.defer(ptr %binding, ptr %result, ptr %frame)")
+    _leave_python(out)
+    out.do("br label %zero")
+    out.start("zero")
+    out.do("ret void" if result.kind == "void" else f"ret {result.ir} zeroinitializer")
+    parameters = [f"{each.type.ir} %a{index}" for index, each in enumerate(signature.parameters)]
+    head = f'{result.extension} {result.ir} @"{name}"'
+    return _define(f"{head}({', '.join(['ptr nest %binding', *parameters])})", out)
+
+
+def _leave_python(out: Emitter) -> None:
+    out.do("call void @Py_DecRef(ptr %result)")
+    out.do("call i32 @pthread_setspecific(i32 %key, ptr %frame)")
+    out.do("call void @PyGILState_Release(i32 %gil)")

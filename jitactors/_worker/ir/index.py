@@ -1,0 +1,186 @@
+"""The top level of a module, read from the text that LLVM prints for it.
+
+llvmlite hides aliases, calling conventions and return attributes, and cannot remove an attribute.
+The printed form shows them all, in one spelling, with each entity starting a line.
+"""
+
+import re
+from collections.abc import Iterable
+
+from . import lexer
+from .lexer import NAME
+
+_LINKAGES = (
+    "private|internal|available_externally|linkonce_odr|linkonce|weak_odr|weak|common|appending"
+    "|extern_weak|external"
+)
+_PREFIX = (
+    rf"(?:({_LINKAGES}) )?((?:dso_local )?(?:(?:hidden|protected) )?)(?:dll(?:import|export) )?"
+)
+_FUNCTION = re.compile(rf"(define|declare) (?:!\S+ !\d+ )*{_PREFIX}([^@]*)@({NAME})")
+_GLOBAL = re.compile(rf"@({NAME}) = {_PREFIX}((?:\S+ )*?)(global|constant|alias|ifunc) ", re.ASCII)
+_REFERENCE = re.compile(rf"@({NAME})(\(?)")
+_COMDAT = re.compile(rf",? comdat(?:\(\${NAME}\))?(?=[ ,]|$)")
+_OUTSIDE = ("external", "extern_weak", "available_externally")
+
+
+class Entity:
+    """A function, variable, alias or IFUNC."""
+
+    __slots__ = (
+        *("_references", "after", "body", "kind", "linkage"),
+        *("middle", "name", "scope", "token"),
+    )
+
+    def __init__(
+        self, kind: str, linkage: str, scope: str, middle: str, token: str, after: str
+    ) -> None:
+        self.kind = kind  # define, declare, global, constant, alias or ifunc
+        self.linkage = linkage
+        self.scope = scope  # dso_local and visibility
+        self.middle = middle  # the rest of what comes before a function's name or a variable's kind
+        self.token = token  # what the text calls it, even once it has another name
+        self.after = after  # the rest of its first line
+        self.body = ""  # a function's lines, each with its newline in front
+        self.name = lexer.name_of(token).removeprefix("\1")  # as an object file has it
+        self._references: dict[str, bool] | None = None
+
+    @property
+    def is_function(self) -> bool:
+        return self.kind in ("define", "declare")
+
+    @property
+    def is_variable(self) -> bool:
+        return self.kind in ("global", "constant")
+
+    @property
+    def is_defined(self) -> bool:
+        return self.kind != "declare" and self.linkage not in _OUTSIDE
+
+    @property
+    def is_local(self) -> bool:
+        return self.linkage in ("private", "internal")
+
+    @property
+    def is_special(self) -> bool:
+        return self.name.startswith("llvm.")
+
+    @property
+    def references(self) -> dict[str, bool]:
+        """The token of each global that it uses, and whether all that it does is call it."""
+        if self._references is None:
+            found = dict.fromkeys(_REFERENCE.findall(self.after) + _REFERENCE.findall(self.body))
+            self._references = {token: (token, "") not in found for token, _ in found}
+        return self._references
+
+    def set_text(self, after: str, body: str) -> None:
+        self.after, self.body, self._references = after, body, None
+
+    def copy(self, **changes: str) -> "Entity":
+        twin = Entity(self.kind, self.linkage, self.scope, self.middle, self.token, self.after)
+        twin.body, twin.name = self.body, self.name
+        for field, value in changes.items():
+            setattr(twin, field, value)
+        return twin
+
+    def text(self) -> str:
+        """It has no COMDAT: those mean nothing once the sources are linked."""
+        prefix = f"{self.linkage} {self.scope}" if self.linkage else self.scope
+        after = _COMDAT.sub("", self.after) if " comdat" in self.after else self.after
+        if not self.is_function:
+            return f"@{self.token} = {prefix}{self.middle}{self.kind} {after}"
+        head = f"{self.kind} {prefix}{self.middle}@{self.token}{after}"
+        return f"{head}{self.body}\n}}" if self.kind == "define" else head
+
+
+class Index:
+    """Whoever changes an entity in a way that llvmlite's setters cannot must set `is_edited`."""
+
+    def __init__(self, printed: str) -> None:
+        self.entities: dict[str, Entity] = {}  # by token, in LLVM's order
+        self.types: dict[str, str] = {}
+        self.assembly: list[str] = []
+        self.attributes: list[str] = []
+        self.metadata = ""
+        self.renames: dict[str, str] = {}  # from token to token
+        self.relinked: set[str] = set()  # the tokens with a new name, linkage or visibility
+        self.is_edited = False
+        self._read(lexer.escaped(printed[max(printed.find("\n\n"), 0) :]))
+
+    def _read(self, text: str) -> None:
+        position = 0
+        while (end := text.find("\n", position)) >= 0:
+            line = text[position:end]
+            if line.startswith(("define ", "declare ")):
+                found = _matched(_FUNCTION, line)
+                entity = self.add(Entity(*found.groups(""), line[found.end() :]))  # type: ignore[call-arg]
+                if entity.kind == "define":
+                    start, end = end, text.index("\n}\n", end)
+                    entity.body = text[start:end]
+            elif line.startswith("!"):
+                self.metadata = text[position:]
+                return
+            elif line:
+                self._read_line(line)
+            position = end + 1
+
+    def _read_line(self, line: str) -> None:
+        if line[0] == "@":
+            found = _matched(_GLOBAL, line)
+            token, linkage, scope, middle, kind = found.groups("")
+            self.add(Entity(kind, linkage, scope, middle, token, line[found.end() :]))
+        elif line[0] == "%":
+            name, _, definition = line.partition(" = type ")
+            self.types[name] = definition
+        elif line.startswith("attributes "):
+            self.attributes.append(line)
+        elif line.startswith("module asm "):
+            self.assembly.append(line)
+        elif line[0] not in ";$}":
+            raise ValueError(f"cannot read the line {line[:200]!r}")
+
+    def add(self, entity: Entity) -> Entity:
+        self.entities[entity.token] = entity
+        return entity
+
+    def functions(self) -> list[Entity]:
+        """Those that have a body."""
+        return [each for each in self.entities.values() if each.kind == "define"]
+
+    def in_bodies(self, text: str) -> bool:
+        return any(text in each.body for each in self.entities.values())
+
+    def in_attributes(self, text: str) -> bool:
+        return any(text in each for each in self.attributes)
+
+    def aliasee(self, alias: Entity) -> Entity:
+        """What an alias finally names, or points into."""
+        while alias.kind == "alias" and alias.references:
+            alias = self.entities[next(iter(alias.references))]
+        return alias
+
+    def rename(self, entity: Entity, name: str) -> None:
+        entity.name = name
+        self.renames[entity.token] = lexer.token_for(name)
+        self.relinked.add(entity.token)
+
+    def relink(self, entity: Entity, linkage: str, scope: str) -> None:
+        if entity.scope and not scope:
+            self.is_edited = True  # no setter takes dso_local away
+        entity.linkage, entity.scope = linkage, scope
+        self.relinked.add(entity.token)
+
+    def text(self, entities: Iterable[Entity] | None = None, metadata: str | None = None) -> str:
+        """The module as it is now, or one with other contents. It has no triple or layout."""
+        chosen = list(self.entities.values() if entities is None else entities)
+        lines = [*self.assembly, *[f"{name} = type {each}" for name, each in self.types.items()]]
+        # Variables go first: a block's number cannot be used once its function has been read.
+        lines += [each.text() for each in sorted(chosen, key=lambda each: each.is_function)]
+        lines += [*self.attributes, self.metadata if metadata is None else metadata]
+        return lexer.renamed("\n".join(lines), self.renames)
+
+
+def _matched(pattern: re.Pattern[str], line: str) -> re.Match[str]:
+    if (found := pattern.match(line)) is None:
+        raise ValueError(f"cannot read the line {line[:200]!r}")
+    return found

@@ -1,0 +1,163 @@
+"""Strings, comments, names and brackets."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+NAME = r'(?:[-a-zA-Z0-9_$.]+|"[^"]*")'
+GLOBAL = re.compile(f"@({NAME})")
+LOCAL = re.compile(f"%{NAME}")
+
+# Either may be left open, and then runs to the end.
+_STRING_OR_COMMENT = re.compile(r'"[^"]*"?|;[^\n\r]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
+_GAP = r"(?:\s|;[^\n\r]*|/\*.*?\*/)*+"
+_PREAMBLE_ITEM = re.compile(
+    rf'(?P<gap>{_GAP})(?:(?:source_filename|target{_GAP}(triple|datalayout)){_GAP}={_GAP}"([^"]*)")?',
+    re.DOTALL | re.ASCII,
+)
+_ESCAPES = {ord(each): f"\\{ord(each):02X}" for each in " \t\r\n@%#!;,=:()[]{}<>*/"}
+_BYTE_ESCAPES = _ESCAPES | {e: f"\\{e:02X}" for e in (*range(32), 34, 92, *range(127, 256))}
+_ESCAPE = re.compile(rb"\\([0-9A-Fa-f]{2}|\\)")
+_PLAIN_NAME = re.compile(r"[-a-zA-Z_$.][-a-zA-Z0-9_$.]*")
+_PUNCTUATION = re.compile(r"[][(){}<>, ]")
+_NOT_A_NEWLINE = re.compile(r"[^\n]")
+# What comes before each kind of string that is not an attribute's key.
+_BEFORE_A_VALUE = re.compile(
+    r"(?:[@%!$]|[=,:(\[]\s*|(?<![\w$.@%-])(?:c|asm|sideeffect|alignstack|inteldialect|unwind"
+    r"|section|partition|gc|code_model)\s*)\Z"
+)
+_ESCAPED_QUOTE = re.compile(r"\\(?:5[cC])?22")
+
+
+# Text as people write it
+
+
+def blank(text: str) -> str:
+    """Spaces in its place, so that every position stays the same."""
+    return _NOT_A_NEWLINE.sub(" ", text)
+
+
+def without_comments(text: str) -> str:
+    return _STRING_OR_COMMENT.sub(
+        lambda found: found[0] if found[0][0] == '"' or _is_open(found[0]) else blank(found[0]),
+        text,
+    )
+
+
+def _is_open(comment: str) -> bool:
+    return comment.startswith("/*") and not comment[2:].endswith("*/")
+
+
+def preamble(text: str) -> tuple[list[tuple[str, str, int, int]], int]:
+    """The triples and layouts, which LLVM takes only before everything else, and where they end.
+
+    Each is (which, value, start, end).
+    """
+    targets, position = [], 0
+    while (found := _PREAMBLE_ITEM.match(text, position)) and found[3] is not None:
+        if found[2]:
+            targets.append((found[2], decoded(found[3]), found.end("gap"), found.end()))
+        position = found.end()
+    return targets, found.end() if found else position
+
+
+def without_quotes_in_keys(text: str) -> str:
+    """LLVM prints an attribute's key unescaped. One with a quote in it means nothing to LLVM."""
+    if not any(_keys_with_quotes(text)):
+        return text
+    pieces, position = [], 0
+    for start, end in _keys_with_quotes(without_comments(text)):
+        pieces += [text[position:start], text[start:end].replace("\\", "_")]
+        position = end
+    return "".join(pieces) + text[position:]
+
+
+def _keys_with_quotes(text: str) -> Iterator[tuple[int, int]]:
+    end = 0
+    while found := _ESCAPED_QUOTE.search(text, end):
+        start = text.rfind('"', end, found.start())
+        before = text[max(end - 1, 0) : max(start, 0)].rstrip()[-16:]
+        end = text.find('"', found.end()) % (len(text) + 1)
+        is_label = text[end + 1 : end + 2] == ":"
+        if start >= 0 and not (is_label or _BEFORE_A_VALUE.search(before)):
+            yield start, end
+
+
+# Escaped text
+
+
+class _Escaper(dict[str, str]):
+    """C++ names repeat many thousands of times."""
+
+    def __missing__(self, string: str) -> str:
+        self[string] = string.translate(_ESCAPES)
+        return self[string]
+
+
+def escaped(text: str) -> str:
+    """The same IR, as escaped text. No comment in it may have an odd number of quotes."""
+    if '"' not in text:
+        return text
+    parts = text.split('"')
+    parts[1::2] = map(_Escaper().__getitem__, parts[1::2])
+    return '"'.join(parts)
+
+
+def decoded(string: str) -> str:
+    """What stands between a pair of quotes, as its value."""
+    if "\\" not in string:
+        return string
+    raw = _ESCAPE.sub(
+        lambda found: b"\\" if found[1] == b"\\" else bytes.fromhex(found[1].decode()),
+        string.encode(errors="surrogateescape"),
+    )
+    return raw.decode("utf-8", "surrogateescape")
+
+
+def string_body(value: str) -> str:
+    """The reverse of `decoded`."""
+    return value.encode(errors="surrogateescape").decode("latin-1").translate(_BYTE_ESCAPES)
+
+
+def quoted(value: str) -> str:
+    return f'"{string_body(value)}"'
+
+
+def name_of(token: str) -> str:
+    return decoded(token[1:-1]) if token[0] == '"' else token
+
+
+def token_for(name: str) -> str:
+    return name if _PLAIN_NAME.fullmatch(name) else quoted(name)
+
+
+def renamed(text: str, tokens: Mapping[str, str]) -> str:
+    """With each global that is among `tokens` under its new one."""
+    if not tokens:
+        return text
+    parts = GLOBAL.split(text)
+    parts[1::2] = ["@" + tokens.get(each, each) for each in parts[1::2]]
+    return "".join(parts)
+
+
+def split(text: str, separator: str) -> Iterator[str]:
+    """Split outside brackets, up to the first bracket that was not opened."""
+    depth = start = 0
+    end = len(text)
+    for found in _PUNCTUATION.finditer(text):
+        mark = found[0]
+        if mark == separator and depth == 0:
+            yield text[start : found.start()].strip()
+            start = found.end()
+        elif mark in "([{<":
+            depth += 1
+        elif mark in ")]}>" and (depth := depth - 1) < 0:
+            end = found.start()
+            break
+    if rest := text[start:end].strip():
+        yield rest
+
+
+def words(text: str) -> Iterator[str]:
+    """Split at spaces, but keep a pointer's type in one piece."""
+    for each in split(text.replace(" addrspace(", "\0addrspace("), " "):
+        yield each.replace("\0", " ")

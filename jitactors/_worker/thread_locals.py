@@ -1,0 +1,133 @@
+"""Lower thread-local variables to calls, which suits every TLS model and every platform.
+
+A variable's name comes to stand for its descriptor, an ordinary global that builds share and that
+modules can import. glue/threads.ll turns a descriptor into the calling thread's copy.
+"""
+
+import re
+
+from .._protocol.glue_keys import RUNTIME
+from . import support
+from .ir import lexer, types
+from .ir.constants import VALUE, Hoister
+from .ir.index import Entity, Index
+
+_DESCRIPTOR = "{ i64, i64, i64, ptr, ptr }"
+_ADDRESS = RUNTIME + "address"
+_MODEL = re.compile(r"thread_local(?:\(\w+\))? |(?:local_)?unnamed_addr ")
+_INTRINSIC = re.compile(rf"@llvm\.threadlocal\.address\.p0\(ptr [^@%\n]*@({lexer.NAME})\)")
+_ANY_INTRINSIC = "@llvm.threadlocal.address.p0("
+_ALL_ZEROS = re.compile(r".* (?:zeroinitializer|undef|poison|null|0|false)")
+
+
+def lower(index: Index) -> list[Entity]:
+    """Return the variables and aliases, which are now descriptors."""
+    found = [each for each in index.entities.values() if "thread_local" in each.middle]
+    if not found:
+        return []
+    index.is_edited = True
+    for entity in list(found):
+        entity.middle = _MODEL.sub("", entity.middle)
+        if entity.kind == "alias" and "(" in entity.after:  # it has an offset
+            _inline_alias(index, entity)
+            found.remove(entity)
+        elif entity.is_variable:
+            _describe(index, entity)
+    tokens = {each.token for each in found}
+    for function in index.functions():
+        if not tokens.isdisjoint(function.references):
+            function.set_text(function.after, _lowered(function.body, tokens))
+    attributes = "nounwind willreturn speculatable memory(none)"  # as the intrinsic has them
+    index.add(Entity("declare", "", "", "ptr ", _ADDRESS, f"(ptr) {attributes}"))
+    index.add(Entity("global", "external", "", "", support.THREAD_LOCAL_OWNER, "i8"))
+    return found
+
+
+def _inline_alias(index: Index, alias: Entity) -> None:
+    target = list(lexer.split(alias.after, ","))[1]
+    del index.entities[alias.token]
+    for user in index.entities.values():
+        if alias.token in user.references:
+            after, body = (
+                lexer.GLOBAL.sub(
+                    lambda found: target if found[1] == alias.token else found[0], each
+                )
+                for each in (user.after, user.body)
+            )
+            user.set_text(after, body)
+
+
+def _describe(index: Index, variable: Entity) -> None:
+    variable.kind = "global"
+    if not variable.is_defined:
+        variable.linkage = variable.linkage.replace("available_externally", "external")
+        variable.set_text(_DESCRIPTOR, "")
+        return
+    kind, value, initial = types.variable_type(variable), types.initial_value(variable), "null"
+    if not _ALL_ZEROS.fullmatch(value):
+        token = f"jitactors.initial.{len(index.entities)}"
+        initial = "@" + index.add(Entity("constant", "private", "", "", token, value)).token
+    size, natural, _ = types.DataLayout(index.types, 16).of(kind)
+    alignment = max(types.alignment(variable) or natural, 16)
+    fields = (
+        f"i64 0, i64 {size or 1}, i64 {alignment}, ptr {initial}, ptr @{support.THREAD_LOCAL_OWNER}"
+    )
+    variable.linkage = variable.linkage.replace("common", "weak")
+    variable.set_text(f"{_DESCRIPTOR} {{ {fields} }}", "")
+
+
+def _lowered(body: str, tokens: set[str]) -> str:
+    """Older IR uses a variable directly. That address is worked out once, at the entry."""
+    hoister, copies = Hoister(), dict[str, str]()
+
+    def copy(found: re.Match[str]) -> str:
+        if found[1] in tokens and found[1] not in copies:
+            copies[found[1]] = hoister.let(f"call ptr @{_ADDRESS}(ptr {found[0]})")
+        return copies.get(found[1], found[0])
+
+    def lower_line(line: str) -> str:
+        if _INTRINSIC.search(line):
+            return _INTRINSIC.sub(rf"@{_ADDRESS}(ptr @\1)", line)
+        line = lexer.GLOBAL.sub(copy, line)
+        if _ANY_INTRINSIC in line:  # of an alias with an offset, which is the address already
+            line = line.replace(_ANY_INTRINSIC, "@llvm.launder.invariant.group.p0(")
+        return hoister.hoist(line, lambda _: False) if VALUE in line else line
+
+    lines = [lower_line(line) if "@" in line else line for line in body.split("\n")]
+    body, hoister.instructions = "\n".join(lines), [f"\n {e}" for e in hoister.instructions]
+    return hoister.prepend(body)
+
+
+def keep_destructors_at_home(index: Index) -> None:
+    """An export's address follows `replace`, but a thread's destructor must stay in its program."""
+    registrars = [
+        f"@{each.token}("
+        for each in index.entities.values()
+        if support.registers_at_thread_exit(each.name)
+    ]
+
+    def wrap(found: re.Match[str]) -> str:
+        target = index.aliasee(entity := index.entities.get(found[1]) or _NOTHING)
+        if target.kind != "define" or entity.is_local or entity.linkage.startswith("linkonce"):
+            return found[0]
+        wrapper = Entity(
+            "define",
+            "internal",
+            "",
+            "void ",
+            f"jitactors.destroy.{len(index.entities)}",
+            "(ptr %o) {",
+        )
+        wrapper.body = f"\n  call void {found[0]}(ptr %o)\n  ret void"
+        index.is_edited = True
+        return "@" + index.add(wrapper).token
+
+    for function in index.functions() if registrars else ():
+        for registrar in filter(function.body.__contains__, registrars):
+            first, *calls = function.body.split(registrar)
+            lines = [call.partition("\n") for call in calls]
+            calls = [lexer.GLOBAL.sub(wrap, line) + newline + rest for line, newline, rest in lines]
+            function.set_text(function.after, registrar.join([first, *calls]))
+
+
+_NOTHING = Entity("declare", "", "", "", "nothing", "()")
