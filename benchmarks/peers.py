@@ -35,8 +35,9 @@ def _header() -> str:
     return f'target datalayout = "{machine.target_data}"\ntarget triple = "{machine.triple}"\n'
 
 
-def _optimised(source: str, opt: int, machine: Any) -> Any:
-    module = llvm.parse_assembly(_header() + source)
+def _optimised(source: str | bytes, opt: int, machine: Any) -> Any:
+    is_text = isinstance(source, str)
+    module = llvm.parse_assembly(_header() + source) if is_text else llvm.parse_bitcode(source)
     module.verify()
     if opt:
         builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(opt))
@@ -47,7 +48,7 @@ def _optimised(source: str, opt: int, machine: Any) -> Any:
     return module
 
 
-def emit(source: str, opt: int) -> bytes:
+def emit(source: str | bytes, opt: int) -> bytes:
     with _optimised(source, opt, _machine(opt)) as module:
         return bytes(_machine(opt).emit_object(module))
 
@@ -58,8 +59,15 @@ class Lljit:
     def __init__(self) -> None:
         self._jit = llvm.create_lljit_compiler()
         self._names = map(str, itertools.count())
+        self._uses_process = False
 
-    def compile(self, source: str, opt: int, name: str = "f") -> Any:
+    def open(self, libraries: Iterable[str]) -> None:
+        """Let the code use the process's symbols, and those of these libraries."""
+        self._uses_process = True
+        for name in ("m", *libraries):
+            ctypes.CDLL(f"lib{name}.so.6", ctypes.RTLD_GLOBAL)
+
+    def compile(self, source: str | bytes, opt: int, name: str = "f") -> Any:
         return self.link(emit(source, opt), name)
 
     def compile_all(self, sources: Iterable[str], opt: int) -> Iterator[Any]:
@@ -67,6 +75,8 @@ class Lljit:
 
     def link(self, obj: bytes, name: str = "f") -> Any:
         builder = llvm.JITLibraryBuilder().add_object_img(obj).export_symbol(name)
+        if self._uses_process:
+            builder.add_current_process()
         library = builder.link(self._jit, next(self._names))
         function = Binary(library[name])
         function.library = library  # its code goes when this does

@@ -92,8 +92,9 @@ def test_another_toolchain_misses(folder):
     def opened(toolchain):
         return cache.Cache(str(folder), Target(toolchain, "cpu", frozenset()), pytest.fail)
 
-    opened("old").put(CompileUnit((ADD,), 2), "build")
-    assert [opened(each).get(CompileUnit((ADD,), 2)) for each in ("old", "new")] == ["build", None]
+    unit = CompileUnit((ADD,), 2)
+    opened("old").put(opened("old").key(unit), "build")
+    assert [opened(each).get(opened(each).key(unit)) for each in ("old", "new")] == ["build", None]
 
 
 async def test_a_file_is_keyed_on_its_contents(cached, tmp_path):
@@ -137,7 +138,7 @@ def test_it_stays_bounded_under_one_long_lived_writer(folder, monkeypatch):
     monkeypatch.setattr(cache, "SIZE_LIMIT", 1 << 20)
     writer = cache.Cache(str(folder), Target("", "", frozenset()), pytest.fail)
     for number in range(100):
-        writer.put(CompileUnit((str(number),), 2), bytes(30_000))
+        writer.put(writer.key(CompileUnit((str(number),), 2)), bytes(30_000))
         assert 0 < sum(each.stat().st_size for each in folder.iterdir()) <= 1 << 20
 
 

@@ -78,9 +78,9 @@ async def test_the_fields_of_statistics(jit):
     statistics = await jit.statistics()
     assert public(statistics) == (
         "cache_hits code_bytes compile_seconds compilers compiles fragmentation mapped_bytes "
-        "modules queue_depth reserved_bytes restarts retired_bytes"
+        "modules promoted_functions queue_depth reserved_bytes restarts retired_bytes"
     )
-    own = "cache_hits compile_seconds compiles modules pid restarts"
+    own = "cache_hits compile_seconds compiles modules pid promoted_functions restarts"
     assert public(statistics.compilers[0]) == own
     assert public(jit.allocator) == public(jit.compilers[0]) == "ask send"
     with pytest.raises(attrs.exceptions.FrozenInstanceError):

@@ -21,6 +21,7 @@ class CompilerStatistics:
     cache_hits: int
     restarts: int  # workers that died or were stopped; recycling does not count
     compile_seconds: float
+    promoted_functions: int
 
 
 @attrs.frozen
@@ -43,6 +44,7 @@ class Statistics(AllocatorStatistics):
     cache_hits: int
     restarts: int
     compile_seconds: float
+    promoted_functions: int
     queue_depth: int  # requests that have been admitted and wait for a compiler
     compilers: tuple[CompilerStatistics, ...]
 

@@ -62,7 +62,15 @@ class System:
         for number, inbox in enumerate(self._inboxes[2:]):
             owner = Owner(self.identity, number, report_use)
             memory = MemoryManager(self._to_allocator, self.identity, self._perf_map)
-            compiler = Compiler(inbox, owner, self._settings, self.dispatcher, memory, nursery)
+            compiler = Compiler(
+                inbox,
+                owner,
+                len(self._to_compilers),
+                self._settings,
+                self.dispatcher,
+                memory,
+                nursery,
+            )
             self._compilers.append(compiler)
             spawn(nursery, compiler.run)
         dispatcher = Dispatcher(

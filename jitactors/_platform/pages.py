@@ -6,6 +6,7 @@ import functools
 import mmap
 import os
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from .libc import checked, libc
 
@@ -53,9 +54,14 @@ def store_word(address: int, value: int) -> None:
     ctypes.c_uint64.from_address(address).value = value
 
 
+def words_at(address: int) -> Any:
+    """A view of memory, to each of whose items an assignment is one `store_word`."""
+    return _Words.from_address(address)
+
+
 def store_words(address: int, values: Sequence[int]) -> None:
     """Store consecutive words, each as `store_word` does."""
-    _Words.from_address(address)[: len(values)] = values  # type: ignore[call-overload]
+    words_at(address)[: len(values)] = values
 
 
 def load_words(address: int, count: int) -> list[int]:

@@ -127,3 +127,7 @@ def private_bytes() -> int:
     with open("/proc/self/statm", "rb", buffering=0) as file:
         _, resident, shared, *_ = file.read().split()
     return (int(resident) - int(shared)) * PAGE_SIZE
+
+
+def return_free_memory() -> None:
+    libc().malloc_trim(0)

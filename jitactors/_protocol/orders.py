@@ -6,7 +6,13 @@ from .. import _errors
 from .image import Image
 
 # An order is one of these words, followed by its arguments.
-BUILD, GLUE, INSPECT = "build", "glue", "inspect"
+BUILD, GLUE = "build", "glue"  # small units, several at a time; thunks and helpers
+SPLIT, DIRECT, EMIT, LINK = "split", "direct", "emit", "link"  # the steps of a large unit
+PROMOTE = "promote"  # like SPLIT, for the hot functions of a profiled program
+INSPECT, LIST_PIECE = "inspect", "list_piece"
+
+_LARGE, _DIRECT_BITCODE, _DIRECT_TEXT = 1 << 15, 1 << 16, 1 << 18  # in bytes of source
+_MOST_HASHED = 1 << 20
 
 Order = tuple[Any, ...]
 
@@ -40,6 +46,43 @@ class CompileUnit(NamedTuple):
     opt: int
     not_builtin: tuple[str, ...] = ()
     later: bool = False  # whether it reuses the globals of a first build
+    tiered: bool = False  # whether it should have counters, if it turns out to be large enough
+
+    @property
+    def is_large(self) -> bool:
+        """Whether it could be split."""
+        return is_large(self.sources)
+
+    @property
+    def may_be_direct(self) -> bool:
+        source, *others = self.sources
+        least = _DIRECT_BITCODE if source[:2] == b"BC" else _DIRECT_TEXT
+        return not (self.opt or self.later or self.tiered or others) and len(source) >= least
+
+    def __hash__(self) -> int:
+        return hash((self.opt, *[each[:_MOST_HASHED] for each in self.sources]))
+
+
+def is_large(sources: tuple[str | bytes, ...]) -> bool:
+    return sum(map(len, sources)) >= _LARGE
+
+
+class Piece(NamedTuple):
+    """The IR of one partition, and how to compile it."""
+
+    text: bytes
+    opt: int
+    needs_passes: bool
+    counted: dict[str, tuple[int, int]] = {}  # noqa: RUF012 - where its functions' counters go
+
+
+class Split(NamedTuple):
+    """A large unit, ready to be shared out."""
+
+    exports: tuple[tuple[str, str], ...]
+    link: bytes  # what the worker that links the objects needs besides them
+    pieces: tuple[tuple[Any, ...], ...] | None  # None if the direct object is all that there is
+    cache_key: str | None = None
 
 
 class Interface(NamedTuple):
@@ -53,6 +96,7 @@ class Interface(NamedTuple):
     catches: bool
     calls_out: bool  # whether it calls anything but intrinsics and its own functions
     alignment: int  # the largest that an export asks for
+    profiled: tuple[str, ...] = ()  # the functions that have a heat, in its order
 
 
 class Compiled(NamedTuple):

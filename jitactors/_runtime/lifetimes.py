@@ -20,13 +20,17 @@ from .._platform import cpython, pages
 from . import imports
 from .callbacks import Binding
 from .exports import Exports
+from .profile import Profile
 from .stubs import Stubs
 from .symbol_table import SymbolTable
 
 ModuleId = int
 
 _ALL_BITS = 2**64 - 1
-_NO_BUILDS = (None,) * 4
+TOP_LEVEL = 3
+PROFILED = 4  # in place of a level: the build with counters, and its promotions
+
+_NO_BUILDS = (None,) * 5
 
 
 class Membership:
@@ -67,7 +71,7 @@ NO_DEPENDENCIES = Dependencies()
 class Program:
     """A source's globals, and its builds. A build's first block starts with its table."""
 
-    __slots__ = ("builds", "dependencies", "membership", "stubs", "symbols")
+    __slots__ = ("builds", "dependencies", "membership", "profile", "stubs", "symbols")
 
     def __init__(self, stubs: Stubs, dependencies: Dependencies, symbols: SymbolTable) -> None:
         self.builds: tuple[Allocation | None, ...] = _NO_BUILDS  # by level
@@ -75,12 +79,15 @@ class Program:
         self.dependencies = dependencies
         self.symbols = symbols
         self.membership: Membership | None = None
+        self.profile: Profile | None = None
 
     def add_build(self, level: int, build: Allocation) -> None:
         self.builds = (*self.builds[:level], build, *self.builds[level + 1 :])
 
     def table(self, level: int) -> int:
         """The address of a build's entry points, one for each export."""
+        if self.profile and level == PROFILED:
+            return self.profile.table
         build = self.builds[level]
         assert build is not None
         return build.blocks[0]
@@ -90,7 +97,13 @@ class Program:
 
     @property
     def blocks(self) -> Blocks:
-        return tuple(block for build in self.builds if build for block in build.blocks)
+        promotions = [each[0] for each in self.profile.promotions] if self.profile else ()
+        return tuple(block for each in (*self.builds, *promotions) if each for block in each.blocks)
+
+    def highest_level(self, level: int) -> int:
+        if self.profile and level == PROFILED:
+            return TOP_LEVEL if self.profile.promotions else 0
+        return level
 
     @property
     def runs_after_retirement(self) -> bool:
@@ -180,7 +193,7 @@ class ModuleState:
             old.successor = lease
             old.program.retire(lease)
         program.stubs.point_to(program.entries(level))
-        self.lease, self.level = lease, level
+        self.lease, self.level = lease, program.highest_level(level)
         self.exports = exports  # after the lease: a new export needs the new, longer table
         return old.program if old else None
 
@@ -188,9 +201,19 @@ class ModuleState:
         """Run another of the current program's builds. The lease covers them all."""
         lease = self.current()
         program = lease.program
-        program.symbols.point_slots_to(level)
+        if lease.table != program.table(level):
+            program.symbols.point_slots_to(level)
+            if program.profile and level == PROFILED:
+                program.profile.point_slots()
+            self._enter(lease, level)
+
+    def take_promotion(self) -> None:
+        self._enter(self.current(), PROFILED)
+
+    def _enter(self, lease: Lease, level: int) -> None:
+        program = lease.program
         program.stubs.point_to(program.entries(level))
-        lease.table, self.level = program.table(level), level
+        lease.table, self.level = program.table(level), program.highest_level(level)
 
     def renew(self) -> None:
         """For calls from now on, let go of the leases that the imports no longer offer."""

@@ -10,7 +10,7 @@ from .._protocol.orders import DATA, THREAD_LOCAL, Compiled, Target
 from . import exports, glue, imports, thread_locals
 from .callbacks import Binding, Callback
 from .imports import Import, ImportedAddress, ImportedFunction
-from .lifetimes import NO_DEPENDENCIES, Dependencies, ModuleState, Program
+from .lifetimes import NO_DEPENDENCIES, PROFILED, Dependencies, ModuleState, Program
 from .spec import ModuleSpec
 
 
@@ -31,15 +31,26 @@ class LinkContext:
         self.current: Program | None = module.lease.program if module and module.lease else None
         self.is_later = later
         self.entries = self.image.entries
-        self.exports = exports.bind(self.interface.exports, spec.signatures)
-        if module:
-            ordered = exports.after(module.exports, self.exports)
-            self.entries = [self.entries[each.number] for each in ordered] if self.entries else []
-            self.exports = {each.name: each._replace(number=n) for n, each in enumerate(ordered)}
+        self.exports: exports.Exports
+        if module and later and not self.entries:  # a promotion, which has only some functions
+            self.exports = module.exports
+        else:
+            self.exports = exports.bind(self.interface.exports, spec.signatures)
+            if module:
+                self._keep_order(module.exports)
         self.imports = offer
         self.dependencies = NO_DEPENDENCIES
         if offer is not imports.NOTHING and not later:
             self._take_imports(offer)
+
+    @property
+    def first_level(self) -> int:
+        return PROFILED if self.interface.profiled else self.spec.first_level
+
+    def _keep_order(self, earlier: exports.Exports) -> None:
+        ordered = exports.after(earlier, self.exports)
+        self.entries = [self.entries[each.number] for each in ordered]
+        self.exports = {each.name: each._replace(number=n) for n, each in enumerate(ordered)}
 
     def _take_imports(self, offer: imports.Offer) -> None:
         declared = self.interface.declared

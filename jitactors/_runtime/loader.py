@@ -14,6 +14,7 @@ from . import destructors, glue, stubs
 from .initialisers import Initialisers
 from .lifetimes import Program
 from .link_context import LinkContext
+from .profile import Profile
 from .stubs import Stubs
 from .symbol_table import SymbolTable
 
@@ -140,7 +141,9 @@ class Loader:
         else:
             program = Program(run, context.dependencies, table)
         loaded = Loaded(program, build, bases[0], image.bodies)
-        loaded.add_to_program(level := context.spec.first_level)
+        loaded.add_to_program(level := context.first_level)
+        if profiled := context.interface.profiled:
+            program.profile = Profile(profiled, table, build, program.entries(level))
         if image.resolvers or image.constructors or image.destructors:
             loaded.initialisers = Initialisers(program, level, image, bases)
             if self._has_new_stubs:  # nothing else can reach these yet

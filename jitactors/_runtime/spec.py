@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import attrs
 
-from .._protocol.orders import CompileUnit
+from .._protocol.orders import CompileUnit, is_large
 
 Opt = int | Literal["tiered"]
 
@@ -35,7 +35,8 @@ class ModuleSpec:
         return attrs.evolve(self, **{**changes, "signatures": signatures})
 
     def first_build(self, not_builtin: tuple[str, ...]) -> CompileUnit:
-        return CompileUnit(self.sources, self.first_level, not_builtin)
+        tiered = self.opt == "tiered" and is_large(self.sources)
+        return CompileUnit(self.sources, self.first_level, not_builtin, tiered=tiered)
 
     def later_build(self, not_builtin: tuple[str, ...], level: int) -> CompileUnit:
         return CompileUnit(self.sources, level, not_builtin, later=True)

@@ -53,6 +53,11 @@ class SymbolTable:
         place = self._shared.get(name)
         return place and self._bases[place[0]] + place[1]
 
+    def extent(self, name: str) -> tuple[int, int]:
+        """The address and size of something in the first build."""
+        base, offset, size = self._shared[name]
+        return self._bases[base] + offset, size
+
     def slot(self, name: str) -> int:
         return self._bases[DATA] + self._slots[name]
 
@@ -71,9 +76,10 @@ class SymbolTable:
 
     def point_slots(self, code: int, bodies: Mapping[str, int]) -> None:
         """Store to the slots of these functions, given as offsets from `code`."""
-        for name, offset in bodies.items():
-            if name in self._slots:
-                pages.store_word(self.slot(name), code + offset)
+        if self._slots:
+            words, slots = pages.words_at(self._bases[DATA]), self._slots
+            for name in slots.keys() & bodies.keys():
+                words[slots[name] // 8] = code + bodies[name]
 
 
 EMPTY = SymbolTable()

@@ -10,7 +10,7 @@ from .._link.graph import LinkGraph
 from .._link.layout import LinkPlan
 from .._platform.host import HOST
 from .._protocol.image import Image
-from .._protocol.orders import Compiled, CompileUnit
+from .._protocol.orders import Compiled
 from . import helpers
 from .glue import source
 from .llvm import Context, Module
@@ -52,13 +52,11 @@ def _support_graph(context: Context, support: Support) -> LinkGraph:
         return elf.read(context.emit_object(module, 0, portable=True), HOST.elf_machine)
 
 
-def listing(context: Context, unit: CompileUnit) -> tuple[str, str]:
+def listing(context: Context, module: Module, opt: int, needs_passes: bool) -> tuple[str, str]:
     """The optimised IR and the assembly."""
-    prepared = Prepared(context, unit)
-    with prepared.take_module() as module:
-        if prepared.needs_passes:
-            context.optimize(module, unit.opt)
-        return module.text(), context.emit_assembly(module, unit.opt)
+    if needs_passes:
+        context.optimize(module, opt)
+    return module.text(), context.emit_assembly(module, opt)
 
 
 def glue(

@@ -35,7 +35,7 @@ class Cache:
         self._reported: set[str] = set()  # since the last write that worked
         self._written = SIZE_LIMIT  # since the last trim; so the first write trims
 
-    def _name(self, unit: CompileUnit) -> str:
+    def key(self, unit: CompileUnit) -> str:
         # Version 2 has no back-references, whose use depends on reference counts.
         return self._sha256(marshal.dumps((*self._salt, *unit), 2)).hexdigest() + ".jit"
 
@@ -52,9 +52,12 @@ class Cache:
         finally:
             os.close(folder)
 
-    def get(self, unit: CompileUnit) -> Any:
+    def has(self, name: str) -> bool:
+        """Whether `get` is likely to find it."""
+        return os.path.exists(os.path.join(self._folder, name))
+
+    def get(self, name: str) -> Any:
         """Return a packed build, or None."""
-        name = self._name(unit)
         try:
             with self._opened() as folder:
                 data = _read(folder, name)
@@ -69,8 +72,8 @@ class Cache:
             return None
         return marshal.loads(payload)
 
-    def put(self, unit: CompileUnit, packed: Any) -> None:
-        name, payload = self._name(unit), marshal.dumps(packed)
+    def put(self, name: str, packed: Any) -> None:
+        payload = marshal.dumps(packed)
         if _CHECKSUM_SIZE + len(payload) > _ENTRY_LIMIT:
             return
         try:

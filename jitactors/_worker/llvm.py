@@ -293,6 +293,11 @@ class Context:
     def optimize(self, module: Module, opt: int) -> None:
         module.run(None, self._machine(opt), opt)
 
+    def inline_what_must_be(self, module: Module) -> None:
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_always_inliner_pass()
+        module.run(passes, self._machine(0), 0)
+
     def emit_object(self, module: Module, opt: int, portable: bool = False) -> bytes:
         """With `portable`, emit for any processor of the architecture, whatever `cpu` says."""
         return module.emit(self._machine(opt, portable), as_object=True)

@@ -19,7 +19,8 @@ from .prepare import Prepared
 
 _GROUP = re.compile(r"#(\d+)")
 _GROUPS_PER_MODULE = 10_000
-_PLAIN_ENDING = re.compile(r"(?: align \d+)? \{")  # with no section, collector or prefix
+# With no section, collector or prefix.
+_PLAIN_ENDING = re.compile(r'((?: nobuiltin| "no-builtin-\w+")*)((?: align \d+)? \{)')
 _ATTRIBUTE_VALUE = re.compile(r'="([^"]*)"')
 _BETWEEN_NAMES = re.compile(r"[(),]")
 # Very wide integers and vectors are slow to compile, and would hold the others up.
@@ -76,7 +77,8 @@ def _renamed(member: Prepared, number: int) -> str:
     for entity in functions:
         parameters, group, rest = types.function_parts(entity.after)
         # It calls nothing that throws, and nounwind spares LLVM the unwind tables.
-        entity.after = f'{parameters} nounwind{group} section ".text.{number}"{rest}'
+        rest = _PLAIN_ENDING.sub(rf'\1 nounwind section ".text.{number}"\2', rest)
+        entity.after = parameters + group + rest
         index.rename(entity, f"m{number}.{entity.name}")
     text = index.text(functions)
     if not index.attributes:

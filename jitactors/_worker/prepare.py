@@ -1,6 +1,7 @@
 """From a unit to IR that is ready to optimise, with its interface and its link plan."""
 
 import re
+from collections.abc import Sequence
 
 from .._errors import CompileError
 from .._link import symbols
@@ -45,6 +46,7 @@ class Prepared:
         self._thread_locals = set(thread_locals.lower(index))
         self.tables = block_addresses.confine(index)
         self._visible = [e for e in index.entities.values() if _is_visible(e)]
+        self.aliases = [each.copy() for each in index.entities.values() if each.kind == "alias"]
         sharing.name_privates(index, self.assembly)
         self.support = self._support()
         attributes.reach_anywhere(index, near=self.support.functions)
@@ -52,13 +54,16 @@ class Prepared:
         self.namesakes = _namesakes(index) if len(index.entities) > 1 else ()
         if unit.not_builtin or self.namesakes:
             attributes.forbid_builtins(index, unit.not_builtin + self.namesakes)
-        features = attributes.retarget(self._context, index, unit.opt)
         unwinds = _may_unwind(index)
-        self.interface = self._interface((*self._context.baseline, *features), unwinds)
+        self.interface = self._interface(unwinds)
         self.needs_passes = unit.opt > 0 or _needs_lowering(index)
         if unit.opt and not self.assembly.exists:
             sharing.fold_constants(index, self.tables)
         self.plan = self._share(unwinds)
+        self.needs_more_than_retargeting = index.is_edited
+        self.original_attributes = list(index.attributes)
+        features = attributes.retarget(self._context, index, unit.opt)
+        self.interface = self.interface._replace(features=(*self._context.baseline, *features))
 
     def _support(self) -> Support:
         declared = {e.name for e in self._visible if not e.is_defined}.difference(
@@ -71,7 +76,7 @@ class Prepared:
         ]
         return Support.of(declared, own)
 
-    def _interface(self, features: tuple[str, ...], unwinds: bool) -> Interface:
+    def _interface(self, unwinds: bool) -> Interface:
         index, exports, declared, variables = self.index, [], {}, {}
         alignment = 1
         for entity in self._visible:
@@ -104,7 +109,7 @@ class Prepared:
             declared,
             unused,
             variables,
-            features,
+            (),
             catches,
             calls_out,
             max(alignment, 4),
@@ -132,7 +137,7 @@ class Prepared:
             stubbed=self.stub(sharing.addresses_taken(index, self.tables), exports)
         )
 
-    def stub(self, tokens: set[str], exports: list[str]) -> dict[str, tuple[str, int]]:
+    def stub(self, tokens: set[str], exports: Sequence[str]) -> dict[str, tuple[str, int]]:
         """Give these functions a stub, and return the link plan's table of them.
 
         A function and its aliases share one, which goes by an export's name if any is exported.
@@ -153,7 +158,7 @@ class Prepared:
                 )
                 for entity in family:
                     stubbed[entity.name] = first.name, types.alignment(function) or 1
-                    index.relink(entity, "weak_odr", sharing.HIDDEN)
+                    index.relink(entity, "", sharing.HIDDEN)
         return stubbed
 
     def text(self) -> str:

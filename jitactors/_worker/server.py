@@ -2,6 +2,7 @@
 
 import gc
 import os
+import select
 import time
 from collections.abc import Callable
 from typing import Any
@@ -19,6 +20,7 @@ from .prepare import Prepared
 _COMPANY_TIME_LIMIT = 1.0
 _LEAST_GLUE_TIME_LIMIT = 10.0  # so that a strict compile_timeout cannot starve the first call
 _MAX_GROWTH = 32 << 20
+_KEEPS_A_SOURCE_FOR = 30.0  # idle seconds, for further promotions
 _NICENESS, _BACKGROUND_NICENESS = 3, 10  # where cores are short, the event loop goes first
 
 Result = tuple[int, Any]
@@ -28,24 +30,28 @@ def serve(socket: int) -> None:
     reader = wire.FrameReader()
 
     def receive() -> tuple[Any, ...] | None:
-        while data := os.read(socket, 1 << 16):
+        while data := os.read(socket, 1 << 18):
             if (value := reader.feed(data)) is not None:
                 return value
         return None
 
-    def send(value: tuple[Any, ...]) -> None:
-        data = memoryview(wire.frame(tuple(value)))
-        while data:
-            data = data[os.write(socket, data) :]
+    def send(value: tuple[Any, ...], may_be_large: bool = False) -> None:
+        for frame in wire.frames(value) if may_be_large else [wire.frame(value)]:
+            data = memoryview(frame)
+            while data:
+                data = data[os.write(socket, data) :]
 
     if (settings := receive()) is None:
         return
     server = _Server(orders.WorkerSettings._make(settings))
-    send(server.context.target)
+    send(tuple(server.context.target))
     while (order := receive()) is not None:
-        send(server.answer(order))
+        send(tuple(server.answer(order)), may_be_large=order[0] != orders.BUILD)
         del order  # it may be a huge source
-        tidy()
+        server.tidy()
+        if server.promoter and not select.select([socket], [], [], _KEEPS_A_SOURCE_FOR)[0]:
+            server.promoter = None
+            processes.return_free_memory()
 
 
 class _Server:
@@ -60,8 +66,11 @@ class _Server:
         self._cache = settings.cache_dir and Cache(
             settings.cache_dir, self.context.target, self._warnings.append
         )
+        self.promoter: Any = None
         gc.freeze()
+        gc.set_threshold(50_000)  # a large module is many objects, and no cycles
         self._recycle_at = processes.private_bytes() + min(_MAX_GROWTH, settings.memory_limit // 4)
+        self._needs_recycling = False
         self._next_weighing = 0.0
 
     def answer(self, order: tuple[Any, ...]) -> orders.Answer:
@@ -71,21 +80,25 @@ class _Server:
         if kind == orders.BUILD:
             results = self._build([CompileUnit._make(each) for each in arguments])
         elif kind == orders.GLUE:
-            results = [self._attempt(max(limit, _LEAST_GLUE_TIME_LIMIT), build.glue, *arguments)]
+            limit = max(limit, _LEAST_GLUE_TIME_LIMIT)
+            results = [self._attempt(limit, _done, build.glue, self.context, *arguments)]
         else:
-            results = [self._attempt(limit, build.listing, CompileUnit._make(arguments))]
-        return orders.Answer(results, self._warnings, self._needs_recycling())
+            results = [self._attempt(limit, getattr(self, "_" + kind), *arguments)]
+        return orders.Answer(results, self._warnings, self._needs_recycling and not self.promoter)
 
-    def _needs_recycling(self) -> bool:
-        if (now := time.monotonic()) < self._next_weighing:
-            return False
-        self._next_weighing = now + 0.05
-        return processes.private_bytes() > self._recycle_at
+    def tidy(self) -> None:
+        """Between orders."""
+        tidy()
+        if (now := time.monotonic()) >= self._next_weighing and not self.promoter:
+            self._next_weighing = now + 0.05
+            if processes.private_bytes() > self._recycle_at:
+                processes.return_free_memory()
+                self._needs_recycling = processes.private_bytes() > self._recycle_at
 
-    def _attempt(self, limit: float, step: Callable[..., Any], *arguments: Any) -> Result:
+    def _attempt(self, limit: float, step: Callable[..., Result], *arguments: Any) -> Result:
         processes.die_after(limit, self._settings.background)
         try:
-            return orders.DONE, step(self.context, *arguments)
+            return step(*arguments)
         except JitError as error:
             return orders.FAILED, tuple(orders.Failure.of(error, getattr(error, "source", None)))
         except MemoryError:
@@ -96,9 +109,7 @@ class _Server:
         finally:
             processes.die_after(0, self._settings.background)
 
-    def _alone(self, limit: float, unit: CompileUnit) -> Result:
-        status, value = self._attempt(limit, lambda c: build.whole(c, Prepared(c, unit)))
-        return orders.COMPILED if status == orders.DONE else status, value
+    # Small units
 
     def _build(self, units: list[CompileUnit]) -> list[Result | None]:
         """Build one unit, or those of several that can be merged. None means: send it alone."""
@@ -107,20 +118,97 @@ class _Server:
         limit = min(self._settings.compile_timeout, _COMPANY_TIME_LIMIT if in_company else 1e9)
         groups: dict[int, dict[int, Prepared]] = {}
         for index, unit in enumerate(units):
-            if self._cache and (found := self._cache.get(unit)):
+            if self._cache and (found := self._cache.get(self._cache.key(unit))):
                 results[index] = orders.CACHED, found
             elif not in_company:
-                results[index] = self._alone(limit, unit)
-            elif (attempt := self._attempt(limit, merge.admit, unit))[0] == orders.FAILED:
-                results[index] = attempt
-            elif attempt[1]:
-                groups.setdefault(unit.opt, {})[index] = attempt[1]
+                results[index] = self._attempt(limit, self._whole, unit)
+            else:
+                status, value = self._attempt(limit, _done, merge.admit, self.context, unit)
+                if status == orders.FAILED:
+                    results[index] = status, value
+                elif value:
+                    groups.setdefault(unit.opt, {})[index] = value
         for group in groups.values():
-            status, parts = self._attempt(limit, merge.build_together, list(group.values()))
+            members = list(group.values())
+            status, parts = self._attempt(limit, _done, merge.build_together, self.context, members)
             if status == orders.DONE:
                 for index, part in zip(group, parts, strict=True):
                     results[index] = part and (orders.COMPILED, part.pack())
         for unit, result in zip(units, results, strict=True):
             if self._cache and result and result[0] == orders.COMPILED:
-                self._cache.put(unit, result[1])
+                self._cache.put(self._cache.key(unit), result[1])
         return results
+
+    def _whole(self, unit: CompileUnit) -> Result:
+        return orders.COMPILED, build.whole(self.context, Prepared(self.context, unit))
+
+    # Large ones. Each method has its order's name.
+
+    def _split(self, fields: tuple[Any, ...], may_be_direct: bool) -> Result:
+        from . import large  # which a worker that never needs it starts sooner without
+
+        unit = CompileUnit._make(fields)
+        key = self._cache.key(unit) if self._cache else None
+        if self._cache and key and (found := self._cache.get(key)):
+            return orders.CACHED, found
+        prepared = Prepared(self.context, unit)
+        if split := large.split(prepared, may_be_direct):
+            prepared.close()
+            return orders.DONE, tuple(split._replace(cache_key=key))
+        return self._finished(key, build.whole(self.context, prepared))
+
+    def _direct(self, fields: tuple[Any, ...]) -> Result:
+        from . import direct
+
+        unit = CompileUnit._make(fields)
+        is_cached = self._cache and self._cache.has(self._cache.key(unit))
+        return orders.DONE, None if is_cached else direct.emit(self.context, unit)
+
+    def _emit(self, *piece: Any) -> Result:
+        from . import large
+
+        return orders.DONE, large.emit(self.context, orders.Piece(*piece))
+
+    def _link(self, recipe: bytes, cache_key: str | None, *objects: bytes) -> Result:
+        from . import large
+
+        return self._finished(cache_key, large.link(self.context, recipe, objects))
+
+    def _finished(self, cache_key: str | None, packed: Any) -> Result:
+        if self._cache and cache_key:
+            self._cache.put(cache_key, packed)
+        return orders.COMPILED, packed
+
+    def _promote(self, fields: tuple[Any, ...], hot: list[str], *rest: Any) -> Result:
+        """With nothing hot, only read the source."""
+        from . import large
+
+        unit = CompileUnit._make(fields)
+        if not (self.promoter and self.promoter.unit == unit):
+            self.promoter = None  # first, so that the two are never in memory together
+            self.promoter = large.Promoter(self.context, unit)
+        return orders.DONE, tuple(self.promoter.split(hot, *rest)) if hot else None
+
+    def _inspect(self, fields: tuple[Any, ...]) -> Result:
+        """The result is a listing, or else the pieces to list."""
+        from . import large
+
+        prepared = Prepared(self.context, unit := CompileUnit._make(fields))
+        if split := large.split(prepared, may_be_direct=False):
+            return orders.DONE, (None, split.pieces)
+        with prepared.take_module() as module:
+            return orders.DONE, (
+                build.listing(self.context, module, unit.opt, prepared.needs_passes),
+                (),
+            )
+
+    def _list_piece(self, *fields: Any) -> Result:
+        from . import large
+
+        piece = orders.Piece(*fields)
+        with large.open_piece(self.context, piece) as module:
+            return orders.DONE, build.listing(self.context, module, piece.opt, piece.needs_passes)
+
+
+def _done(step: Callable[..., Any], *arguments: Any) -> Result:
+    return orders.DONE, step(*arguments)

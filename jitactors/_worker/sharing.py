@@ -1,8 +1,8 @@
 """Make a program's globals reachable by name, so that its builds and its stubs can share them.
 
 A `weak` variable is neither folded, shrunk nor initialised at compile time, and code reaches it by
-a relocation against its own name. `weak_odr` does the same for constants and for functions whose
-address is taken, and still lets LLVM fold and inline them. `hidden` keeps the access direct.
+a relocation against its own name. `weak_odr` does the same for constants, and still lets LLVM
+fold them. `hidden` keeps the access direct.
 """
 
 import re

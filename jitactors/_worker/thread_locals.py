@@ -8,7 +8,7 @@ import re
 
 from .._protocol.glue_keys import RUNTIME
 from . import support
-from .ir import lexer, types
+from .ir import lexer, pieces, types
 from .ir.constants import VALUE, Hoister
 from .ir.index import Entity, Index
 
@@ -26,12 +26,14 @@ def lower(index: Index) -> list[Entity]:
     if not found:
         return []
     index.is_edited = True
-    for entity in list(found):
+    with_offsets = [each for each in found if each.kind == "alias" and each.after.endswith(")")]
+    pieces.bypass_aliases(index, with_offsets)
+    for entity in with_offsets:
+        del index.entities[entity.token]
+        found.remove(entity)
+    for entity in found:
         entity.middle = _MODEL.sub("", entity.middle)
-        if entity.kind == "alias" and "(" in entity.after:  # it has an offset
-            _inline_alias(index, entity)
-            found.remove(entity)
-        elif entity.is_variable:
+        if entity.is_variable:
             _describe(index, entity)
     tokens = {each.token for each in found}
     for function in index.functions():
@@ -41,20 +43,6 @@ def lower(index: Index) -> list[Entity]:
     index.add(Entity("declare", "", "", "ptr ", _ADDRESS, f"(ptr) {attributes}"))
     index.add(Entity("global", "external", "", "", support.THREAD_LOCAL_OWNER, "i8"))
     return found
-
-
-def _inline_alias(index: Index, alias: Entity) -> None:
-    target = list(lexer.split(alias.after, ","))[1]
-    del index.entities[alias.token]
-    for user in index.entities.values():
-        if alias.token in user.references:
-            after, body = (
-                lexer.GLOBAL.sub(
-                    lambda found: target if found[1] == alias.token else found[0], each
-                )
-                for each in (user.after, user.body)
-            )
-            user.set_text(after, body)
 
 
 def _describe(index: Index, variable: Entity) -> None:

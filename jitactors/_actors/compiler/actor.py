@@ -38,6 +38,7 @@ class Compiler:
         self,
         inbox: Inbox,
         owner: Owner,
+        compilers: int,
         settings: WorkerSettings,
         dispatcher: Mailbox,
         memory: MemoryManager,
@@ -57,8 +58,8 @@ class Compiler:
         self._building: list[Group | None] = [None, None]  # who waits for each worker
         self._requests = OpenRequests()
         self._modules = ModuleSet(owner, inbox.mailbox, dispatcher)
-        self._pipeline = Pipeline(self._number, dispatcher, memory, in_background=False)
-        background = Pipeline(self._number, dispatcher, memory, in_background=True)
+        self._pipeline = Pipeline(self._number, compilers, dispatcher, memory, in_background=False)
+        background = Pipeline(self._number, compilers, dispatcher, memory, in_background=True)
         self._tiering = Tiering(self._modules, background, self._check, dispatcher, nursery)
 
     async def run(self) -> None:
@@ -70,6 +71,8 @@ class Compiler:
             case Membership():
                 self._modules.forget(message.id)
                 self._tiering.stop(message.id)
+            case m.Assign([job]) if job.outcome is None and job.unit.is_large:
+                spawn(self._nursery, self._large_program, self._requests.open([job]), job.reply_to)
             case m.Assign(jobs):
                 self._start_new_programs(jobs)
             case m.Work():
@@ -90,6 +93,7 @@ class Compiler:
                 self._modules.renew_leases(modules)
                 reply_to.give(None)
             case m.Report(reply_to):
+                self._tiering.report_hot_modules()
                 spawn(self._nursery, self._report, reply_to)
             case m.ListModules(reply_to):
                 reply_to.give(self._modules.names())
@@ -180,7 +184,7 @@ class Compiler:
     async def _load_new(
         self, group: Group, contexts: dict[ReplyTo, LinkContext], glue: PendingGlue
     ) -> None:
-        results = await self._pipeline.load(list(contexts.values()), glue)
+        results = await self._pipeline.load_all(list(contexts.values()), glue)
         for (request, context), loaded in zip(contexts.items(), results, strict=True):
             if request not in group:
                 continue
@@ -197,6 +201,20 @@ class Compiler:
             for request in list(group):
                 await self._memory.initialise(loaded)
                 self._publish(request, context, loaded)
+
+    async def _large_program(self, group: Group, request: ReplyTo) -> None:
+        """Its steps go through the dispatcher, to whichever workers are free."""
+        outcomes: dict[ReplyTo, m.Outcome | None] = {request: None}
+        self._dispatcher.send(m.WorkerFree(self._number))
+        with self._requests.serving(group):
+            try:
+                if job := group.get(request):
+                    spec = job.spec if job.imports else None
+                    outcomes[request] = await self._pipeline.build(job.unit, spec, is_urgent=True)
+            finally:
+                self._dispatcher.send(m.Built(tuple(outcomes.items())))
+            for context in self._check_new(group, outcomes).values():
+                self._publish(request, context, await self._pipeline.load(context))
 
     def _publish(self, request: ReplyTo, context: LinkContext, loaded: Loaded) -> None:
         module = self._modules.create(context)
@@ -250,10 +268,9 @@ class Compiler:
         return None
 
     async def _start_afresh(self, module: ModuleState, spec: ModuleSpec, imports: Offer) -> None:
-        context, loaded = await self._pipeline.make(
-            spec.first_build(imports.not_builtin),
-            lambda outcome: self._check(outcome, spec, imports, module),
-        )
+        outcome = await self._pipeline.build(spec.first_build(imports.not_builtin), spec)
+        context = self._check(outcome, spec, imports, module)
+        loaded = await self._pipeline.load(context)
         if retired := self._modules.start(module, context, loaded):
             self._memory.retire(retired)
         self._took_effect(module, spec)
@@ -265,11 +282,10 @@ class Compiler:
         program, level = module.lease.program, spec.opt
         if level != "tiered":
             if not program.builds[level]:
-                _, loaded = await self._pipeline.make(
-                    spec.later_build(module.imports.not_builtin, level),
-                    lambda outcome: self._check(outcome, spec, module.imports, module, later=True),
-                )
-                loaded.add_to_program(level)
+                unit = spec.later_build(module.imports.not_builtin, level)
+                outcome = await self._pipeline.build(unit, None)
+                context = self._check(outcome, spec, module.imports, module, later=True)
+                (await self._pipeline.load(context)).add_to_program(level)
             module.switch(level)
         self._took_effect(module, spec)
 
@@ -303,6 +319,7 @@ class Compiler:
                 cache_hits=sum(each.cache_hits for each in self._workers),
                 restarts=sum(each.restarts for each in self._workers),
                 compile_seconds=sum(each.seconds for each in self._workers),
+                promoted_functions=self._tiering.promoted,
             )
         )
 

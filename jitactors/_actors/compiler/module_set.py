@@ -46,7 +46,7 @@ class ModuleSet:
     def start(self, module: ModuleState, context: LinkContext, loaded: Loaded) -> Program | None:
         """Put a new program under a module's handles, and return the one that this retires."""
         check_for_cycle(module, context)
-        retired = module.start(loaded.program, context.spec.first_level, context.exports)
+        retired = module.start(loaded.program, context.first_level, context.exports)
         module.imports = context.imports
         self._link(module.membership.id, module if module.imports.modules else None)
         for imported in module.imports.modules:

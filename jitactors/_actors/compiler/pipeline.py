@@ -1,39 +1,53 @@
 """From a unit to loaded code: build, make glue, load. Any worker may do the first two."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from ..._errors import JitError
+import trio
+
+from ..._errors import CompileError, JitError, SignatureError
 from ..._platform import cpython
 from ..._protocol import orders
 from ..._protocol.image import Image
-from ..._protocol.orders import Compiled, CompileUnit, Failure, Order
-from ..._runtime import glue
+from ..._protocol.orders import Compiled, CompileUnit, Failure, Order, Split
+from ..._runtime import exports, glue
 from ..._runtime.link_context import LinkContext
 from ..._runtime.loader import Loaded
+from ..._runtime.spec import ModuleSpec
 from .. import messages as m
 from ..mailbox import Mailbox, ReplyTo, open_channel, unpack
 from ..records import Inspection
+from ..tasks import as_failure
 from .memory_manager import MemoryManager
 
 
 class PendingWork:
-    """An order that the dispatcher has been given. Await `result`, or it is never cancelled."""
+    """An order that the dispatcher has been given. To leave its `with` block cancels it."""
 
     def __init__(self, dispatcher: Mailbox, make: Callable[[ReplyTo], m.Work]) -> None:
         send, self._receive = open_channel()
         self._dispatcher = dispatcher
-        self._reply_to = ReplyTo(send)
+        self._reply_to: ReplyTo | None = ReplyTo(send)
         dispatcher.send(make(self._reply_to))
 
+    def __enter__(self) -> "PendingWork":
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        if self._reply_to:
+            self._dispatcher.send(m.Cancel(self._reply_to))
+        self._reply_to = None
+        self._receive.close()
+
+    def let_finish(self) -> None:
+        """Ignore its result, and do not cancel it."""
+        self._reply_to = None
+
     async def result(self) -> tuple[int, Any]:
-        """Its status and value. If this is cancelled, so is the order."""
-        with self._receive:
-            try:
-                box = await self._receive.receive()
-            except BaseException:
-                self._dispatcher.send(m.Cancel(self._reply_to))
-                raise
+        """Its status and its value."""
+        with self:
+            box = await self._receive.receive()
+            self._reply_to = None
         result: tuple[int, Any] = unpack(box)[0]
         return result
 
@@ -51,9 +65,15 @@ class Pipeline:
     """An owner has one for its callers' jobs, and one for background builds."""
 
     def __init__(
-        self, owner: int, dispatcher: Mailbox, memory: MemoryManager, in_background: bool
+        self,
+        owner: int,
+        compilers: int,
+        dispatcher: Mailbox,
+        memory: MemoryManager,
+        in_background: bool,
     ) -> None:
         self._owner = owner
+        self._compilers = compilers
         self._dispatcher = dispatcher
         self._memory = memory
         self._in_background = in_background
@@ -64,34 +84,123 @@ class Pipeline:
             lambda reply_to: m.Work(reply_to, self._owner, order, self._in_background, is_urgent),
         )
 
-    async def make(
-        self, unit: CompileUnit, check: Callable[[m.Outcome], LinkContext]
-    ) -> tuple[LinkContext, Loaded]:
-        """All the steps, for one unit. Nothing can reach the result yet."""
-        context = check(outcome_of(await self._submit((orders.BUILD, tuple(unit))).result()))
-        [loaded] = await self.load([context], self.order_glue([context]))
-        if isinstance(loaded, JitError):
-            raise loaded
-        await self._memory.initialise(loaded)
-        return context, loaded
+    # Build
+
+    async def build(
+        self, unit: CompileUnit, spec: ModuleSpec | None, is_urgent: bool = False
+    ) -> m.Outcome:
+        """With a `spec`, a large unit's glue is made meanwhile."""
+        if not unit.is_large:
+            return outcome_of(await self._submit((orders.BUILD, tuple(unit)), is_urgent).result())
+        if unit.may_be_direct and (outcome := await self._build_directly(unit, spec, is_urgent)):
+            return outcome
+        result = await self._submit((orders.SPLIT, tuple(unit), False), is_urgent).result()
+        return await self._finish(result, spec)
+
+    async def _build_directly(
+        self, unit: CompileUnit, spec: ModuleSpec | None, is_urgent: bool
+    ) -> m.Outcome | None:
+        """One worker emits the source as it is, while another finds out whether that will do."""
+        reading = self._submit((orders.SPLIT, tuple(unit), True), is_urgent)
+        with reading, self._submit((orders.DIRECT, tuple(unit))) as emitting:
+            status, value = await reading.result()
+            if status != orders.DONE or Split._make(value).pieces is not None:
+                if status != orders.FAILED and self._compilers > 1:
+                    emitting.let_finish()  # it is nearly done, and a new worker costs more
+                return await self._finish((status, value), spec)
+            try:
+                obj = await emitting.value()
+            except CompileError:
+                return None
+        return await self._link(Split._make(value), [obj], spec) if obj else None
+
+    async def _finish(self, result: tuple[int, Any], spec: ModuleSpec | None) -> m.Outcome:
+        if result[0] != orders.DONE:
+            return outcome_of(result)
+        split = Split._make(result[1])
+        return await self._link(split, await self._share_out(orders.EMIT, split.pieces or ()), spec)
+
+    async def _share_out(self, kind: str, pieces: Sequence[Any]) -> list[Any]:
+        """Only as many are out as there are workers, so others' requests go between them."""
+        results: list[Any] = [None] * len(pieces)
+        waiting, failures = enumerate(pieces), list[JitError]()
+
+        async def work() -> None:
+            try:
+                for number, piece in waiting:
+                    results[number] = await self._submit((kind, *piece)).value()
+            except Exception as error:
+                failures.append(as_failure(error))
+                nursery.cancel_scope.cancel()
+
+        async with trio.open_nursery() as nursery:
+            for _ in range(self._compilers):
+                nursery.start_soon(trio.lowlevel.enable_ki_protection(work))
+        if failures:
+            raise failures.pop(0)
+        return results
+
+    async def _link(self, split: Split, objects: list[bytes], spec: ModuleSpec | None) -> m.Outcome:
+        with self._submit((orders.LINK, split.link, split.cache_key, *objects), True) as linking:
+            objects.clear()
+            if spec:
+                await self._install(self._order_glue(_thunk_keys(split, spec), []))
+            return outcome_of(await linking.result())
+
+    async def read_for_promotion(self, unit: CompileUnit) -> None:
+        await self._submit((orders.PROMOTE, tuple(unit), [])).value()
+
+    async def promote(
+        self, unit: CompileUnit, hot: list[str], insisted: list[str], counters: bytes
+    ) -> m.Outcome:
+        order = orders.PROMOTE, tuple(unit), hot, insisted, counters
+        return await self._finish(await self._submit(order).result(), None)
+
+    async def inspect(self, unit: CompileUnit) -> Inspection:
+        listing, pieces = await self._submit(
+            (orders.INSPECT, tuple(unit._replace(tiered=False)))
+        ).value()
+        listings = [listing] if listing else await self._share_out(orders.LIST_PIECE, pieces)
+        return Inspection(*map("\n".join, zip(*listings, strict=True)))
+
+    # Glue
 
     def order_glue(self, contexts: list[LinkContext]) -> PendingGlue:
-        keys = glue.missing(set().union(*[each.glue_keys() for each in contexts]))
         helpers = list({name for each in contexts for name in each.missing_helpers()})
-        if not (keys or helpers):
+        return self._order_glue(set().union(*[each.glue_keys() for each in contexts]), helpers)
+
+    def _order_glue(self, wanted: Iterable[str], helpers: list[str]) -> PendingGlue:
+        if not ((keys := glue.missing(wanted)) or helpers):
             return None
         return keys, self._submit((orders.GLUE, cpython.OFFSETS, keys, helpers), is_urgent=True)
 
-    async def load(
-        self, contexts: list[LinkContext], ordered: PendingGlue
-    ) -> list[Loaded | JitError]:
+    async def _install(self, ordered: PendingGlue) -> None:
         if ordered:
             names, image = await ordered[1].value()
             glue.install(ordered[0], names, Image._make(image))
+
+    # Load
+
+    async def load_all(
+        self, contexts: list[LinkContext], ordered: PendingGlue
+    ) -> list[Loaded | JitError]:
+        await self._install(ordered)
         return await self._memory.load(contexts)
 
-    async def inspect(self, unit: CompileUnit) -> Inspection:
-        return Inspection(*await self._submit((orders.INSPECT, *unit)).value())
+    async def load(self, context: LinkContext) -> Loaded:
+        """With its constructors run. Nothing can reach the result yet."""
+        [loaded] = await self.load_all([context], self.order_glue([context]))
+        if isinstance(loaded, JitError):
+            raise loaded
+        await self._memory.initialise(loaded)
+        return loaded
+
+
+def _thunk_keys(split: Split, spec: ModuleSpec) -> set[str]:
+    try:
+        return {each.thunk_key for each in exports.bind(split.exports, spec.signatures).values()}
+    except SignatureError:
+        return set()  # the check of the finished build reports it
 
 
 def outcome_of(result: tuple[int, Any]) -> m.Outcome:

@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import trio
@@ -15,7 +16,7 @@ import trio
 from ..._errors import CompilerCrashed
 from ..._platform import fork, processes
 from ..._protocol import wire
-from ..._protocol.orders import Order, Target, WorkerSettings
+from ..._protocol.orders import BUILD, Order, Target, WorkerSettings
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 # To import `jitactors` the usual way would import trio and attrs, and double the time that a
@@ -74,9 +75,9 @@ class Process:
         self.pid = self._child.pid
         self.target: Target | None = None
         self.has_stalled = False
-        self._reader = wire.FrameReader()
+        self._reader = wire.FrameReader(copies_bytes=False)
         self._words = b""
-        self._unsent: memoryview | None = None
+        self._unsent: tuple[memoryview, Iterator[bytes]] | None = None
         self._patience: float | None = None  # how long it may use no CPU, while it owes an answer
         self._stalled_for = 0.0
         self._cpu_time: int | None = None
@@ -118,19 +119,29 @@ class Process:
     def send_ahead(self, order: Order) -> None:
         """Send what the socket takes at once. `exchange` does the rest."""
         self._words = b""
-        data = memoryview(wire.frame(order))
+        frames = iter([wire.frame(order)]) if order[0] == BUILD else wire.frames(order)
+        data = memoryview(next(frames))
         try:
             sent = self._socket.send(data, socket.MSG_NOSIGNAL)
         except OSError:
             sent = 0
-        self._unsent = data[sent:]
+        self._unsent = data[sent:], frames
 
     async def exchange(self, order: Order, patience: float) -> tuple[Any, ...]:
         """Return its answer, or raise Died. It is killed if it uses no CPU for `patience`."""
         if self._unsent is None:
             self.send_ahead(order)
-        data, self._unsent = self._unsent, None
+        assert self._unsent
+        (data, frames), self._unsent = self._unsent, None
         self._expect(patience)
+        if data:
+            await self._send(data)
+        for frame in frames:
+            await trio.lowlevel.checkpoint()
+            await self._send(memoryview(frame))
+        return await self._receive(patience)
+
+    async def _send(self, data: memoryview) -> None:
         while data:
             try:
                 data = data[self._socket.send(data, socket.MSG_NOSIGNAL) :]
@@ -138,7 +149,6 @@ class Process:
                 await trio.lowlevel.wait_writable(self._socket)
             except OSError:
                 raise await self._death() from None
-        return await self._receive(patience)
 
     async def _receive(self, patience: float) -> tuple[Any, ...]:
         self._expect(patience)

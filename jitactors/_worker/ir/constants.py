@@ -14,7 +14,6 @@ _FLAGS = r"(?: (?:nuw|nsw|nusw|exact|inbounds))*"
 RETIRED = re.compile(rf"(?<=[ (])(?!add|sub|xor)(?:{_BINARY}|{_RETIRED}){_FLAGS} \(")
 _OPERATOR = re.compile(rf"(?<=[ (])((?:({_BINARY})|{_RETIRED}|{_KEPT}){_FLAGS}) $")
 _BRACKET = re.compile(r"(<\{|\}>|[][(){}<>])")
-_ENTRY_LABEL = re.compile(rf"\n{lexer.NAME}:.*")
 _PHI = re.compile(r"\s*\S+ = phi (?:(?:fast|n[a-z]+|arcp|contract|afn|reassoc) )*")
 _LONGEST_OPERATOR = 80
 
@@ -82,9 +81,7 @@ class Hoister:
 
     def prepend(self, body: str) -> str:
         """The body with the instructions in front. Every line keeps its number."""
-        label = _ENTRY_LABEL.match(body)
-        end = label.end() if label else 0
-        return body[:end] + "".join(self.instructions) + body[end:]
+        return lexer.at_entry(body, "".join(self.instructions))
 
 
 def _type_before(levels: list[list[str]], line: str) -> str:

@@ -19,6 +19,7 @@ _BYTE_ESCAPES = _ESCAPES | {e: f"\\{e:02X}" for e in (*range(32), 34, 92, *range
 _ESCAPE = re.compile(rb"\\([0-9A-Fa-f]{2}|\\)")
 _PLAIN_NAME = re.compile(r"[-a-zA-Z_$.][-a-zA-Z0-9_$.]*")
 _PUNCTUATION = re.compile(r"[][(){}<>, ]")
+_ENTRY_LABEL = re.compile(rf"\n{NAME}:.*")
 _NOT_A_NEWLINE = re.compile(r"[^\n]")
 # What comes before each kind of string that is not an attribute's key.
 _BEFORE_A_VALUE = re.compile(
@@ -137,6 +138,13 @@ def renamed(text: str, tokens: Mapping[str, str]) -> str:
     parts = GLOBAL.split(text)
     parts[1::2] = ["@" + tokens.get(each, each) for each in parts[1::2]]
     return "".join(parts)
+
+
+def at_entry(body: str, instructions: str) -> str:
+    """A function's body with these in front of its own."""
+    label = _ENTRY_LABEL.match(body)
+    end = label.end() if label else 0
+    return body[:end] + instructions + body[end:]
 
 
 def split(text: str, separator: str) -> Iterator[str]:

@@ -63,7 +63,7 @@ def function_parts(after: str) -> tuple[str, str, str]:
 def with_attributes(function: Entity, attributes: str) -> str:
     """Its `after`, with these function attributes too."""
     parameters, group, rest = function_parts(function.after)
-    return parameters + attributes + group + rest
+    return parameters + group + attributes + rest
 
 
 def variable_type(variable: Entity) -> str:

@@ -1,0 +1,82 @@
+"""Which of a module's functions are live, who calls them, and which are small enough to inline."""
+
+from collections.abc import Iterable, Iterator
+
+from .ir import types
+from .ir.index import Entity, Index
+
+# What unoptimised IR spends on local variables and on markers, and how much of it will go.
+_OVERHEAD = {" = alloca ": 1, "@llvm.lifetime.": 1, " = bitcast ": 1, "\n  br label": 1}
+_OVERHEAD_OF_VARIABLES = {" = load ": 0.7, "\n  store ": 0.7}
+
+
+def instructions(function: Entity) -> int:
+    return function.body.count("\n  ")
+
+
+class CallGraph:
+    """Its nodes are functions with a body. The roots are those `named`, or used by data."""
+
+    def __init__(self, index: Index, named: Iterable[str], tables: Iterable[str]) -> None:
+        self._index = index
+        names, confined = set(named), set(tables)
+        self.roots: dict[Entity, None] = {}  # which need a symbol of their own
+        for entity in index.entities.values():
+            if entity.kind != "define":
+                self.roots.update(
+                    dict.fromkeys(self.callees(entity) * (entity.token not in confined))
+                )
+            elif entity.name in names or " section " in entity.after:
+                self.roots[entity] = None
+        self.callers: dict[Entity, list[Entity]] = {}
+        self.callees_first = list(self._post_order())
+        self._groups = {line.split(" ", 2)[1]: line for line in index.attributes}
+
+    def callees(self, entity: Entity) -> list[Entity]:
+        """With those whose address it takes."""
+        used = map(self._index.entities.__getitem__, entity.references)
+        return [each for each in used if each.kind == "define"]
+
+    def _post_order(self) -> Iterator[Entity]:
+        path: list[tuple[Entity | None, Iterator[Entity]]] = [(None, iter(self.roots))]
+        while path:
+            caller, callees = path[-1]
+            if (callee := next(callees, None)) is None:
+                path.pop()
+                yield from [caller] if caller else ()
+                continue
+            if callee not in self.callers:
+                self.callers[callee] = []
+                path.append((callee, iter(self.callees(callee))))
+            if caller and caller is not callee:
+                self.callers[callee].append(caller)
+
+    def has(self, function: Entity, attribute: str) -> bool:
+        group = types.function_parts(function.after)[1]
+        return f" {attribute} " in self._groups.get(group.strip(), "")
+
+    def inlinable(self, limit: float) -> set[Entity]:
+        """Those that come to at most `limit` instructions, with all that is inlined into them."""
+        costs: dict[Entity, float] = {}
+        for function in self.callees_first:
+            if function.linkage in ("weak", "linkonce") or "blockaddress(" in function.body:
+                continue
+            if self.has(function, "alwaysinline"):
+                costs[function] = 0
+            elif limit and not (
+                self.has(function, "noinline") or "\n  indirectbr " in function.body
+            ):
+                cost = _optimised_size(function) + sum(
+                    costs.get(e, 0) for e in self.callees(function)
+                )
+                if cost <= limit * (1.4 if self.has(function, "inlinehint") else 1):
+                    costs[function] = cost
+        return set(costs)
+
+
+def _optimised_size(function: Entity) -> float:
+    """An estimate. IR with no alloca has been optimised already."""
+    body = function.body
+    shares = _OVERHEAD | (_OVERHEAD_OF_VARIABLES if " = alloca " in body else {})
+    # The return goes, and so does the call to it.
+    return max(instructions(function) - 2 - sum(body.count(e) * s for e, s in shares.items()), 0)

@@ -1,0 +1,71 @@
+"""The quickest O0 build of a large source: one worker emits it as it is, while another reads it.
+
+The first has only llvmlite's setters, and does not verify. Its object is used if the second
+finds that the source is valid, and needs no other edit. Both must give each symbol the same name.
+"""
+
+import re
+
+from .._protocol.orders import CompileUnit
+from . import intake, sharing
+from .ir import lexer
+from .llvm import Context, Module
+from .prepare import Prepared
+
+_CPU = re.compile(r'"target-cpu"="([^"]*)"')
+_PORTABLE_CPUS = {"x86-64", "generic"}
+_DEBUG_FLAG = "Debug Info Version"
+
+
+def emit(context: Context, unit: CompileUnit) -> bytes | None:
+    [source] = unit.sources
+    if (_DEBUG_FLAG in source) if isinstance(source, str) else (_DEBUG_FLAG.encode() in source):
+        return None  # to drop that takes an edit
+    module, _, _ = intake.parse(context, source)
+    with module:
+        module.set_target(context.triple, context.layout)
+        _share_everything(module)
+        context.inline_what_must_be(module)
+        return context.emit_object(module, 0)
+
+
+def _share_everything(module: Module) -> None:
+    for are_functions in (False, True):
+        for number, value in enumerate(module.values(are_functions)):
+            linkage = value.linkage
+            if value.is_declaration or linkage in ("available_externally", "appending"):
+                continue
+            if name := sharing.private_name(value.name, linkage, are_functions, number):
+                value.rename(name)
+            if are_functions:
+                value.relink("external", is_hidden=True)
+            else:
+                value.relink("weak", not sharing.is_preemptible(linkage, value.is_hidden))
+
+
+def suits(prepared: Prepared) -> bool:
+    """Whether `emit` gives what the prepared module would, but for the choice of instructions."""
+    index = prepared.index
+    entities = index.entities.values()
+    cpus = {
+        lexer.decoded(cpu) for line in prepared.original_attributes for cpu in _CPU.findall(line)
+    }
+    is_pie = "PIE\\20Level" in index.metadata
+    return not (
+        prepared.needs_more_than_retargeting
+        or not cpus <= _PORTABLE_CPUS
+        or f"!{lexer.quoted(_DEBUG_FLAG)}" in index.metadata
+        # A vector's registers depend on the processor's features, and builds must agree on them.
+        or any(
+            each.is_function and not each.is_special and "<" in each.middle + each.after
+            for each in entities
+        )
+        or any(each.name.startswith("llvm.coro.") for each in entities)
+        or any(each.name in prepared.assembly.words for each in entities if each.is_defined)
+        # No setter reaches these. Outside a PIE, LLVM gives a dso_local alias a second name.
+        or any(each.kind == "ifunc" for each in entities)
+        or any(
+            each.is_local or (each.scope == "dso_local " and not is_pie)
+            for each in prepared.aliases
+        )
+    )

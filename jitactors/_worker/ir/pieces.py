@@ -1,0 +1,66 @@
+"""A part of a module: some entities, and the types, attributes and metadata they use."""
+
+import re
+from collections.abc import Iterable
+
+from . import lexer, types
+from .index import Entity, Index
+
+_MENTION = re.compile(r'[!#]\d+|%(?:"[^"]*"|[-a-zA-Z_$.][-\w$.]*)')
+_MODULE_FLAGS = "!llvm.module.flags"
+
+
+class Cutter:
+    """Indexes the rest of a module once, so that a piece costs only its own size."""
+
+    def __init__(self, index: Index) -> None:
+        self._renames = index.renames
+        self._types = {name: f"{name} = type {each}" for name, each in index.types.items()}
+        self._others = {line.split(" ", 2)[1]: line for line in index.attributes}
+        self._others.update((line.partition(" ")[0], line) for line in index.metadata.split("\n"))
+        # A type's number cannot be told from a value's.
+        self._always = [_MODULE_FLAGS, *[name for name in self._types if name[1].isdecimal()]]
+
+    def text(self, entities: Iterable[Entity]) -> str:
+        ordered = sorted(entities, key=lambda each: each.is_function)
+        text = "\n".join([each.text() for each in ordered])
+        wanted = {*self._always, *_MENTION.findall(text)}
+        unvisited = list(wanted)
+        while unvisited:
+            name = unvisited.pop()
+            for mention in _MENTION.findall(self._types.get(name) or self._others.get(name, "")):
+                if mention not in wanted:
+                    wanted.add(mention)
+                    unvisited.append(mention)
+        names = sorted(wanted, key=lambda name: (name[0] == "!", len(name), name))
+        before = [self._types[name] for name in names if name in self._types]
+        after = [self._others[name] for name in names if name in self._others]
+        return lexer.renamed("\n".join(["\n", *before, text, *after, ""]), self._renames)
+
+
+def declaration(entity: Entity) -> Entity:
+    """For a function, an IFUNC or a variable that another piece defines."""
+    if entity.kind == "define":
+        parameters, group, rest = types.function_parts(entity.after)
+        after = parameters + group + " nobuiltin" * (" nobuiltin" in rest)
+        return entity.copy(kind="declare", linkage="", after=after, body="")
+    if entity.kind == "ifunc":
+        result, _, parameters = next(lexer.split(entity.after, ",")).rpartition(" (")
+        return entity.copy(kind="declare", linkage="", middle=result + " ", after="(" + parameters)
+    alignment = types.alignment(entity)
+    after = types.variable_type(entity) + f", align {alignment}" * bool(alignment)
+    return entity.copy(linkage="external", after=after)
+
+
+def bypass_aliases(index: Index, aliases: Iterable[Entity]) -> None:
+    """Use their targets instead. LLVM would take two declarations for two different objects."""
+    targets = {
+        each.token: list(lexer.split(each.after, ","))[1].removeprefix("ptr ") for each in aliases
+    }
+
+    def target(found: re.Match[str]) -> str:
+        return lexer.GLOBAL.sub(target, targets[found[1]]) if found[1] in targets else found[0]
+
+    for user in index.entities.values() if targets else ():
+        if user.kind != "alias" and not targets.keys().isdisjoint(user.references):
+            user.set_text(lexer.GLOBAL.sub(target, user.after), lexer.GLOBAL.sub(target, user.body))

@@ -1,0 +1,181 @@
+"""Counters for the first tier, and the branch weights that they give to the next.
+
+A function has a *heat*, which its entries and its loops' back edges raise from below zero. At
+zero it is marked hot, and the doorbell rings. It also has *counters*: one for its entry, two
+for each conditional branch, and one for each block that a switch or an indirect jump leads to.
+"""
+
+import itertools
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from .._protocol import profiles
+from .._protocol.glue_keys import RUNTIME
+from .call_graph import instructions
+from .ir import lexer
+from .ir.index import Entity, Index
+from .ir.lexer import NAME
+
+# In units of one back edge. To optimise an instruction costs as much as to run it 100,000 times,
+# but a larger function also does more in each call.
+_ENTRY_HEAT = 8
+_LEAST_HEAT, _HEAT_FOR_AN_INSTRUCTION = 8000, 20
+
+_SITE = re.compile(
+    rf"\n(?:(?P<label>{NAME}):(?:.*\n  \S+ = phi )*.*"
+    r"|  (?P<jump>br .*|indirectbr .*|switch .*(?:\n    .*)*\n  \].*))"
+)
+_MULTIWAY = re.compile(r"\n  (?:indirectbr .*|switch .*(?:\n    .*)*)")
+_TARGET = re.compile(rf"label %({NAME})")
+_WEIGHTS = re.compile(r",? !prof !\d+")
+_LARGEST_WEIGHT = 1 << 30
+
+_DECLARATIONS = f"""
+@{profiles.COUNTERS} = external hidden global i64
+declare hidden void @jitactors.warm(i64, i64)
+declare hidden void @jitactors.count(ptr, i64, i1 zeroext)
+"""
+_ROUTINES = f"""
+@{profiles.HAS_RUNG} = hidden global i64 0
+declare void @{RUNTIME}ring(ptr)
+
+define hidden void @jitactors.count(ptr %counters, i64 %first, i1 zeroext %taken) nounwind {{
+  %second = zext i1 %taken to i64
+  %number = add i64 %first, %second
+  %at = getelementptr i64, ptr %counters, i64 %number
+  %old = load i64, ptr %at
+  %new = add i64 %old, 1
+  store i64 %new, ptr %at
+  ret void
+}}
+
+; Threads may lose each other's updates. A mark that is lost is made again.
+define hidden void @jitactors.warm(i64 %function, i64 %step) nounwind {{
+entry:
+  %at = getelementptr i64, ptr @{profiles.HEAT}, i64 %function
+  %old = load atomic i64, ptr %at monotonic, align 8
+  %new = add i64 %old, %step
+  store atomic i64 %new, ptr %at monotonic, align 8
+  %is.hot = icmp sge i64 %new, 0
+  br i1 %is.hot, label %mark, label %done, !prof !{{!"branch_weights", i32 1, i32 2000}}
+mark:
+  store atomic i64 {profiles.HOT}, ptr %at monotonic, align 8
+  %has.rung = atomicrmw xchg ptr @{profiles.HAS_RUNG}, i64 1 seq_cst
+  %is.first = icmp eq i64 %has.rung, 0
+  br i1 %is.first, label %ring, label %done
+ring:
+  call void @{RUNTIME}ring(ptr @{profiles.HAS_RUNG})
+  br label %done
+done:
+  ret void
+}}
+"""
+
+Places = dict[str, tuple[int, int]]  # by name: a function's number, and that of its first counter
+
+
+def places(functions: Sequence[Entity]) -> tuple[Places, int]:
+    """With the number of counters, which leaves some spare so as to be quick to find."""
+    sizes = [1 + e.body.count(", label %") + e.body.count("[label %") for e in functions]
+    *starts, total = itertools.accumulate(sizes, initial=0)
+    return {each.name: (n, starts[n]) for n, each in enumerate(functions)}, total
+
+
+def storage(functions: Sequence[Entity], counters: int) -> str:
+    """The IR of the heats, the counters and the routines that raise them."""
+    heats = [-_LEAST_HEAT - _HEAT_FOR_AN_INSTRUCTION * instructions(each) for each in functions]
+    values = ", ".join([f"i64 {each}" for each in heats])
+    return f"""{_ROUTINES}
+    @{profiles.HEAT} = hidden global [{len(heats)} x i64] [{values}]
+    @{profiles.COUNTERS} = hidden global [{counters} x i64] zeroinitializer"""
+
+
+def instrumented(index: Index, where: Places) -> str:
+    """The text of a partition, with counters in the functions that have a place."""
+    for function in index.functions():
+        if function.name in where:
+            function.body = _with_counters(function.body, *where[function.name])
+    return index.text() + _DECLARATIONS
+
+
+def _counted_blocks(body: str, numbers: Iterator[int]) -> dict[str, int]:
+    """These come first among a function's counters, after its entry's."""
+    jumps = _MULTIWAY.findall(body) if "\n  switch " in body or "\n  indirectbr " in body else ()
+    labels = dict.fromkeys(label for each in jumps for label in _TARGET.findall(each))
+    return {label: next(numbers) for label in labels}
+
+
+def _with_counters(body: str, function: int, first: int) -> str:
+    numbers = itertools.count(first + 1)
+    blocks, passed = _counted_blocks(body, numbers), set[str]()
+
+    def count(number: int, condition: str = "false") -> str:
+        arguments = f"ptr %jitactors.counters, i64 {number}, i1 zeroext {condition}"
+        return f"\n  call void @jitactors.count({arguments})"
+
+    def at_site(found: re.Match[str]) -> str:
+        if label := found["label"]:
+            passed.add(label)
+            return found[0] + count(blocks[label]) if label in blocks else found[0]
+        jump, added = found["jump"], ""
+        if jump.startswith("br i1 "):
+            added = count(next(numbers), jump[6 : jump.index(", label %")])
+            next(numbers)
+        if not passed.isdisjoint(_TARGET.findall(jump)):  # every loop has a jump backwards
+            added += f"\n  call void @jitactors.warm(i64 {function}, i64 1)"
+        return added + found[0]
+
+    entry = (
+        f"\n  %jitactors.counters = bitcast ptr @{profiles.COUNTERS} to ptr{count(first)}"
+        f"\n  call void @jitactors.warm(i64 {function}, i64 {_ENTRY_HEAT})"
+    )
+    return lexer.at_entry(_SITE.sub(at_site, body), entry)
+
+
+class Profile:
+    """What a program's counters said at one moment."""
+
+    def __init__(self, where: Places, counters: bytes) -> None:
+        self._where = where
+        self._counters = memoryview(counters).cast("Q")
+
+    def entries(self, function: Entity) -> int:
+        return self._counters[self._where[function.name][1]] if function.name in self._where else 0
+
+    def annotated(self, function: Entity) -> Entity:
+        """A copy of it with branch weights."""
+        if not self.entries(function):
+            return function
+        counters, numbers = self._counters, itertools.count(self._where[function.name][1] + 1)
+        blocks = _counted_blocks(function.body, numbers)
+
+        def at_site(found: re.Match[str]) -> str:
+            jump = found["jump"]
+            if not jump or jump.startswith("br label "):
+                return found[0]
+            if jump.startswith("br i1 "):
+                counts = [counters[next(numbers)], counters[next(numbers)]][::-1]
+            else:
+                counts = _shared_out(
+                    _TARGET.findall(jump), {e: counters[n] for e, n in blocks.items()}
+                )
+            return _with_weights(found[0], counts)
+
+        return function.copy(body=_SITE.sub(at_site, function.body))
+
+
+def _shared_out(targets: list[str], counts: Mapping[str, int]) -> list[int]:
+    """Several cases may lead to one block."""
+    edges = dict.fromkeys(targets, 0)
+    for target in targets:
+        edges[target] += 1
+    return [counts[each] // edges[each] for each in targets]
+
+
+def _with_weights(jump: str, counts: list[int]) -> str:
+    if len(counts) < 2 or not any(counts):
+        return jump
+    scale = max(counts) // _LARGEST_WEIGHT + 1
+    # What has not happened yet may still happen, so no weight is zero.
+    weights = ", ".join([f"i32 {each // scale + 1}" for each in counts])
+    return f'{_WEIGHTS.sub("", jump)}, !prof !{{!"branch_weights", {weights}}}'
