@@ -35,11 +35,11 @@ def _header() -> str:
     return f'target datalayout = "{machine.target_data}"\ntarget triple = "{machine.triple}"\n'
 
 
-def _optimised(source: str | bytes, opt: int, machine: Any) -> Any:
+def _optimised(source: str | bytes, opt: int, machine: Any, inlines: bool = False) -> Any:
     is_text = isinstance(source, str)
     module = llvm.parse_assembly(_header() + source) if is_text else llvm.parse_bitcode(source)
     module.verify()
-    if opt:
+    if opt or inlines:
         builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(opt))
         passes = builder.getModulePassManager()
         passes.run(module, builder)
@@ -48,8 +48,8 @@ def _optimised(source: str | bytes, opt: int, machine: Any) -> Any:
     return module
 
 
-def emit(source: str | bytes, opt: int) -> bytes:
-    with _optimised(source, opt, _machine(opt)) as module:
+def emit(source: str | bytes, opt: int, inlines: bool = False) -> bytes:
+    with _optimised(source, opt, _machine(opt), inlines) as module:
         return bytes(_machine(opt).emit_object(module))
 
 
@@ -60,15 +60,16 @@ class Lljit:
         self._jit = llvm.create_lljit_compiler()
         self._names = map(str, itertools.count())
         self._uses_process = False
+        self._is_cpp = False  # then it links only if always_inline is honoured, even at O0
 
-    def open(self, libraries: Iterable[str]) -> None:
+    def open(self, libraries: list[str]) -> None:
         """Let the code use the process's symbols, and those of these libraries."""
-        self._uses_process = True
+        self._uses_process, self._is_cpp = True, "stdc++" in libraries
         for name in ("m", *libraries):
             ctypes.CDLL(f"lib{name}.so.6", ctypes.RTLD_GLOBAL)
 
     def compile(self, source: str | bytes, opt: int, name: str = "f") -> Any:
-        return self.link(emit(source, opt), name)
+        return self.link(emit(source, opt, self._is_cpp), name)
 
     def compile_all(self, sources: Iterable[str], opt: int) -> Iterator[Any]:
         return (self.compile(source, opt) for source in sources)

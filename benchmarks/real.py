@@ -118,8 +118,13 @@ def partitions(name: str) -> Figures:
         figures[step] = time.perf_counter() - start
         return result
 
-    context, unit = Context("host"), CompileUnit((getattr(programs, name)().bitcode.read_bytes(),), 2)
+    context, unit = (
+        Context("host"),
+        CompileUnit((getattr(programs, name)().bitcode.read_bytes(),), 2),
+    )
     split = timed("split", lambda: large.split(Prepared(context, unit), may_be_direct=False))
-    objects = [timed(f"piece {n}", large.emit, context, Piece(*e)) for n, e in enumerate(split.pieces)]
+    objects = [
+        timed(f"piece {n}", large.emit, context, Piece(*e)) for n, e in enumerate(split.pieces)
+    ]
     timed("link", large.link, context, split.link, objects)
     return figures

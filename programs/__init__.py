@@ -121,7 +121,9 @@ def jsoncpp() -> Program:
 
 def taskflow() -> Program:
     """Threaded C++, with thread-locals of its own and of its library's."""
-    return _with_clang("taskflow.cpp", lambda: ["-I", _unpacked("libtaskflow-cpp-dev") / "include"], ["stdc++"])
+    return _with_clang(
+        "taskflow.cpp", lambda: ["-I", _unpacked("libtaskflow-cpp-dev") / "include"], ["stdc++"]
+    )
 
 
 def strsim() -> Program:

@@ -7,11 +7,11 @@ from .image import Image
 
 # An order is one of these words, followed by its arguments.
 BUILD, GLUE = "build", "glue"  # small units, several at a time; thunks and helpers
-SPLIT, DIRECT, EMIT, LINK = "split", "direct", "emit", "link"  # the steps of a large unit
+SPLIT, SCOUT, EMIT, LINK = "split", "scout", "emit", "link"  # the steps of a large unit
 PROMOTE = "promote"  # like SPLIT, for the hot functions of a profiled program
 INSPECT, LIST_PIECE = "inspect", "list_piece"
 
-_LARGE, _DIRECT_BITCODE, _DIRECT_TEXT = 1 << 15, 1 << 16, 1 << 18  # in bytes of source
+_LARGE, _SCOUTED_BITCODE, _SCOUTED_TEXT = 1 << 15, 1 << 16, 1 << 18  # in bytes of source
 _MOST_HASHED = 1 << 20
 
 Order = tuple[Any, ...]
@@ -54,10 +54,11 @@ class CompileUnit(NamedTuple):
         return is_large(self.sources)
 
     @property
-    def may_be_direct(self) -> bool:
+    def is_worth_scouting(self) -> bool:
+        """Whether a second worker should read the source while the first does."""
         source, *others = self.sources
-        least = _DIRECT_BITCODE if source[:2] == b"BC" else _DIRECT_TEXT
-        return not (self.opt or self.later or self.tiered or others) and len(source) >= least
+        least = _SCOUTED_BITCODE if source[:2] == b"BC" else _SCOUTED_TEXT
+        return not (self.opt or self.later or others) and len(source) >= least
 
     def __hash__(self) -> int:
         return hash((self.opt, *[each[:_MOST_HASHED] for each in self.sources]))

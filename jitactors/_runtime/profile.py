@@ -11,9 +11,10 @@ from . import doorbell
 from .exports import Exports
 from .symbol_table import SymbolTable
 
-_LEAST_MARKED = profiles.HOT % 2**64  # a mark rises with later calls, but never this far:
-_MOST_MARKED = profiles.HOT // 2 % 2**64
-_HEAT_TO_RING_AGAIN = -8000 % 2**64
+# A function is hot once the instructions that it has run, for each that it has, are this share of
+# all that the program has run at O0. So one of 100 instructions needs 0.15% of the work.
+_SHARE = 1e-5
+_RATIO_THAT_ALWAYS_PAYS = 100_000  # optimising then costs about what O0 has cost already
 
 
 class _Listener:
@@ -37,6 +38,10 @@ class Profile:
         self._symbols = symbols
         self._heat, self._counters, self._has_rung = map(symbols.extent, profiles.SYMBOLS)
         self._settled: set[int] = set()  # promoted, or given up on
+        self._hot: set[int] = set()  # and not yet settled
+        self._targets = [-each for each in self._heats()]  # the work at which each rings
+        self._costs = [each // profiles.FIRST_RATIO for each in self._targets]
+        self._forgotten = 0  # the work of functions whose count has started again
         self._inlined: set[str] = set()  # promoted only within their callers
         self._table = array.array("Q", entries)
         self.promotions: list[tuple[Allocation, int, Mapping[str, int]]] = []
@@ -55,11 +60,30 @@ class Profile:
         return bool(pages.load_words(self._has_rung[0], 1)[0])
 
     def hot(self) -> dict[str, int]:
-        """The hot functions that are yet to be settled, with their numbers."""
+        """The hot functions that are yet to be settled, with their numbers.
+
+        One that has rung, but does too small a part of the work, is set to ring again later.
+        """
         pages.store_word(self._has_rung[0], 0)
-        heats = pages.load_words(self._heat[0], len(self._names))
-        marked = [n for n, heat in enumerate(heats) if _LEAST_MARKED <= heat < _MOST_MARKED]
-        return {self._names[n]: n for n in marked if n not in self._settled}
+        heats = self._heats()
+        marked = [n for n, heat in enumerate(heats) if heat < profiles.HOT // 2]
+        work = sum(heats) - len(marked) * profiles.HOT + sum(self._targets) + self._forgotten
+        ratio = min(max(work * _SHARE, profiles.FIRST_RATIO), _RATIO_THAT_ALWAYS_PAYS)
+        for number in marked:
+            if number not in self._settled and number not in self._hot:
+                done = heats[number] - profiles.HOT + self._targets[number]
+                if done >= (needed := int(ratio * self._costs[number])):
+                    self._hot.add(number)
+                else:
+                    self._ring_at(number, done, max(needed, done * 5 // 4))
+        return {self._names[number]: number for number in sorted(self._hot)}
+
+    def _heats(self) -> "array.array[int]":
+        return array.array("q", ctypes.string_at(self._heat[0], 8 * len(self._names)))
+
+    def _ring_at(self, number: int, done: int, target: int) -> None:
+        self._targets[number] = target
+        pages.store_word(self._heat[0] + 8 * number, done - target)
 
     def sample(self) -> tuple[dict[str, int], list[str], bytes]:
         """What is hot; which of those were inlined, so have other callers too; the counters."""
@@ -68,6 +92,7 @@ class Profile:
 
     def give_up(self, hot: Mapping[str, int]) -> None:
         self._settled.update(hot.values())
+        self._hot.difference_update(hot.values())
 
     def promote(
         self,
@@ -82,12 +107,15 @@ class Profile:
         self._symbols.point_slots(code, bodies)
         for name in exports.keys() & bodies.keys():
             self._table[exports[name].number] = code + bodies[name]
+        self._hot.difference_update(hot.values())
         for name, number in hot.items():
             if name in bodies:
                 self._settled.add(number)
             else:
                 self._inlined.add(name)
-                pages.store_word(self._heat[0] + 8 * number, _HEAT_TO_RING_AGAIN)
+                heat = pages.load_words(self._heat[0] + 8 * number, 1)[0] - profiles.HOT % 2**64
+                self._forgotten += max(heat, 0) + self._targets[number]
+                self._ring_at(number, 0, self._targets[number])
 
     def point_slots(self) -> None:
         """After they have been pointed to the first build."""

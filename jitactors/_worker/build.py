@@ -11,7 +11,7 @@ from .._link.layout import LinkPlan
 from .._platform.host import HOST
 from .._protocol.image import Image
 from .._protocol.orders import Compiled
-from . import helpers
+from . import helpers, sharing
 from .glue import source
 from .llvm import Context, Module
 from .prepare import Prepared
@@ -39,6 +39,7 @@ def link(context: Context, objects: Sequence[bytes], plan: LinkPlan, support: Su
     if support.is_needed and not plan.later:
         graphs.append(_support_graph(context, support))
     image = layout.lay_out(graphs, HOST, plan)
+    image.functions[:] = [(sharing.original_name(name), at, n) for name, at, n in image.functions]
     if (size := len(image.code) + len(image.data)) > context.image_limit:
         raise MemoryLimitError(
             f"the module needs over {size} bytes, and memory_limit is {context.image_limit}"

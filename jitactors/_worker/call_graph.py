@@ -11,7 +11,8 @@ _OVERHEAD_OF_VARIABLES = {" = load ": 0.7, "\n  store ": 0.7}
 
 
 def instructions(function: Entity) -> int:
-    return function.body.count("\n  ")
+    """Roughly: some take several lines, and labels count too."""
+    return function.lines * 3 // 4
 
 
 class CallGraph:
@@ -59,13 +60,13 @@ class CallGraph:
         """Those that come to at most `limit` instructions, with all that is inlined into them."""
         costs: dict[Entity, float] = {}
         for function in self.callees_first:
+            if not (limit or self.has(function, "alwaysinline")):
+                continue
             if function.linkage in ("weak", "linkonce") or "blockaddress(" in function.body:
                 continue
             if self.has(function, "alwaysinline"):
                 costs[function] = 0
-            elif limit and not (
-                self.has(function, "noinline") or "\n  indirectbr " in function.body
-            ):
+            elif not (self.has(function, "noinline") or "\n  indirectbr " in function.body):
                 cost = _optimised_size(function) + sum(
                     costs.get(e, 0) for e in self.callees(function)
                 )
@@ -79,4 +80,4 @@ def _optimised_size(function: Entity) -> float:
     body = function.body
     shares = _OVERHEAD | (_OVERHEAD_OF_VARIABLES if " = alloca " in body else {})
     # The return goes, and so does the call to it.
-    return max(instructions(function) - 2 - sum(body.count(e) * s for e, s in shares.items()), 0)
+    return max(body.count("\n  ") - 2 - sum(body.count(e) * s for e, s in shares.items()), 0)

@@ -14,6 +14,7 @@ from .prepare import Prepared
 
 _CPU = re.compile(r'"target-cpu"="([^"]*)"')
 _PORTABLE_CPUS = {"x86-64", "generic"}
+_MAY_BE_EXTENDED = re.compile(r"\bi(?!32|64)")
 _DEBUG_FLAG = "Debug Info Version"
 
 
@@ -27,6 +28,17 @@ def emit(context: Context, unit: CompileUnit) -> bytes | None:
         _share_everything(module)
         context.inline_what_must_be(module)
         return context.emit_object(module, 0)
+
+
+def check(context: Context, unit: CompileUnit) -> tuple[bool, list[tuple[str, str]]]:
+    """A tiered build needs edits, but this much the second worker can do for the first.
+
+    Return whether the source is valid, and the exports whose prototype is sure to be their type.
+    """
+    with intake.parse(context, unit.sources[0])[0] as module:
+        defined = [each for each in module.values(functions=True) if not each.is_declaration]
+        typed = [(e.name, e.type.replace(" (", "(")) for e in defined if e.linkage == "external"]
+        return not module.flaw(), [each for each in typed if not _MAY_BE_EXTENDED.search(each[1])]
 
 
 def _share_everything(module: Module) -> None:

@@ -29,10 +29,11 @@ _RETIRED_ADVICE = (
 )
 
 
-def read(context: Context, source: str | bytes) -> tuple[Module, Index]:
+def read(context: Context, source: str | bytes, verifies: bool = True) -> tuple[Module, Index]:
     module, text, layout = parse(context, source)
     try:
-        _verify(module, text)
+        if verifies:
+            _verify(module, text)
         printed = module.text()
         if text is None:
             layout = _check_target(context, printed, is_located=False)[1]

@@ -22,7 +22,7 @@ from .support import Support
 _LEAST_TO_SPLIT, _LEAST_TO_PROFILE = 10_000, 4000
 # Of a function that is copied to its callers, once optimised. LLVM inlines up to about 50.
 _MOST_TO_COPY, _MOST_TO_COPY_IF_HOT = 70, 120
-_OF_NO_USE_AT_O0 = re.compile(r"\n  call void @llvm\.lifetime\..*|, !tbaa !\d+| +; preds = .*")
+_OF_NO_USE_AT_O0 = re.compile(r"\n  call void @llvm\.lifetime\..*"), re.compile(r", !tbaa !\d+")
 
 
 def split(prepared: Prepared, may_be_direct: bool) -> Split | None:
@@ -93,8 +93,8 @@ def _split(
 
 def open_piece(context: Context, piece: Piece) -> Module:
     text = piece.text.decode()
-    if piece.opt == 0:
-        text = _OF_NO_USE_AT_O0.sub("", text)
+    for pattern in _OF_NO_USE_AT_O0 if piece.opt == 0 else ():
+        text = pattern.sub("", text)
     if piece.counted:
         text = profiling.instrumented(Index(text), piece.counted)
     return Module(context.header + text)

@@ -51,6 +51,8 @@ _set_linkage = _entry("SetLinkage", None, _Pointer, ctypes.c_int)
 _get_visibility = _entry("GetVisibility", ctypes.c_int, _Pointer)
 _set_visibility = _entry("SetVisibility", None, _Pointer, ctypes.c_int)
 _is_declaration = _entry("IsDeclaration", ctypes.c_int, _Pointer)
+_value_type = _entry("GlobalGetValueType", _Pointer, _Pointer)
+_print_type = _entry("PrintType", _Pointer, _Pointer)
 _FUNCTION_ITERATOR, _VARIABLE_ITERATOR = (
     (
         _entry(f"Module{kind}Iter", _Pointer, _Pointer),
@@ -92,10 +94,16 @@ class _SharedContext:
         self.pointer = _create_context()
         self.parsed = 0
         self.closed: list[int] = []
+        self.other_contexts: list[int] = []  # closed too
+
+    def dispose_others(self) -> None:
+        while self.other_contexts:
+            _dispose_context(self.other_contexts.pop())  # with its modules
 
     def tidy(self) -> None:
         while self.closed:
             _dispose_module(self.closed.pop())
+        self.dispose_others()
         if self.parsed > _SHARED_CONTEXT_BUDGET:
             _dispose_context(self.pointer)
             self.pointer, self.parsed = _create_context(), 0
@@ -130,6 +138,10 @@ class Value:
     def is_hidden(self) -> bool:
         return bool(_get_visibility(self._pointer))
 
+    @property
+    def type(self) -> str:
+        return _take(_Bytes(_print_type(_value_type(self._pointer))))
+
     def rename(self, name: str) -> None:
         _set_name(self._pointer, name.encode(errors="surrogateescape"))
 
@@ -151,6 +163,8 @@ class Module:
             and len(source) < _SHARED_CONTEXT_BUDGET
             and "type" not in source
         )
+        if not self._shares:
+            _shared.dispose_others()
         self._context = _shared.pointer if self._shares else _create_context()
         self.pointer = 0
         try:
@@ -232,11 +246,12 @@ class Module:
         return emitted
 
     def close(self) -> None:
+        """Its memory goes later, so that the answer need not wait for that."""
         pointer, context, self.pointer, self._context = self.pointer, self._context, 0, 0
         if not self._shares and context:
-            _dispose_context(context)  # with its modules
+            _shared.other_contexts.append(context)
         elif pointer:
-            _shared.closed.append(pointer)  # later, so that the answer need not wait for it
+            _shared.closed.append(pointer)
 
     def __enter__(self) -> "Module":
         return self

@@ -21,11 +21,11 @@ _CALLEE = re.compile(rf'([@%]{lexer.NAME})\(|( asm (?:(?!unwind)\w+ )*")')
 class Prepared:
     """An indexed module with every edit made. Take its LLVM module, or close this."""
 
-    def __init__(self, context: Context, unit: CompileUnit) -> None:
+    def __init__(self, context: Context, unit: CompileUnit, verifies: bool = True) -> None:
         self.unit = unit
         self._context = context
         self._module: Module | None
-        self._module, self.index = sources.read(context, unit.sources)
+        self._module, self.index = sources.read(context, unit.sources, verifies)
         try:
             self._edit(self.index)
         except BaseException:

@@ -16,10 +16,9 @@ from .ir import lexer
 from .ir.index import Entity, Index
 from .ir.lexer import NAME
 
-# In units of one back edge. To optimise an instruction costs as much as to run it 100,000 times,
-# but a larger function also does more in each call.
-_ENTRY_HEAT = 8
-_LEAST_HEAT, _HEAT_FOR_AN_INSTRUCTION = 8000, 20
+# Heat is in instructions run. Few of a long function's run in one call, or in one turn of a loop.
+_HEAT_OF_A_CALL, _MOST_HEAT_AT_ONCE = 10, 60
+_BYTES_OF_AN_INSTRUCTION = 50
 
 _SITE = re.compile(
     rf"\n(?:(?P<label>{NAME}):(?:.*\n  \S+ = phi )*.*"
@@ -33,21 +32,10 @@ _LARGEST_WEIGHT = 1 << 30
 _DECLARATIONS = f"""
 @{profiles.COUNTERS} = external hidden global i64
 declare hidden void @jitactors.warm(i64, i64)
-declare hidden void @jitactors.count(ptr, i64, i1 zeroext)
 """
 _ROUTINES = f"""
 @{profiles.HAS_RUNG} = hidden global i64 0
 declare void @{RUNTIME}ring(ptr)
-
-define hidden void @jitactors.count(ptr %counters, i64 %first, i1 zeroext %taken) nounwind {{
-  %second = zext i1 %taken to i64
-  %number = add i64 %first, %second
-  %at = getelementptr i64, ptr %counters, i64 %number
-  %old = load i64, ptr %at
-  %new = add i64 %old, 1
-  store i64 %new, ptr %at
-  ret void
-}}
 
 ; Threads may lose each other's updates. A mark that is lost is made again.
 define hidden void @jitactors.warm(i64 %function, i64 %step) nounwind {{
@@ -76,14 +64,14 @@ Places = dict[str, tuple[int, int]]  # by name: a function's number, and that of
 
 def places(functions: Sequence[Entity]) -> tuple[Places, int]:
     """With the number of counters, which leaves some spare so as to be quick to find."""
-    sizes = [1 + e.body.count(", label %") + e.body.count("[label %") for e in functions]
+    sizes = [1 + each.body.count("label %") for each in functions]
     *starts, total = itertools.accumulate(sizes, initial=0)
     return {each.name: (n, starts[n]) for n, each in enumerate(functions)}, total
 
 
 def storage(functions: Sequence[Entity], counters: int) -> str:
     """The IR of the heats, the counters and the routines that raise them."""
-    heats = [-_LEAST_HEAT - _HEAT_FOR_AN_INSTRUCTION * instructions(each) for each in functions]
+    heats = [profiles.first_heat(instructions(each)) for each in functions]
     values = ", ".join([f"i64 {each}" for each in heats])
     return f"""{_ROUTINES}
     @{profiles.HEAT} = hidden global [{len(heats)} x i64] [{values}]
@@ -107,29 +95,42 @@ def _counted_blocks(body: str, numbers: Iterator[int]) -> dict[str, int]:
 
 def _with_counters(body: str, function: int, first: int) -> str:
     numbers = itertools.count(first + 1)
-    blocks, passed = _counted_blocks(body, numbers), set[str]()
+    blocks = _counted_blocks(body, numbers)
+    passed: dict[str, int] = {}  # the labels so far, with their positions
 
-    def count(number: int, condition: str = "false") -> str:
-        arguments = f"ptr %jitactors.counters, i64 {number}, i1 zeroext {condition}"
-        return f"\n  call void @jitactors.count({arguments})"
+    def warm(length: int) -> str:
+        step = min(length // _BYTES_OF_AN_INSTRUCTION, _MOST_HEAT_AT_ONCE) + 1
+        return f"\n  call void @jitactors.warm(i64 {function}, i64 {step})"
 
     def at_site(found: re.Match[str]) -> str:
         if label := found["label"]:
-            passed.add(label)
-            return found[0] + count(blocks[label]) if label in blocks else found[0]
+            passed[label] = found.start()
+            return found[0] + _increment(blocks[label]) if label in blocks else found[0]
         jump, added = found["jump"], ""
         if jump.startswith("br i1 "):
-            added = count(next(numbers), jump[6 : jump.index(", label %")])
+            added = _increment(next(numbers), jump[6 : jump.index(", label %")])
             next(numbers)
-        if not passed.isdisjoint(_TARGET.findall(jump)):  # every loop has a jump backwards
-            added += f"\n  call void @jitactors.warm(i64 {function}, i64 1)"
+        for target in _TARGET.findall(jump):
+            if target in passed:  # every loop has a jump backwards
+                return added + warm(found.start() - passed[target]) + found[0]
         return added + found[0]
 
-    entry = (
-        f"\n  %jitactors.counters = bitcast ptr @{profiles.COUNTERS} to ptr{count(first)}"
-        f"\n  call void @jitactors.warm(i64 {function}, i64 {_ENTRY_HEAT})"
-    )
+    entry = f"\n  %j..c = bitcast ptr @{profiles.COUNTERS} to ptr{_increment(first)}"
+    entry += warm(len(body) // 2 + _HEAT_OF_A_CALL * _BYTES_OF_AN_INSTRUCTION)
     return lexer.at_entry(_SITE.sub(at_site, body), entry)
+
+
+def _increment(number: int, condition: str = "") -> str:
+    """Of a counter, or of the one after it if the condition holds."""
+    name, index = f"%j..{number}", "0"
+    chosen = ""
+    if condition:
+        chosen, index = f"\n  {name}i = zext i1 {condition} to i64", name + "i"
+    return (
+        f"{chosen}\n  {name}p = getelementptr [1 x i64], ptr %j..c, i64 {number}, i64 {index}"
+        f"\n  {name}o = load i64, ptr {name}p\n  {name}n = add i64 {name}o, 1"
+        f"\n  store i64 {name}n, ptr {name}p"
+    )
 
 
 class Profile:

@@ -21,6 +21,7 @@ _COMPANY_TIME_LIMIT = 1.0
 _LEAST_GLUE_TIME_LIMIT = 10.0  # so that a strict compile_timeout cannot starve the first call
 _MAX_GROWTH = 32 << 20
 _KEEPS_A_SOURCE_FOR = 30.0  # idle seconds, for further promotions
+_PAUSE, _BUSY_FOR_LONG = 0.5, 10.0
 _NICENESS, _BACKGROUND_NICENESS = 3, 10  # where cores are short, the event loop goes first
 
 Result = tuple[int, Any]
@@ -41,6 +42,11 @@ def serve(socket: int) -> None:
             while data:
                 data = data[os.write(socket, data) :]
 
+    def stays_idle(seconds: float) -> bool:
+        poller = select.poll()
+        poller.register(socket, select.POLLIN)
+        return not poller.poll(seconds * 1000)
+
     if (settings := receive()) is None:
         return
     server = _Server(orders.WorkerSettings._make(settings))
@@ -48,10 +54,7 @@ def serve(socket: int) -> None:
     while (order := receive()) is not None:
         send(tuple(server.answer(order)), may_be_large=order[0] != orders.BUILD)
         del order  # it may be a huge source
-        server.tidy()
-        if server.promoter and not select.select([socket], [], [], _KEEPS_A_SOURCE_FOR)[0]:
-            server.promoter = None
-            processes.return_free_memory()
+        server.tidy(stays_idle)
 
 
 class _Server:
@@ -66,16 +69,18 @@ class _Server:
         self._cache = settings.cache_dir and Cache(
             settings.cache_dir, self.context.target, self._warnings.append
         )
-        self.promoter: Any = None
+        self._promoter: Any = None
         gc.freeze()
         gc.set_threshold(50_000)  # a large module is many objects, and no cycles
         self._recycle_at = processes.private_bytes() + min(_MAX_GROWTH, settings.memory_limit // 4)
-        self._needs_recycling = False
+        self._needs_recycling = self._was_small = False
+        self._overweight_since: float | None = None
         self._next_weighing = 0.0
 
     def answer(self, order: tuple[Any, ...]) -> orders.Answer:
         kind, *arguments = order
         self._warnings.clear()
+        self._was_small = kind == orders.BUILD
         limit = self._settings.compile_timeout
         if kind == orders.BUILD:
             results = self._build([CompileUnit._make(each) for each in arguments])
@@ -84,16 +89,26 @@ class _Server:
             results = [self._attempt(limit, _done, build.glue, self.context, *arguments)]
         else:
             results = [self._attempt(limit, getattr(self, "_" + kind), *arguments)]
-        return orders.Answer(results, self._warnings, self._needs_recycling and not self.promoter)
+        return orders.Answer(results, self._warnings, self._needs_recycling)
 
-    def tidy(self) -> None:
-        """Between orders."""
+    def tidy(self, stays_idle: Callable[[float], bool]) -> None:
+        """Between orders. The steps of a large build reuse each other's memory, so let them."""
         tidy()
-        if (now := time.monotonic()) >= self._next_weighing and not self.promoter:
-            self._next_weighing = now + 0.05
-            if processes.private_bytes() > self._recycle_at:
-                processes.return_free_memory()
-                self._needs_recycling = processes.private_bytes() > self._recycle_at
+        if self._promoter:
+            if not stays_idle(_KEEPS_A_SOURCE_FOR):
+                return
+            self._promoter = None
+        if (now := time.monotonic()) < self._next_weighing:
+            return
+        self._next_weighing = now + 0.05
+        if processes.private_bytes() <= self._recycle_at:
+            self._overweight_since = None
+            return
+        self._overweight_since = self._overweight_since or now
+        if self._was_small or stays_idle(_PAUSE) or now > self._overweight_since + _BUSY_FOR_LONG:
+            processes.return_free_memory()
+            self._needs_recycling = processes.private_bytes() > self._recycle_at
+            self._overweight_since = None
 
     def _attempt(self, limit: float, step: Callable[..., Result], *arguments: Any) -> Result:
         processes.die_after(limit, self._settings.background)
@@ -144,25 +159,32 @@ class _Server:
 
     # Large ones. Each method has its order's name.
 
-    def _split(self, fields: tuple[Any, ...], may_be_direct: bool) -> Result:
+    def _split(self, fields: tuple[Any, ...], is_scouted: bool) -> Result:
         from . import large  # which a worker that never needs it starts sooner without
 
         unit = CompileUnit._make(fields)
         key = self._cache.key(unit) if self._cache else None
         if self._cache and key and (found := self._cache.get(key)):
             return orders.CACHED, found
-        prepared = Prepared(self.context, unit)
-        if split := large.split(prepared, may_be_direct):
+        verifies = not (is_scouted and unit.tiered)
+        prepared = Prepared(self.context, unit, verifies)
+        split = large.split(prepared, may_be_direct=is_scouted and verifies)
+        if split or not verifies:
             prepared.close()
+        if split:
             return orders.DONE, tuple(split._replace(cache_key=key))
+        if not verifies:
+            prepared = Prepared(self.context, unit)
         return self._finished(key, build.whole(self.context, prepared))
 
-    def _direct(self, fields: tuple[Any, ...]) -> Result:
+    def _scout(self, fields: tuple[Any, ...]) -> Result:
+        """Beside a SPLIT: whether a tiered unit is valid, or else the direct object."""
         from . import direct
 
         unit = CompileUnit._make(fields)
-        is_cached = self._cache and self._cache.has(self._cache.key(unit))
-        return orders.DONE, None if is_cached else direct.emit(self.context, unit)
+        if self._cache and self._cache.has(self._cache.key(unit)):
+            return orders.DONE, None
+        return orders.DONE, (direct.check if unit.tiered else direct.emit)(self.context, unit)
 
     def _emit(self, *piece: Any) -> Result:
         from . import large
@@ -184,10 +206,10 @@ class _Server:
         from . import large
 
         unit = CompileUnit._make(fields)
-        if not (self.promoter and self.promoter.unit == unit):
-            self.promoter = None  # first, so that the two are never in memory together
-            self.promoter = large.Promoter(self.context, unit)
-        return orders.DONE, tuple(self.promoter.split(hot, *rest)) if hot else None
+        if not (self._promoter and self._promoter.unit == unit):
+            self._promoter = None  # first, so that the two are never in memory together
+            self._promoter = large.Promoter(self.context, unit)
+        return orders.DONE, tuple(self._promoter.split(hot, *rest)) if hot else None
 
     def _inspect(self, fields: tuple[Any, ...]) -> Result:
         """The result is a listing, or else the pieces to list."""

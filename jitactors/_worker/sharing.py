@@ -9,12 +9,14 @@ import re
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from .._link import symbols
 from .ir import lexer, types
 from .ir.index import Entity, Index
 from .ir.lexer import NAME
 
 HIDDEN = "hidden "
 
+_PRIVATE_PREFIX = re.compile(r"^jitactors\.[fv]\d+\.")
 _VALUE = re.compile(f"[@%]{NAME}")
 _ADDRESS_ARITHMETIC = re.compile(rf"  (%{NAME}) = getelementptr ")
 _PLAIN_LOAD = re.compile(rf"  %{NAME} = load (?!volatile|atomic)")
@@ -48,12 +50,24 @@ def private_name(name: str, linkage: str, is_function: bool, number: int) -> str
     """A new name for a local symbol that could otherwise meet a real one, or a section's.
 
     `number` is its place among the functions, or among the rest. An internal function keeps its
-    name for profilers, and takes the calls that LLVM adds, as it would in a native build.
+    name where it can, for profilers.
     """
-    is_odd = not name or name.startswith((".", "\1."))
-    if not name or linkage == "private" or (linkage == "internal" and (is_odd or not is_function)):
+    if (
+        not name
+        or linkage == "private"
+        or (linkage == "internal" and _may_clash(name, is_function))
+    ):
         return f"jitactors.{'f' if is_function else 'v'}{number}.{name.removeprefix(chr(1))}"
     return None
+
+
+def _may_clash(name: str, is_function: bool) -> bool:
+    return not is_function or name.startswith((".", "\1.", "__")) or symbols.is_in_c_library(name)
+
+
+def original_name(name: str) -> str:
+    """For people to read."""
+    return _PRIVATE_PREFIX.sub("", name) or name if name.startswith("jitactors.") else name
 
 
 def name_privates(index: Index, assembly: Assembly) -> None:

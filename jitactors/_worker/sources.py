@@ -16,12 +16,14 @@ _CALLED = re.compile(rf"@({lexer.NAME})\(")
 _FLOATS = ("half", "bfloat", "float", "double", "x86_fp80", "fp128")
 
 
-def read(context: Context, sources: tuple[str | bytes, ...]) -> tuple[Module, Index]:
+def read(
+    context: Context, sources: tuple[str | bytes, ...], verifies: bool
+) -> tuple[Module, Index]:
     """An error has the number of the source that it is about, as `source`."""
     number = 0
     try:
         if len(sources) == 1:
-            return intake.read(context, sources[0])
+            return intake.read(context, sources[0], verifies)
         symbols, texts = _Symbols(), []
         for number, source in enumerate(sources):
             module, index = intake.read(context, source)

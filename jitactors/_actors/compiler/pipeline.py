@@ -1,16 +1,17 @@
 """From a unit to loaded code: build, make glue, load. Any worker may do the first two."""
 
-from collections.abc import Callable, Iterable, Sequence
+import contextlib
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from typing import Any
 
 import trio
 
-from ..._errors import CompileError, JitError, SignatureError
+from ..._errors import CompileError, JitError
 from ..._platform import cpython
-from ..._protocol import orders
+from ..._protocol import glue_keys, orders, signature
 from ..._protocol.image import Image
 from ..._protocol.orders import Compiled, CompileUnit, Failure, Order, Split
-from ..._runtime import exports, glue
+from ..._runtime import glue
 from ..._runtime.link_context import LinkContext
 from ..._runtime.loader import Loaded
 from ..._runtime.spec import ModuleSpec
@@ -34,14 +35,13 @@ class PendingWork:
         return self
 
     def __exit__(self, *exc_info: object) -> None:
-        if self._reply_to:
+        self.close()
+
+    def close(self, cancel: bool = True) -> None:
+        if self._reply_to and cancel:
             self._dispatcher.send(m.Cancel(self._reply_to))
         self._reply_to = None
         self._receive.close()
-
-    def let_finish(self) -> None:
-        """Ignore its result, and do not cancel it."""
-        self._reply_to = None
 
     async def result(self) -> tuple[int, Any]:
         """Its status and its value."""
@@ -92,33 +92,50 @@ class Pipeline:
         """With a `spec`, a large unit's glue is made meanwhile."""
         if not unit.is_large:
             return outcome_of(await self._submit((orders.BUILD, tuple(unit)), is_urgent).result())
-        if unit.may_be_direct and (outcome := await self._build_directly(unit, spec, is_urgent)):
-            return outcome
+        if unit.is_worth_scouting:
+            splitting = self._submit((orders.SPLIT, tuple(unit), True), is_urgent)
+            with splitting, self._submit((orders.SCOUT, tuple(unit))) as scouting:
+                route = self._build_tiered if unit.tiered else self._build_directly
+                if outcome := await route(splitting, scouting, spec):
+                    return outcome
         result = await self._submit((orders.SPLIT, tuple(unit), False), is_urgent).result()
         return await self._finish(result, spec)
 
+    # Two workers read the source at once. These return None if the scout's part did not work out.
+
     async def _build_directly(
-        self, unit: CompileUnit, spec: ModuleSpec | None, is_urgent: bool
+        self, splitting: PendingWork, scouting: PendingWork, spec: ModuleSpec | None
     ) -> m.Outcome | None:
-        """One worker emits the source as it is, while another finds out whether that will do."""
-        reading = self._submit((orders.SPLIT, tuple(unit), True), is_urgent)
-        with reading, self._submit((orders.DIRECT, tuple(unit))) as emitting:
-            status, value = await reading.result()
-            if status != orders.DONE or Split._make(value).pieces is not None:
-                if status != orders.FAILED and self._compilers > 1:
-                    emitting.let_finish()  # it is nearly done, and a new worker costs more
-                return await self._finish((status, value), spec)
-            try:
-                obj = await emitting.value()
-            except CompileError:
-                return None
-        return await self._link(Split._make(value), [obj], spec) if obj else None
+        """The scout emits the source as it is, while the other finds out whether that will do."""
+        status, value = result = await splitting.result()
+        if status != orders.DONE or (split := Split._make(value)).pieces is not None:
+            # With a worker of its own the scout is nearly done, and a new worker would cost more.
+            scouting.close(cancel=status == orders.FAILED or self._compilers == 1)
+            return await self._finish(result, spec)
+        async with self._making_glue(_thunk_keys(split.exports, spec)):
+            obj = await _value_or_none(scouting)
+            return await self._link(split, [obj]) if obj else None
+
+    async def _build_tiered(
+        self, splitting: PendingWork, scouting: PendingWork, spec: ModuleSpec | None
+    ) -> m.Outcome | None:
+        """The scout verifies the source, so the other need not. Then its worker makes the glue."""
+        is_valid, likely_exports = await _value_or_none(scouting) or (None, ())
+        if is_valid is False:
+            return None
+        async with self._making_glue(_thunk_keys(likely_exports, spec) | {glue_keys.THREADS}):
+            result = await splitting.result()
+        if is_valid is None and result[0] == orders.DONE:  # it left the unit to the cache, in vain
+            return None
+        return await self._finish(result, spec)
 
     async def _finish(self, result: tuple[int, Any], spec: ModuleSpec | None) -> m.Outcome:
         if result[0] != orders.DONE:
             return outcome_of(result)
         split = Split._make(result[1])
-        return await self._link(split, await self._share_out(orders.EMIT, split.pieces or ()), spec)
+        objects = await self._share_out(orders.EMIT, split.pieces or ())
+        async with self._making_glue(_thunk_keys(split.exports, spec)):
+            return await self._link(split, objects)
 
     async def _share_out(self, kind: str, pieces: Sequence[Any]) -> list[Any]:
         """Only as many are out as there are workers, so others' requests go between them."""
@@ -140,12 +157,9 @@ class Pipeline:
             raise failures.pop(0)
         return results
 
-    async def _link(self, split: Split, objects: list[bytes], spec: ModuleSpec | None) -> m.Outcome:
-        with self._submit((orders.LINK, split.link, split.cache_key, *objects), True) as linking:
-            objects.clear()
-            if spec:
-                await self._install(self._order_glue(_thunk_keys(split, spec), []))
-            return outcome_of(await linking.result())
+    async def _link(self, split: Split, objects: list[bytes]) -> m.Outcome:
+        order = orders.LINK, split.link, split.cache_key, *objects
+        return outcome_of(await self._submit(order, is_urgent=True).result())
 
     async def read_for_promotion(self, unit: CompileUnit) -> None:
         await self._submit((orders.PROMOTE, tuple(unit), [])).value()
@@ -174,6 +188,14 @@ class Pipeline:
             return None
         return keys, self._submit((orders.GLUE, cpython.OFFSETS, keys, helpers), is_urgent=True)
 
+    @contextlib.asynccontextmanager
+    async def _making_glue(self, keys: set[str]) -> AsyncIterator[None]:
+        """On another worker, during the block."""
+        ordered = self._order_glue(keys, [])
+        with ordered[1] if ordered else contextlib.nullcontext():
+            yield
+            await self._install(ordered)
+
     async def _install(self, ordered: PendingGlue) -> None:
         if ordered:
             names, image = await ordered[1].value()
@@ -196,11 +218,18 @@ class Pipeline:
         return loaded
 
 
-def _thunk_keys(split: Split, spec: ModuleSpec) -> set[str]:
+async def _value_or_none(work: PendingWork) -> Any:
     try:
-        return {each.thunk_key for each in exports.bind(split.exports, spec.signatures).values()}
-    except SignatureError:
-        return set()  # the check of the finished build reports it
+        return await work.value()
+    except CompileError:
+        return None
+
+
+def _thunk_keys(prototypes: Iterable[tuple[str, str]], spec: ModuleSpec | None) -> set[str]:
+    """Those that need no declared signature. The rest wait until the build has been checked."""
+    declared = dict(spec.signatures) if spec else {}
+    inferred = {prototype for name, prototype in prototypes if spec and name not in declared}
+    return {glue_keys.thunk_key(signature.infer(each)) for each in inferred}
 
 
 def outcome_of(result: tuple[int, Any]) -> m.Outcome:

@@ -28,7 +28,7 @@ class Entity:
     """A function, variable, alias or IFUNC."""
 
     __slots__ = (
-        *("_references", "after", "body", "kind", "linkage"),
+        *("_lines", "_references", "after", "body", "kind", "linkage"),
         *("middle", "name", "scope", "token"),
     )
 
@@ -43,6 +43,7 @@ class Entity:
         self.after = after  # the rest of its first line
         self.body = ""  # a function's lines, each with its newline in front
         self.name = lexer.name_of(token).removeprefix("\1")  # as an object file has it
+        self._lines = -1
         self._references: dict[str, bool] | None = None
 
     @property
@@ -73,12 +74,21 @@ class Entity:
             self._references = {token: (token, "") not in found for token, _ in found}
         return self._references
 
+    @property
+    def lines(self) -> int:
+        """Of its body, as it was first asked about."""
+        if self._lines < 0:
+            self._lines = self.body.count("\n")
+        return self._lines
+
     def set_text(self, after: str, body: str) -> None:
         self.after, self.body, self._references = after, body, None
 
     def copy(self, **changes: str) -> "Entity":
         twin = Entity(self.kind, self.linkage, self.scope, self.middle, self.token, self.after)
         twin.body, twin.name = self.body, self.name
+        if changes.keys().isdisjoint(("after", "body")):
+            twin._references = self._references
         for field, value in changes.items():
             setattr(twin, field, value)
         return twin

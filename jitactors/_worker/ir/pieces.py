@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from . import lexer, types
 from .index import Entity, Index
 
-_MENTION = re.compile(r'[!#]\d+|%(?:"[^"]*"|[-a-zA-Z_$.][-\w$.]*)')
+# Each starts with a literal, which makes a search many times quicker.
+_MENTIONS = [re.compile(each) for each in (r"!\d+", r"#\d+", r'%(?:"[^"]*"|[-a-zA-Z_$.][-\w$.]*)')]
 _MODULE_FLAGS = "!llvm.module.flags"
 
 
@@ -18,24 +19,34 @@ class Cutter:
         self._types = {name: f"{name} = type {each}" for name, each in index.types.items()}
         self._others = {line.split(" ", 2)[1]: line for line in index.attributes}
         self._others.update((line.partition(" ")[0], line) for line in index.metadata.split("\n"))
+        self._all = [*self._types, *self._others]
+        self._size = sum(map(len, [*self._types.values(), *self._others.values()]))
         # A type's number cannot be told from a value's.
         self._always = [_MODULE_FLAGS, *[name for name in self._types if name[1].isdecimal()]]
 
     def text(self, entities: Iterable[Entity]) -> str:
         ordered = sorted(entities, key=lambda each: each.is_function)
         text = "\n".join([each.text() for each in ordered])
-        wanted = {*self._always, *_MENTION.findall(text)}
-        unvisited = list(wanted)
-        while unvisited:
-            name = unvisited.pop()
-            for mention in _MENTION.findall(self._types.get(name) or self._others.get(name, "")):
-                if mention not in wanted:
-                    wanted.add(mention)
-                    unvisited.append(mention)
-        names = sorted(wanted, key=lambda name: (name[0] == "!", len(name), name))
+        # To parse all of a small table is quicker than to search the piece for what it uses.
+        names = self._all if self._size < len(text) // 8 else self._used_by(text)
         before = [self._types[name] for name in names if name in self._types]
         after = [self._others[name] for name in names if name in self._others]
         return lexer.renamed("\n".join(["\n", *before, text, *after, ""]), self._renames)
+
+    def _used_by(self, text: str) -> list[str]:
+        wanted = {*self._always, *_mentions(text)}
+        unvisited = list(wanted)
+        while unvisited:
+            name = unvisited.pop()
+            for mention in _mentions(self._types.get(name) or self._others.get(name, "")):
+                if mention not in wanted:
+                    wanted.add(mention)
+                    unvisited.append(mention)
+        return sorted(wanted, key=lambda name: (name[0] == "!", len(name), name))
+
+
+def _mentions(text: str) -> list[str]:
+    return [each for pattern in _MENTIONS for each in pattern.findall(text)]
 
 
 def declaration(entity: Entity) -> Entity:
