@@ -138,15 +138,16 @@ class _Layout:
     # Symbols
 
     def _find(self, name: str) -> tuple[int, Symbol] | None:
+        """Not a local one: that is a private copy, whose arguments LLVM may have changed."""
         for number, graph in enumerate(self._graphs):
-            if symbol := graph.defined.get(name):
+            if (symbol := graph.defined.get(name)) and not symbol.is_local:
                 return number, symbol
         return None
 
     def _definition(self, number: int, symbol: Symbol) -> Place:
         """Where the symbol itself is, in whichever graph defines it."""
         if symbol.section == UNDEFINED:
-            if (found := self._find(symbol.name)) is None or found[1].is_local:
+            if (found := self._find(symbol.name)) is None:
                 meaning = image.OPTIONAL if symbol.is_weak else image.REQUIRED
                 return self._bounds.get(symbol.name) or self._out.external(symbol.name, meaning)
             number, symbol = found

@@ -12,9 +12,9 @@ from .exports import Exports
 from .symbol_table import SymbolTable
 
 # A function is hot once the instructions that it has run, for each that it has, are this share of
-# all that the program has run at O0. So one of 100 instructions needs 0.15% of the work.
-_SHARE = 1e-5
-_RATIO_THAT_ALWAYS_PAYS = 100_000  # optimising then costs about what O0 has cost already
+# all that the program has run at O0. So one of 100 instructions needs 0.1% of the work.
+_SHARE = 7e-6
+_RATIO_THAT_ALWAYS_PAYS = 100_000  # however much else has run
 
 
 class _Listener:

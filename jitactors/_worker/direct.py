@@ -18,9 +18,13 @@ _MAY_BE_EXTENDED = re.compile(r"\bi(?!32|64)")
 _DEBUG_FLAG = "Debug Info Version"
 
 
+def has_debug_information(source: str | bytes) -> bool:
+    """It may say so wrongly. Bitcode holds the flag's name as plain bytes."""
+    return _DEBUG_FLAG in source if isinstance(source, str) else _DEBUG_FLAG.encode() in source
+
+
 def emit(context: Context, unit: CompileUnit) -> bytes | None:
-    [source] = unit.sources
-    if (_DEBUG_FLAG in source) if isinstance(source, str) else (_DEBUG_FLAG.encode() in source):
+    if has_debug_information(source := unit.sources[0]):
         return None  # to drop that takes an edit
     module, _, _ = intake.parse(context, source)
     with module:

@@ -20,8 +20,9 @@ from .support import Support
 # In instructions. Below the first, LLVM takes under two seconds at O2, and a split gains little.
 # Below the second, it is cheap enough to optimise a tiered module whole.
 _LEAST_TO_SPLIT, _LEAST_TO_PROFILE = 10_000, 4000
-# Of a function that is copied to its callers, once optimised. LLVM inlines up to about 50.
-_MOST_TO_COPY, _MOST_TO_COPY_IF_HOT = 70, 120
+# Of a function that is copied to its callers, as estimated. LLVM then decides what to inline.
+_MOST_TO_COPY, _MOST_TO_COPY_IF_COLD = 140, 15
+_LEAST_CALLS_TO_COPY = 300
 _OF_NO_USE_AT_O0 = re.compile(r"\n  call void @llvm\.lifetime\..*"), re.compile(r", !tbaa !\d+")
 
 
@@ -116,22 +117,23 @@ class Promoter:
 
     def __init__(self, context: Context, unit: CompileUnit) -> None:
         self.unit = unit
-        self._prepared = prepared = Prepared(context, unit)
+        # The first build found it valid, perhaps by dropping its debug information.
+        verifies = direct.has_debug_information(unit.sources[0])
+        self._prepared = prepared = Prepared(context, unit, verifies)
         prepared.close()
         self._graph = _call_graph(prepared)
         self._plan, functions = _with_slots(prepared, self._graph)
         self._functions = {each.name: each for each in functions}
         self._where, _ = profiling.places(functions)
         self._small = self._graph.inlinable(_MOST_TO_COPY)
-        self._medium = self._graph.inlinable(_MOST_TO_COPY_IF_HOT)
+        self._tiny = self._graph.inlinable(_MOST_TO_COPY_IF_COLD)
         self._cutter = pieces.Cutter(prepared.index)
 
     def split(self, hot: Sequence[str], insisted: Collection[str], counters: bytes) -> Split:
-        """A small function is left to be inlined into its hot callers, unless `insisted` has it."""
+        """A small function whose callers are all hot is only inlined, unless `insisted` has it."""
         profile, graph = profiling.Profile(self._where, counters), self._graph
         wanted = dict.fromkeys(self._functions[name] for name in hot)
-        copied = {e for e in self._small if profile.entries(e) or instructions(e) < _MOST_TO_COPY}
-        copied |= self._medium.intersection(wanted)
+        copied = self._tiny | {e for e in self._small if profile.entries(e) >= _LEAST_CALLS_TO_COPY}
         # A copy that is not inlined stays optimised, which cold code need not be.
         splitter = Splitter(self._prepared, graph, copied, private=copied.intersection(wanted))
         homed = [
@@ -139,7 +141,7 @@ class Promoter:
             for each in wanted
             if each.name in insisted
             or not splitter.needs_no_home(each)
-            or not any(caller in wanted for caller in graph.callers[each])
+            or any(e not in wanted and profile.entries(e) for e in graph.callers[each])
         ]
         made = []
         for partition in splitter.split(homed, least=1):

@@ -17,6 +17,7 @@ from .ir.index import Entity, Index
 from .ir.lexer import NAME
 
 # Heat is in instructions run. Few of a long function's run in one call, or in one turn of a loop.
+# A call adds to its caller's heat, since inlining it is much of the gain.
 _HEAT_OF_A_CALL, _MOST_HEAT_AT_ONCE = 10, 60
 _BYTES_OF_AN_INSTRUCTION = 50
 
@@ -98,9 +99,11 @@ def _with_counters(body: str, function: int, first: int) -> str:
     blocks = _counted_blocks(body, numbers)
     passed: dict[str, int] = {}  # the labels so far, with their positions
 
-    def warm(length: int) -> str:
-        step = min(length // _BYTES_OF_AN_INSTRUCTION, _MOST_HEAT_AT_ONCE) + 1
-        return f"\n  call void @jitactors.warm(i64 {function}, i64 {step})"
+    def warm(start: int, end: int) -> str:
+        end = min(end, start + _MOST_HEAT_AT_ONCE * _BYTES_OF_AN_INSTRUCTION)
+        calls = body.count(" call ", start, end) + body.count(" invoke ", start, end)
+        step = (end - start) // _BYTES_OF_AN_INSTRUCTION + _HEAT_OF_A_CALL * (calls + (start == 0))
+        return f"\n  call void @jitactors.warm(i64 {function}, i64 {step + 1})"
 
     def at_site(found: re.Match[str]) -> str:
         if label := found["label"]:
@@ -112,11 +115,11 @@ def _with_counters(body: str, function: int, first: int) -> str:
             next(numbers)
         for target in _TARGET.findall(jump):
             if target in passed:  # every loop has a jump backwards
-                return added + warm(found.start() - passed[target]) + found[0]
+                return added + warm(passed[target], found.end()) + found[0]
         return added + found[0]
 
     entry = f"\n  %j..c = bitcast ptr @{profiles.COUNTERS} to ptr{_increment(first)}"
-    entry += warm(len(body) // 2 + _HEAT_OF_A_CALL * _BYTES_OF_AN_INSTRUCTION)
+    entry += warm(0, len(body) * 3 // 4)
     return lexer.at_entry(_SITE.sub(at_site, body), entry)
 
 
