@@ -53,7 +53,10 @@ async def integers() -> Figures:
             "cffi": cffi.FFI().cast("int64_t(*)(int64_t, int64_t)", by_ctypes.library["add"]),
             "ctypes": by_ctypes,
         }
-    assert {function(2, 3) for function in contenders.values()} == {5}
+        step = jitactors.callback("i64(i64, i64)", operator.add)
+        with_callback = await jit.compile(sources.IMPORTER, imports={"g": step})
+    # The call that is timed has none, but another module's callback is alive meanwhile.
+    assert {function(2, 3) for function in (*contenders.values(), with_callback["f"])} == {5}
     return _race(contenders, (2, 3))
 
 

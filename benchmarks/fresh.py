@@ -8,13 +8,13 @@ import types
 from typing import Any
 
 
-def measure(name: str, *arguments: Any) -> dict[str, float]:
+def measure(name: str, *arguments: Any, python: str = sys.executable) -> dict[str, float]:
     """`name` is "module.function", within this package."""
     import subprocess  # not in the measuring process, where it would pre-load a peer's imports
 
     # With no bytecode files, every start would include compiling Python source.
     environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
-    command = [sys.executable, "-m", "benchmarks.fresh", name, json.dumps(arguments)]
+    command = [python, "-m", "benchmarks.fresh", name, json.dumps(arguments)]
     output = subprocess.run(command, check=True, stdout=subprocess.PIPE, env=environment).stdout
     figures: dict[str, float] = json.loads(output)
     return figures

@@ -135,3 +135,27 @@ async def cancellation() -> Figures:
         start = time.perf_counter()
         await jit.compile(sources.tiny(1))
         return {"seconds": time.perf_counter() - start}
+
+
+async def import_chain(depth: int) -> Figures:
+    """The application's time to load each module of a chain, to swap its root, and to drop it."""
+    async with jitactors.open_jit(compilers=2) as jit:
+        artifact = await jit.build(sources.IMPORTER)
+        module = root = await jit.compile(sources.tiny(0))
+        start = time.process_time()
+        for _ in range(depth):
+            module = await jit.load(artifact, imports={"g": module["f"]})
+        await jit.replace(root, sources.tiny(1))
+        del module, root
+        assert (await jit.statistics()).code_bytes == 0
+        return {"seconds": (time.process_time() - start) / depth}
+
+
+async def large_source(kind: str, count: int) -> Figures:
+    """The workers' time for each row of a constant table, or for each of a list of sources."""
+    listed = [sources.tiny(number, f"f{number}") for number in range(count)]
+    async with jitactors.open_jit(compilers=2) as jit:
+        await jit.compile(sources.tiny(0), opt=0)
+        before = (await jit.statistics()).compile_seconds
+        await jit.compile(listed if kind == "list" else sources.table(count), opt=0)
+        return {"seconds": ((await jit.statistics()).compile_seconds - before) / count}

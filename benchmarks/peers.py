@@ -53,6 +53,18 @@ def emit(source: str | bytes, opt: int, inlines: bool = False) -> bytes:
         return bytes(_machine(opt).emit_object(module))
 
 
+def multiplied(bitcode: bytes, count: int) -> bytes:
+    """One module with so many copies of another, each under names of its own."""
+    whole = llvm.parse_bitcode(bitcode)
+    for number in range(1, count):
+        copy = llvm.parse_bitcode(bitcode)
+        for value in (*copy.functions, *copy.global_variables):
+            if value.name and not value.is_declaration:
+                value.name += f".{number}"
+        whole.link_in(copy)
+    return bytes(whole.as_bitcode())
+
+
 class Lljit:
     """The fastest recipe known: one target machine, the small code model, and one LLJIT."""
 

@@ -1,9 +1,9 @@
 """Real programs, from unoptimised bitcode: our side and stock llvmlite's."""
 
-import resource
+import contextlib
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 import trio
@@ -11,21 +11,12 @@ import trio
 import jitactors
 import programs
 
-from .stock import Figures
+from . import probes
+from .stock import Figures, build_program
 
 # The scale of one unit of work, which takes optimised code some tens of milliseconds.
 SCALES = {"lua": 20, "sqlite": 6, "jsoncpp": 16}
-WARM_UP = 4.0  # seconds of work for each workload, before the wait for what is hot by then
-
-
-def _stock(name: str, opt: int) -> tuple[Any, float]:
-    from .peers import Lljit
-
-    program, engine = getattr(programs, name)(), Lljit()
-    engine.open(program.libraries)
-    start = time.perf_counter()
-    run = engine.compile(program.bitcode.read_bytes(), opt, "run")
-    return run, time.perf_counter() - start
+WARM_UP = 6.0  # seconds of each workload, before the wait for what is hot by then
 
 
 async def _ours(jit: jitactors.Jit, name: str, opt: Any) -> tuple[jitactors.Module, float]:
@@ -35,13 +26,10 @@ async def _ours(jit: jitactors.Jit, name: str, opt: Any) -> tuple[jitactors.Modu
     return module, time.perf_counter() - start
 
 
-def stock_compile(name: str, opt: int) -> Figures:
-    return {"seconds": _stock(name, opt)[1]}
-
-
-async def our_compile(name: str, opt: Any) -> Figures:
-    """With the longest that the event loop stood still meanwhile."""
-    stalls = []
+@contextlib.asynccontextmanager
+async def _timing_stalls() -> AsyncIterator[list[float]]:
+    """The CPU time that the event loop spends between the turns of a task that is always due."""
+    stalls: list[float] = []
 
     async def tick() -> None:
         while True:
@@ -49,32 +37,49 @@ async def our_compile(name: str, opt: Any) -> Figures:
             await trio.sleep(0.001)
             stalls.append(time.thread_time() - start)
 
-    async with jitactors.open_jit(compilers=2) as jit, trio.open_nursery() as nursery:
+    async with trio.open_nursery() as nursery:
         nursery.start_soon(tick)
-        _, seconds = await _ours(jit, name, opt)
+        yield stalls
         nursery.cancel_scope.cancel()
-    return {"seconds": seconds, "stall": max(stalls)}
 
 
-def _children_cpu() -> float:
-    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+async def our_compile(name: str, opt: Any) -> Figures:
+    async with jitactors.open_jit(compilers=2) as jit:
+        return {"seconds": (await _ours(jit, name, opt))[1]}
+
+
+async def copies(name: str, count: int) -> Figures:
+    """An O0 build of so many copies of a program in one source, and the largest worker's memory."""
+    from .peers import multiplied
+
+    source = multiplied(getattr(programs, name)().bitcode.read_bytes(), count)
+    async with jitactors.open_jit(compilers=2) as jit:
+        idle = (await jit.statistics()).compilers[0].pid
+        before = probes.peak_bytes(idle)
+        async with _timing_stalls() as stalls:
+            start = time.perf_counter()
+            await jit.compile(source, opt=0)
+            seconds = time.perf_counter() - start
+            peak = max(probes.peak_bytes(e.pid) for e in (await jit.statistics()).compilers)
+    return {"seconds": seconds, "stall": max(stalls), "bytes": peak - before}
 
 
 async def _tiered(name: str) -> tuple[Any, Figures]:
     """Work from the request on. The figures include when each unit of the first workload ended."""
-    before, figures = _children_cpu(), {}
+    figures: Figures = {}
     async with jitactors.open_jit(compilers=2) as jit:
-        start = time.perf_counter()
+        idle, start = probes.cpu_of_children(), time.perf_counter()
         run = (await _ours(jit, name, "tiered"))[0]["run"]
+        units = [time.perf_counter() - start]
         for workload in (0, 1):
-            end = time.perf_counter() + WARM_UP * (2 - workload)
+            end = time.perf_counter() + WARM_UP
             while time.perf_counter() < end:
                 await run.in_thread(workload, SCALES[name])
-                if workload == 0:
-                    figures[f"unit {len(figures)}"] = time.perf_counter() - start
+                units += [time.perf_counter() - start] * (workload == 0)
             await jit.wait_idle()
-        figures["promoted"] = (await jit.statistics()).promoted_functions
-    return run, {**figures, "tiered cpu": _children_cpu() - before}
+            figures[f"cpu {workload}"] = probes.cpu_of_children() - idle
+            figures[f"promoted {workload}"] = (await jit.statistics()).promoted_functions
+    return run, figures | {f"unit {number}": each for number, each in enumerate(units)}
 
 
 def _race(contenders: dict[str, Callable[[int, int], int]], scale: int) -> Figures:
@@ -94,8 +99,8 @@ def _race(contenders: dict[str, Callable[[int, int], int]], scale: int) -> Figur
 
 
 async def optimised(name: str) -> Figures:
-    contenders, figures = {"stock0": _stock(name, 0)[0]}, {}
-    contenders["stock2"], figures["stock2 seconds"] = _stock(name, 2)
+    contenders, figures = {"stock0": build_program(name, 0)[0]}, {}
+    contenders["stock2"], figures["stock2 seconds"] = build_program(name, 2)
     async with jitactors.open_jit(compilers=2) as jit:
         module, figures["ours2 seconds"] = await _ours(jit, name, 2)
         contenders["ours2"] = module["run"]
@@ -118,10 +123,8 @@ def partitions(name: str) -> Figures:
         figures[step] = time.perf_counter() - start
         return result
 
-    context, unit = (
-        Context("host"),
-        CompileUnit((getattr(programs, name)().bitcode.read_bytes(),), 2),
-    )
+    context = Context("host")
+    unit = CompileUnit((getattr(programs, name)().bitcode.read_bytes(),), 2)
     split = timed("split", lambda: large.split(Prepared(context, unit), may_be_direct=False))
     objects = [
         timed(f"piece {n}", large.emit, context, Piece(*e)) for n, e in enumerate(split.pieces)

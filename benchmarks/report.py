@@ -10,6 +10,24 @@ from typing import Any
 
 DOCS = pathlib.Path(__file__).parent.parent / "docs"
 
+Medians = dict[str, float]
+Plan = dict[str, Any]  # by label: what `measure` takes, or a function that measures
+
+targets: list[list[str]] = []  # the rows of a table that is printed, and not published
+
+
+def at_most(limit: float | None, what: str, ratio: float) -> str:
+    """Record a target, if there is one, and return the ratio as text."""
+    if limit:
+        targets.append([what, f"{ratio:.2f}", f"≤ {limit:g}", "yes" if ratio <= limit else "NO"])
+    return f"{ratio:.2f}×"
+
+
+def at_least(limit: float | None, what: str, ratio: float) -> str:
+    if limit:
+        targets.append([what, f"{ratio:.2f}", f"≥ {limit:g}", "yes" if ratio >= limit else "NO"])
+    return f"{ratio:.2f}×"
+
 
 def machine() -> str:
     found = re.search(r"model name\s*: (.*)", pathlib.Path("/proc/cpuinfo").read_text())

@@ -16,13 +16,14 @@ from tqdm import tqdm
 
 import jitactors
 
-from . import probes, report
+from . import probes, report, sources
 from .fresh import measure
 
 ARENA = 16 << 20
 TASKS, THREADS, SLOTS = 96, 4, 1500
 SAMPLES, KILL_EVERY = 100, 2000
 STOCK_CYCLES = 20_000  # enough to show their slope; LLJIT's cycles get slower as it leaks
+LARGE_EVERY, HOT = 1000, 300_000  # one cycle in so many is split, or is promoted
 MAX_GROWTH, MAX_WORKER = 50, 256 << 20
 
 
@@ -53,6 +54,7 @@ class Soak:
         self.kept: list[Any] = [None] * SLOTS  # (function, its value); low slots turn over fastest
         self.application: dict[int, int] = {}
         self.workers: dict[int, int] = {}
+        self.profiled: collections.deque[Any] = collections.deque(maxlen=8)  # for their promotion
         self.most_live = 0
 
     def size(self) -> int:
@@ -67,8 +69,11 @@ class Soak:
         module, value = None, number
         opt: Any = self.random.choices([0, 2, "tiered"], [94, 5, 1])[0]
         with self.risk():
-            module = await self.jit.compile(program(number, self.size()), opt=opt)
-        if module and self.random.random() < 0.05:
+            if number % LARGE_EVERY:
+                module = await self.jit.compile(program(number, self.size()), opt=opt)
+            else:
+                module = await self.make_large(number)
+        if module and number % LARGE_EVERY and self.random.random() < 0.05:
             with self.risk():
                 if self.random.random() < 0.6:
                     await self.jit.replace(module, program(-number, self.size()))
@@ -81,6 +86,15 @@ class Soak:
         if number % (self.cycles // SAMPLES) == 0:
             await self.sample(number)
         return (module["f"], value) if module else None
+
+    async def make_large(self, number: int) -> jitactors.Module:
+        opt: Any = self.random.choice([1, "tiered"])
+        module = await self.jit.compile(program(number, 0) + sources.LARGE, opt=opt)
+        self.check(lambda: module["count"](HOT), HOT)
+        self.counts["large modules"] += 1
+        if opt == "tiered":
+            self.profiled.append(module)
+        return module
 
     @contextlib.contextmanager
     def risk(self) -> Any:
@@ -133,7 +147,9 @@ async def run(cycles: int) -> Soak:
                 for _ in range(THREADS):
                     nursery.start_soon(trio.to_thread.run_sync, soak.thread)
         soak.kept.clear()
+        soak.profiled.clear()
         await jit.wait_idle()
+        soak.counts["promotions"] = (await jit.statistics()).promoted_functions
         soak.counts["bytes left"] = (await jit.statistics()).code_bytes
     return soak
 
@@ -165,7 +181,7 @@ def main() -> int:
         samples = measure("stock.churn", peer, min(cycles, STOCK_CYCLES), 20)
         lines[f"stock {peer.upper()}"] = {int(cycle): size for cycle, size in samples.items()}
     failures = ("wrong answers", "lost requests", "refusals", "bytes left")
-    events = ("cycles", "cancellations", "swaps", "killed workers")
+    events = ("cycles", "cancellations", "swaps", "large modules", "promotions", "killed workers")
     rows = [[name.capitalize(), f"{soak.counts[name]:,}"] for name in (*events, *failures)]
     rows.append(["Most live code, of 16 MiB", f"{soak.most_live / 2**20:.1f} MiB"])
     rows.append(["Largest worker", f"{max(soak.workers.values()) / 2**20:.0f} MiB resident"])

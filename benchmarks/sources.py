@@ -48,6 +48,19 @@ done:
 """
 
 
+def table(rows: int) -> str:
+    row = "[128 x [2 x i8]] [" + ", ".join(['[2 x i8] c"ab"'] * 128) + "]"
+    return f"@table = internal global [{rows} x [128 x [2 x i8]]] [{', '.join([row] * rows)}]"
+
+
+IMPORTER = """
+declare i64 @g(i64, i64)
+define i64 @f(i64 %a, i64 %b) {
+  %result = call i64 @g(i64 %a, i64 %b)
+  ret i64 %result
+}
+"""
+
 # With these arguments the tiny function returns 0, and the kernel reads nothing and returns 0.
 MAKERS = {"tiny": tiny, "kernel": kernel}
 
@@ -103,3 +116,9 @@ define void @f(ptr %p, ptr %q) {
   ret void
 }
 """
+
+# Enough to be split, or profiled. count(n) returns n.
+_STEPS = "".join(f"  %v{n + 1} = xor i64 %v{n}, {n}\n" for n in range(2000))
+LARGE = SPIN.replace("@spin", "@count").replace("ret i64 %mixed", "ret i64 %next") + "".join(
+    f"define i64 @pad{n}(i64 %v0) {{\n{_STEPS}  ret i64 %v2000\n}}\n" for n in range(8)
+)

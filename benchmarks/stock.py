@@ -1,6 +1,7 @@
 """The peers' side of each compile measurement. Each runs in a fresh process."""
 
 import time
+from typing import Any
 
 from . import probes, sources
 
@@ -65,3 +66,20 @@ def churn(peer: str, count: int, samples: int) -> Figures:
         if number % (count // samples) == 0:
             figures[str(number)] = float(probes.resident_bytes())
     return figures
+
+
+def build_program(name: str, opt: int) -> tuple[Any, float]:
+    """A real program's `run`, and the time from its file to that."""
+    import programs
+
+    from .peers import Lljit
+
+    program, engine = getattr(programs, name)(), Lljit()
+    engine.open(program.libraries)
+    start = time.perf_counter()
+    run = engine.compile(program.bitcode.read_bytes(), opt, "run")
+    return run, time.perf_counter() - start
+
+
+def program(name: str, opt: int) -> Figures:
+    return {"seconds": build_program(name, opt)[1]}

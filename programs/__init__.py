@@ -119,11 +119,14 @@ def jsoncpp() -> Program:
     return _with_clang("jsoncpp.cpp", _jsoncpp_flags, ["stdc++"])
 
 
-def taskflow() -> Program:
+def queues() -> Program:
     """Threaded C++, with thread-locals of its own and of its library's."""
-    return _with_clang(
-        "taskflow.cpp", lambda: ["-I", _unpacked("libtaskflow-cpp-dev") / "include"], ["stdc++"]
-    )
+
+    def flags() -> list[Any]:
+        packages = "libthread-pool-dev", "libconcurrentqueue-dev"
+        return [f"-I{_unpacked(each) / 'include'}" for each in packages]
+
+    return _with_clang("queues.cpp", flags, ["stdc++"])
 
 
 def strsim() -> Program:

@@ -8,17 +8,21 @@ from hypothesis.stateful import run_state_machine_as_test as run
 
 import jitactors
 
+from . import large
 from .support import EMULATED
 
 PICK = st.integers(0, 1000)
 IMPORTS = st.lists(PICK, max_size=2)
 BASES = st.sampled_from([1000, 2000])
 LEVELS = st.sampled_from([0, 1, "tiered"])
+SIZES = st.sampled_from([str] * 4 + [large.profiled, large.split])
+HOT = 300_000
 
 
 def source(base, imports):
     """f() counts its own calls from `base`, and adds what its imports return."""
-    lines = [f"declare i64 @g{n}()" for n in range(imports)]
+    lines = [large.loop("spin", "add i64 %x, 2")]
+    lines += [f"declare i64 @g{n}()" for n in range(imports)]
     lines += [f"@count = internal global i64 {base}", "define i64 @f() {"]
     lines += ["%old = load i64, ptr @count", "%v0 = add i64 %old, 1", "store i64 %v0, ptr @count"]
     for n in range(imports):
@@ -27,7 +31,8 @@ def source(base, imports):
 
 
 class Shadow:
-    def __init__(self, base, imports):
+    def __init__(self, base, imports, sized):
+        self.sized = sized
         self.start(base, imports)
 
     def start(self, base, imports):
@@ -67,13 +72,13 @@ class Histories(RuleBasedStateMachine):
     def alive(self):
         return set().union(*[shadow.reach() for _, shadow in self.handles])
 
-    @rule(base=BASES, numbers=IMPORTS, opt=LEVELS)
-    def compile(self, base, numbers, opt):
+    @rule(base=BASES, numbers=IMPORTS, opt=LEVELS, sized=SIZES)
+    def compile(self, base, numbers, opt, sized):
         imports, shadows = self.imports(numbers)
-        text = source(base, len(imports))
+        text = sized(source(base, len(imports)))
         if all(each.loaded for each in shadows):
             module = self.jit.compile(text, opt=opt, imports=imports)
-            self.handles.append((module, Shadow(base, shadows)))
+            self.handles.append((module, Shadow(base, shadows, sized)))
         else:
             with pytest.raises(jitactors.NotLoadedError):
                 self.jit.compile(text, opt=opt, imports=imports)
@@ -87,6 +92,13 @@ class Histories(RuleBasedStateMachine):
         else:
             with pytest.raises(jitactors.NotLoadedError):
                 function()
+
+    @precondition(has_module)
+    @rule(number=PICK)
+    def get_hot(self, number):
+        module, shadow = self.pick(number, jitactors.Module)
+        if shadow.loaded:
+            assert module["spin"](HOT) == 2 * HOT
 
     @precondition(lambda self: self.handles)
     @rule(number=PICK)
@@ -115,16 +127,17 @@ class Histories(RuleBasedStateMachine):
     def replace(self, number, base, numbers):
         module, shadow = self.pick(number, jitactors.Module)
         imports, shadows = self.imports(numbers)
+        text = shadow.sized(source(base, len(imports)))
         if any(shadow in each.reach() for each in shadows):
             error = jitactors.LinkError
         elif not all(each.loaded for each in shadows):
             error = jitactors.NotLoadedError
         else:
-            self.jit.replace(module, source(base, len(imports)), imports=imports)
+            self.jit.replace(module, text, imports=imports)
             shadow.start(base, shadows)
             return
         with pytest.raises(error):
-            self.jit.replace(module, source(base, len(imports)), imports=imports)
+            self.jit.replace(module, text, imports=imports)
 
     @precondition(has_module)
     @rule(number=PICK)
@@ -152,3 +165,4 @@ def test_histories(tmp_path):
         budget = settings(max_examples=3 if EMULATED else 40, stateful_step_count=30)
         run(lambda: Histories(jit), settings=budget)
         assert jit.statistics().code_bytes == 0
+        assert EMULATED or jit.statistics().promoted_functions

@@ -1,0 +1,194 @@
+"""What to measure of small sources and of calls, and the tables and plots that show it."""
+
+from .report import Medians, Plan, at_least, at_most, bar_charts, duration, table
+
+TITLES = {
+    "tiny0": "tiny functions at O0",
+    "tiny2": "tiny functions at O2",
+    "kernel2": "loop kernels at O2",
+}
+COMPILERS = {"ours": "jitactors", "pool": "process pool", "lljit": "LLJIT", "mcjit": "MCJIT"}
+# The source, its level, the peers' count and ours, and the target. An LLJIT slows as it fills, so
+# the peers get the shorter runs.
+WORKLOADS = {
+    "tiny0": ("tiny", 0, 1000, 5000, 1.3),
+    "tiny2": ("tiny", 2, 500, 2000, 1.6),
+    "kernel2": ("kernel", 2, 150, 300, 1.7),
+}
+
+PLAN: Plan = {}
+for workload, (kind, opt, theirs, ours, _) in WORKLOADS.items():
+    PLAN[f"{workload} mcjit"] = "stock.throughput", "mcjit", kind, opt, theirs
+    PLAN[f"{workload} lljit"] = "stock.throughput", "lljit", kind, opt, theirs
+    PLAN[f"{workload} ours"] = "ours.throughput", kind, opt, ours
+    PLAN[f"{workload} pool"] = "stock.throughput", "pool", kind, opt, theirs
+PLAN |= {
+    "latency lljit": ("stock.latency", "tiny", 0, 500),
+    "latency ours": ("ours.latency", "tiny", 0, 500),
+    "first lljit": ("stock.latency", "kernel", 3, 40),
+    "first ours": ("ours.latency", "kernel", "tiered", 40),
+    "rested ours": ("ours.latency", "kernel", "tiered", 40, True),
+    "start lljit": ("stock.start_up",),
+    "start ours": ("ours.start_up",),
+    "memory lljit": ("stock.memory", "lljit", 1000),
+    "memory ours": ("ours.memory", 10_000),
+    "lateness tiny0": ("ours.lateness", "tiny", 0, 5000),
+    "lateness kernel2": ("ours.lateness", "kernel", 2, 200),
+    "cache": ("ours.cache", 40),
+    "cancellation": ("ours.cancellation",),
+    "integers": ("calls.integers",),
+    "arrays": ("calls.arrays", 4),
+    "vectorised": ("calls.arrays", 2000),
+    "tiered": ("calls.tiered",),
+    "threads": ("calls.threads",),
+}
+# The time for each should stay level: a title, the measurement, and the smaller size.
+LINEAR = {
+    "functions": ("One module of {:,} functions, O2", ("ours.large_module",), 500),
+    "list": ("A list of {:,} sources, O0", ("ours.large_source", "list"), 500),
+    "rows": ("A table of {:,} rows, O0", ("ours.large_source", "table"), 100),
+    "chain": ("A chain of {:,} imports: load, swap, drop", ("ours.import_chain",), 800),
+}
+for key, (_, step, size) in LINEAR.items():
+    PLAN |= {f"{key} {count}": (*step, count) for count in (size, 10 * size)}
+ONCE: Plan = {"memory many": ("ours.memory", 100_000)}
+
+Row = list[str]
+
+
+def _rates(what: str, ours: float, peer: str, theirs: float, limit: float) -> Row:
+    ratio = at_least(limit, f"{what}, against {peer}", ours / theirs)
+    return [what, f"{ours:,.0f}/s", f"{peer} {theirs:,.0f}/s", f"{ratio} the rate"]
+
+
+def _faster(what: str, ours: float, peer: str, theirs: float, limit: float | None = None) -> Row:
+    ratio = at_least(limit, f"{what}, against {peer}", theirs / ours)
+    return [what, duration(ours), f"{peer} {duration(theirs)}", f"{ratio} as fast"]
+
+
+def _time(what: str, ours: float, peer: str, theirs: float, limit: float) -> Row:
+    ratio = at_most(limit, f"{what}, against {peer}", ours / theirs)
+    return [what, duration(ours), f"{peer} {duration(theirs)}", f"{ratio} the time"]
+
+
+def _alone(what: str, seconds: float, milliseconds: float) -> Row:
+    at_most(milliseconds, f"{what}, in ms", seconds * 1000)
+    return [what, duration(seconds), "", ""]
+
+
+def _compiling(m: Medians) -> list[list[str]]:
+    rows = []
+    for key, title in TITLES.items():
+        what, ours = f"Throughput, {title}", m[f"{key} ours rate"]
+        best, peer = max((m[f"{key} {each} rate"], COMPILERS[each]) for each in ("lljit", "mcjit"))
+        rows.append(_rates(what, ours, peer, best, WORKLOADS[key][-1]))
+        rows.append(_rates(what, ours, "process pool", m[f"{key} pool rate"], 1))
+    stock = m["latency lljit seconds"]
+    return [
+        *rows,
+        _time("Application CPU for a tiny compile", m["tiny0 ours cpu"], "LLJIT", stock, 0.25),
+        _time("One tiny O0 compile", m["latency ours seconds"], "LLJIT", stock, 1.4),
+        _faster(
+            'First call of a `"tiered"` kernel, back to back',
+            *(m["first ours seconds"], "LLJIT at O3", m["first lljit seconds"], 7),
+        ),
+        _faster(
+            'First call of a `"tiered"` kernel, after a pause',
+            *(m["rested ours seconds"], "LLJIT at O3", m["first lljit seconds"], 7),
+        ),
+        _faster(
+            "Cached load of a kernel", m["cache load"], "compiling at O2", m["cache compile"], 20
+        ),
+        _time(
+            "`open_jit` to first call",
+            *(m["start ours seconds"], "import and first compile", m["start lljit seconds"], 4),
+        ),
+        _alone("Event-loop lateness, p99, tiny at O0", m["lateness tiny0 seconds"], 10),
+        _alone("Event-loop lateness, p99, kernels at O2", m["lateness kernel2 seconds"], 10),
+        _alone("Cancelled hang to next result", m["cancellation seconds"], 500),
+    ]
+
+
+def _calling(m: Medians) -> list[list[str]]:
+    ints, what = m["integers jitactors"], "Call with two ints"
+    return [
+        _faster(what, ints, "ctypes", m["integers ctypes"], 10),
+        _faster(what, ints, "cffi", m["integers cffi"]),
+        _faster(what, ints, "numba", m["integers numba"], 4),
+        _time(what, ints, "`operator.add`", m["integers operator"], 1.3),
+        _time("The same, after swaps", m["integers swapped"], "never swapped", ints, 1.1),
+        _faster("The same, with `nogil`", m["integers nogil"], "ctypes", m["integers ctypes"]),
+        _faster("Call with two arrays", m["arrays jitactors"], "numba", m["arrays numba"], 1.3),
+        _faster(
+            "Vectorised kernel, 2,000 items",
+            *(m["vectorised jitactors"], "numba", m["vectorised numba"], 1),
+        ),
+        _time(
+            'A `"tiered"` kernel, once at O3', m["tiered tiered"], "direct O3", m["tiered 3"], 1.05
+        ),
+        _faster("Each of two `in_thread` calls", m["threads two"], "one", m["threads one"], 1.8),
+    ]
+
+
+def _memory(m: Medians) -> Row:
+    what = "Resident memory for a live tiny function"
+    ours, theirs = m["memory ours bytes"], m["memory lljit bytes"]
+    ratio = at_least(20, what, theirs / ours)
+    return [what, f"{ours:,.0f} B", f"LLJIT {theirs:,.0f} B", f"{ratio} less"]
+
+
+def _scaling(m: Medians) -> str:
+    rows = []
+    for key, (title, _, size) in LINEAR.items():
+        small, large = (m[f"{key} {count} seconds"] for count in (size, 10 * size))
+        at_most(1.6, title.format(10 * size) + ", for each", large / small)
+        rows.append([title.format(size), duration(small), duration(large)])
+    small, large = m["memory ours seconds"], m["memory many seconds"]
+    rows.append(["10,000 live modules, O0", duration(small), duration(large)])
+    rows.append(["To free them", duration(m["memory ours free"]), duration(m["memory many free"])])
+    sizes = [f"{m[f'memory {each} bytes']:,.0f} B" for each in ("ours", "many")]
+    rows.append(["Their resident memory", *sizes])
+    mappings = [f"{m[f'memory {each} mappings']:.0f} in all" for each in ("ours", "many")]
+    rows.append(["Their extra mappings", *mappings])
+    return table(["Load", "For each", "At ten times the number"], rows)
+
+
+def _projection(m: Medians) -> str:
+    rows = []
+    for key, title in TITLES.items():
+        application = m[f"{key} ours cpu"]
+        worker = 2 / m[f"{key} ours rate"] - application  # what is left of the two cores
+        cells = duration(application), duration(worker), f"{1 / application:,.0f}/s"
+        rows.append([title.capitalize()[0] + title[1:], *cells, f"{worker / application:.0f}"])
+    header = ["Work", "Application CPU", "Worker CPU", "Projected ceiling", "Compilers to reach it"]
+    return table(header, rows)
+
+
+def sections(m: Medians) -> dict[str, str]:
+    header = ["Measure", "jitactors", "Peer", "Ratio"]
+    return {
+        "compiling": table(header, [*_compiling(m), _memory(m)]),
+        "calling": table(header, _calling(m)),
+        "scaling": _scaling(m),
+        "projection": _projection(m),
+    }
+
+
+def plots(m: Medians) -> None:
+    bar_charts(
+        "throughput.png",
+        {
+            f"{title}, per second": {
+                name: m[f"{key} {each} rate"] for each, name in COMPILERS.items()
+            }
+            for key, title in TITLES.items()
+        },
+    )
+    callers = ("operator", "jitactors", "numba", "cffi", "ctypes")
+    bar_charts(
+        "calls.png",
+        {
+            "call with two ints, ns": {name: m[f"integers {name}"] * 1e9 for name in callers},
+            "call with two arrays, ns": {name: m[f"arrays {name}"] * 1e9 for name in callers[1:3]},
+        },
+    )
