@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jitactors._protocol.wire import FrameReader, ProtocolError, frame
+from jitactors._protocol.wire import FrameReader, ProtocolError, frame, frames
 
 LEAVES = st.none() | st.booleans() | st.integers() | st.text() | st.binary()
 VALUES = st.lists(st.recursive(LEAVES, st.lists, max_leaves=8), max_size=4).map(tuple)
@@ -39,3 +39,27 @@ def test_stray_bytes_are_never_a_value(value, noise):
 def test_a_frame_must_hold_a_tuple():
     with pytest.raises(ProtocolError, match="tuple"):
         FrameReader().feed(frame([1]))
+
+
+LARGE = {
+    "bytes": (1, [bytes(range(256)) * 8000]),
+    "text": (("é\udc80" * 600_000, None),),
+    "list": ([(str(number), number) for number in range(3000)], b"rest"),
+    "tuple": (tuple(range(3000)),),
+    "dict": (0, {str(number): number for number in range(3000)}),
+    "several": (b"a" * 2_000_000, [b"b" * 2_000_000, ()]),
+}
+
+
+@pytest.mark.parametrize("kind", LARGE)
+def test_a_large_value_crosses_in_slices(kind):
+    reader, sent = FrameReader(), list(frames(LARGE[kind]))
+    assert max(map(len, sent)) < len(frame(LARGE[kind])) / 2
+    *early, last = map(reader.feed, sent)
+    assert (early, last) == ([None] * len(early), LARGE[kind])
+    assert reader.feed(frame(("next",))) == ("next",)
+
+
+def test_a_value_may_have_any_number_of_fields():
+    value = tuple(range(3000))
+    assert FrameReader().feed(b"".join(frames(value))) == value

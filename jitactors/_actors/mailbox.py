@@ -120,9 +120,14 @@ class Ingress:
         self.flush()
 
     def _take(self) -> list[Any]:
-        # One loop in C, so that nothing is posted in the middle of it.
-        newest_first = itertools.starmap(self._posted.popitem, [()] * len(self._posted))
-        return [each for each, _ in reversed(list(newest_first))]
+        # One loop in C, until none is left. With a count taken first, a later post would be
+        # popped in place of the oldest.
+        newest_first: list[tuple[Any, object]] = []
+        try:  # noqa: SIM105 - suppress() is slower
+            newest_first += iter(self._posted.popitem, None)
+        except KeyError:
+            pass
+        return [each for each, _ in reversed(newest_first)]
 
     def flush(self) -> None:
         """Forward all that has been posted. Only the event loop's thread may call this."""

@@ -78,7 +78,12 @@ class LoopThread:
         self._nursery: trio.Nursery | None = None
         self._stopping = False
         self._thread = threading.Thread(target=self._run, name="jitactors", daemon=True)
-        self._thread.start()
+        try:
+            self._thread.start()
+        except BaseException:  # Ctrl-C, perhaps once the thread runs. Nobody else can stop it
+            if self.stop() and self._thread.is_alive():
+                self.join()
+            raise
 
     def check_caller(self) -> None:
         self._jit._check_open()

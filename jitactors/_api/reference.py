@@ -8,7 +8,7 @@ from .._actors import messages as m
 from .._actors.mailbox import Mailbox, ReplyTo, open_channel, unpack
 from . import requests
 from .admission import Admission
-from .request_table import Finish, RequestTable, Subscriber, deliver
+from .request_table import Finish, RequestTable, Subscriber, deliver, finished
 from .requests import Reply
 
 # These are answered even while the queue of compiles is full.
@@ -46,7 +46,8 @@ class ActorRef:
         finally:
             self._table.remove(reply_to)
             receive.close()
-        return finish(unpack(box)) if finish else unpack(box)
+        box[-1] = finished(box[-1], finish)
+        return unpack(box)
 
     async def _withdraw(self, request: ReplyTo, replies: trio.MemoryReceiveChannel[Any]) -> Any:
         """Whoever has the job answers at once, since no actor waits for anything."""
@@ -89,7 +90,8 @@ class ActorRef:
             self._dispatcher.send(m.TakeTurn(reply_to, ids))
         try:
             await self._table.admit(reply_to, not isinstance(message, _NEED_NO_ROOM))
-            job, finish = await self._admission.job(message, reply_to, modules or {})
+            with trio.CancelScope() as self._table.admitting[reply_to]:
+                job, finish = await self._admission.job(message, reply_to, modules or {})
             self._table.check_open()
         except BaseException:
             if modules is not None and not self._table.closed:

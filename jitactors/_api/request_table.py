@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import trio
 
 from .._actors.mailbox import ReplyTo, open_channel
+from .._actors.tasks import as_failure
 from .._errors import ClosedError
 from .requests import Reply
 
@@ -33,6 +34,8 @@ class RequestTable:
         self._room = trio.Semaphore(CAPACITY)
         self._open: dict[ReplyTo, bool] = {}  # whether each takes up room
         self._subscribers: dict[ReplyTo, Subscriber] = {}
+        # Around each request's admission, which may wait for a slow file.
+        self.admitting: dict[ReplyTo, trio.CancelScope] = {}
         self.replies, self._replies = open_channel()  # those to every `send`, in order
 
     def check_open(self) -> None:
@@ -51,6 +54,7 @@ class RequestTable:
         self._open[request] = needs_room
 
     def remove(self, request: ReplyTo) -> None:
+        self.admitting.pop(request, None)
         if self._open.pop(request, False):
             self._room.release()
 
@@ -75,6 +79,8 @@ class RequestTable:
             self.closed = "the Jit is closed"
             for request in list(self._open):  # of two replies, the first counts
                 request.give(ClosedError("the Jit was closed before it could answer"))
+            for scope in self.admitting.values():
+                scope.cancel()
         self.replies.close()
 
     def disown(self) -> None:
@@ -85,14 +91,24 @@ class RequestTable:
 _late: dict[object, deque[tuple[trio.MemorySendChannel[Reply], Reply]]] = {}
 
 
+def finished(outcome: Any, finish: Finish | None) -> Any:
+    """A request's result or error, from its job's."""
+    if finish is None or isinstance(outcome, Exception):
+        return outcome
+    try:
+        return finish(outcome)
+    except Exception as error:
+        return as_failure(error)
+
+
 def deliver(subscriber: Subscriber, outcome: Any) -> None:
     """The user's channel may be full, or have no receiver left."""
     request, channel, original, finish = subscriber
-    if isinstance(outcome, Exception):
+    if isinstance(outcome := finished(outcome, finish), Exception):
         outcome.__traceback__ = outcome.__context__ = None
         reply = Reply(request, None, outcome)
     else:
-        reply = Reply(request, finish(outcome) if finish else outcome)
+        reply = Reply(request, outcome)
     if original not in _late:
         try:
             with contextlib.suppress(trio.BrokenResourceError):

@@ -88,7 +88,7 @@ class SharedCode:
             os.ftruncate(self._file, self._size)
             self._map(0, self._size)
         except OSError:
-            os.close(self._file)
+            self.close()
             raise
 
     def _map(self, offset: int, size: int) -> None:
@@ -122,13 +122,16 @@ class SharedCode:
 
     def detach(self, snapshot: list[tuple[int, bytes]]) -> None:
         """In a forked child: move to a file of its own."""
-        os.close(self._file)
+        self.close()
         self._open()
         for offset, data in snapshot:
             _write_at(self._file, offset, data)
 
     def close(self) -> None:
-        os.close(self._file)
+        """Idempotent: after a failed `detach`, the number may belong to another file."""
+        file, self._file = self._file, -1
+        if file >= 0:
+            os.close(file)
 
 
 class AnonymousCode:

@@ -29,7 +29,8 @@ def frame(value: Any) -> bytes:
 def frames(value: tuple[Any, ...]) -> Iterator[bytes]:
     """For a value that may be large."""
     parts: list[Any] = []
-    rest = _without_parts(value, parts)
+    # Never the value itself, whose stand-in would look like a slice's frame.
+    rest = tuple([_without_parts(each, parts) for each in value])
     for number, part in enumerate(parts):
         for each in _slices(part):
             yield frame((_PART, number, each))

@@ -74,8 +74,8 @@ def _write(image: Image) -> int:
     if not _arenas or _arenas[-1].inherited or _arenas[-1].code_space.largest < size + 64:
         _arenas.append(Arena(max(_ARENA_SIZE, 2 * size)))
     arena, code = _arenas[-1], bytearray(image.code)
-    start = arena.take(True, size, 64)
-    data = arena.take(False, round_up(image.data_size, GRAIN), 64) if image.data_size else 0
+    start, data_size = arena.take(True, size, 64), round_up(image.data_size, GRAIN)
+    data = arena.take(False, data_size, 64) if data_size else 0
     assert start is not None and data is not None
     try:
         bases = patch.bases(image, start, data, externals)
@@ -86,6 +86,8 @@ def _write(image: Image) -> int:
                 raise OSError(failure, os.strerror(failure))
     except Exception:
         arena.give_back(start, start + size)
+        if data:
+            arena.give_back(data, data + data_size)
         raise
     return start
 

@@ -111,9 +111,13 @@ class Process:
     # Orders
 
     async def greet(self) -> Target:
-        """Wait for it to start, or raise Died."""
+        """Wait for it to start, or raise Died. It does not outlive any other error either."""
         if self.target is None:
-            self.target = Target._make(await self._receive(_START_TIME_LIMIT))
+            try:
+                self.target = Target._make(await self._receive(_START_TIME_LIMIT))
+            except Exception:
+                self.kill()
+                raise
         return self.target
 
     def send_ahead(self, order: Order) -> None:
@@ -251,8 +255,11 @@ class Process:
     async def _reap(self) -> None:
         trio.lowlevel.notify_closing(self._timer)  # which ends `keep_time`
         while self._child.poll() is None:
-            self._set_timer(0.001)
-            await trio.lowlevel.wait_readable(self._timer)
+            try:
+                self._set_timer(0.001)
+                await trio.lowlevel.wait_readable(self._timer)
+            except OSError:
+                self._child.wait()  # it has been killed, so this blocks only for a moment
         self._read_words()
         for end in (self._socket, self._errors, self._timer):
             trio.lowlevel.notify_closing(end)

@@ -173,7 +173,6 @@ class Worker:
                     raise CompilerCrashed(f"a compiler's worker cannot start; it {death}") from None
                 self.restarts += 1
             except Exception:
-                process.kill()
                 self._process = None
                 raise
         return process
