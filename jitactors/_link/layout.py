@@ -293,6 +293,8 @@ class _Layout:
         for name in self._plan.shared:
             if found := self._find(name):
                 shared[name] = *self._definition(*found), found[1].size
+                if name in self._preemptible:  # even if only Python, or a later build, uses it
+                    self._out.external(name, image.PREEMPTIBLE)
             elif name in self._bounds:
                 shared[name] = *self._bounds[name], 0
         for name, (stub_name, _) in self._plan.stubbed.items():
@@ -300,7 +302,9 @@ class _Layout:
                 continue
             if name not in self._exports:
                 shared[name] = *self._own_stub(name), 0
-            elif self._plan.calls_through_slots:
+                continue
+            self._out.external(name, image.EXPORT)  # a later build may take what this one folded
+            if self._plan.calls_through_slots:
                 self._own_stub(name)
         return shared
 

@@ -5,6 +5,8 @@ import functools
 import weakref
 from typing import Any
 
+import attrs
+
 from .._errors import SignatureError
 from .._memory.arena import MAX_HALF
 from .._protocol.orders import THREAD_LOCAL
@@ -63,8 +65,23 @@ class _Window(ctypes.c_char * MAX_HALF):  # type: ignore[misc]
     """The memory under a variable. What ctypes derives from the variable keeps this alive."""
 
 
-# The memory under each live variable that is not the real object, by its address.
-_stand_ins: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
+@attrs.frozen
+class _StandIn:
+    """Memory that is not the real object. Every variable at its address keeps this alive."""
+
+    real: Variable
+    size: int
+
+
+_stand_ins: "weakref.WeakValueDictionary[int, _StandIn]" = weakref.WeakValueDictionary()
+
+
+def _stand_in(memory: Any, real: Variable) -> _StandIn:
+    """A library's thread-local ends with its thread, so another may have had the address."""
+    address, new = ctypes.addressof(memory), _StandIn(real, len(memory))
+    if (known := _stand_ins.get(address)) != new:
+        known = _stand_ins[address] = new
+    return known
 
 
 def variable(ctype: Any, found: Variable, holder: object) -> Any:
@@ -77,9 +94,9 @@ def variable(ctype: Any, found: Variable, holder: object) -> Any:
         memory = _Window.from_address(copy.address)
     else:
         memory = _Window.from_address(found.address)
-    memory.holder, memory.stands_for = holder, found
+    memory.holder = holder
     if found.kind != "global":
-        _stand_ins[ctypes.addressof(memory)] = memory
+        memory.stand_in = _stand_in(memory, found)
     made = ctype.from_buffer(memory)
     if isinstance(made, ctypes._SimpleCData):
         # It has room to keep one object alive, and a string assigned to it would take that room.
@@ -93,9 +110,9 @@ def real_address(value: Any, address: int) -> tuple[int, bool]:
     while getattr(whole, "_b_base_", None) is not None:  # of a field or an item
         whole = whole._b_base_
     for start in (address, ctypes.addressof(whole)) if _stand_ins else ():
-        if (memory := _stand_ins.get(start)) is not None:
-            found: Variable = memory.stands_for
-            if found.kind == "constant" and 0 <= address - start <= len(memory):
+        if (stand_in := _stand_ins.get(start)) is not None:
+            found = stand_in.real
+            if found.kind == "constant" and 0 <= address - start <= stand_in.size:
                 return found.address + address - start, False
             if address == start:
                 return found.address, True

@@ -76,7 +76,7 @@ class Loader:
         yield from _write_image(memory, image, header, bases)
         if self._has_new_stubs:
             yield from stubs.write(memory, blocks[1], self._new_stubs, context.interface.alignment)
-        for run, detour_blocks in zip(self._detoured, blocks[::-1], strict=False):
+        for run, detour_blocks in zip(self._detoured[::-1], blocks[::-1], strict=False):
             run.write_detours(memory, detour_blocks)
         if image.frames:
             unwind.prepare_for(image.externals, context.interface.catches)
@@ -148,7 +148,7 @@ class Loader:
             loaded.initialisers = Initialisers(program, level, image, bases)
             if self._has_new_stubs:  # nothing else can reach these yet
                 run.point_run_to(program.entries(level))
-        for detoured, memory in zip(self._detoured, rest[::-1], strict=False):
+        for detoured, memory in zip(self._detoured[::-1], rest[::-1], strict=False):
             detoured.add_detours(memory)
         return loaded
 

@@ -100,7 +100,7 @@ class _Symbols:
 
 def _check_use(declared: _Typed, defined: _Typed) -> None:
     (ours, our_type), (theirs, their_type) = declared, defined
-    if ("thread_local" in ours.middle) != ("thread_local" in theirs.middle):
+    if ours.is_thread_local != theirs.is_thread_local:
         raise LinkError(
             f"{ours.name} is thread-local in one source and not in another", [ours.name]
         )

@@ -101,6 +101,11 @@ _SET_KEY = (
     f"ptr @{THREAD_DESTRUCTOR_COUNT})",
 )
 _KEY_FUNCTIONS = {"pthread_key_create": _CREATE_KEY, "pthread_setspecific": _SET_KEY}
+_THREAD_ROUTINES = {
+    **dict.fromkeys(_THREAD_EXIT_NAMES, (0, "void")),
+    "pthread_key_create": (1, "void"),
+    "pthread_create": (2, "ptr"),
+}
 
 
 class Support(NamedTuple):
@@ -111,7 +116,7 @@ class Support(NamedTuple):
 
     @classmethod
     def of(cls, declared: Collection[str], thread_locals: Collection[str]) -> "Support":
-        names = [each for each in declared if each in _EXIT_NAMES or registers_at_thread_exit(each)]
+        names = [each for each in declared if each in _EXIT_NAMES or _is_thread_exit(each)]
         if all(each in declared for each in _KEY_FUNCTIONS):
             names += _KEY_FUNCTIONS
         return cls(tuple(sorted(names)), tuple(thread_locals))
@@ -151,7 +156,12 @@ class Support(NamedTuple):
         )
 
 
-def registers_at_thread_exit(name: str) -> bool:
+def thread_routine(name: str) -> tuple[int, str] | None:
+    """If this function takes a routine to start or end a thread: its position, and its result."""
+    return (1, "void") if _RUST_THREAD_EXIT.match(name) else _THREAD_ROUTINES.get(name)
+
+
+def _is_thread_exit(name: str) -> bool:
     return name in _THREAD_EXIT_NAMES or bool(_RUST_THREAD_EXIT.match(name))
 
 

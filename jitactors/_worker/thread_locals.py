@@ -22,11 +22,11 @@ _ALL_ZEROS = re.compile(r".* (?:zeroinitializer|undef|poison|null|0|false)")
 
 def lower(index: Index) -> list[Entity]:
     """Return the variables and aliases, which are now descriptors."""
-    found = [each for each in index.entities.values() if "thread_local" in each.middle]
+    found = [each for each in index.entities.values() if each.is_thread_local]
     if not found:
         return []
     index.is_edited = True
-    with_offsets = [each for each in found if each.kind == "alias" and each.after.endswith(")")]
+    with_offsets = [each for each in found if _has_offset(index, each)]
     pieces.bypass_aliases(index, with_offsets)
     for entity in with_offsets:
         del index.entities[entity.token]
@@ -43,6 +43,13 @@ def lower(index: Index) -> list[Entity]:
     index.add(Entity("declare", "", "", "ptr ", _ADDRESS, f"(ptr) {attributes}"))
     index.add(Entity("global", "external", "", "", support.THREAD_LOCAL_OWNER, "i8"))
     return found
+
+
+def _has_offset(index: Index, entity: Entity) -> bool:
+    """Whether it is an alias that points into a variable, perhaps through other aliases."""
+    while entity.kind == "alias" and not entity.after.endswith(")"):
+        entity = index.entities[next(iter(entity.references))]
+    return entity.kind == "alias"
 
 
 def _describe(index: Index, variable: Entity) -> None:
@@ -86,36 +93,45 @@ def _lowered(body: str, tokens: set[str]) -> str:
     return hoister.prepend(body)
 
 
-def keep_destructors_at_home(index: Index) -> None:
-    """An export's address follows `replace`, but a thread's destructor must stay in its program."""
-    registrars = [
-        f"@{each.token}("
-        for each in index.entities.values()
-        if support.registers_at_thread_exit(each.name)
-    ]
+def keep_routines_at_home(index: Index) -> None:
+    """An export's address follows `replace`, but a thread must start and end in its own program.
 
-    def wrap(found: re.Match[str]) -> str:
-        target = index.aliasee(entity := index.entities.get(found[1]) or _NOTHING)
-        if target.kind != "define" or entity.is_local or entity.linkage.startswith("linkonce"):
-            return found[0]
-        wrapper = Entity(
-            "define",
-            "internal",
-            "",
-            "void ",
-            f"jitactors.destroy.{len(index.entities)}",
-            "(ptr %o) {",
+    A detour cannot see to that, since it knows only the thread that runs the constructors.
+    """
+    for callee in [each for each in index.entities.values() if each.kind == "declare"]:
+        if routine := support.thread_routine(callee.name):
+            _wrap_arguments(index, callee, *routine)
+
+
+def _wrap_arguments(index: Index, callee: Entity, position: int, result: str) -> None:
+    def wrap(call: re.Match[str]) -> str:
+        arguments = list(lexer.split(call[1], ","))
+        token = arguments[position].rpartition(" @")[2] if position < len(arguments) else ""
+        if token not in index.entities or not _is_export(index, index.entities[token]):
+            return call[0]
+        wrapper = _add_wrapper(index, token, result)
+        before = arguments[position].removesuffix(token)
+        return call[0].replace(
+            ", ".join(arguments[: position + 1]),
+            ", ".join([*arguments[:position], before + wrapper.token]),
+            1,
         )
-        wrapper.body = f"\n  call void {found[0]}(ptr %o)\n  ret void"
-        index.is_edited = True
-        return "@" + index.add(wrapper).token
 
-    for function in index.functions() if registrars else ():
-        for registrar in filter(function.body.__contains__, registrars):
-            first, *calls = function.body.split(registrar)
-            lines = [call.partition("\n") for call in calls]
-            calls = [lexer.GLOBAL.sub(wrap, line) + newline + rest for line, newline, rest in lines]
-            function.set_text(function.after, registrar.join([first, *calls]))
+    calls = re.compile(rf"@{re.escape(callee.token)}\((.*)")
+    for function in index.functions():
+        if callee.token in function.references:
+            function.set_text(function.after, calls.sub(wrap, function.body))
 
 
-_NOTHING = Entity("declare", "", "", "", "nothing", "()")
+def _is_export(index: Index, entity: Entity) -> bool:
+    is_hidden = entity.is_local or entity.linkage.startswith("linkonce")
+    return index.aliasee(entity).kind == "define" and entity.is_defined and not is_hidden
+
+
+def _add_wrapper(index: Index, token: str, result: str) -> Entity:
+    name = f"jitactors.routine.{len(index.entities)}"
+    wrapper = Entity("define", "internal", "", f"{result} ", name, "(ptr %argument) {")
+    call = f"call {result} @{token}(ptr %argument)"
+    lines = [call, "ret void"] if result == "void" else [f"%result = {call}", "ret ptr %result"]
+    wrapper.body, index.is_edited = "".join(f"\n  {line}" for line in lines), True
+    return index.add(wrapper)

@@ -31,3 +31,14 @@ def clang(name, *flags):
 def ir_of(name, *flags):
     """Text with -S among the flags, and bitcode with -c."""
     return clang(name, "-emit-llvm", "-o", "-", *flags)
+
+
+def ir_from(text, *flags, language="c"):
+    command = "clang", "-w", "-x", language, "-O1", *flags, "-S", "-emit-llvm", "-o", "-", "-"
+    return output_of(*command, input=text.encode()).decode()
+
+
+def shared_library(path, text, *flags, language="c"):
+    command = "clang", "-x", language, "-O1", "-shared", "-fPIC", "-", *flags, "-o", path
+    output_of(*command, input=text.encode())
+    return path

@@ -63,6 +63,10 @@ class Entity:
         return self.linkage in ("private", "internal")
 
     @property
+    def is_thread_local(self) -> bool:
+        return not self.is_function and "thread_local" in self.middle  # a function's has a type
+
+    @property
     def is_special(self) -> bool:
         return self.name.startswith("llvm.")
 
