@@ -206,7 +206,9 @@ async def test_another_modules_thread_local(jit):
     variable = owner.variable("t", c_int64)
     assert owner.variable("t", c_int64).value == 40  # a second view, which goes at once
     user = await jit.compile(USER, imports={"t": variable}, opt=0)
-    weak = await jit.compile("@t = weak thread_local global i64 0" + bump(), imports={"t": variable})
+    weak = await jit.compile(
+        "@t = weak thread_local global i64 0" + bump(), imports={"t": variable}
+    )
     functions = [each["bump"] for each in (owner, user, weak)]
     assert [each() for each in functions] == [41, 42, 43]
     assert in_new_thread(lambda: [each() for each in functions]) == [41, 42, 43]
