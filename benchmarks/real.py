@@ -123,7 +123,7 @@ def partitions(name: str) -> Figures:
         figures[step] = time.perf_counter() - start
         return result
 
-    context = Context("host")
+    context = Context()
     unit = CompileUnit((getattr(programs, name)().bitcode.read_bytes(),), 2)
     split = timed("split", lambda: large.split(Prepared(context, unit), may_be_direct=False))
     objects = [

@@ -13,6 +13,7 @@ from ._errors import (
     MemoryLimitError,
     NotLoadedError,
     SignatureError,
+    Trap,
 )
 from ._runtime.callbacks import callback
 from ._runtime.handles import Function, Module
@@ -35,6 +36,7 @@ __all__ = [
     "NotLoadedError",
     "Reply",
     "SignatureError",
+    "Trap",
     "aio",
     "blocking",
     "callback",

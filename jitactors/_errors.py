@@ -51,5 +51,31 @@ class ClosedError(JitError):
     """The handle or the `Jit` has been closed."""
 
 
+class Frame(str):
+    """A generated function in a backtrace: its name, and then its place if that is known."""
+
+    name: str
+    file: str | None
+    line: int | None
+
+    @classmethod
+    def of(cls, name: str, file: str | None = None, line: int | None = None) -> "Frame":
+        frame = cls(f"{name} at {file}:{line}" if file else name)
+        frame.name, frame.file, frame.line = name, file, line
+        return frame
+
+
+class Trap(JitError):
+    """Generated code went wrong under a guard. `frames` starts with the innermost function.
+
+    `kind` is "bad address", "division", "trap", "stack overflow" or "exception".
+    """
+
+    def __init__(self, message: str, kind: str = "trap", frames: Iterable[Frame] = ()) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.frames = tuple(frames)
+
+
 class InvalidArgument(JitError, ValueError):
     """An argument that cannot be used. Callers catch it as either of its bases."""

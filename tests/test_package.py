@@ -16,7 +16,7 @@ from .support import ROOT
 
 PUBLIC = {
     "jitactors": """Artifact ClosedError CompileError CompileTimeout CompilerCrashed Function Jit
-        JitError LinkError MemoryLimitError Module NotLoadedError Reply SignatureError aio blocking
+        JitError LinkError MemoryLimitError Module NotLoadedError Reply SignatureError Trap aio blocking
         callback messages open_jit""",
     "jitactors.aio": "Jit open_jit",
     "jitactors.blocking": "Jit open_jit",
@@ -28,12 +28,12 @@ NEW = "opt=2, signatures=None, imports=None, libraries=(), name=None"
 INHERITED = "signatures=None, imports=None, libraries=None, name=None"
 METHODS = {
     "build": (messages.Build, f"source, *, {NEW}"),
-    "compile": (messages.Compile, f"source, *, {NEW}"),
+    "compile": (messages.Compile, f"source, *, {NEW}, guard=False"),
     "free_generated_code": (messages.FreeGeneratedCode, "modules"),
     "inspect": (messages.Inspect, "module"),
-    "load": (messages.Load, f"artifact, *, {INHERITED}"),
+    "load": (messages.Load, f"artifact, *, {INHERITED}, guard=False"),
     "reoptimize": (messages.Reoptimize, "module, opt=3"),
-    "replace": (messages.Replace, f"module, source, *, opt=None, {INHERITED}"),
+    "replace": (messages.Replace, f"module, source, *, opt=None, {INHERITED}, guard=None"),
     "statistics": (messages.GetStatistics, ""),
     "wait_idle": (messages.WaitIdle, ""),
 }
@@ -66,7 +66,7 @@ def test_nothing_else_looks_public():
 def test_every_front_door_has_the_same_signatures(door):
     assert parameters(door.open_jit) == (
         "*, compilers=None, memory_limit=268435456, compile_timeout=60, "
-        "compiler_memory_limit=4294967296, cache_dir=None, cpu='host', perf_map=False"
+        "compiler_memory_limit=4294967296, cache_dir=None, cpu='host', perf_map=False, debug=False"
     )
     assert set(public(door.Jit).split()) - {"ask", "send"} == METHODS.keys()
     for name, (message, expected) in METHODS.items():

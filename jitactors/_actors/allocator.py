@@ -55,7 +55,8 @@ class Allocator:
         except Exception as error:
             return as_failure(error)
         allocations = [self._allocation(tuple(itertools.islice(blocks, len(e)))) for e in needs]
-        return InFlightAllocation(allocations, needs, self._ledger.arena.writer.write)
+        arena = self._ledger.arena
+        return InFlightAllocation(allocations, needs, arena.writer.write, arena.checkpoint)
 
     def _statistics(self) -> AllocatorStatistics:
         ledger = self._ledger

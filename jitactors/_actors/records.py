@@ -4,11 +4,28 @@ import attrs
 
 
 @attrs.frozen
+class Remark:
+    """What one of LLVM's passes did, or why it did not. The place needs `debug=True`."""
+
+    kind: str  # "inline" or "vectorize"
+    applied: bool
+    function: str
+    message: str
+    file: str | None
+    line: int | None
+
+    def __str__(self) -> str:
+        place = f"{self.file}:{self.line}: " if self.file else ""
+        return f"{place}{self.function}: {self.message}"
+
+
+@attrs.frozen
 class Inspection:
     """A module's current program, as LLVM sees it at the level now running."""
 
     ir: str = attrs.field(repr=lambda text: f"<{len(text)} characters>")
     assembly: str = attrs.field(repr=lambda text: f"<{len(text)} characters>")
+    remarks: tuple[Remark, ...] = attrs.field(default=(), repr=lambda all: f"<{len(all)} remarks>")
 
 
 @attrs.frozen

@@ -9,6 +9,7 @@ import trio
 from .._platform import fork
 from .._protocol.orders import Target, WorkerSettings
 from .._runtime.lifetimes import ModuleState, Owner
+from .._runtime.loader import LoadOptions
 from . import messages as m
 from .allocator import Allocator
 from .compiler.actor import Compiler
@@ -33,7 +34,7 @@ class System:
         self.identity = object()  # what modules know their Jit by, without keeping it alive
         self._on_fork = on_fork  # for the child
         self._settings = settings
-        self._perf_map = perf_map
+        self._load_options = LoadOptions(self.identity, perf_map, settings.debug)
         self.ingress = Ingress()
         self._inboxes = [Inbox(self.ingress) for _ in range(compilers + 2)]
         self.dispatcher, self._to_allocator, *self._to_compilers = (
@@ -61,7 +62,7 @@ class System:
         report_use = functools.partial(_report_use, self.dispatcher)
         for number, inbox in enumerate(self._inboxes[2:]):
             owner = Owner(self.identity, number, report_use)
-            memory = MemoryManager(self._to_allocator, self.identity, self._perf_map)
+            memory = MemoryManager(self._to_allocator, self._load_options)
             compiler = Compiler(
                 inbox,
                 owner,

@@ -135,7 +135,8 @@ async def _new_spec(message: requests.Compile | requests.Build) -> ModuleSpec:
     signatures = options.check_signatures(message.signatures)
     libraries = options.check_libraries(message.libraries)
     name = options.check_name(message.name)
-    return ModuleSpec(*await _read(message.source), opt, signatures, libraries, name)
+    guard = isinstance(message, requests.Compile) and options.check_guard(message.guard)
+    return ModuleSpec(*await _read(message.source), opt, signatures, libraries, name, guard)
 
 
 def _changes(message: requests.Load | requests.Replace) -> dict[str, Any]:
@@ -144,6 +145,8 @@ def _changes(message: requests.Load | requests.Replace) -> dict[str, Any]:
         changes["libraries"] = options.check_libraries(message.libraries)
     if message.name is not None:
         changes["name"] = options.check_name(message.name)
+    if message.guard is not None:
+        changes["guard"] = options.check_guard(message.guard)
     return changes
 
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import trio
 
-from .._errors import JitError
+from .._errors import JitError, Trap
 from .._protocol.signature import Scalar
 from .._runtime.handles import Function
 from .._version import VERSION
@@ -22,6 +22,7 @@ from .jit import Jit, open_jit
 
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 _NEGATIVE_NUMBER = re.compile(r"-(\.?\d|inf|nan)", re.IGNORECASE)
+_MOST_FRAMES = 12
 _C_MAINS = ("i32(i32, ptr)", "i32(i32, ptr, ptr)")
 
 
@@ -40,6 +41,9 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("function", nargs="?", default="main", help="the default is main")
     run.add_argument("arguments", nargs="*", default=[], metavar="ARG")
     inspect.add_argument("-S", "--assembly", action="store_true", help="print assembly, not IR")
+    inspect.add_argument(
+        "--remarks", action="store_true", help="print what was inlined and vectorised, or why not"
+    )
     return parser
 
 
@@ -101,17 +105,21 @@ def _arguments(function: Function, options: argparse.Namespace) -> list[Any]:
 async def _inspect(jit: Jit, options: argparse.Namespace) -> str:
     """Only compile: no constructor runs, and no symbol has to be found."""
     inspection = await jit.inspect(await jit.build(options.file, opt=options.opt))
+    if options.remarks:
+        return "\n".join(map(str, inspection.remarks))
     return (inspection.assembly if options.assembly else inspection.ir).rstrip()
 
 
 async def _run(jit: Jit, options: argparse.Namespace) -> object:
-    module = await jit.compile(options.file, opt=options.opt, libraries=options.libraries)
+    module = await jit.compile(
+        options.file, opt=options.opt, libraries=options.libraries, guard=True
+    )
     with module, module[options.function] as function:
         return function(*_arguments(function, options))
 
 
 async def _main(options: argparse.Namespace) -> object:
-    async with open_jit(compilers=1) as jit:
+    async with open_jit(compilers=1, debug=options.command == "run" or options.remarks) as jit:
         result = await (_run if options.command == "run" else _inspect)(jit, options)
         await jit.wait_idle()  # for destructors
     ctypes.CDLL(None).fflush(None)  # what the program printed comes before its result
@@ -121,13 +129,16 @@ async def _main(options: argparse.Namespace) -> object:
 def _message(error: Exception) -> object:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
+    if isinstance(error, Trap):
+        shown = [f"  {each}" for each in error.frames[:_MOST_FRAMES]]
+        return "\n".join([str(error), *shown, *["  ..."] * (len(error.frames) > _MOST_FRAMES)])
     return error.args[0] if isinstance(error, KeyError) else error
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = _parse(sys.argv[1:] if argv is None else argv)
     logging.getLogger("jitactors").setLevel(logging.ERROR)  # the error says it all
-    # Python's handler cannot interrupt native code, constructors included. Workers die with us.
+    # A guard would wait for a constructor, or for a call that blocks in libc. Workers die with us.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
         if (result := trio.run(_main, options)) is not None:

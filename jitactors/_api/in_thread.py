@@ -1,6 +1,6 @@
 """Await a native call that runs in a thread, under trio or asyncio.
 
-Native code cannot be interrupted. So cancellation sets a byte that the code may poll, and waits.
+Cancellation sets a byte, which the code may poll and which a guard obeys. Then it waits.
 """
 
 import contextlib
@@ -12,10 +12,34 @@ from typing import Any, NoReturn
 
 import trio
 
+from .._runtime import frames
+
+
+class _Stop:
+    """The call's thread is within it, and any other may ask."""
+
+    def __init__(self) -> None:
+        self.flag = ctypes.c_uint64()  # a whole word, since a thunk needs an even address
+        self._thread: frames.Thread | None = None
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> None:
+        self._thread = frames.this_thread()
+
+    def __exit__(self, *exc_info: object) -> None:
+        with self._lock:
+            self._thread = None
+
+    def ask(self) -> None:
+        with self._lock:
+            self.flag.value = 1
+            if self._thread:
+                self._thread.interrupt()
+
 
 async def run(call: Callable[[int], Any]) -> Any:
     """Return `call(address of the cancel byte)`."""
-    flag = ctypes.c_uint64()  # a whole word, since a thunk needs an even address
+    stop = _Stop()
     context = contextvars.copy_context()  # for callbacks
     # Not left to the event loop. trio would put it in a reference cycle with the arguments, and
     # asyncio refuses StopIteration, and logs what a cancelled caller does not collect.
@@ -23,12 +47,13 @@ async def run(call: Callable[[int], Any]) -> Any:
 
     def work() -> Any:
         try:
-            return context.run(call, ctypes.addressof(flag))
+            with stop:
+                return context.run(call, ctypes.addressof(stop.flag))
         except BaseException as error:
             errors.append(error)
 
     try:
-        result = await (_under_trio if trio.lowlevel.in_trio_task() else _under_asyncio)(work, flag)
+        result = await (_under_trio if trio.lowlevel.in_trio_task() else _under_asyncio)(work, stop)
         if errors:
             raise errors[0]
         return result
@@ -37,12 +62,12 @@ async def run(call: Callable[[int], Any]) -> Any:
 
 
 @trio.lowlevel.enable_ki_protection
-async def _under_trio(call: Callable[[], Any], flag: ctypes.c_uint64) -> Any:
+async def _under_trio(call: Callable[[], Any], stop: _Stop) -> Any:
     task, token = trio.lowlevel.current_task(), trio.lowlevel.current_trio_token()
     interruptions: list[Callable[[], NoReturn]] = []
 
     def abort(interrupt: Callable[[], NoReturn]) -> trio.lowlevel.Abort:
-        flag.value = 1
+        stop.ask()
         interruptions.append(interrupt)
         return trio.lowlevel.Abort.FAILED
 
@@ -57,7 +82,7 @@ async def _under_trio(call: Callable[[], Any], flag: ctypes.c_uint64) -> Any:
                 interruptions[-1]()
 
 
-async def _under_asyncio(call: Callable[[], Any], flag: ctypes.c_uint64) -> Any:
+async def _under_asyncio(call: Callable[[], Any], stop: _Stop) -> Any:
     import asyncio  # so that trio programs do not pay for it
 
     turn = threading.Lock()  # whichever takes it first, the thread or a cancellation, wins
@@ -67,7 +92,7 @@ async def _under_asyncio(call: Callable[[], Any], flag: ctypes.c_uint64) -> Any:
     try:
         return await asyncio.shield(future)
     except asyncio.CancelledError:
-        flag.value = 1
+        stop.ask()
         if turn.acquire(blocking=False):
             future.cancel()
         while not future.done():

@@ -57,6 +57,7 @@ async def open_jit(
     cache_dir: str | os.PathLike[str] | None = None,
     cpu: str = "host",
     perf_map: bool = False,
+    debug: bool = False,
 ) -> AsyncIterator[Jit]:
     """Start the actors and their workers, for the length of an `async with` block.
 
@@ -66,7 +67,14 @@ async def open_jit(
     if not trio.lowlevel.in_trio_task():
         raise RuntimeError("this needs trio; see jitactors.aio and jitactors.blocking")
     checked = settings.check(
-        compilers, memory_limit, compile_timeout, compiler_memory_limit, cache_dir, cpu, perf_map
+        compilers,
+        memory_limit,
+        compile_timeout,
+        compiler_memory_limit,
+        cache_dir,
+        cpu,
+        perf_map,
+        debug,
     )
     table = RequestTable()
     system = System(checked.compilers, checked.for_worker(), checked.perf_map, table.disown)
@@ -76,7 +84,7 @@ async def open_jit(
             try:
                 nursery.start_soon(system.run)
                 nursery.start_soon(table.forward_replies)
-                yield await _connect(system, table, checked.compilers)
+                yield await _connect(system, table, checked)
             except BaseException as error:
                 raised.append(error)
             nursery.cancel_scope.shield = True
@@ -88,10 +96,14 @@ async def open_jit(
         raise raised.pop()
 
 
-async def _connect(system: System, table: RequestTable, compilers: int) -> Jit:
+async def _connect(system: System, table: RequestTable, checked: settings.Settings) -> Jit:
     target = await system.start_workers()
+    if not target.processor:
+        raise settings.unknown_cpu(checked.cpu)
 
     def reference(subject: int | str) -> ActorRef:
         return ActorRef(table, Admission(system.identity, target, subject), system.dispatcher)
 
-    return Jit(reference("jit"), reference("allocator"), tuple(map(reference, range(compilers))))
+    return Jit(
+        reference("jit"), reference("allocator"), tuple(map(reference, range(checked.compilers)))
+    )

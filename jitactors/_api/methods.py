@@ -26,13 +26,14 @@ class Methods:
         imports: Mapping[str, Any] | None = None,
         libraries: Libraries = (),
         name: str | None = None,
+        guard: bool = False,
     ) -> Module:
         """Compile IR into a new Module, with globals of its own.
 
         `source` is IR text, bytes (bitcode or a text file's), a path object, an llvmlite.ir.Module,
         or a list of these. `opt` is 0 to 3, or "tiered". Cancelling leaves no memory in use.
         """
-        message = requests.Compile(source, opt, signatures, imports, libraries, name)
+        message = requests.Compile(source, opt, signatures, imports, libraries, name, guard)
         module: Module = await self._ask(message)
         return module
 
@@ -54,13 +55,16 @@ class Methods:
         imports: Mapping[str, Any] | None = None,
         libraries: Libraries | None = None,
         name: str | None = None,
+        guard: bool | None = None,
     ) -> None:
         """Swap in a new program, with fresh globals, under every handle.
 
         Every export must remain, with its signature. Options left out are inherited. If it fails
         or is cancelled, nothing has changed.
         """
-        await self._ask(requests.Replace(module, source, opt, signatures, imports, libraries, name))
+        await self._ask(
+            requests.Replace(module, source, opt, signatures, imports, libraries, name, guard)
+        )
 
     async def free_generated_code(self, modules: Iterable[Module]) -> list[Module]:
         """Free the code of these modules, keep their IR, and return those that were freed.
@@ -97,17 +101,18 @@ class Methods:
         imports: Mapping[str, Any] | None = None,
         libraries: Libraries | None = None,
         name: str | None = None,
+        guard: bool = False,
     ) -> Module:
         """The second half of `compile`. An artifact whose code does not suit is rebuilt.
 
         Options left out come from the artifact. Cancelling leaves no memory in use.
         """
-        message = requests.Load(artifact, signatures, imports, libraries, name)
+        message = requests.Load(artifact, signatures, imports, libraries, name, guard)
         module: Module = await self._ask(message)
         return module
 
     async def inspect(self, module: Module | Artifact) -> Inspection:
-        """The `.ir` after optimisation and the `.assembly`; for a module, at its present level."""
+        """The optimised `.ir`, the `.assembly` and LLVM's `.remarks`, at the level now running."""
         inspection: Inspection = await self._ask(requests.Inspect(module))
         return inspection
 

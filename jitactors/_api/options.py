@@ -109,3 +109,9 @@ def check_name(name: Any) -> str | None:
     if name is None or isinstance(name, str):
         return name
     raise TypeError(f"name must be a str, not {type(name).__name__}")
+
+
+def check_guard(guard: Any) -> bool:
+    if not isinstance(guard, bool):
+        raise TypeError(f"guard must be True or False, not {guard!r}")
+    return guard

@@ -22,6 +22,7 @@ class Compile:
     imports: Mapping[str, Any] | None = None
     libraries: Libraries = ()
     name: str | None = None
+    guard: bool = False
 
 
 @attrs.frozen
@@ -45,6 +46,7 @@ class Load:
     imports: Mapping[str, Any] | None = None
     libraries: Libraries | None = None
     name: str | None = None
+    guard: bool = False
 
 
 @attrs.frozen
@@ -66,6 +68,7 @@ class Replace:
     imports: Mapping[str, Any] | None = None
     libraries: Libraries | None = None
     name: str | None = None
+    guard: bool | None = None
 
 
 @attrs.frozen

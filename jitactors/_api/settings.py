@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from typing import Any
 
 import attrs
@@ -29,11 +30,17 @@ class Settings:
     cache_dir: str | None
     cpu: str
     perf_map: bool
+    debug: bool
 
     def for_worker(self) -> WorkerSettings:
         timeout = min(max(self.compile_timeout, 1e-6), _FOREVER)
         return WorkerSettings(
-            self.cpu, timeout, self.compiler_memory_limit, self.memory_limit, self.cache_dir
+            self.cpu,
+            timeout,
+            self.compiler_memory_limit,
+            self.memory_limit,
+            self.cache_dir,
+            self.debug,
         )
 
 
@@ -45,13 +52,14 @@ def check(
     cache_dir: Any,
     cpu: Any,
     perf_map: Any,
+    debug: Any,
 ) -> Settings:
     if platform := unsupported():
         raise JitError(f"jitactors does not run on {platform}; it supports {SUPPORTED}")
     if compilers is None:
         compilers = min(processes.usable_cores(), _MAX_DEFAULT_COMPILERS)
-    if cpu not in ("host", *HOST.baselines):
-        raise ValueError(f"cpu must be host or one of {', '.join(HOST.baselines)}, not {cpu!r}")
+    if not (isinstance(cpu, str) and re.fullmatch(r"(?!help)[\w.-]+", cpu, re.ASCII)):
+        raise unknown_cpu(cpu)
     if isinstance(compile_timeout, bool) or not isinstance(compile_timeout, int | float):
         raise TypeError(f"compile_timeout must be a number of seconds, not {compile_timeout!r}")
     if not compile_timeout > 0:
@@ -64,6 +72,14 @@ def check(
         None if cache_dir is None else _cache_folder(cache_dir),
         str(cpu),
         bool(perf_map),
+        bool(debug),
+    )
+
+
+def unknown_cpu(cpu: object) -> ValueError:
+    return InvalidArgument(
+        f"cpu must be host, a baseline ({', '.join(HOST.baselines)}) or LLVM's name for a 64-bit "
+        f"{HOST.names[0]} processor, not {cpu!r}"
     )
 
 

@@ -2,5 +2,6 @@
 
 In a worker, `elf` reads objects into `graph`s, which know no file format, and `layout` turns those
 into an image. In the application, `symbols` finds what lies outside, `patch` fills in the
-addresses, and `unwind` and `perf_map` register the code.
+addresses, and `unwind`, `debugger` and `perf_map` register the code. `code_map` leads from an
+address back to a function, with `call_frames` and `line_table`.
 """

@@ -40,13 +40,13 @@ def _parse(data: bytes, machine: int) -> LinkGraph:
     sections = [_section(data, header, names) for header in headers]
     symbols = _symbols(data, headers)
     for header in headers:
-        if header[1] == _SHT_RELA and sections[header[6]].content is not Content.UNLOADED:
+        if header[1] == _SHT_RELA and sections[header[6]].data:
             _add_edges(sections[header[6]], _contents(data, header), len(symbols))
     for each in symbols:
         if each.kind is Kind.FUNCTION and each.section >= 0:
             sections[each.section].functions.append(each)
     defined = {each.name: each for each in symbols if each.section != UNDEFINED}
-    return LinkGraph(sections, symbols, defined)
+    return LinkGraph(sections, symbols, defined, data, b".debug_line" in names)
 
 
 def _add_edges(section: Section, relocations: bytes, symbol_count: int) -> None:
@@ -80,7 +80,8 @@ def _section(data: bytes, header: tuple[int, ...], names: bytes) -> Section:
         raise ValueError(f"a section is aligned to {alignment} bytes")
     name = _string(names, name_at)
     if not flags & _SHF_ALLOC or kind == _SHT_NOTE:
-        return Section(name, Content.UNLOADED, b"", size, 1, 0, 0, [], [])
+        contents = _slice(data, offset, size) if name.startswith(".debug_line") else b""
+        return Section(name, Content.UNLOADED, contents, size, 1, 0, 0, [], [])
     content = Content.ZEROS if kind == _SHT_NOBITS else _content(name, flags)
     contents = b"" if content is Content.ZEROS else _slice(data, offset, size)
     if flags & (_SHF_MERGE | _SHF_STRINGS) != _SHF_MERGE or entry_size > len(contents):

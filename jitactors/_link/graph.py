@@ -49,7 +49,7 @@ class Section(NamedTuple):
 
     name: str
     content: Content
-    data: bytes  # empty for ZEROS and UNLOADED
+    data: bytes  # empty for ZEROS, and for UNLOADED apart from line tables
     size: int
     alignment: int
     entry_size: int  # if it is a pool of constants that can be taken one by one; or else 0
@@ -64,3 +64,5 @@ class LinkGraph(NamedTuple):
     sections: list[Section]
     symbols: list[Symbol]
     defined: dict[str, Symbol]
+    file: bytes  # which it was read from
+    has_lines: bool  # whether that has a line table

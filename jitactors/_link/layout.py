@@ -5,13 +5,15 @@ through a stub inside it, so its distance never matters.
 """
 
 import struct
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from .._errors import LinkError
 from .._platform.architecture import Architecture, Relocation
 from .._protocol import image
-from .._protocol.image import CODE, DATA, NOWHERE, ZEROS, Image, Place, round_up
+from .._protocol.glue_keys import RUNTIME
+from .._protocol.image import CODE, DATA, NOWHERE, ZEROS, Description, Image, Place, round_up
+from . import call_frames, line_table
 from .graph import ABSOLUTE, COMMON, UNDEFINED, Content, Kind, LinkGraph, Section, Symbol
 from .segments import Segments
 
@@ -29,23 +31,39 @@ class LinkPlan(NamedTuple):
     # The functions whose address is a stub. Each has the name that the stub goes by, which differs
     # for an alias, and its alignment.
     stubbed: Mapping[str, tuple[str, int]] = {}
-    unwinds: bool = False  # whether to keep the unwind tables
+    unwinds: bool = False  # whether an exception may pass through it
     later: bool = False  # whether the program has a first build already
     calls_through_slots: bool = False  # so that each function can be swapped by itself
     partial: bool = False  # whether it has only some of the program's functions
+    has_checkpoints: bool = True  # in its calls to the outside
 
 
-def lay_out(graphs: Sequence[LinkGraph], architecture: Architecture, plan: LinkPlan) -> Image:
+def lay_out(
+    graphs: Sequence[LinkGraph],
+    architecture: Architecture,
+    plan: LinkPlan,
+    shown_as: Callable[[str], str] = str,
+) -> Image:
+    """`shown_as` gives a function's name for people to read."""
     layout = _Layout(graphs, architecture, plan)
     layout.place_roots()
-    return layout.finish()
+    return layout.finish(shown_as)
 
 
-def cut_out(graph: LinkGraph, architecture: Architecture, exports: Sequence[str]) -> Image | None:
-    """Lay out the one section that holds `exports`, or return None if it needs another."""
+def cut_out(
+    graph: LinkGraph,
+    architecture: Architecture,
+    exports: Sequence[str],
+    table: int | None,
+    shown_as: Callable[[str], str],
+) -> Image | None:
+    """Lay out the section that holds `exports`, with its unwind table. None if it needs another."""
     layout = _Layout([graph], architecture, LinkPlan(exports))
-    result = layout.finish()
-    return result if len(layout.placed) == 1 else None
+    if table is not None:
+        layout.place_table((0, table))
+    result = layout.finish(shown_as)
+    code = [each for _, each in layout.placed if each != table]
+    return result if len(code) == 1 else None
 
 
 class _Layout:
@@ -73,7 +91,7 @@ class _Layout:
     # Sections
 
     def place_roots(self) -> None:
-        wanted = [Content.CODE, *[Content.FRAMES] * self._plan.unwinds]
+        wanted = [Content.CODE]
         if not self._plan.later:
             wanted += [Content.READ_ONLY, *_WRITABLE]
         sections = {
@@ -84,12 +102,20 @@ class _Layout:
         }
         roots = [key for key, section in sections.items() if section.content in wanted]
         self._place_named({key: sections[key] for key in roots if sections[key].name[:1] != "."})
+        for key, section in sections.items():
+            if section.content is Content.FRAMES:
+                self.place_table(key)
         # Instructions go last, beside their stubs.
         for key in sorted(roots, key=lambda key: sections[key].content is Content.CODE):
             self._section(key)
         for (number, _), section in sections.items() if not self._plan.later else ():
             if section.content in (Content.CONSTRUCTORS, Content.DESTRUCTORS):
                 self._add_routines(number, section)
+
+    def place_table(self, key: _SectionId) -> None:
+        table = self._graphs[key[0]].sections[key[1]].data
+        if self._plan.unwinds or not call_frames.is_trivial(table):
+            self._section(key)
 
     def _place_named(self, sections: dict[_SectionId, Section]) -> None:
         """Sections of one name are one array, so they are all writable if any is."""
@@ -183,7 +209,10 @@ class _Layout:
             if plan.calls_through_slots or not is_here:
                 return self._own_stub(name)
         place = self._entry(number, symbol)
-        return self._out.stub(self._out.pointer(place)) if place[0] >= NOWHERE else place
+        if place[0] < NOWHERE:
+            return place
+        is_outside = plan.has_checkpoints and not name.startswith(RUNTIME)
+        return (self._out.checkpoint if is_outside else self._out.stub)(self._out.pointer(place))
 
     def _address(self, number: int, symbol: Symbol) -> Place:
         name = symbol.name
@@ -259,7 +288,7 @@ class _Layout:
 
     # The result
 
-    def finish(self) -> Image:
+    def finish(self, shown_as: Callable[[str], str]) -> Image:
         plan, out = self._plan, self._out
         entries = [] if plan.partial else [self._body(name) for name in plan.exports]
         shared = {} if plan.later else self._shared()
@@ -267,6 +296,7 @@ class _Layout:
         while self._unrelocated:
             self._relocate(self._unrelocated.pop())
         code, data = out.contents
+        lines = self._lines()
         zeros_offset = round_up(len(data), out.alignments[ZEROS])
         return Image(
             bytes(code),
@@ -284,8 +314,9 @@ class _Layout:
             self._resolvers,
             self._in_order(Content.CONSTRUCTORS),
             self._in_order(Content.DESTRUCTORS)[::-1],
-            tuple(self._frames),
-            self._functions(),
+            tuple(self._frames) * plan.unwinds,
+            Description(tuple(self._frames), self._functions(shown_as), lines).pack(),
+            self._objects() if lines else (),
         )
 
     def _shared(self) -> dict[str, tuple[int, int, int]]:
@@ -321,13 +352,29 @@ class _Layout:
         routines = sorted(self._routines.get(content, ()), key=lambda each: each[0])
         return [place for _, place in routines]
 
-    def _functions(self) -> list[tuple[str, int, int]]:
+    def _functions(self, shown_as: Callable[[str], str]) -> list[tuple[str, int, int]]:
         return [
-            (symbol.name, offset + symbol.value, symbol.size)
+            (shown_as(symbol.name), offset + symbol.value, symbol.size)
             for (number, index), (base, offset) in self.placed.items()
             if base == CODE
             for symbol in self._graphs[number].sections[index].functions
         ]
+
+    def _lines(self) -> tuple[tuple[int, str, int], ...]:
+        rows = [
+            (self.placed[number, section][1] + offset, file, line)
+            for number, graph in enumerate(self._graphs)
+            if graph.has_lines
+            for section, offset, file, line in line_table.rows(graph)
+            if line or not file  # LLVM gives line 0 to code that belongs to several
+        ]
+        return tuple(sorted(rows, key=lambda row: (row[0], bool(row[2]))))
+
+    def _objects(self) -> tuple[tuple[bytes, dict[int, Place]], ...]:
+        return tuple(
+            (graph.file, {index: at for (n, index), at in self.placed.items() if n == number})
+            for number, graph in enumerate(self._graphs)
+        )
 
 
 def _check_room(relocation: Relocation, room: int) -> None:

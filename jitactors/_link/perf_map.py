@@ -23,6 +23,7 @@ class _Line(NamedTuple):
     start: int
     end: int
     position: int  # in the file
+    name: str
 
 
 class _Map:
@@ -41,11 +42,14 @@ class _Map:
         self._size = os.lseek(file, 0, os.SEEK_CUR)
         position = self._size - written
         stale: list[_Line] = []
-        for (_, start, size), text in zip(functions, texts, strict=True):
+        for (name, start, size), text in zip(functions, texts, strict=True):
             if position + len(text) <= self._size:  # a full disk cuts the write short
-                stale += self._displace(_Line(start, start + size, position))
+                stale += self._displace(_Line(start, start + size, position, name))
             position += len(text)
         _cancel(file, stale)
+
+    def functions(self) -> list[tuple[str, int, int]]:
+        return [(each.name, each.start, each.end - each.start) for each in self._lines]
 
     def _displace(self, line: _Line) -> list[_Line]:
         first = bisect.bisect_right(self._lines, line.start, key=lambda each: each.end)
@@ -66,15 +70,19 @@ def _cancel(file: int, lines: list[_Line]) -> None:
         os.pwrite(file, _NO_ADDRESS, line.position)
 
 
-def announce(code: int, functions: list[tuple[str, int, int]]) -> None:
+def announce(code: int, functions: list[tuple[str, int, int]], module: str) -> None:
     """Name the functions of a build, given as (name, offset from `code`, size)."""
     # Aliases share an address, and one name for it is enough.
-    distinct = {at: (name, code + at, size) for name, at, size in reversed(functions) if size}
-    if not distinct:
+    distinct = {at: (f"{e} [{module}]", code + at, size) for e, at, size in functions[::-1] if size}
+    _append(list(distinct.values()))
+
+
+def _append(functions: list[tuple[str, int, int]]) -> None:
+    if not functions:
         return
     try:
         with _map.lock, open(processes.open_perf_map(), "wb", buffering=0) as file:
-            _map.write(file.fileno(), list(distinct.values()))
+            _map.write(file.fileno(), functions)
     except OSError as error:
         _log.warning("cannot write the perf map: %s", error)
 
@@ -83,8 +91,10 @@ _map = _Map()
 
 
 def _reset_in_child() -> None:
+    """The child has the same code, and perf looks for a file with the child's own number."""
     global _map
-    _map = _Map()
+    inherited, _map = _map.functions(), _Map()
+    _append(inherited)
 
 
 fork.on_fork(after_in_child=_reset_in_child)

@@ -3,8 +3,8 @@
 import struct
 
 from .._errors import LinkError
-from .._platform.architecture import Architecture, OutOfRange
-from .._protocol.image import CODE, DATA, FIRST_EXTERNAL, FIXUP, ZEROS, Place, round_up
+from .._platform.architecture import Architecture, OutOfRange, Stub
+from .._protocol.image import CHECKPOINT, CODE, DATA, FIRST_EXTERNAL, FIXUP, ZEROS, Place, round_up
 
 _MAX_ALIGNMENT = 1 << 26
 
@@ -61,10 +61,18 @@ class Segments:
 
     def stub(self, slot: Place, alignment: int = 4) -> Place:
         """Code that jumps through a word."""
-        if slot not in self._stubs:
-            self._stubs[slot] = _, start = self.append(CODE, self._architecture.stub, alignment)
-            for offset, kind, addend in self._architecture.stub_relocations:
-                self.fix((CODE, start + offset), kind, slot, addend)
+        return self._stubs.get(slot) or self._add_stub(self._architecture.stub, slot, alignment)
+
+    def checkpoint(self, slot: Place) -> Place:
+        """A stub at which a guard can stop a loop that spends all its time in libraries."""
+        return self._stubs.get(slot) or self._add_stub(self._architecture.checkpoint, slot, 4)
+
+    def _add_stub(self, stub: Stub, slot: Place, alignment: int) -> Place:
+        self._stubs[slot] = _, start = self.append(CODE, stub.code, alignment)
+        for offset, kind, addend in stub.to_slot:
+            self.fix((CODE, start + offset), kind, slot, addend)
+        for offset, kind, addend in stub.to_checkpoint:
+            self.fix((CODE, start + offset), kind, self.external("", CHECKPOINT), addend)
         return self._stubs[slot]
 
     def fix(self, place: Place, kind: int, target: Place, addend: int) -> None:

@@ -32,14 +32,16 @@ class Allocation:
 class InFlightAllocation:
     """The right to write some blocks, and no others. Unless it is finalized, they are freed."""
 
-    __slots__ = ("_allocations", "_needs", "_write_code", "blocks")
+    __slots__ = ("_allocations", "_needs", "_write_code", "blocks", "checkpoint")
 
     def __init__(
         self,
         allocations: list[Allocation],
         needs: Sequence[Sequence[Need]],
         write_code: Callable[[int, bytes], None],
+        checkpoint: int = 0,
     ) -> None:
+        self.checkpoint = checkpoint  # the address of the arena's word
         self._allocations = allocations
         self._needs = needs
         self._write_code = write_code

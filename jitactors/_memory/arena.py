@@ -14,6 +14,7 @@ from .._errors import JitError
 from .._platform import fork, libraries, pages
 from .._platform.host import HOST, SUPPORTED
 from .._protocol.image import round_up
+from . import code_ranges
 from .free_space import FreeSpace, Span
 
 MAX_HALF = 1 << 30
@@ -58,9 +59,10 @@ def _map_code(start: int, size: int, anonymous: bool) -> pages.SharedCode | page
 class Arena:
     """Its owner calls it from one thread at a time."""
 
-    def __init__(self, half: int, anonymous: bool = False) -> None:
-        self._half = half = min(round_up(half, pages.PAGE_SIZE), MAX_HALF)
+    def __init__(self, half: int, anonymous: bool = False, is_glue: bool = False) -> None:
+        self._half = half = min(round_up(half, pages.PAGE_SIZE) + pages.PAGE_SIZE, MAX_HALF)
         self._pid = os.getpid()
+        self._range: code_ranges.Range | None = None
         with fork.lock:
             self._map(anonymous)
             _open_arenas.add(self)
@@ -69,8 +71,11 @@ class Arena:
         except OSError as error:
             self.close()
             raise JitError(f"cannot write to the memory for code: {error}") from None
-        self.code_space = FreeSpace(self._start, self._data_start, pages.PAGE_SIZE)
-        self.data_space = FreeSpace(self._data_start, self._data_start + half, pages.PAGE_SIZE)
+        page = pages.PAGE_SIZE
+        self.checkpoint = self._data_start  # a word that all of the code can reach
+        self.code_space = FreeSpace(self._start, self._data_start - page, page)
+        self.data_space = FreeSpace(self._data_start + page, self._data_start + half, page)
+        self._range = code_ranges.add(self._start, self._data_start, is_glue)
 
     def _map(self, anonymous: bool) -> None:
         try:
@@ -158,6 +163,8 @@ class Arena:
 
     def close(self) -> None:
         _open_arenas.remove(self)
+        if self._range:
+            code_ranges.remove(self._range)
         self.writer.pages.close()
         pages.unmap(self._start, 2 * self._half)
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Mapping
 from struct import pack, pack_into, unpack_from
 
-from .architecture import Architecture, OutOfRange, Relocation, signed
+from .architecture import Architecture, Exits, OutOfRange, Registers, Relocation, Stub, signed
 
 _Apply = Callable[[bytearray, int, int, int], None]
 
@@ -89,12 +89,35 @@ _ADRP_X16 = 0x90000010
 _LDR_X16_X16 = 0xF9400210
 _BR_X16 = 0xD61F0200
 _BRK = 0xD4200000
+_LOAD = _ADRP_X16, _LDR_X16_X16
+_COMPARE_WITH_THREAD = 0xD53BD051, 0xEB11021F  # mrs x17, tpidr_el0; cmp x16, x17
+_SKIP_IF_EQUAL, _SKIP_UNLESS_EQUAL = 0x54000080, 0x54000081  # three instructions
+
+_CHECKPOINT = Stub(
+    pack("<9I", *_LOAD, *_COMPARE_WITH_THREAD, _SKIP_IF_EQUAL, *_LOAD, _BR_X16, 0x4A41),  # udf
+    to_slot=((20, 275, 0), (24, 286, 0)),
+    to_checkpoint=((0, 275, 0), (4, 286, 0)),
+)
+_REGISTERS = Registers(
+    stack_pointer=31,
+    frame_pointer=29,
+    return_address=30,
+    argument=0,
+    offsets={n: 184 + 8 * n for n in range(32)},
+    program_counter_offset=440,
+    is_return_address_pushed=False,
+)
+_EXITS = Exits(
+    mark=r"mov x17, sp\0A stp x17, x29, [$0]\0A adr x17, 1f\0A str x17, [$0, 16]",
+    take=r"ldr x17, [$0, 16]\0A ldp x16, x29, [$0]\0A mov sp, x16\0A br x17",
+    scratch="x17",
+    others=(*[f"x{n}" for n in range(19, 29)], *[f"d{n}" for n in range(8, 16)]),
+)
 
 
 def _detour(address: int, thread: int, own: int, other: int) -> bytes:
-    load = _ADRP_X16, _LDR_X16_X16
-    unless_equal = 0xD53BD051, 0xEB11021F, 0x54000081  # mrs x17, tpidr_el0; cmp x16, x17; b.ne +16
-    code = bytearray(pack("<11I", *load, *unless_equal, *load, _BR_X16, *load, _BR_X16))
+    test = *_LOAD, *_COMPARE_WITH_THREAD, _SKIP_UNLESS_EQUAL
+    code = bytearray(pack("<11I", *test, *_LOAD, _BR_X16, *_LOAD, _BR_X16))
     for offset, word in ((0, thread), (20, own), (32, other)):
         _adrp(code, offset, word, address + offset)
         _low12(3)(code, offset + 4, word, 0)
@@ -220,8 +243,11 @@ AARCH64 = Architecture(
     relocations=_RELOCATIONS,
     address_relocation=257,
     trap=pack("<I", _BRK),
-    stub=pack("<3I", _ADRP_X16, _LDR_X16_X16, _BR_X16),
-    stub_relocations=((0, 275, 0), (4, 286, 0)),
+    stub=Stub(pack("<3I", *_LOAD, _BR_X16), ((0, 275, 0), (4, 286, 0))),
+    checkpoint=_CHECKPOINT,
+    checkpoint_jump_size=12,
+    registers=_REGISTERS,
+    exits=_EXITS,
     detour=_detour,
     detour_size=44,
     thread_pointer=pack("<2I", 0xD53BD040, 0xD65F03C0),  # mrs x0, tpidr_el0; ret

@@ -22,6 +22,35 @@ class Relocation(NamedTuple):
     call: bool = False
 
 
+class Stub(NamedTuple):
+    """Code that refers to words elsewhere, by (offset, kind, addend) relocations."""
+
+    code: bytes
+    to_slot: tuple[tuple[int, int, int], ...]
+    to_checkpoint: tuple[tuple[int, int, int], ...] = ()
+
+
+class Registers(NamedTuple):
+    """Their numbers in unwind tables, and where a signal's context has them."""
+
+    stack_pointer: int
+    frame_pointer: int
+    return_address: int
+    argument: int  # the first
+    offsets: Mapping[int, int]  # by number
+    program_counter_offset: int
+    is_return_address_pushed: bool
+
+
+class Exits(NamedTuple):
+    """The assembly that leaves a call early. Its operand points to three words."""
+
+    mark: str  # stores the stack pointer, the frame pointer and the address of the label 1
+    take: str  # loads those, and jumps
+    scratch: str  # the register that both use
+    others: tuple[str, ...]  # every further register that a callee may have to preserve
+
+
 class Architecture(NamedTuple):
     """One processor's relocations, and the few instructions that we write ourselves."""
 
@@ -30,9 +59,13 @@ class Architecture(NamedTuple):
     relocations: Mapping[int, Relocation]
     address_relocation: int  # the kind that stores a whole address
     trap: bytes  # one instruction that faults
-    # Code that jumps through a slot, with its (offset, kind, addend) relocations against the slot.
-    stub: bytes
-    stub_relocations: tuple[tuple[int, int, int], ...]
+    stub: Stub  # jumps through a slot
+    # The same, unless the checkpoint word holds the thread pointer. Then it runs its last four
+    # bytes, which fault, and which come `checkpoint_jump_size` after the jump.
+    checkpoint: Stub
+    checkpoint_jump_size: int
+    registers: Registers
+    exits: Exits
     # detour(address, thread, own, other): code for `address` that jumps through the slot `own` if
     # the word at `thread` holds the thread pointer, and through the slot `other` if not.
     detour: Callable[[int, int, int, int], bytes]
@@ -53,8 +86,8 @@ class Architecture(NamedTuple):
 
     def jump_through(self, slot: int, address: int) -> bytes:
         """A stub for `address`. It changes no register that a calling convention uses."""
-        code = bytearray(self.stub)
-        for offset, kind, addend in self.stub_relocations:
+        code = bytearray(self.stub.code)
+        for offset, kind, addend in self.stub.to_slot:
             self.relocations[kind].apply(code, offset, slot + addend, address + offset)
         return bytes(code)
 

@@ -1,15 +1,17 @@
 """Classes whose fields generated code can read, and whose instances it can implement calls for."""
 
 import ctypes
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from .._errors import JitError
 from .host import unsupported
 
 _Class = TypeVar("_Class", bound=type)
 
 # Where thunks find things, as "function_index" or "tuple_items". Workers are sent a copy.
-OFFSETS: dict[str, int] = {}
+OFFSETS: dict[str, int] = {"object_type": object.__basicsize__ - 8}
 
 _T_ULONGLONG, _T_PYSSIZET, _READONLY = 18, 19, 1
 _PY_TP_CALL, _PY_TP_DOC, _PY_TP_MEMBERS = 50, 56, 72
@@ -109,6 +111,14 @@ def _subclass(base: Any, offsets: dict[str, int], called_through: str) -> Any:
     return make(ctypes.addressof(spec), (base,))
 
 
+def record(prefix: str, *words: str) -> Any:
+    """A structure of 64-bit words that glue shares with Python. They are recorded in OFFSETS."""
+    OFFSETS.update({f"{prefix}_{name}": _WORD * number for number, name in enumerate(words)})
+    OFFSETS[f"{prefix}_size"] = _WORD * len(words)
+    fields = [(name, ctypes.c_uint64) for name in words]
+    return type(prefix, (ctypes.Structure,), {"_fields_": fields})
+
+
 def builtin(name: str, address: int) -> Callable[..., Any]:
     """Wrap generated code that follows METH_FASTCALL."""
     method = _Method(name.encode(), address, _METH_FASTCALL)
@@ -121,6 +131,30 @@ def builtin(name: str, address: int) -> Callable[..., Any]:
 def reference_count(obj: object) -> ctypes.c_ssize_t:
     """A live view of the count. Reading its `value` is no call, so it never passes the GIL on."""
     return ctypes.c_ssize_t.from_address(id(obj))
+
+
+_thread_state = api("PyThreadState_Get", ctypes.c_size_t)
+check_signals = api("PyErr_CheckSignals", ctypes.c_int)
+
+
+def depth_address() -> int:
+    """That of a 32-bit count which changes with the calling thread's number of Python frames."""
+    state: int = _thread_state()
+    return state + _depth_offset()
+
+
+@functools.cache
+def _depth_offset() -> int:
+    """Each release moves it, so find the field of the thread state that every call lowers."""
+    fields = (ctypes.c_int32 * 32).from_address(_thread_state())
+
+    def samples(calls: int) -> list[Any]:
+        return [fields[:], *samples(calls - 1)] if calls else []
+
+    for number, (first, second, third) in enumerate(zip(*samples(3), strict=True)):
+        if first - second == second - third == 1:
+            return 4 * number
+    raise JitError("this Python's thread state has no count of calls where jitactors looks for one")
 
 
 def in_main_interpreter() -> bool:

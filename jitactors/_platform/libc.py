@@ -19,6 +19,7 @@ def libc() -> ctypes.PyDLL:
         ("pwrite", ctypes.c_ssize_t, (integer, text, word, word)),
         ("memmove", word, (word, text, word)),
         ("memset", word, (word, integer, word)),
+        ("memmem", word, (word, word, text, word)),
         ("dlsym", word, (word, text)),
         ("dlvsym", word, (word, text, text)),
         ("dladdr1", integer, (word, pointer, pointer, integer)),

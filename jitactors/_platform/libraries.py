@@ -7,15 +7,15 @@ import os
 import re
 from typing import NamedTuple
 
-from .libc import libc
+from .libc import checked, libc
 
 PROCESS = 0  # the handle of the global scope
-RUNTIME_LIBRARIES = ("libm.so.6", "libgcc_s.so.1", "libatomic.so.1")
+RUNTIME_LIBRARIES = ("libm.so.6", "libgcc_s.so.1", "libatomic.so.1", "librt.so.1")
 # What a linker name brings besides its own library, since the linker script lists that too.
 COMPANIONS = {"m": ("libmvec.so.1",)}
 
 _RTLD_DL_SYMENT, _RTLD_DL_LINKMAP, _RTLD_DI_LINKMAP = 1, 2, 2
-_STT_OBJECT = 1
+_STT_OBJECT = _MFD_CLOEXEC = 1
 
 
 class Definition(NamedTuple):
@@ -50,6 +50,17 @@ def open_library(name: str) -> int:
         raise
 
 
+def open_from_memory(contents: bytes) -> int:
+    """Its file stays open, under a path that a debugger can read."""
+    file = checked(libc().memfd_create(b"jitactors debugger", _MFD_CLOEXEC))
+    try:
+        os.write(file, contents)
+        return ctypes.CDLL(f"/proc/{os.getpid()}/fd/{file}")._handle
+    except OSError:
+        os.close(file)
+        raise
+
+
 def identity(handle: int) -> int:
     """The library's entry in the dynamic linker's list."""
     entry = ctypes.c_size_t()
@@ -65,6 +76,15 @@ def definition_at(address: int) -> Definition | None:
     libc().dladdr1(address, info, ctypes.byref(symbol), _RTLD_DL_SYMENT)
     kind = ctypes.string_at(symbol.value, 5)[4] & 15 if symbol.value else None
     return Definition(library.value, kind == _STT_OBJECT)
+
+
+def library_at(address: int) -> int:
+    """A handle for the library that an address lies in, or PROCESS."""
+    path = (ctypes.c_char_p * 4)()
+    with contextlib.suppress(OSError):  # the executable cannot be opened by its path
+        if libc().dladdr1(address, path, None, 0):
+            return ctypes.CDLL(os.fsdecode(path[0]), os.RTLD_NOLOAD)._handle
+    return PROCESS
 
 
 def executable() -> int:

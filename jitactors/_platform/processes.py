@@ -64,6 +64,11 @@ def new_thread_key(destructor: int = 0) -> int:
     return key.value
 
 
+def set_thread_value(key: int, value: int) -> None:
+    if code := libc().pthread_setspecific(key, ctypes.c_void_p(value)):
+        raise OSError(code, os.strerror(code))
+
+
 def open_perf_map() -> int:
     # The name is fixed by perf and lies in a public folder, so do not follow a planted link.
     flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from struct import pack, pack_into
 
-from .architecture import Architecture, Relocation, signed, unsigned
+from .architecture import Architecture, Exits, Registers, Relocation, Stub, signed, unsigned
 
 
 def _word64(buffer: bytearray, offset: int, SA: int, P: int) -> None:
@@ -58,6 +58,29 @@ def _trampoline(context: int, target: int) -> bytes:
     return pack("<2sQ2sQ4s", b"\x49\xba", context, b"\x49\xbb", target, b"\x41\xff\xe3\xcc")
 
 
+# mov r11, fs:[0]; cmp r11, [word]; je +6; jmp [slot]; ud0. No convention passes anything in r11.
+_CHECKPOINT = Stub(
+    bytes.fromhex("644c8b1c2500000000 4c3b1d00000000 7406 ff2500000000 0fffc0cc"),
+    to_slot=((20, 2, -4),),
+    to_checkpoint=((12, 2, -4),),
+)
+_REGISTERS = Registers(
+    stack_pointer=7,
+    frame_pointer=6,
+    return_address=16,
+    argument=5,
+    offsets={n: 40 + 8 * at for n, at in enumerate([13, 12, 14, 11, 9, 8, 10, 15, *range(8)])},
+    program_counter_offset=168,
+    is_return_address_pushed=True,
+)
+_EXITS = Exits(
+    mark="movq %rsp, ($0); movq %rbp, 8($0); leaq 1f(%rip), %r11; movq %r11, 16($0)",
+    # Abandoned code may leave values on the x87 stack, or the direction flag set.
+    take="emms; cld; movq $0, %r11; movq (%r11), %rsp; movq 8(%r11), %rbp; jmpq *16(%r11)",
+    scratch="r11",
+    others=("rbx", "rsi", "rdi", "r12", "r13", "r14", "r15", *[f"xmm{n}" for n in range(6, 16)]),
+)
+
 _V2 = ("cx16", "popcnt", "sahf", "sse3", "sse4.1", "sse4.2", "ssse3")
 _V3 = (*_V2, "avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe", "xsave")
 _V4 = (*_V3, "avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl")
@@ -92,8 +115,11 @@ X86_64 = Architecture(
     relocations=_RELOCATIONS,
     address_relocation=1,
     trap=b"\xcc",  # int3
-    stub=b"\xff\x25\0\0\0\0\xcc\xcc",  # jmp [rip + slot]
-    stub_relocations=((2, 2, -4),),
+    stub=Stub(b"\xff\x25\0\0\0\0\xcc\xcc", ((2, 2, -4),)),  # jmp [rip + slot]
+    checkpoint=_CHECKPOINT,
+    checkpoint_jump_size=6,
+    registers=_REGISTERS,
+    exits=_EXITS,
     detour=_detour,
     detour_size=32,
     thread_pointer=_READ_THREAD_POINTER + b"\xc3",

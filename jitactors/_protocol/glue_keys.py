@@ -6,7 +6,7 @@ from .signature import Signature
 
 REFUSE, RELEASED = "jitactors.refuse", "jitactors.released"
 THUNK, CALLBACK = "thunk ", "callback "
-THREADS = "threads"
+THREADS, GUARDS = "threads", "guards"
 RUNTIME = "jitactors.runtime."  # how the names of the routines under that key start
 THREAD_DESTRUCTOR_COUNT = "jitactors.thread_destructors"  # a variable in programs that have any
 # What code generation may refer to unasked, and a worker can supply if no library does.
@@ -27,6 +27,6 @@ def routines_for(keys: list[str]) -> list[str]:
     wanted = ["core"]
     if any("ptr" in key for key in keys):
         wanted.append("buffers")
-    if any(key.startswith(CALLBACK) for key in keys):
+    if any(key.startswith((CALLBACK, GUARDS)) for key in keys):
         wanted.append("callbacks")
     return wanted

@@ -1,5 +1,6 @@
 """The image: one build, laid out and waiting only for addresses."""
 
+import marshal
 import struct
 from typing import NamedTuple
 
@@ -12,10 +13,26 @@ OPTIONAL = 1  # the same, or null
 PREEMPTIBLE = 2  # a weak variable: that of an import or a library, or else the image's own
 EXPORT = 3  # the module's stub for one of its exports
 SLOT = 4  # the slot of a function, in the program's first build
+CHECKPOINT = 5  # the arena's word that stops one thread at its next call to the outside
 
 Place = tuple[int, int]  # base, offset
 Fixup = tuple[int, int, int, int, int]  # segment, offset, relocation kind, base, addend
 FIXUP = struct.Struct("<BQHIq")
+
+
+class Description(NamedTuple):
+    """What backtraces, profilers and debuggers need to know about an image's code."""
+
+    frames: tuple[int, ...]  # the offset of each unwind table
+    functions: list[tuple[str, int, int]]  # name, offset and size
+    lines: tuple[tuple[int, str, int], ...] = ()  # from this offset on: file, and line or 0
+
+    def pack(self) -> bytes:
+        return marshal.dumps(tuple(self), 2)  # later versions' bytes depend on reference counts
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> "Description":
+        return cls._make(marshal.loads(packed))
 
 
 class Image(NamedTuple):
@@ -36,8 +53,10 @@ class Image(NamedTuple):
     resolvers: list[tuple[Place, Place]]  # an IFUNC's resolver, and the slot for its answer
     constructors: list[Place]  # in the order that they run
     destructors: list[Place]
-    frames: tuple[int, ...]  # the offset in the code of each unwind table
-    functions: list[tuple[str, int, int]]  # name, offset and size, for profilers
+    frames: tuple[int, ...]  # those of its unwind tables that an exception may need
+    description: bytes
+    # If it has DWARF: each object file, and the place of each of its sections by index.
+    objects: tuple[tuple[bytes, dict[int, Place]], ...] = ()
 
 
 def round_up(value: int, alignment: int) -> int:

@@ -28,6 +28,7 @@ class WorkerSettings(NamedTuple):
     memory_limit: int  # of the worker's heap
     image_limit: int  # the Jit's own memory_limit
     cache_dir: str | None
+    debug: bool = False
     background: bool = False
 
 
@@ -35,7 +36,7 @@ class Target(NamedTuple):
     """A worker's first words: what it compiles with, and for."""
 
     toolchain: str  # everything but the processor that shapes an image
-    processor: str  # the CPU name and features given to LLVM
+    processor: str  # the CPU name and features given to LLVM; empty if it knows no such CPU
     host_features: frozenset[str]
 
 
@@ -97,6 +98,7 @@ class Interface(NamedTuple):
     catches: bool
     calls_out: bool  # whether it calls anything but intrinsics and its own functions
     alignment: int  # the largest that an export asks for
+    noreturn: tuple[str, ...] = ()  # the declared functions that never return
     profiled: tuple[str, ...] = ()  # the functions that have a heat, in its order
 
 

@@ -1,5 +1,6 @@
 """Python functions that generated code can import."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -53,19 +54,24 @@ def _check_signature(text: str) -> None:
             raise SignatureError(f"a callback takes only scalars and ptr, not {parameter}")
 
 
-@cpython.native("binding", slots=("function",))
+@cpython.native("binding", "exits", slots=("function",))
 class Binding:
     """One program's use of a callback. Its trampoline holds this object's address."""
 
     __slots__ = ("_live", "function", "name", "signature")
 
-    def __init__(self, name: str, callback: Callback, prototype: str | None) -> None:
+    exits: int  # whether its exception abandons the native frames
+
+    def __init__(
+        self, name: str, callback: Callback, prototype: str | None, noreturn: bool = False
+    ) -> None:
         declared = callback._signature
         implied = prototype or signature.native_prototype(signature.parse(declared))
         self.signature = signature.bind(declared, implied)
         self.name = name
         self._live = LIVE
-        self.function = callback._function
+        self.exits, function = noreturn, callback._function
+        self.function = functools.partial(_never_return, name, function) if noreturn else function
 
     def disarm(self) -> None:
         """Let go of the Python function, which may be all that keeps a cycle alive."""
@@ -82,6 +88,11 @@ class Binding:
 
     def __repr__(self) -> str:
         return f"<jitactors.callback {self.name}: {self.function!r}>"
+
+
+def _never_return(name: str, function: Callable[..., Any], /, *args: object) -> NoReturn:
+    function(*args)
+    raise JitError(f"the callback {name} returned, but the IR declares it noreturn")
 
 
 def _after_destruction(*args: object) -> NoReturn:

@@ -3,39 +3,43 @@
 import ctypes
 import functools
 import os
-import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from .._errors import LinkError
-from .._link import patch, symbols
+from .._link import call_frames, code_map, debugger, patch, symbols, unwind
+from .._memory import code_ranges
 from .._memory.arena import GRAIN, Arena
-from .._platform import cpython, fork, processes
+from .._platform import cpython, fork
 from .._platform.host import HOST
 from .._protocol import glue_keys
-from .._protocol.image import FIXUP, Image, round_up
-from . import arguments, callbacks, doorbell
+from .._protocol.image import FIXUP, Description, Image, round_up
+from . import arguments, callbacks, doorbell, frames, traps
 
 _ARENA_SIZE = 2 << 20
+_ALIGNMENT = 64
 
 addresses: dict[str, int] = {}  # by key and by symbol; a file of routines has address 0
+# The variables that glue shares with Python.
+cells: dict[str, Any] = {
+    **{name: ctypes.c_void_p() for name in ("ndarray", "arm", "personality")},
+    "doorbell": doorbell.descriptor,
+    "code_ranges": code_ranges.first,
+    "main_thread": frames.main_thread,
+}
+
 _arenas: list[Arena] = []
-_lock = threading.Lock()  # Jits on several threads may install at once
+_hidden_from_debugger: list[int] = []  # the address of each image
 
 
 @functools.cache
 def _python_symbols() -> dict[str, int]:
-    cells: dict[str, Any] = {
-        "thread_key": ctypes.c_uint(processes.new_thread_key()),
-        "ndarray": ctypes.c_void_p(),
-        "doorbell": doorbell.descriptor,
-    }
-    objects = {
-        "truth": arguments.truth,
-        "address": arguments.address,
-        "is_complex": arguments.is_complex,
-        "live_callbacks": callbacks.LIVE,
-    }
+    cells["thread_key"] = frames.thread_key()
+    functions = (
+        *(arguments.truth, arguments.address, arguments.is_complex, frames.prepare),
+        *(traps.on_fault, traps.on_tick, traps.on_throw, traps.on_catch),
+    )
+    objects = {"live_callbacks": callbacks.LIVE, **{each.__name__: each for each in functions}}
     cpython.keep_forever(cells, objects)
     found = {name: ctypes.addressof(cell) for name, cell in cells.items()}
     found.update({name: id(each) for name, each in objects.items()})
@@ -51,7 +55,7 @@ def missing(keys: Iterable[str]) -> list[str]:
 
 def install(keys: list[str], names: list[str], image: Image) -> None:
     """Link what a worker made of `keys`. If another got there first, its copy stays in use."""
-    with _lock:
+    with fork.lock:
         if all(name in addresses for name in (*keys, *names)):
             return
         start = _write(image)
@@ -67,20 +71,24 @@ def _find(name: str) -> int:
     raise LinkError(f"this Python does not export {name}, which calls to generated code need")
 
 
+def _arena_with_room(size: int) -> Arena:
+    if not _arenas or _arenas[-1].inherited or _arenas[-1].code_space.largest < size + _ALIGNMENT:
+        _arenas.append(Arena(max(_ARENA_SIZE, 2 * size), is_glue=True))
+    return _arenas[-1]
+
+
 def _write(image: Image) -> int:
     """Return the address of the code. Glue has no initialised data."""
     externals = [_find(name) for name, _ in image.externals]
-    size = round_up(len(image.code) or 1, GRAIN)
-    if not _arenas or _arenas[-1].inherited or _arenas[-1].code_space.largest < size + 64:
-        _arenas.append(Arena(max(_ARENA_SIZE, 2 * size)))
-    arena, code = _arenas[-1], bytearray(image.code)
-    start, data_size = arena.take(True, size, 64), round_up(image.data_size, GRAIN)
-    data = arena.take(False, data_size, 64) if data_size else 0
+    size = round_up(len(image.code) + code_map.trailer_size(image), GRAIN)
+    arena, code = _arena_with_room(size), bytearray(image.code)
+    start, data_size = arena.take(True, size, _ALIGNMENT), round_up(image.data_size, GRAIN)
+    data = arena.take(False, data_size, _ALIGNMENT) if data_size else 0
     assert start is not None and data is not None
     try:
         bases = patch.bases(image, start, data, externals)
         patch.apply(HOST, image, FIXUP.iter_unpack(image.fixups), [code], bases)
-        arena.writer.write(start, bytes(code))
+        arena.writer.write(start, bytes(code) + code_map.trailer(image))
         for _, offset in image.constructors:
             if failure := ctypes.PYFUNCTYPE(ctypes.c_int)(start + offset)():
                 raise OSError(failure, os.strerror(failure))
@@ -89,18 +97,39 @@ def _write(image: Image) -> int:
         if data:
             arena.give_back(data, data + data_size)
         raise
+    _register(start, image)
     return start
+
+
+def _register(start: int, image: Image) -> None:
+    """Exceptions must not pass through glue, apart from what has our personality. That is last."""
+    _hidden_from_debugger.append(start)
+    for offset in Description.unpack(image.description).frames:
+        table = image.code[offset:]
+        last = max(cie for _, _, cie in call_frames.records(table))
+        if table.startswith(b"zP", last + 9):
+            unwind.Table(start + offset + last)
+
+
+def show_to_debugger() -> None:
+    """All the glue so far, so that a backtrace goes on through it."""
+    with fork.lock:
+        while _hidden_from_debugger:
+            cpython.keep_forever(debugger.Entry(debugger.symbol_file(_hidden_from_debugger[-1])))
+            _hidden_from_debugger.pop()
+
+
+def add_code(code: bytes) -> int:
+    """Return the address of a few instructions, which stay for good."""
+    with fork.lock:
+        size = round_up(len(code) + len(code_map.PLAIN_TRAILER), GRAIN)
+        start = (arena := _arena_with_room(size)).take(True, size, GRAIN)
+        assert start is not None
+        arena.writer.write(start, code + code_map.PLAIN_TRAILER)
+        return start
 
 
 @functools.cache
 def released() -> Callable[[Any, tuple[Any, ...], int], Any]:
     """The builtin that calls (function, arguments, address of the cancel byte) without the GIL."""
     return cpython.builtin("released", addresses[glue_keys.RELEASED])
-
-
-def _reset_lock() -> None:
-    global _lock
-    _lock = threading.Lock()
-
-
-fork.on_fork(after_in_child=_reset_lock)

@@ -139,8 +139,8 @@ class Function(Handle):
     async def in_thread(self, *args: Any) -> Any:
         """Call it in another thread, without the GIL, under trio or asyncio.
 
-        Cancellation sets the `cancel` byte, if the signature has one, waits for the code to
-        return, and then raises.
+        Cancellation stops the code of a guarded module, and sets the `cancel` byte if the signature
+        has one. It waits for the call to end, and then raises.
         """
         with self.clone() as held:
             return await run_in_thread(functools.partial(glue.released(), held, args))

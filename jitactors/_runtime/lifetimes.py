@@ -71,7 +71,7 @@ NO_DEPENDENCIES = Dependencies()
 class Program:
     """A source's globals, and its builds. A build's first block starts with its table."""
 
-    __slots__ = ("builds", "dependencies", "membership", "profile", "stubs", "symbols")
+    __slots__ = ("builds", "dependencies", "guard", "membership", "profile", "stubs", "symbols")
 
     def __init__(self, stubs: Stubs, dependencies: Dependencies, symbols: SymbolTable) -> None:
         self.builds: tuple[Allocation | None, ...] = _NO_BUILDS  # by level
@@ -80,6 +80,7 @@ class Program:
         self.symbols = symbols
         self.membership: Membership | None = None
         self.profile: Profile | None = None
+        self.guard = 0  # if its calls are guarded, the address of the arena's checkpoint word
 
     def add_build(self, level: int, build: Allocation) -> None:
         self.builds = (*self.builds[:level], build, *self.builds[level + 1 :])
@@ -113,13 +114,14 @@ class Program:
         """Called when a replacement takes over."""
 
 
-@cpython.native("lease", "table", "calls_out")
+@cpython.native("lease", "table", "calls_out", "guard")
 class Lease:
     """Stands for the code that a call beginning now could run."""
 
     __slots__ = ("imports", "program", "successor")
     table: int
     calls_out: int  # a mask: only such a program can meet a callback
+    guard: int
 
     def __init__(self, program: Program, table: int) -> None:
         self.program = program
@@ -127,6 +129,7 @@ class Lease:
         self.successor: Lease | None = None
         self.table = table
         self.calls_out = _ALL_BITS * program.symbols.calls_out
+        self.guard = program.guard
 
 
 class Pin(NamedTuple):

@@ -1,5 +1,6 @@
 """A build checked against its signatures, imports and module. It lacks only memory."""
 
+import os
 from collections.abc import Mapping
 
 from .._errors import CompileError, LinkError, SignatureError
@@ -38,10 +39,17 @@ class LinkContext:
             self.exports = exports.bind(self.interface.exports, spec.signatures)
             if module:
                 self._keep_order(module.exports)
+        self.name = spec.name or (module.name if module else self._default_name())
         self.imports = offer
         self.dependencies = NO_DEPENDENCIES
         if offer is not imports.NOTHING and not later:
             self._take_imports(offer)
+
+    def _default_name(self) -> str:
+        labels = self.spec.labels
+        if len(labels) == 1 and labels[0] != "source 1":
+            return os.path.basename(labels[0])
+        return next(iter(self.exports), "unnamed")
 
     @property
     def first_level(self) -> int:
@@ -80,7 +88,7 @@ class LinkContext:
             raise SignatureError(f"the import {name} is a function, but the IR declares data")
         elif isinstance(value, Callback):
             try:
-                return Binding(name, value, declared)
+                return Binding(name, value, declared, name in self.interface.noreturn)
             except SignatureError as error:
                 raise SignatureError(f"the callback {name}: {error}") from None
         elif value and declared:
@@ -96,7 +104,7 @@ class LinkContext:
         keys.update([glue_keys.callback_key(e.signature) for e in self.dependencies.bindings])
         if any(name.startswith(glue_keys.RUNTIME) for name, _ in self.image.externals):
             keys.add(glue_keys.THREADS)
-        return keys
+        return keys | {glue_keys.GUARDS} if self.spec.guard else keys
 
     def missing_helpers(self) -> list[str]:
         return [

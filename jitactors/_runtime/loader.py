@@ -2,15 +2,25 @@
 
 import struct
 from collections.abc import Generator, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import attrs
 
-from .._link import patch, perf_map, unwind
+from .._link import code_map, debugger, patch, perf_map, unwind
 from .._memory.allocation import Allocation, InFlightAllocation, Need
 from .._platform.host import HOST
 from .._protocol import glue_keys
-from .._protocol.image import EXPORT, FIXUP, PREEMPTIBLE, SLOT, Image, round_up
-from . import destructors, glue, stubs
+from .._protocol.image import (
+    CHECKPOINT,
+    EXPORT,
+    FIXUP,
+    PREEMPTIBLE,
+    SLOT,
+    Description,
+    Image,
+    round_up,
+)
+from . import destructors, glue, guards, stubs
 from .initialisers import Initialisers
 from .lifetimes import Program
 from .link_context import LinkContext
@@ -39,15 +49,22 @@ class Loaded:
             self.program.symbols.add_build(level, self.code, self.bodies)
 
 
+class LoadOptions(NamedTuple):
+    """What all the loads of one Jit have in common."""
+
+    jit: object
+    perf_map: bool
+    debug: bool
+
+
 class Loader:
     """One load. It needs blocks for the build, for any new stubs, and for any detours."""
 
-    def __init__(self, context: LinkContext, jit: object, announces: bool) -> None:
+    def __init__(self, context: LinkContext, options: LoadOptions) -> None:
         self._context = context
-        self._jit = jit
-        self._announces = announces  # in the perf map
+        self._options = options
         image, current = context.image, context.current
-        # A build's code block has its table, its callbacks' trampolines, and then the image.
+        # A build's code block has its table, its callbacks' trampolines, the image and its trailer.
         trampolines = HOST.trampoline_size * len(context.dependencies.bindings)
         self._header_size = round_up(8 * len(context.entries) + trampolines, image.code_alignment)
         self._earlier = current.stubs if current else None
@@ -57,7 +74,8 @@ class Loader:
 
     def needs(self) -> list[list[Need]]:
         image = self._context.image
-        needs = [[(True, self._header_size + len(image.code), image.code_alignment)]]
+        size = self._header_size + len(image.code) + code_map.trailer_size(image)
+        needs = [[(True, size, image.code_alignment)]]
         if image.data_size:
             needs[0].append((False, image.data_size, image.data_alignment))
         if self._has_new_stubs:
@@ -70,7 +88,7 @@ class Loader:
         header, bound = self._bind_imports(blocks[0][0] + 8 * len(context.entries))
         bases = patch.bases(image, code, data, ())
         if image.externals:
-            bases += context.resolve(self._known(bound, bases, blocks))
+            bases += context.resolve(self._known(bound, bases, memory))
         table = [bases[base] + offset for base, offset in context.entries]
         header = (struct.pack(f"<{len(table)}Q", *table) + header).ljust(self._header_size, b"\0")
         yield from _write_image(memory, image, header, bases)
@@ -80,12 +98,16 @@ class Loader:
             run.write_detours(memory, detour_blocks)
         if image.frames:
             unwind.prepare_for(image.externals, context.interface.catches)
+        if context.spec.guard:
+            guards.install()
         build, *rest = memory.finalize()
-        self._register(build, code)
+        self._register(build, bases)
         if context.is_later:
             assert context.current
             return Loaded(context.current, build, code, image.bodies)
-        return self._new_program(build, rest, bases, bound)
+        loaded = self._new_program(build, rest, bases, bound)
+        loaded.program.guard = memory.checkpoint * context.spec.guard
+        return loaded
 
     def _bind_imports(self, address: int) -> tuple[bytes, dict[str, int]]:
         """The trampolines to put at `address`, and each symbol that comes before the libraries."""
@@ -100,14 +122,16 @@ class Loader:
         return b"".join(trampolines), bound
 
     def _known(
-        self, bound: Mapping[str, int], bases: Sequence[int], blocks: Sequence[Sequence[int]]
+        self, bound: Mapping[str, int], bases: Sequence[int], memory: InFlightAllocation
     ) -> dict[int, int | None]:
         """The externals that the module itself supplies, by their index."""
         context, known = self._context, dict[int, int | None]()
         first = context.current.symbols if context.current and context.is_later else None
         for index, (name, meaning) in enumerate(context.image.externals):
             if meaning == EXPORT:
-                known[index] = self._stub_address(context.exports[name].number, blocks)
+                known[index] = self._stub_address(context.exports[name].number, memory.blocks)
+            elif meaning == CHECKPOINT:
+                known[index] = memory.checkpoint
             elif first:
                 known[index] = first.slot(name) if meaning == SLOT else first.address(name)
             elif meaning == PREEMPTIBLE and name not in bound and name in context.image.shared:
@@ -123,11 +147,16 @@ class Loader:
             return self._earlier.address(number)
         return blocks[1][0] + (number - first_new) * stubs.stride(self._context.interface.alignment)
 
-    def _register(self, build: Allocation, code: int) -> None:
-        for offset in self._context.image.frames:
-            build.registrations += (unwind.Table(code + offset),)
-        if self._announces:
-            perf_map.announce(code, self._context.image.functions)
+    def _register(self, build: Allocation, bases: Sequence[int]) -> None:
+        image = self._context.image
+        for offset in image.frames:
+            build.registrations += (unwind.Table(bases[0] + offset),)
+        if self._options.debug:
+            glue.show_to_debugger()
+            build.registrations += tuple(debugger.register(image, bases))
+        if self._options.perf_map:
+            functions = Description.unpack(image.description).functions
+            perf_map.announce(bases[0], functions, self._context.name)
 
     def _new_program(
         self, build: Allocation, rest: list[Allocation], bases: list[int], bound: dict[str, int]
@@ -137,7 +166,9 @@ class Loader:
             run = Stubs(rest[0], run, len(context.exports), context.interface.alignment)
         table = SymbolTable.of(image, context.interface, bases, bound)
         if image.destructors:
-            program: Program = destructors.new_program(run, context.dependencies, table, self._jit)
+            program: Program = destructors.new_program(
+                run, context.dependencies, table, self._options.jit
+            )
         else:
             program = Program(run, context.dependencies, table)
         loaded = Loaded(program, build, bases[0], image.bodies)
@@ -168,7 +199,7 @@ def _write_image(
     memory: InFlightAllocation, image: Image, header: bytes, bases: Sequence[int]
 ) -> Iterator[None]:
     if not (image.fixups or image.data) and len(image.code) < _BYTES_AT_ONCE:
-        memory.write(bases[0] - len(header), header + image.code)
+        memory.write(bases[0] - len(header), header + image.code + code_map.trailer(image))
         return
     segments = bytearray(), bytearray()
     for segment, contents in zip(segments, (image.code, image.data), strict=True):
@@ -180,6 +211,7 @@ def _write_image(
         fixups = FIXUP.iter_unpack(image.fixups[start : start + _FIXUP_BYTES_AT_ONCE])
         patch.apply(HOST, image, fixups, segments, bases)
     memory.write(bases[0] - len(header), header)
+    segments[0].extend(code_map.trailer(image))
     for segment, address in zip(segments, bases, strict=False):
         for start in range(0, len(segment), _BYTES_AT_ONCE):
             yield from _pause_after_first(start)

@@ -19,6 +19,7 @@ class ModuleSpec:
     signatures: tuple[tuple[str, str], ...]
     libraries: tuple[str, ...]
     name: str | None
+    guard: bool = False
 
     @property
     def first_level(self) -> int:
@@ -26,7 +27,7 @@ class ModuleSpec:
 
     def named(self, name: str) -> "ModuleSpec":
         return ModuleSpec(
-            self.sources, self.labels, self.opt, self.signatures, self.libraries, name
+            self.sources, self.labels, self.opt, self.signatures, self.libraries, name, self.guard
         )
 
     def changed(self, changes: dict[str, Any]) -> "ModuleSpec":

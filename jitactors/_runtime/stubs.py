@@ -10,6 +10,7 @@ import ctypes
 import threading
 from collections.abc import Iterator, Sequence
 
+from .._link.code_map import PLAIN_TRAILER
 from .._memory.allocation import Allocation, InFlightAllocation, Need
 from .._platform import pages
 from .._platform.host import HOST
@@ -83,7 +84,7 @@ class Stubs:
 
     def detour_needs(self) -> list[Need]:
         count = self.count - self._first
-        code = count * HOST.detour_size + len(HOST.thread_pointer)
+        code = count * HOST.detour_size + len(HOST.thread_pointer + PLAIN_TRAILER)
         return [(True, code, 4), (False, 8 + 16 * count, 8)]
 
     def write_detours(self, memory: InFlightAllocation, blocks: Sequence[int]) -> None:
@@ -92,7 +93,7 @@ class Stubs:
             HOST.detour(code + n * HOST.detour_size, thread, own, own + 8 * count)
             for n, own in enumerate(range(thread + 8, thread + 8 + 8 * count, 8))
         )
-        memory.write(code, b"".join(detours) + HOST.thread_pointer)
+        memory.write(code, b"".join(detours) + HOST.thread_pointer + PLAIN_TRAILER)
 
     def add_detours(self, memory: Allocation) -> None:
         slots, count = self._memory.blocks[1], self.count - self._first
@@ -110,11 +111,14 @@ class Stubs:
 
 
 def stride(alignment: int) -> int:
-    return round_up(len(HOST.stub), alignment)
+    return round_up(len(HOST.stub.code), alignment)
 
 
 def needs(count: int, alignment: int) -> list[Need]:
-    return [(True, count * stride(alignment), alignment), (False, 8 * count, 8)]
+    return [
+        (True, count * stride(alignment) + len(PLAIN_TRAILER), alignment),
+        (False, 8 * count, 8),
+    ]
 
 
 def write(
@@ -129,4 +133,4 @@ def write(
             HOST.jump_through(slots + 8 * number, code + number * step).ljust(step, b"\0")
             for number in range(first, min(count, first + _STUBS_AT_ONCE))
         ]
-        memory.write(code + first * step, b"".join(batch))
+        memory.write(code + first * step, b"".join(batch) + PLAIN_TRAILER)

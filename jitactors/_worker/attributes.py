@@ -17,6 +17,7 @@ _TAIL_CALLEE = re.compile(rf" musttail call [^@\n]*@({lexer.NAME})\(")
 _CODE_MODEL = re.compile(r', code_model "\w+"')
 _DEBUG_ATTACHMENT = re.compile(r",? !(?:dbg|DIAssignID|heapallocsite) !\d+|\n    #dbg_.*")
 _DEBUG_NODE = re.compile(r"^(!\d+ = )(?:distinct )?!DI.*|^!llvm\.dbg\.cu .*", re.MULTILINE)
+_MAYBE_LARGE = re.compile(r" = alloca (?:[\[{<%]|\w+, i\d)")
 _GUARD = "__stack_chk_guard"
 _CPU_TESTS = ("__cpu_model", "__cpu_features2", "__aarch64_cpu_features")
 
@@ -74,7 +75,6 @@ def reach_anywhere(index: Index, near: Collection[str]) -> None:
 
 
 def drop_debug_information(index: Index) -> None:
-    """It is never loaded, and LLVM aborts while emitting that of older C++."""
     if " !DICompileUnit(" in index.metadata:
         for entity in index.entities.values():
             entity.set_text(
@@ -96,6 +96,29 @@ def forbid_builtins(index: Index, names: tuple[str, ...]) -> None:
             added += " nobuiltin"
         if added:
             entity.after, index.is_edited = types.with_attributes(entity, added), True
+
+
+def require_unwind_tables(index: Index, opt: int) -> None:
+    """A guard walks the stack from any instruction, in any module."""
+    # On x86-64 every table is exact, and at O0 nothing finds out that a function cannot throw.
+    is_implied = opt == 0 and HOST.registers.is_return_address_pushed
+    if index.in_attributes(" uwtable(sync)"):
+        index.attributes[:] = [e.replace(" uwtable(sync)", " uwtable") for e in index.attributes]
+        index.is_edited |= not is_implied
+    for function in index.functions():
+        own = index.attributes_of(function)
+        if " uwtable " not in own and not (is_implied and " nounwind " not in own):
+            function.after, index.is_edited = types.with_attributes(function, " uwtable"), True
+
+
+def probe_large_frames(index: Index) -> None:
+    """Or a frame of over a page could skip the end of its stack, and write to other memory."""
+    for function in index.functions():
+        if _MAYBE_LARGE.search(function.body) and '"probe-stack"' not in index.attributes_of(
+            function
+        ):
+            function.after = types.with_attributes(function, ' "probe-stack"="inline-asm"')
+            index.is_edited = True
 
 
 def extend_bool_results(index: Index) -> None:

@@ -38,8 +38,7 @@ def link(context: Context, objects: Sequence[bytes], plan: LinkPlan, support: Su
     graphs = [elf.read(each, HOST.elf_machine) for each in objects]
     if support.is_needed and not plan.later:
         graphs.append(_support_graph(context, support))
-    image = layout.lay_out(graphs, HOST, plan)
-    image.functions[:] = [(sharing.original_name(name), at, n) for name, at, n in image.functions]
+    image = layout.lay_out(graphs, HOST, plan, sharing.original_name)
     if (size := len(image.code) + len(image.data)) > context.image_limit:
         raise MemoryLimitError(
             f"the module needs over {size} bytes, and memory_limit is {context.image_limit}"
@@ -53,11 +52,12 @@ def _support_graph(context: Context, support: Support) -> LinkGraph:
         return elf.read(context.emit_object(module, 0, portable=True), HOST.elf_machine)
 
 
-def listing(context: Context, module: Module, opt: int, needs_passes: bool) -> tuple[str, str]:
-    """The optimised IR and the assembly."""
-    if needs_passes:
-        context.optimize(module, opt)
-    return module.text(), context.emit_assembly(module, opt)
+def listing(context: Context, module: Module, opt: int, needs_passes: bool) -> tuple[Any, ...]:
+    """The optimised IR, the assembly and the remarks."""
+    from . import remarks
+
+    made = remarks.optimize(context, module, opt) if needs_passes else []
+    return module.text(), context.emit_assembly(module, opt), made
 
 
 def glue(
@@ -74,4 +74,4 @@ def glue(
             raise ValueError(flaw)
         opt = int(len(keys) <= _MOST_GLUE_OPTIMISED)
         graph = elf.read(context.emit_object(module, opt, portable=True), HOST.elf_machine)
-    return names, tuple(layout.lay_out([graph], HOST, LinkPlan(names)))
+    return names, tuple(layout.lay_out([graph], HOST, LinkPlan(names, has_checkpoints=False)))

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 
-from .ir import types
 from .ir.index import Entity, Index
 
 # What unoptimised IR spends on local variables and on markers, and how much of it will go.
@@ -31,7 +30,6 @@ class CallGraph:
                 self.roots[entity] = None
         self.callers: dict[Entity, list[Entity]] = {}
         self.callees_first = list(self._post_order())
-        self._groups = {line.split(" ", 2)[1]: line for line in index.attributes}
 
     def callees(self, entity: Entity) -> list[Entity]:
         """With those whose address it takes."""
@@ -53,8 +51,7 @@ class CallGraph:
                 self.callers[callee].append(caller)
 
     def has(self, function: Entity, attribute: str) -> bool:
-        group = types.function_parts(function.after)[1]
-        return f" {attribute} " in self._groups.get(group.strip(), "")
+        return f" {attribute} " in self._index.attributes_of(function)
 
     def inlinable(self, limit: float) -> set[Entity]:
         """Those that come to at most `limit` instructions, with all that is inlined into them."""

@@ -263,46 +263,50 @@ class Module:
 class Context:
     """The LLVM state of one compiler actor: its target, and a code generator for each level."""
 
-    def __init__(self, cpu: str, image_limit: int = 1 << 30) -> None:
+    def __init__(self, image_limit: int = 1 << 30, debug: bool = False) -> None:
+        """It compiles for the host, until `choose_cpu`."""
         self.image_limit = image_limit
+        self.debug = debug  # whether to keep debug information
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         llvm.initialize_native_asmparser()  # or valid inline assembly aborts
         # Or invalid IR with debug information aborts in the parser, before it can be verified.
-        llvm.set_option("", "-disable-auto-upgrade-debug-info")
+        set_options("-disable-auto-upgrade-debug-info")
         self.triple: str = llvm.get_process_triple()
         detected = _host_features()
         self.host_features = {**detected, **HOST.features(processes.hardware_capabilities())}
-        if cpu == "host":
-            self._cpu = llvm.get_host_cpu_name()
-            self.features = ",".join(
-                "-+"[present] + name for name, present in sorted(detected.items())
-            )
-            self.baseline: tuple[str, ...] = ()
-        else:
-            self._cpu, self.features, self.baseline = cpu, "", HOST.baselines[cpu]
+        self._cpu = llvm.get_host_cpu_name()
+        self.features = ",".join("-+"[present] + name for name, present in sorted(detected.items()))
+        self.baseline: tuple[str, ...] = ()  # the features that a chosen CPU needs
         self._machines: dict[tuple[int, bool], llvm.TargetMachine] = {}
         self.layout = str(self._machine(0).target_data)
-        self.target = Target(
+        self.header = f'target datalayout = "{self.layout}" target triple = "{self.triple}"\n'
+
+    def choose_cpu(self, cpu: str, baseline: tuple[str, ...]) -> None:
+        self._cpu, self.features, self.baseline = cpu, "", baseline
+        self._machines.clear()
+
+    @property
+    def target(self) -> Target:
+        return Target(
             f"jitactors {VERSION} image {IMAGE_REVISION}.{marshal.version}, "
             f"llvmlite {llvmlite.__version__}, "
-            f"LLVM {'.'.join(map(str, llvm.llvm_version_info))}, {self.triple}",
+            f"LLVM {'.'.join(map(str, llvm.llvm_version_info))}, {self.triple}"
+            + ", with debug information"
+            * self.debug,
             f"{self._cpu} {self.features}".strip(),
             frozenset(name for name, present in self.host_features.items() if present),
         )
-        self.header = f'target datalayout = "{self.layout}" target triple = "{self.triple}"\n'
+
+    def new_machine(self, opt: int, cpu: str, features: str) -> llvm.TargetMachine:
+        return llvm.Target.from_triple(self.triple).create_target_machine(
+            cpu=cpu, features=features, opt=opt, reloc="pic", codemodel="small"
+        )
 
     def _machine(self, opt: int, portable: bool = False) -> llvm.TargetMachine:
         if (opt, portable) not in self._machines:
-            self._machines[opt, portable] = llvm.Target.from_triple(
-                self.triple
-            ).create_target_machine(
-                cpu="" if portable else self._cpu,
-                features="" if portable else self.features,
-                opt=opt,
-                reloc="pic",
-                codemodel="small",
-            )
+            processor = ("", "") if portable else (self._cpu, self.features)
+            self._machines[opt, portable] = self.new_machine(opt, *processor)
         return self._machines[opt, portable]
 
     def optimize(self, module: Module, opt: int) -> None:
@@ -319,6 +323,12 @@ class Context:
 
     def emit_assembly(self, module: Module, opt: int) -> str:
         return module.emit(self._machine(opt), as_object=False).decode(errors="replace")
+
+
+def set_options(*options: str) -> None:
+    """As on LLVM's command line. They hold for the whole process."""
+    for option in options:
+        llvm.set_option("", option)
 
 
 def _host_features() -> dict[str, bool]:

@@ -7,11 +7,11 @@ can see another, and each comes out as an ordinary image.
 
 import re
 
-from .._link import elf, layout
-from .._link.graph import LinkGraph
+from .._link import call_frames, elf, layout
+from .._link.graph import Content, LinkGraph
 from .._platform.host import HOST
 from .._protocol.orders import Compiled, CompileUnit
-from . import build
+from . import build, sharing
 from .ir import lexer, types
 from .ir.index import Entity
 from .llvm import Context, Module
@@ -20,7 +20,9 @@ from .prepare import Prepared
 _GROUP = re.compile(r"#(\d+)")
 _GROUPS_PER_MODULE = 10_000
 # With no section, collector or prefix.
-_PLAIN_ENDING = re.compile(r'((?: nobuiltin| "no-builtin-\w+")*)((?: align \d+)? \{)')
+_PLAIN_ENDING = re.compile(
+    r'((?: nobuiltin| uwtable| "[\w-]+"(?:="[\w-]+")?)*)((?: align \d+)? \{)'
+)
 _ATTRIBUTE_VALUE = re.compile(r'="([^"]*)"')
 _BETWEEN_NAMES = re.compile(r"[(),]")
 # Very wide integers and vectors are slow to compile, and would hold the others up.
@@ -68,7 +70,18 @@ def build_together(context: Context, members: list[Prepared]) -> list[Compiled |
     with Module("\n".join(texts)) as module:
         obj = build.emit(context, module, members[0].unit.opt, any(e.needs_passes for e in members))
     graph = elf.read(obj, HOST.elf_machine)
-    return [_cut_out(graph, member, number) for number, member in enumerate(members)]
+    tables = _split_unwind_table(graph)
+    return [_cut_out(graph, tables, member, number) for number, member in enumerate(members)]
+
+
+def _split_unwind_table(graph: LinkGraph) -> dict[str, int]:
+    """Give each member's code a table of its own. Return their indexes, by the code's section."""
+    tables = {}
+    for whole in [each for each in graph.sections if each.content is Content.FRAMES]:
+        for index, table in call_frames.by_section(graph, whole).items():
+            tables[graph.sections[index].name] = len(graph.sections)
+            graph.sections.append(table)
+    return tables
 
 
 def _renamed(member: Prepared, number: int) -> str:
@@ -76,8 +89,7 @@ def _renamed(member: Prepared, number: int) -> str:
     functions = index.functions()  # the parser declares intrinsics by itself
     for entity in functions:
         parameters, group, rest = types.function_parts(entity.after)
-        # It calls nothing that throws, and nounwind spares LLVM the unwind tables.
-        rest = _PLAIN_ENDING.sub(rf'\1 nounwind section ".text.{number}"\2', rest)
+        rest = _PLAIN_ENDING.sub(rf'\1 section ".text.{number}"\2', rest)
         entity.after = parameters + group + rest
         index.rename(entity, f"m{number}.{entity.name}")
     text = index.text(functions)
@@ -86,10 +98,13 @@ def _renamed(member: Prepared, number: int) -> str:
     return _GROUP.sub(lambda found: f"#{number * _GROUPS_PER_MODULE + int(found[1])}", text)
 
 
-def _cut_out(graph: LinkGraph, member: Prepared, number: int) -> Compiled | None:
+def _cut_out(
+    graph: LinkGraph, tables: dict[str, int], member: Prepared, number: int
+) -> Compiled | None:
     prefix = f"m{number}."
-    image = layout.cut_out(graph, HOST, [prefix + name for name in member.plan.exports])
-    if image is None:
-        return None
-    image.functions[:] = [(name.removeprefix(prefix), at, n) for name, at, n in image.functions]
-    return Compiled(image, member.interface)
+    exports = [prefix + name for name in member.plan.exports]
+    table = tables.get(f".text.{number}")
+    image = layout.cut_out(
+        graph, HOST, exports, table, lambda name: sharing.original_name(name.removeprefix(prefix))
+    )
+    return image and Compiled(image, member.interface)

@@ -40,7 +40,9 @@ class Prepared:
                 "the program cannot be rebuilt, so it stays as it is: "
                 "its assembly defines data of its own"
             )
-        attributes.drop_debug_information(index)
+        if not self._context.debug:
+            attributes.drop_debug_information(index)
+        attributes.require_unwind_tables(index, unit.opt)
         attributes.extend_bool_results(index)
         thread_locals.keep_routines_at_home(index)
         self._thread_locals = set(thread_locals.lower(index))
@@ -62,6 +64,7 @@ class Prepared:
         self.plan = self._share(unwinds)
         self.needs_more_than_retargeting = index.is_edited
         self.original_attributes = list(index.attributes)
+        attributes.probe_large_frames(index)
         features = attributes.retarget(self._context, index, unit.opt)
         self.interface = self.interface._replace(features=(*self._context.baseline, *features))
 
@@ -113,6 +116,7 @@ class Prepared:
             catches,
             calls_out,
             max(alignment, 4),
+            tuple(e.name for e in self._visible if e.name in declared and _is_noreturn(index, e)),
         )
 
     def _share(self, unwinds: bool) -> LinkPlan:
@@ -195,6 +199,10 @@ class Prepared:
 def _is_visible(entity: Entity) -> bool:
     is_ours = entity.name.startswith((RUNTIME, "jitactors.thread_local_owner"))
     return not (entity.is_special or entity.is_local or entity.token.isdecimal() or is_ours)
+
+
+def _is_noreturn(index: Index, entity: Entity) -> bool:
+    return entity.is_function and " noreturn " in index.attributes_of(entity)
 
 
 def _has_stub(index: Index, entity: Entity) -> bool:

@@ -39,7 +39,7 @@ _ROUTINES = f"""
 declare void @{RUNTIME}ring(ptr)
 
 ; Threads may lose each other's updates. A mark that is lost is made again.
-define hidden void @jitactors.warm(i64 %function, i64 %step) nounwind {{
+define hidden void @jitactors.warm(i64 %function, i64 %step) nounwind uwtable {{
 entry:
   %at = getelementptr i64, ptr @{profiles.HEAT}, i64 %function
   %old = load atomic i64, ptr %at monotonic, align 8

@@ -9,6 +9,7 @@ from typing import Any
 
 from .._errors import CompileError, JitError
 from .._platform import processes
+from .._platform.host import HOST
 from .._protocol import orders, wire
 from .._protocol.orders import CompileUnit
 from . import build, merge
@@ -65,7 +66,7 @@ class _Server:
         os.nice(_BACKGROUND_NICENESS if settings.background else _NICENESS)
         self._settings = settings
         self._warnings: list[str] = []
-        self.context = Context(settings.cpu, settings.image_limit)
+        self.context = _context_for(settings)
         self._cache = settings.cache_dir and Cache(
             settings.cache_dir, self.context.target, self._warnings.append
         )
@@ -230,6 +231,18 @@ class _Server:
         piece = orders.Piece(*fields)
         with large.open_piece(self.context, piece) as module:
             return orders.DONE, build.listing(self.context, module, piece.opt, piece.needs_passes)
+
+
+def _context_for(settings: orders.WorkerSettings) -> Context:
+    context, cpu = Context(settings.image_limit, settings.debug), settings.cpu
+    if cpu in HOST.baselines:
+        context.choose_cpu(cpu, HOST.baselines[cpu])
+    elif cpu != "host":
+        from . import processors
+
+        features = processors.features(context, cpu, context.host_features)
+        context.choose_cpu("" if features is None else cpu, features or ())
+    return context
 
 
 def _done(step: Callable[..., Any], *arguments: Any) -> Result:

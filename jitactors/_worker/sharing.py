@@ -16,7 +16,7 @@ from .ir.lexer import NAME
 
 HIDDEN = "hidden "
 
-_PRIVATE_PREFIX = re.compile(r"^jitactors\.[fv]\d+\.")
+_PRIVATE_PREFIX = re.compile(r"jitactors\.[fv]\d+\.")
 _VALUE = re.compile(f"[@%]{NAME}")
 _ADDRESS_ARITHMETIC = re.compile(rf"  (%{NAME}) = getelementptr ")
 _PLAIN_LOAD = re.compile(rf"  %{NAME} = load (?!volatile|atomic)")
@@ -67,7 +67,7 @@ def _may_clash(name: str, is_function: bool) -> bool:
 
 def original_name(name: str) -> str:
     """For people to read."""
-    return _PRIVATE_PREFIX.sub("", name) or name if name.startswith("jitactors.") else name
+    return _PRIVATE_PREFIX.sub("", name) or name if "jitactors." in name else name
 
 
 def name_privates(index: Index, assembly: Assembly) -> None:

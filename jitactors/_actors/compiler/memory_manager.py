@@ -11,7 +11,7 @@ from ..._runtime import destructors
 from ..._runtime.initialisers import Initialisers
 from ..._runtime.lifetimes import Program
 from ..._runtime.link_context import LinkContext
-from ..._runtime.loader import Loaded, Loader
+from ..._runtime.loader import Loaded, Loader, LoadOptions
 from .. import messages as m
 from ..destructors import wait_for_destructors
 from ..mailbox import Mailbox, wait_for_thread
@@ -21,14 +21,14 @@ from ..tasks import as_failure
 class MemoryManager:
     """It can write only the blocks that the allocator has reserved for it."""
 
-    def __init__(self, allocator: Mailbox, jit: object, perf_map: bool) -> None:
+    def __init__(self, allocator: Mailbox, options: LoadOptions) -> None:
         self._allocator = allocator
-        self._jit = jit
-        self._perf_map = perf_map
+        self._jit = options.jit
+        self._options = options
 
     async def load(self, contexts: list[LinkContext]) -> list[Loaded | JitError]:
         """Each load succeeds or fails by itself. A failure or cancellation keeps no memory."""
-        loaders = [Loader(each, self._jit, self._perf_map) for each in contexts]
+        loaders = [Loader(each, self._options) for each in contexts]
         results: list[Loaded | JitError] = []
         reservations = await self._reserve(loaders)
         written: list[int] = []

@@ -1,7 +1,6 @@
 """A compiler's module set: its modules' sources, and every change to what they publish."""
 
 import itertools
-import os
 import weakref
 
 from ..._errors import LinkError
@@ -38,7 +37,7 @@ class ModuleSet:
     def create(self, context: LinkContext) -> ModuleState:
         spec = context.spec
         if spec.name is None:
-            spec = spec.named(_default_name(context))
+            spec = spec.named(context.name)
         module = ModuleState(spec.name or "", self._owner, self._membership(next(_ids)))
         self._specs[module.membership.id] = spec
         return module
@@ -85,10 +84,3 @@ def check_for_cycle(module: ModuleState, context: LinkContext) -> None:
             raise LinkError(
                 f"module {module.name!r} would import itself, through a cycle of imports"
             )
-
-
-def _default_name(context: LinkContext) -> str:
-    labels = context.spec.labels
-    if len(labels) == 1 and labels[0] != "source 1":
-        return os.path.basename(labels[0])
-    return next(iter(context.exports), "unnamed")

@@ -17,7 +17,7 @@ from ..._runtime.loader import Loaded
 from ..._runtime.spec import ModuleSpec
 from .. import messages as m
 from ..mailbox import Mailbox, ReplyTo, open_channel, unpack
-from ..records import Inspection
+from ..records import Inspection, Remark
 from ..tasks import as_failure
 from .memory_manager import MemoryManager
 
@@ -175,7 +175,9 @@ class Pipeline:
             (orders.INSPECT, tuple(unit._replace(tiered=False)))
         ).value()
         listings = [listing] if listing else await self._share_out(orders.LIST_PIECE, pieces)
-        return Inspection(*map("\n".join, zip(*listings, strict=True)))
+        irs, assemblies, remarks = zip(*listings, strict=True)
+        records = tuple(Remark(*each) for piece in remarks for each in piece)
+        return Inspection("\n".join(irs), "\n".join(assemblies), records)
 
     # Glue
 

@@ -1,7 +1,9 @@
-; Routines that callbacks use.
+; Routines that callbacks and guards use.
 
 @bad_result.name = private constant [11 x i8] c"bad_result\00"
 @one_object = private constant [4 x i8] c"(O)\00"
+@no_call = private constant [79 x i8]
+    c"jitactors: a noreturn callback has no enclosing call of a Function to raise in\00"
 
 ; Call the binding's function with these new references, any of which may have failed.
 define ptr @jitactors.invoke(ptr %binding, ptr %args, i64 %count) nounwind {
@@ -31,9 +33,104 @@ done:
   ret ptr %result
 }
 
-; The callback raised (null result), or returned something unfit. Keep the first exception for the
-; enclosing call; with no such call, report it as unraisable.
-define void @jitactors.defer(ptr %binding, ptr %result, ptr %frame) nounwind {
+; Python code may switch stacks (greenlets do), so no frame is current while it runs.
+; Return the one that was, or null.
+define ptr @jitactors.suspend() nounwind {
+entry:
+  %frame = call ptr @jitactors.current()
+  %absent = icmp eq ptr %frame, null
+  br i1 %absent, label %done, label %unlink
+unlink:
+  %thread = load ptr, ptr %frame->thread
+  store volatile ptr null, ptr %thread->frame
+  call void @jitactors.disarm(ptr %frame)
+  br label %done
+done:
+  ret ptr %frame
+}
+
+define void @jitactors.resume(ptr %frame) nounwind {
+entry:
+  %absent = icmp eq ptr %frame, null
+  br i1 %absent, label %done, label %link
+link:
+  %thread = load ptr, ptr %frame->thread
+  store volatile ptr %frame, ptr %thread->frame
+  call void @jitactors.poll(ptr %frame)
+  br label %done
+done:
+  ret void
+}
+
+define ptr @jitactors.current() nounwind {
+entry:
+  %key = load i32, ptr @jitactors.python.thread_key
+  %thread = call ptr @pthread_getspecific(i32 %key)
+  %absent = icmp eq ptr %thread, null
+  br i1 %absent, label %none, label %look
+look:
+  %frame = load volatile ptr, ptr %thread->frame
+  ret ptr %frame
+none:
+  ret ptr null
+}
+
+; Whether there is a frame, with no Python code between it and here. ctypes can put some there.
+define i1 @jitactors.encloses(ptr %frame) nounwind {
+entry:
+  %absent = icmp eq ptr %frame, null
+  br i1 %absent, label %no, label %compare
+compare:
+  %thread = load ptr, ptr %frame->thread
+  %depth.at = load ptr, ptr %thread->depth
+  %now = load i32, ptr %depth.at
+  %then = load i32, ptr %frame->depth
+  %same = icmp eq i32 %now, %then
+  ret i1 %same
+no:
+  ret i1 false
+}
+
+; Move the pending exception to a frame. The first one stays, unless this is no Exception: a
+; KeyboardInterrupt or a SystemExit must not be lost, and stops a guarded call.
+define void @jitactors.keep(ptr %frame) nounwind {
+entry:
+  %base = load ptr, ptr @PyExc_Exception
+  %matches = call i32 @PyErr_ExceptionMatches(ptr %base)
+  %ordinary = icmp ne i32 %matches, 0
+  %earlier = load ptr, ptr %frame->type
+  %first = icmp eq ptr %earlier, null
+  br i1 %ordinary, label %yield, label %insist
+yield:
+  br i1 %first, label %fetch, label %discard
+insist:
+  store i64 1, ptr %frame->must_stop
+  br i1 %first, label %fetch, label %displace
+displace:
+  %value = load ptr, ptr %frame->value
+  %traceback = load ptr, ptr %frame->traceback
+  call void @PyErr_Fetch(ptr %frame->type, ptr %frame->value, ptr %frame->traceback)
+  call void @Py_DecRef(ptr %earlier)
+  call void @Py_DecRef(ptr %value)
+  call void @Py_DecRef(ptr %traceback)
+  ret void
+fetch:
+  call void @PyErr_Fetch(ptr %frame->type, ptr %frame->value, ptr %frame->traceback)
+  ret void
+discard:
+  call void @PyErr_Clear()
+  ret void
+}
+
+; Abandon every native frame down to the thunk's, which then raises the frame's exception.
+define void @jitactors.abandon(ptr %frame) nounwind {
+  call void asm sideeffect "$take_exit", "r,~{$scratch},~{memory}"(ptr %frame->exit_sp)
+  unreachable
+}
+
+; The callback raised (null result), or returned something unfit. Keep the exception for the
+; enclosing call; with no such call, report it as unraisable. Then leave Python.
+define void @jitactors.fail(ptr %binding, ptr %result, ptr %frame, i32 %gil) nounwind {
 entry:
   %raised = icmp eq ptr %result, null
   br i1 %raised, label %route, label %explain
@@ -43,21 +140,28 @@ explain:
       @PyObject_CallMethod(ptr %binding, ptr @bad_result.name, ptr @one_object, ptr %result)
   br label %route
 route:
-  %alone = icmp eq ptr %frame, null
-  br i1 %alone, label %report, label %enclosed
+  %exits = load i1, ptr %binding->exits
+  %encloses = call i1 @jitactors.encloses(ptr %frame)
+  %exists = icmp ne ptr %frame, null
+  %can.raise = select i1 %exits, i1 %encloses, i1 %exists
+  br i1 %can.raise, label %keep, label %report
+keep:
+  call void @jitactors.keep(ptr %frame)
+  br label %leave
 report:
   call void @PyErr_WriteUnraisable(ptr %binding)
-  ret void
-enclosed:
-  %earlier = load ptr, ptr %frame
-  %first = icmp eq ptr %earlier, null
-  br i1 %first, label %keep, label %discard
-keep:
-  %value = getelementptr ptr, ptr %frame, i64 1
-  %traceback = getelementptr ptr, ptr %frame, i64 2
-  call void @PyErr_Fetch(ptr %frame, ptr %value, ptr %traceback)
-  ret void
-discard:
-  call void @PyErr_Clear()
+  br i1 %exits, label %die, label %leave
+die:
+  call void @Py_FatalError(ptr @no_call)
+  unreachable
+leave:
+  call void @Py_DecRef(ptr %result)
+  call void @PyGILState_Release(i32 %gil)
+  call void @jitactors.resume(ptr %frame)
+  br i1 %exits, label %exit, label %done
+exit:
+  call void @jitactors.abandon(ptr %frame)
+  unreachable
+done:
   ret void
 }

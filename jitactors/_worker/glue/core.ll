@@ -1,13 +1,12 @@
-; Routines that every thunk uses. A dollar sign marks an offset in the running interpreter.
+; Routines that every thunk uses.
 ;
 ; A thunk is a vectorcall function. Its last argument is the tuple of keyword names, or else, with
 ; the low bit set, asks it to release the GIL and holds the address of the cancel byte.
 ;
-; A frame is five words: an exception from a callback (type, value, traceback), the enclosing
-; frame, and the saved thread state.
+; _runtime/frames.py describes a frame, and a thread's record.
 
 @refuse.name = private constant [8 x i8] c"_refuse\00"
-@first_use.name = private constant [10 x i8] c"first_use\00"
+@prepare.format = private constant [4 x i8] c"OKK\00"
 
 ; Let Python work out what is wrong with a call, and raise it.
 define ptr @jitactors.refuse(ptr %fn, ptr %args, i64 %flagged, ptr %mode) nounwind {
@@ -57,60 +56,153 @@ define ptr @jitactors.released(ptr %self, ptr %args, i64 %three) nounwind {
   ret ptr %result
 }
 
-define void @jitactors.enter(ptr %frame, ptr %module, ptr %mode, i64 %calls) nounwind {
+; Return false, with an exception set, if the call must not start.
+define i1 @jitactors.enter(ptr %frame, ptr %module, ptr %lease, ptr %mode, i64 %calls) nounwind {
 entry:
-  store [5 x ptr] zeroinitializer, ptr %frame
-  %first = icmp eq i64 %calls, 0
-  br i1 %first, label %report, label %link
-report:
-  %reported = call ptr (ptr, ptr, ptr, ...)
-      @PyObject_CallMethod(ptr %module, ptr @first_use.name, ptr null)
-  call void @Py_DecRef(ptr %reported)
-  %value = getelementptr ptr, ptr %frame, i64 1
-  %traceback = getelementptr ptr, ptr %frame, i64 2
-  call void @PyErr_Fetch(ptr %frame, ptr %value, ptr %traceback) ; a KeyboardInterrupt, say
-  br label %link
-link:
   %key = load i32, ptr @jitactors.python.thread_key
-  %outer = call ptr @pthread_getspecific(i32 %key)
-  %outer.at = getelementptr ptr, ptr %frame, i64 3
-  store ptr %outer, ptr %outer.at
-  call i32 @pthread_setspecific(i32 %key, ptr %frame)
+  %known = call ptr @pthread_getspecific(i32 %key)
+  %guard = load i64, ptr %lease->guard
+  %guarded = icmp ne i64 %guard, 0
+  %is.known = icmp ne ptr %known, null
+  %is.used = icmp ne i64 %calls, 0
+  %usual = and i1 %is.known, %is.used
+  br i1 %usual, label %check, label %prepare, !prof !0
+check:
+  %notices.at = getelementptr i8, ptr %known, i64 $thread_notices
+  %notices = load i64, ptr %notices.at
+  %noticed = icmp ne i64 %notices, 0
+  %due = and i1 %noticed, %guarded
+  br i1 %due, label %prepare, label %link
+prepare:
+  %prepared = call ptr (ptr, ptr, ...) @PyObject_CallFunction(
+      ptr @jitactors.python.prepare, ptr @prepare.format, ptr %module, i64 %calls, i64 %guard)
+  call void @Py_DecRef(ptr %prepared)
+  %made = call ptr @pthread_getspecific(i32 %key)
+  %failed = icmp eq ptr %prepared, null
+  br i1 %failed, label %refuse, label %link
+refuse:
+  ret i1 false
+link:
+  %thread = phi ptr [%known, %check], [%made, %prepare]
+  %outer = load ptr, ptr %thread->frame
+  %depth.at = load ptr, ptr %thread->depth
+  %depth = load i32, ptr %depth.at
+  %bits = ptrtoint ptr %mode to i64
+  %cancel = and i64 %bits, -2
+  store ptr null, ptr %frame->type
+  store ptr null, ptr %frame->state
+  store i64 0, ptr %frame->must_stop
+  store i64 0, ptr %frame->is_armed
+  store ptr %outer, ptr %frame->outer
+  store ptr %thread, ptr %frame->thread
+  store i64 %guard, ptr %frame->guard
+  store i64 %cancel, ptr %frame->cancel
+  store i32 %depth, ptr %frame->depth
+  store atomic ptr %frame, ptr %thread->frame syncscope("singlethread") seq_cst, align 8
+  %since = load volatile i64, ptr %thread->notices
+  %unusual = or i64 %bits, %since
+  %plain = icmp eq i64 %unusual, 0
+  br i1 %plain, label %done, label %poll, !prof !0
+poll:
+  call void @jitactors.poll(ptr %frame)
   %keep = icmp eq ptr %mode, null
   br i1 %keep, label %done, label %release
 release:
   %state = call ptr @PyEval_SaveThread()
-  %state.at = getelementptr ptr, ptr %frame, i64 4
-  store ptr %state, ptr %state.at
+  store ptr %state, ptr %frame->state
+  br label %done
+done:
+  ret i1 true
+}
+
+; Return false, with the exception set, if the frame has one.
+define i1 @jitactors.leave(ptr %frame) nounwind {
+entry:
+  %thread = load ptr, ptr %frame->thread
+  %outer = load ptr, ptr %frame->outer
+  store atomic ptr %outer, ptr %thread->frame syncscope("singlethread") seq_cst, align 8
+  %type = load i64, ptr %frame->type
+  %state = load i64, ptr %frame->state
+  %is.armed = load i64, ptr %frame->is_armed
+  %outer.bits = ptrtoint ptr %outer to i64
+  %any1 = or i64 %type, %state
+  %any2 = or i64 %is.armed, %outer.bits
+  %any = or i64 %any1, %any2
+  %plain = icmp eq i64 %any, 0
+  br i1 %plain, label %done, label %unusual, !prof !0
+unusual:
+  call void @jitactors.disarm(ptr %frame)
+  call void @jitactors.poll(ptr %outer)
+  %kept = icmp eq i64 %state, 0
+  br i1 %kept, label %check, label %acquire
+acquire:
+  %state.pointer = inttoptr i64 %state to ptr
+  call void @PyEval_RestoreThread(ptr %state.pointer)
+  br label %check
+check:
+  %clean = icmp eq i64 %type, 0
+  br i1 %clean, label %done, label %raise
+raise:
+  %type.pointer = inttoptr i64 %type to ptr
+  %value = load ptr, ptr %frame->value
+  %traceback = load ptr, ptr %frame->traceback
+  call void @PyErr_Restore(ptr %type.pointer, ptr %value, ptr %traceback)
+  ret i1 false
+done:
+  ret i1 true
+}
+
+; Whether a frame, which may be null, is guarded and has a reason to stop.
+define i1 @jitactors.should_stop(ptr %frame) nounwind {
+entry:
+  %absent = icmp eq ptr %frame, null
+  br i1 %absent, label %no, label %check
+check:
+  %guard = load ptr, ptr %frame->guard
+  %unguarded = icmp eq ptr %guard, null
+  br i1 %unguarded, label %no, label %look
+look:
+  %thread = load ptr, ptr %frame->thread
+  %notices = load volatile i64, ptr %thread->notices
+  %must = load i64, ptr %frame->must_stop
+  %given = load ptr, ptr %frame->cancel
+  %none = icmp eq ptr %given, null
+  %cancel = select i1 %none, ptr %frame->must_stop, ptr %given
+  %cancelled = load volatile i64, ptr %cancel
+  %signals = and i64 %notices, $notice_signals
+  %any1 = or i64 %signals, %must
+  %any = or i64 %any1, %cancelled
+  %stops = icmp ne i64 %any, 0
+  ret i1 %stops
+no:
+  ret i1 false
+}
+
+; If a frame should stop, have the guards try soon.
+define void @jitactors.poll(ptr %frame) nounwind {
+entry:
+  %stops = call i1 @jitactors.should_stop(ptr %frame)
+  br i1 %stops, label %arm, label %done
+arm:
+  %routine = load ptr, ptr @jitactors.python.arm
+  call void %routine(ptr %frame)
   br label %done
 done:
   ret void
 }
 
-; Return false, with the exception set, if a callback raised.
-define i1 @jitactors.leave(ptr %frame) nounwind {
+; Let the thread pass checkpoints again.
+define void @jitactors.disarm(ptr %frame) nounwind {
 entry:
-  %all = load [5 x ptr], ptr %frame
-  %outer = extractvalue [5 x ptr] %all, 3
-  %key = load i32, ptr @jitactors.python.thread_key
-  call i32 @pthread_setspecific(i32 %key, ptr %outer)
-  %state = extractvalue [5 x ptr] %all, 4
-  %kept = icmp eq ptr %state, null
-  br i1 %kept, label %check, label %acquire
-acquire:
-  call void @PyEval_RestoreThread(ptr %state)
-  br label %check
-check:
-  %type = extractvalue [5 x ptr] %all, 0
-  %clean = icmp eq ptr %type, null
-  br i1 %clean, label %done, label %raise
-raise:
-  %value = extractvalue [5 x ptr] %all, 1
-  %traceback = extractvalue [5 x ptr] %all, 2
-  call void @PyErr_Restore(ptr %type, ptr %value, ptr %traceback)
+  %is.armed = load i1, ptr %frame->is_armed
+  br i1 %is.armed, label %clear, label %done
+clear:
+  %checkpoint = load ptr, ptr %frame->guard
+  store volatile ptr null, ptr %checkpoint
+  store i64 0, ptr %frame->is_armed
   br label %done
 done:
-  ret i1 %clean
+  ret void
 }
 
 ; Return 0 for a signed 64-bit value, 1 for an unsigned one above that, and 2 for anything else.

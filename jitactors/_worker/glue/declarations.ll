@@ -6,6 +6,7 @@
 @_Py_FalseStruct = external global i8
 @PyLong_Type = external global i8
 @PyFloat_Type = external global i8
+@PyExc_Exception = external global ptr
 @jitactors.python.thread_key = external global i32
 @jitactors.python.live_callbacks = external global i64 ; two more than their number
 @jitactors.python.ndarray = external global ptr
@@ -13,13 +14,18 @@
 @jitactors.python.address = external global i8
 @jitactors.python.is_complex = external global i8
 @jitactors.python.doorbell = external global i32
+@jitactors.python.prepare = external global i8
+@jitactors.python.arm = external global ptr
+@jitactors.python.personality = external global ptr
 declare void @Py_IncRef(ptr)
 declare void @Py_DecRef(ptr)
+declare void @Py_FatalError(ptr)
 declare i32 @Py_IsInitialized()
 declare ptr @PyBool_FromLong(i64)
 declare i32 @PyBuffer_IsContiguous(ptr, i8)
 declare void @PyBuffer_Release(ptr) nonlazybind
 declare void @PyErr_Clear()
+declare i32 @PyErr_ExceptionMatches(ptr)
 declare void @PyErr_Fetch(ptr, ptr, ptr)
 declare ptr @PyErr_Occurred()
 declare void @PyErr_Restore(ptr, ptr, ptr)
@@ -35,6 +41,7 @@ declare i64 @PyLong_AsUnsignedLongLong(ptr)
 declare ptr @PyLong_FromLong(i64) nonlazybind
 declare ptr @PyLong_FromUnsignedLong(i64) nonlazybind
 declare ptr @PyNumber_Index(ptr)
+declare ptr @PyObject_CallFunction(ptr, ptr, ...)
 declare ptr @PyObject_CallMethod(ptr, ptr, ptr, ...)
 declare ptr @PyObject_CallOneArg(ptr, ptr)
 declare ptr @PyObject_GetAttrString(ptr, ptr)
@@ -42,6 +49,6 @@ declare i32 @PyObject_GetBuffer(ptr, ptr, i32)
 declare ptr @PyObject_Vectorcall(ptr, ptr, i64, ptr)
 declare ptr @PyType_GetSlot(ptr, i32)
 declare i32 @PyType_IsSubtype(ptr, ptr)
-declare ptr @pthread_getspecific(i32)
+declare ptr @pthread_getspecific(i32) nonlazybind
 declare i32 @pthread_setspecific(i32, ptr)
 declare i32 @strcmp(ptr, ptr)

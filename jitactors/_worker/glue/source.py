@@ -1,16 +1,32 @@
-"""Assemble the IR of the glue that the application asks for."""
+"""Assemble the IR of the glue that the application asks for.
+
+Glue is IR with two additions. `$name` is a constant of the platform or the running interpreter.
+`%frame->outer` is the address of a field: that at the offset `$frame_outer` from `%frame`.
+"""
 
 import functools
+import itertools
 import os
 import re
+from collections.abc import Mapping
 
-from ..._protocol.glue_keys import CALLBACK, THUNK
+from ..._platform.host import HOST
+from ..._protocol.glue_keys import CALLBACK, GUARDS, THUNK
 from ..._protocol.signature import from_key
 from . import thunks
 
-_ROUTINES = ("core", "buffers", "callbacks", "threads")
+_ROUTINES = ("core", "buffers", "callbacks", "threads", "guards")
 _DEFINITION = re.compile(r"^define (\w+ @(jitactors\.[\w.]+)\([^)]*\))", re.MULTILINE)
+_FIELD = re.compile(r"%([a-z]+)->(\w+)")
 _LIKELY = '!0 = !{!"branch_weights", i32 2000, i32 1}'
+_CONSTANTS = {
+    "context_pc": HOST.registers.program_counter_offset,
+    "context_argument": HOST.registers.offsets[HOST.registers.argument],
+    "checkpoint_fault": int.from_bytes(HOST.checkpoint.code[-4:], "little", signed=True),
+    "checkpoint_jump_size": HOST.checkpoint_jump_size,
+    "take_exit": HOST.exits.take,
+    "scratch": HOST.exits.scratch,
+}
 
 
 @functools.cache
@@ -34,4 +50,21 @@ def generate(keys: list[str], offsets: dict[str, int]) -> tuple[list[str], str]:
             if key.startswith(prefix):
                 names.append(key)
                 pieces.append(write(key, from_key(key.removeprefix(prefix))))
-    return names, re.sub(r"\$(\w+)", lambda found: str(offsets[found[1]]), "\n".join(pieces))
+    if any(key.startswith((THUNK, GUARDS)) for key in keys):
+        pieces.append(_read("personality"))
+    return names, _expanded("\n".join(pieces), {**offsets, **_CONSTANTS})
+
+
+def _expanded(text: str, constants: Mapping[str, object]) -> str:
+    numbers = itertools.count()
+
+    def with_addresses(line: str) -> str:
+        for base, field in _FIELD.findall(line):
+            name = f"%field.{next(numbers)}"
+            address = f"{name} = getelementptr i8, ptr %{base}, i64 ${base}_{field}\n"
+            line = address + line.replace(f"%{base}->{field}", name, 1)
+        return line
+
+    text = "\n".join([with_addresses(e) if "->" in e else e for e in text.split("\n")])
+    text = text.replace(" nounwind {", " nounwind uwtable {")  # for a debugger's backtrace
+    return re.sub(r"\$([a-z]\w+)", lambda found: str(constants[found[1]]), text)

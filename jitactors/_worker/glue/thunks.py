@@ -2,6 +2,7 @@
 
 import struct
 
+from ..._platform.host import HOST
 from ..._protocol.signature import Parameter, Scalar, Signature
 from .emitter import Emitter
 
@@ -11,8 +12,10 @@ _VIEW_OWNER, _VIEW_SHAPE = 8, 48  # in a Py_buffer
 def thunk(name: str, signature: Signature) -> str:
     """Convert the arguments, take a lease, call, give it back. Whatever fails goes to `refuse`."""
     out = Emitter()
-    for local in ("%out = alloca i64", "%frame = alloca [5 x ptr]", "%never = alloca i8"):
-        out.do(local)
+    out.do("%out = alloca i64")
+    out.do("%frame = alloca [$frame_size x i8], align 8")
+    out.do("%never = alloca i8")
+    out.do(f"%value = alloca {_storage(signature.result)}")
     views = {
         index: out.let("alloca [10 x ptr]")
         for index, each in enumerate(signature.arguments)
@@ -23,18 +26,49 @@ def thunk(name: str, signature: Signature) -> str:
     _check_shape_of_call(out, len(signature.arguments))
     # Converting can run Python code that closes the function, so the lease comes afterwards.
     values = _convert_arguments(out, signature, views)
-    _call_under_lease(out, signature, values)
+    _call_under_lease(out, name, signature, values)
     _release(out, views)
     out.do("ret ptr %result")
     out.start("refuse")
     _release(out, views)
-    out.do("%refusal = call ptr @jitactors.refuse(ptr %fn, ptr %args, i64 %flagged, ptr %mode)")
+    out.do(
+        "%refusal = call ptr @jitactors.refuse(ptr %function, ptr %args, i64 %flagged, ptr %mode)"
+    )
     out.do("ret ptr %refusal")
-    return _define(f'ptr @"{name}"(ptr %fn, ptr %args, i64 %flagged, ptr %mode)', out)
+    head = f'ptr @"{name}"(ptr %function, ptr %args, i64 %flagged, ptr %mode)'
+    return _define(head, out) + _framed(name, signature)
+
+
+def _storage(result: Scalar) -> str:
+    return "i8" if result.kind == "void" else result.ir
+
+
+def _framed(name: str, signature: Signature) -> str:
+    """The call that can be left early, by a jump to the label at its end.
+
+    No value lives past that label, and the function saves every register that its caller needs.
+    """
+    exits, out = HOST.exits, Emitter()
+    values = [f"%a{number}" for number in range(len(signature.parameters))]
+    out.do('call void asm sideeffect ".cfi_personality 0x1b, personality", ""()')
+    constraints = f"r,~{{{exits.scratch}}},~{{memory}}"
+    out.do(f'call void asm sideeffect "{exits.mark}", "{constraints}"(ptr %frame->exit_sp)')
+    if value := _call(out, "%code", signature, values):
+        out.do(f"store {signature.result.ir} {value}, ptr %value")
+    clobbers = ",".join(f"~{{{each}}}" for each in (*exits.others, "memory"))
+    out.do(f'call void asm sideeffect "1:", "{clobbers}"()')
+    out.do("ret void")
+    parameters = _framed_arguments("%code", signature, values)
+    return _define(f'internal void @"framed {name}"({parameters}) "frame-pointer"="all"', out)
+
+
+def _framed_arguments(code: str, signature: Signature, values: list[str]) -> str:
+    """The function's own come first, so that they are in the right registers already."""
+    return ", ".join([*_typed(signature, values), "ptr %frame", "ptr %value", f"ptr {code}"])
 
 
 def _define(head: str, out: Emitter) -> str:
-    return "\n".join([f"define {head} nounwind {{", "entry:", *out.lines, "}"])
+    return "\n".join([f"define {head} nounwind {{", "entry:", *out.lines, "}\n"])
 
 
 def _release(out: Emitter, views: dict[int, str]) -> None:
@@ -100,43 +134,45 @@ def _cancel_byte(out: Emitter) -> str:
     return out.let(f"select i1 {out.let(f'icmp eq ptr {given}, null')}, ptr %never, ptr {given}")
 
 
-def _call_under_lease(out: Emitter, signature: Signature, values: list[str]) -> None:
+def _call_under_lease(out: Emitter, name: str, signature: Signature, values: list[str]) -> None:
     """Leave the new reference, or null, in %result. Under the GIL, all this is atomic."""
-    module = out.load("ptr", "%fn", "$function_module")
-    out.require(out.let(f"icmp ne ptr {module}, @_Py_NoneStruct"))
-    lease = out.load("ptr", module, "$module_lease")
-    out.require(out.let(f"icmp ne ptr {lease}, @_Py_NoneStruct"))
-    _add(out, lease, 1)
-    table = out.load("ptr", lease, "$lease_table")
-    entry = out.let(
-        f"getelementptr ptr, ptr {table}, i64 {out.load('i64', '%fn', '$function_index')}"
-    )
-    code = out.let(f"load ptr, ptr {entry}")
-    calls = _add(out, out.field(module, "$module_calls"), 1)
+    out.do("%module = load ptr, ptr %function->module")
+    out.require(out.let("icmp ne ptr %module, @_Py_NoneStruct"))
+    out.do("%lease = load ptr, ptr %module->lease")
+    out.require(out.let("icmp ne ptr %lease, @_Py_NoneStruct"))
+    _add(out, "%lease", 1)
+    table, index = out.let("load ptr, ptr %lease->table"), out.let("load i64, ptr %function->index")
+    code = out.let(f"load ptr, ptr {out.let(f'getelementptr ptr, ptr {table}, i64 {index}')}")
+    calls = _add(out, "%module->calls", 1)
     out.require(out.let(f"icmp ne i64 {calls}, 0"), "framed")
     callbacks = out.let(f"sub i64 {out.let('load i64, ptr @jitactors.python.live_callbacks')}, 2")
-    reachable = out.let(f"and i64 {callbacks}, {out.load('i64', lease, '$lease_calls_out')}")
-    special = out.let(f"or i64 %bits, {reachable}")
-    out.require(out.let(f"icmp eq i64 {special}, 0"), "framed")
+    reachable = out.let(f"and i64 {callbacks}, {out.let('load i64, ptr %lease->calls_out')}")
+    asked = out.let(f"or i64 %bits, {out.let('load i64, ptr %lease->guard')}")
+    out.require(out.let(f"icmp eq i64 {out.let(f'or i64 {asked}, {reachable}')}, 0"), "framed")
     plain = out.box(_call(out, code, signature, values), signature.result), out.block
     out.do("br label %returned")
 
-    out.start("framed")  # a first call, one without the GIL, or one that might meet a callback
-    out.do(f"call void @jitactors.enter(ptr %frame, ptr {module}, ptr %mode, i64 {calls})")
-    value = _call(out, code, signature, values)
-    out.likely(out.let("call i1 @jitactors.leave(ptr %frame)"), "clean", "returned")
-    raised = out.block
-    out.start("clean")
-    framed = out.box(value, signature.result)
+    out.start("framed")  # a first call, a guarded one, one without the GIL, or near a callback
+    enter = f"@jitactors.enter(ptr %frame, ptr %module, ptr %lease, ptr %mode, i64 {calls})"
+    out.require(out.let(f"call i1 {enter}"), "raised")
+    out.do(f'call void @"framed {name}"({_framed_arguments(code, signature, values)})')
+    out.require(out.let("call i1 @jitactors.leave(ptr %frame)"), "raised")
+    value = out.let(f"load {_storage(signature.result)}, ptr %value")
+    framed = out.box(value, signature.result), out.block
+    out.do("br label %returned")
+    out.start("raised")
     out.do("br label %returned")
 
     out.start("returned")
-    out.do(f"%result = phi ptr [{plain[0]}, %{plain[1]}], [{framed}, %clean], [null, %{raised}]")
-    out.require(out.let(f"icmp ne i32 {out.let(f'load i32, ptr {lease}')}, 1"), "last")
-    _add(out, lease, -1)
+    incoming = ", ".join(
+        f"[{each}, %{block}]" for each, block in (plain, framed, ("null", "raised"))
+    )
+    out.do(f"%result = phi ptr {incoming}")
+    out.require(out.let(f"icmp ne i32 {out.let('load i32, ptr %lease')}, 1"), "last")
+    _add(out, "%lease", -1)
     out.do("br label %done")
     out.start("last")
-    out.do(f"call void @Py_DecRef(ptr {lease})")
+    out.do("call void @Py_DecRef(ptr %lease)")
     out.do("br label %done")
     out.start("done")
 
@@ -148,15 +184,13 @@ def _add(out: Emitter, counter: str, step: int) -> str:
     return before
 
 
-def _typed(scalar: Scalar, value: str) -> str:
-    return f"{scalar.ir} {scalar.extension} {value}"
+def _typed(signature: Signature, values: list[str]) -> list[str]:
+    types = [each.native for each in signature.parameters]
+    return [f"{e.ir} {e.extension} {value}" for e, value in zip(types, values, strict=True)]
 
 
 def _call(out: Emitter, code: str, signature: Signature, values: list[str]) -> str:
-    arguments = ", ".join(
-        _typed(each.native, value) for each, value in zip(signature.parameters, values, strict=True)
-    )
-    call = f"call {signature.result.ir} {code}({arguments})"
+    call = f"call {signature.result.ir} {code}({', '.join(_typed(signature, values))})"
     if signature.result.kind != "void":
         return out.let(call)
     out.do(call)
@@ -170,30 +204,22 @@ def callback(name: str, signature: Signature) -> str:
     out.do("%out = alloca i64")
     out.do(f"%args = alloca [{count + 1} x ptr]")
     out.require(out.let(f"icmp ne i32 {out.let('call i32 @Py_IsInitialized()')}, 0"), "zero")
+    out.do("%frame = call ptr @jitactors.suspend()")
     out.do("%gil = call i32 @PyGILState_Ensure()")
-    # Python code may switch stacks (greenlets do), so no frame is current while it runs.
-    out.do("%key = load i32, ptr @jitactors.python.thread_key")
-    out.do("%frame = call ptr @pthread_getspecific(i32 %key)")
-    out.do("call i32 @pthread_setspecific(i32 %key, ptr null)")
     for index, each in enumerate(signature.parameters):
         out.do(f"store ptr {out.box(f'%a{index}', each.type)}, ptr {out.field('%args', 8 * index)}")
     out.do(f"%result = call ptr @jitactors.invoke(ptr %binding, ptr %args, i64 {count})")
     out.require(out.let("icmp ne ptr %result, null"))
     value = "" if result.kind == "void" else out.unbox("%result", result)
-    _leave_python(out)
+    out.do("call void @Py_DecRef(ptr %result)")
+    out.do("call void @PyGILState_Release(i32 %gil)")
+    out.do("call void @jitactors.resume(ptr %frame)")
     out.do(f"ret {result.ir} {value}")
     out.start("refuse")
-    out.do("call void @jitactors.defer(ptr %binding, ptr %result, ptr %frame)")
-    _leave_python(out)
+    out.do("call void @jitactors.fail(ptr %binding, ptr %result, ptr %frame, i32 %gil)")
     out.do("br label %zero")
     out.start("zero")
     out.do("ret void" if result.kind == "void" else f"ret {result.ir} zeroinitializer")
     parameters = [f"{each.type.ir} %a{index}" for index, each in enumerate(signature.parameters)]
     head = f'{result.extension} {result.ir} @"{name}"'
     return _define(f"{head}({', '.join(['ptr nest %binding', *parameters])})", out)
-
-
-def _leave_python(out: Emitter) -> None:
-    out.do("call void @Py_DecRef(ptr %result)")
-    out.do("call i32 @pthread_setspecific(i32 %key, ptr %frame)")
-    out.do("call void @PyGILState_Release(i32 %gil)")

@@ -21,6 +21,7 @@ _FUNCTION = re.compile(rf"(define|declare) (?:!\S+ !\d+ )*{_PREFIX}([^@]*)@({NAM
 _GLOBAL = re.compile(rf"@({NAME}) = {_PREFIX}((?:\S+ )*?)(global|constant|alias|ifunc) ", re.ASCII)
 _REFERENCE = re.compile(rf"@({NAME})(\(?)")
 _COMDAT = re.compile(rf",? comdat(?:\(\${NAME}\))?(?=[ ,]|$)")
+_GROUP = re.compile(r" #(\d+)")
 _OUTSIDE = ("external", "extern_weak", "available_externally")
 
 
@@ -163,6 +164,11 @@ class Index:
 
     def in_bodies(self, text: str) -> bool:
         return any(text in each.body for each in self.entities.values())
+
+    def attributes_of(self, function: Entity) -> str:
+        """The line of its attribute group, or an empty string."""
+        found = _GROUP.search(function.after) if self.attributes else None
+        return self.attributes[int(found[1])] if found else ""  # LLVM prints them in order
 
     def in_attributes(self, text: str) -> bool:
         return any(text in each for each in self.attributes)

@@ -8,7 +8,7 @@ from .index import Entity, Index
 
 # Each starts with a literal, which makes a search many times quicker.
 _MENTIONS = [re.compile(each) for each in (r"!\d+", r"#\d+", r'%(?:"[^"]*"|[-a-zA-Z_$.][-\w$.]*)')]
-_MODULE_FLAGS = "!llvm.module.flags"
+_NAMED_METADATA = "!llvm.module.flags", "!llvm.dbg.cu"
 
 
 class Cutter:
@@ -22,7 +22,7 @@ class Cutter:
         self._all = [*self._types, *self._others]
         self._size = sum(map(len, [*self._types.values(), *self._others.values()]))
         # A type's number cannot be told from a value's.
-        self._always = [_MODULE_FLAGS, *[name for name in self._types if name[1].isdecimal()]]
+        self._always = [*_NAMED_METADATA, *[name for name in self._types if name[1].isdecimal()]]
 
     def text(self, entities: Iterable[Entity]) -> str:
         ordered = sorted(entities, key=lambda each: each.is_function)

@@ -1,0 +1,79 @@
+"""From an address in generated code to its function, its line and its unwind rule.
+
+Every block of code ends with a trailer, which starts with a random mark. So to find what lies at
+an address is a search forwards, and a loaded image needs no Python object and no lock.
+"""
+
+import bisect
+import ctypes
+import functools
+import itertools
+import os
+import struct
+
+from .._errors import Frame
+from .._memory import code_ranges
+from .._platform.libc import libc
+from .._protocol.image import Description, Image
+from . import call_frames
+
+_MARK = os.urandom(7)
+PLAIN_TRAILER = _MARK + b"\0"  # for a block that has only stubs
+_TRAILER = struct.Struct("<7s?III")  # true; a serial number; the sizes of the code and description
+_serials = itertools.count()
+
+
+def trailer_size(image: Image) -> int:
+    return _TRAILER.size + len(image.description)
+
+
+def trailer(image: Image) -> bytes:
+    """It goes right after the image's code."""
+    sizes = len(image.code), len(image.description)
+    return _TRAILER.pack(_MARK, True, next(_serials) % 2**32, *sizes) + image.description
+
+
+class Code:
+    """A loaded image. Use it only while something else keeps it loaded."""
+
+    def __init__(self, start: int, size: int, description: Description) -> None:
+        self.start, self.size, self.description = start, size, description
+        self._functions = sorted(description.functions, key=lambda each: each[1])
+        self.tables = {
+            start + at: call_frames.Table(ctypes.string_at(start + at, size - at), start + at)
+            for at in description.frames
+        }
+
+    def rule(self, address: int) -> call_frames.Rule | None:
+        return next(filter(None, [each.rule(address) for each in self.tables.values()]), None)
+
+    def frame(self, address: int) -> Frame | None:
+        """None for a stub."""
+        offset, lines = address - self.start, self.description.lines
+        after = bisect.bisect_right(self._functions, offset, key=lambda each: each[1])
+        name, start, size = self._functions[after - 1] if after else ("", 0, 0)
+        if offset >= start + size:
+            return None
+        row = bisect.bisect_right(lines, offset, key=lambda each: each[0])
+        _, file, line = lines[row - 1] if row else (0, "", 0)
+        return Frame.of(name, file, line) if line else Frame.of(name)
+
+
+_NO_CODE = Code(0, 0, Description((), []))
+
+
+def find(address: int) -> Code | None:
+    """None unless the address is in an arena."""
+    if (arena := code_ranges.find(address)) is None:
+        return None
+    mark = libc().memmem(address, arena.start + arena.length - address, _MARK, len(_MARK))
+    if not mark or ctypes.string_at(mark, len(PLAIN_TRAILER)) == PLAIN_TRAILER:
+        return _NO_CODE
+    return _read(mark, ctypes.string_at(mark, _TRAILER.size))
+
+
+@functools.lru_cache(maxsize=16)
+def _read(mark: int, fields: bytes) -> Code:
+    *_, code_size, size = _TRAILER.unpack(fields)
+    description = Description.unpack(ctypes.string_at(mark + _TRAILER.size, size))
+    return Code(mark - code_size, code_size, description)

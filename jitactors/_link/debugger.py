@@ -1,0 +1,122 @@
+"""The GDB JIT interface, which LLDB reads too: a list of symbol files, and a function to break on.
+
+A debugger finds both by name in a loaded file. So a tiny shared library is made to hold them.
+"""
+
+import ctypes
+import functools
+import struct
+import threading
+from collections.abc import Sequence
+
+from .._platform import fork, libraries
+from .._platform.host import HOST
+from .._protocol.image import Image
+from . import code_map, elf_writer
+
+_FUNCTION, _DESCRIPTOR = "__jit_debug_register_code", "__jit_debug_descriptor"
+_REGISTER, _UNREGISTER = 1, 2
+
+_lock = threading.RLock()
+_is_changing = False  # the list. A finalizer that interrupts that leaves its work in `_changes`
+_changes: list[tuple[int, "Entry"]] = []
+
+
+class _Descriptor(ctypes.Structure):
+    """A struct jit_descriptor."""
+
+    _fields_ = (
+        ("version", ctypes.c_uint32),
+        ("action", ctypes.c_uint32),
+        ("relevant", ctypes.c_size_t),
+        ("first", ctypes.c_size_t),
+    )
+
+
+class _Node(ctypes.Structure):
+    """A struct jit_code_entry."""
+
+    _fields_ = (
+        ("next", ctypes.c_size_t),
+        ("previous", ctypes.c_size_t),
+        ("file", ctypes.c_char_p),
+        ("size", ctypes.c_uint64),
+    )
+
+
+class Entry:
+    """The registration of one symbol file."""
+
+    def __init__(self, file: bytes) -> None:
+        self.node = _Node(0, 0, file, len(file))
+        _change(_REGISTER, self)
+
+    def remove(self) -> None:
+        _change(_UNREGISTER, self)
+
+
+def register(image: Image, bases: Sequence[int]) -> list[Entry]:
+    """The image's code must have been written."""
+    files = [
+        elf_writer.with_addresses(obj, {n: bases[base] + at for n, (base, at) in places.items()})
+        for obj, places in image.objects
+    ]
+    return list(map(Entry, files or [symbol_file(bases[0])]))
+
+
+def symbol_file(address: int) -> bytes:
+    code = code_map.find(address)
+    assert code
+    tables = {at: ctypes.string_at(at, each.size + 4) for at, each in code.tables.items()}
+    return elf_writer.symbol_file(code.start, code.size, code.description.functions, tables)
+
+
+@functools.cache
+def _interface() -> tuple[_Descriptor, int]:
+    file = elf_writer.shared_library(
+        _FUNCTION, HOST.thread_pointer, _DESCRIPTOR, struct.pack("I20x", 1)
+    )
+    library = libraries.open_from_memory(file)
+    descriptor = _Descriptor.from_address(libraries.find_symbol(library, _DESCRIPTOR))
+    return descriptor, libraries.find_symbol(library, _FUNCTION)
+
+
+def _change(action: int, entry: Entry) -> None:
+    global _is_changing
+    with _lock:
+        descriptor, function = _interface()
+        _changes.append((action, entry))
+        if _is_changing:
+            return
+        try:
+            _is_changing = True
+            while _changes:
+                descriptor.action, changed = _changes.pop(0)
+                descriptor.relevant = ctypes.addressof(changed.node)
+                (_link if descriptor.action == _REGISTER else _unlink)(descriptor, changed.node)
+                ctypes.PYFUNCTYPE(None)(function)()
+        finally:
+            _is_changing = False
+
+
+def _link(descriptor: _Descriptor, node: _Node) -> None:
+    node.next, descriptor.first = descriptor.first, ctypes.addressof(node)
+    if node.next:
+        _Node.from_address(node.next).previous = descriptor.first
+
+
+def _unlink(descriptor: _Descriptor, node: _Node) -> None:
+    if node.next:
+        _Node.from_address(node.next).previous = node.previous
+    if node.previous:
+        _Node.from_address(node.previous).next = node.next
+    else:
+        descriptor.first = node.next
+
+
+def _reset_in_child() -> None:
+    global _lock, _is_changing
+    _lock, _is_changing = threading.RLock(), False
+
+
+fork.on_fork(after_in_child=_reset_in_child)

@@ -1,0 +1,44 @@
+"""What LLVM knows about a named processor. llvmlite has no call that says, so these probe it."""
+
+from collections.abc import Iterable
+
+from . import standard_error
+from .llvm import Context, Module
+
+# Virtual machines often hide these, and LLVM uses them only where the IR has their intrinsics.
+_NEVER_USED_UNASKED = """
+    amx-bf16 amx-complex amx-fp16 amx-int8 amx-tile cldemote clflushopt clwb clzero enqcmd fsgsbase
+    hreset invpcid kl lwp movdir64b movdiri mwaitx pconfig pku ptwrite rdpid rdpru rdrnd rdseed rtm
+    serialize sgx shstk tsxldtrk uintr waitpkg wbnoinvd widekl xsavec xsaveopt xsaves
+    ccdp ccpp dit mte pauth rand sb ssbs wfxt
+"""
+
+
+def features(context: Context, cpu: str, candidates: Iterable[str]) -> tuple[str, ...] | None:
+    """Those that it has, or None if LLVM has no such processor for 64-bit code."""
+    with standard_error.captured() as complaints:
+        context.new_machine(0, cpu, "")
+    if complaints:
+        return None
+    names = sorted(set(candidates).difference(_NEVER_USED_UNASKED.split()))
+    found = _inlinable(context, cpu, [each for each in names if not each.startswith(("v8", "v9"))])
+    return found if "64bit" in found or "64bit" not in names else None
+
+
+def _inlinable(context: Context, cpu: str, names: list[str]) -> tuple[str, ...]:
+    """LLVM inlines a function only into one that has all of its features."""
+    text = "".join(
+        f"""define void @callee{n}() "target-cpu"="{cpu}" "target-features"="+{name}" {{
+          call void asm sideeffect "", ""()
+          ret void
+        }}
+        define void @caller{n}() "target-cpu"="{cpu}" {{
+          call void @callee{n}()
+          ret void
+        }}"""
+        for n, name in enumerate(names)
+    )
+    with Module(context.header + text, alone=True) as module:
+        context.optimize(module, 1)
+        printed = module.text()
+    return tuple(name for n, name in enumerate(names) if f"call void @callee{n}()" not in printed)

@@ -1,0 +1,51 @@
+"""Optimise a module, and collect what LLVM remarks about inlining and vectorising.
+
+llvmlite has no handler for remarks. So LLVM prints them, each after the name of the running pass.
+"""
+
+import re
+from typing import Any
+
+from . import sharing, standard_error
+from .llvm import Context, Module, set_options
+
+_PASSES = "^(inline|loop-vectorize|slp-vectorizer)$"
+_RUNNING = re.compile(r" Running pass \d+ (\S+) on (.*)")
+_REMARK = re.compile(r"remark: (.*?):(\d+):\d+: (.*)")
+_INLINING = re.compile(r"'.*?' (.*?)inlined into '(.*?)'")
+_VECTORISED = re.compile(r"vectorized |interleaved loop|(Stores )?SLP vectorized|Vectorized ")
+
+
+def optimize(context: Context, module: Module, opt: int) -> list[tuple[Any, ...]]:
+    with standard_error.captured() as lines:
+        _report(_PASSES, "^loop-vectorize$", True)
+        try:
+            context.optimize(module, opt)
+        finally:
+            _report("^$", "^$", False)
+    remarks, name, function = [], "", ""
+    for line in lines:
+        if running := _RUNNING.match(line):
+            name, function = running.groups()
+        elif remark := _REMARK.match(line):
+            remarks.append(_record(name, function, *remark.groups()))
+    return list(dict.fromkeys(remarks))
+
+
+def _report(passes: str, explained: str, names_passes: bool) -> None:
+    set_options(
+        f"-pass-remarks={passes}",
+        f"-pass-remarks-missed={passes.replace('|slp-vectorizer', '')}",
+        f"-pass-remarks-analysis={explained}",
+        f"-print-pass-numbers={int(names_passes)}",
+    )
+
+
+def _record(name: str, function: str, file: str, line: str, message: str) -> tuple[Any, ...]:
+    if "Inliner" in name:
+        found = _INLINING.match(message)
+        head = "inline", bool(found and not found[1]), found[2] if found else function.strip("()")
+    else:
+        head = "vectorize", bool(_VECTORISED.match(message)), function
+    place = (file, int(line)) if file != "<unknown>" else (None, None)
+    return *head[:2], sharing.original_name(head[2]), sharing.original_name(message), *place
