@@ -1,5 +1,6 @@
 """Programs that we did not write, against their native builds. Run them with `pytest programs`."""
 
+import concurrent.futures
 import itertools
 import logging
 import threading
@@ -15,7 +16,9 @@ CALLS = [(0, 1), (1, 1), (0, 3), (1, 2)]
 
 
 def results(run):
-    return [run(*arguments) for arguments in CALLS]
+    """On a thread that ends, since a pending thread-local destructor keeps its program loaded."""
+    with concurrent.futures.ThreadPoolExecutor(1) as thread:
+        return [thread.submit(run, *arguments).result() for arguments in CALLS]
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -31,8 +34,9 @@ async def test_every_build_gives_the_native_results(name):
         await jit.replace(module, program.bitcode)
         assert (module.opt, results(module["run"].nogil)) == (2, expected)
         module.close()
-        await jit.wait_idle()
-        assert (await jit.statistics()).code_bytes == 0
+        with trio.fail_after(30):  # a thread's destructors run after it has been joined
+            while (await jit.statistics()).code_bytes:
+                await trio.sleep(0.01)
 
 
 @pytest.mark.parametrize("name", ["lua", "sqlite", "jsoncpp"])
