@@ -4,6 +4,8 @@ import sys
 import pytest
 from hypothesis import HealthCheck, settings
 
+from jitactors.blocking import open_jit
+
 pytest_plugins = ["pytester"]
 
 settings.register_profile(
@@ -32,3 +34,10 @@ def quick_switching():
     sys.setswitchinterval(2e-5)
     yield
     sys.setswitchinterval(interval)
+
+
+@pytest.fixture(scope="module")
+def blocking_jit():
+    """One Jit for a whole file, whose tests are too small to each start a worker."""
+    with open_jit(compilers=1) as opened:
+        yield opened

@@ -32,6 +32,8 @@ def are_open(names: Iterable[str]) -> bool:
 
 def open_libraries(names: Iterable[str]) -> None:
     """This reads files and runs their code, so use a thread."""
+    # First, or a library that brings both unwinders would bind libgcc's inner calls to LLVM's.
+    _runtime("libgcc_s.so.1")
     for name in names:
         try:
             handle = libraries.open_library(name)
