@@ -62,7 +62,7 @@ async def test_every_form_of_a_source_gives_the_same_answer(jit, tmp_path):
         bytearray(OFFSETS.encode()),
         memoryview(OFFSETS.encode()),
         OFFSETS.replace("ptr getelementptr ({i8, i64}, ptr", "i64* getelementptr ({i8, i64}, i8*"),
-        f'target datalayout = "{OLD_LAYOUT}"\n{OFFSETS}',
+        f'target datalayout = "{OLD_LAYOUT}"\n' + OFFSETS.replace("i8, i128", "i128, i128"),
         f'target datalayout = ""\ntarget triple = "{MACHINE}-pc-linux-gnu"\n{OFFSETS}',
         f'; target triple = "wasm32"\nsource_filename = "a;b"\n{OFFSETS}',
         *(bitcode(constant(42)), built, path, bitcode_path, [path], (OFFSETS, ADD)),

@@ -1,22 +1,22 @@
 """On x86-64, LLVM 17 aligns an i128 to 8 bytes, and LLVM 18 to 16. That can move a field."""
 
 import re
+from collections.abc import Iterator
 
 from .._errors import CompileError
-from .ir import types
+from .ir import lexer, types
 from .ir.index import Index
 
 _WIDE_INTEGER = re.compile(r"(?<![\w.])i(?:6[5-9]|[7-9]\d|\d{3,})\b")
+# The type that an address is computed in, and what follows it up to a global or the line's end.
+_INDEXED = re.compile(r"getelementptr [a-z ]*\(?([{<\[][^@\n]*)")
 
 
 def check(index: Index, layout: str, bitcode: str | bytes | None) -> None:
     """Refuse a struct that the source's own layout arranges differently from ours."""
     if not layout or (bitcode is None and "i128:" in layout):
         return
-    structs = [
-        *index.types,
-        *(types.variable_type(e) for e in index.entities.values() if _is_struct(e.after)),
-    ]
+    structs = [*index.types, *dict.fromkeys(_unnamed_structs(index))]
     if not any(_WIDE_INTEGER.search(index.types.get(each, each)) for each in structs):
         return
     old, new = types.DataLayout(index.types, 8), types.DataLayout(index.types, 16)
@@ -28,8 +28,13 @@ def check(index: Index, layout: str, bitcode: str | bytes | None) -> None:
         )
 
 
-def _is_struct(after: str) -> bool:
-    return after.startswith(("{", "<{"))
+def _unnamed_structs(index: Index) -> Iterator[str]:
+    """Those of variables and of address arithmetic. The layout of a mere value does not matter."""
+    for entity in index.entities.values():
+        if entity.is_variable and "{" in (kind := types.variable_type(entity)):
+            yield kind
+        for text in (entity.after, entity.body):
+            yield from (next(lexer.split(e, ",")) for e in _INDEXED.findall(text) if "{" in e)
 
 
 def _spells(bitcode: bytes, text: str) -> bool:

@@ -1,5 +1,6 @@
 """Link a unit's sources into one verified module, once they are known to fit together."""
 
+import collections
 import re
 
 from .._errors import CompileError, JitError, LinkError, SignatureError
@@ -13,6 +14,7 @@ KEEPER = "jitactors.linkonce"
 _UNLINKABLE = "cannot be linked with the sources before it"
 _IN_INTEGER_REGISTERS = re.compile(r"ptr|i(?:[1-9]|[1-5]\d|6[0-4])")
 _CALLED = re.compile(rf"@({lexer.NAME})\(")
+_LOOSE_CALL = re.compile(rf"\n  (%{lexer.NAME}) = [^@\n]* \(\.\.\.\) @({lexer.NAME})\(")
 _FLOATS = ("half", "bfloat", "float", "double", "x86_fp80", "fp128")
 
 
@@ -71,11 +73,14 @@ class _Symbols:
     def add(self, number: int, index: Index) -> None:
         entities = index.entities.values()
         called = {token for each in entities for token in _CALLED.findall(each.body)}
+        ignored = _results_ignored(index)
         for entity in entities:
             if entity.is_local or entity.is_special or entity.token.isdecimal():
                 continue
             typed = entity.copy(body=""), types.prototype(index, entity)
-            if entity.token in called or entity.is_variable:
+            if entity.token in ignored:
+                self._needed.append((number, (typed[0], "void(...)")))
+            elif entity.token in called or entity.is_variable:
                 self._needed.append((number, typed))
             if entity.is_defined:
                 self._define(typed)
@@ -96,6 +101,19 @@ class _Symbols:
             for number, typed in self._needed
             if typed[0].name in self._defined
         ]
+
+
+def _results_ignored(index: Index) -> set[str]:
+    """The functions with no prototype whose result nothing uses. C only assumes that it is int."""
+    called, used = set(), set()
+    for function in index.functions():
+        if " (...) @" in function.body:
+            mentions = collections.Counter(lexer.LOCAL.findall(function.body))
+            for result, token in _LOOSE_CALL.findall(function.body):
+                called.add(token)
+                if mentions[result] > 1:
+                    used.add(token)
+    return called - used
 
 
 def _check_use(declared: _Typed, defined: _Typed) -> None:
