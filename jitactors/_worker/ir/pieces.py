@@ -15,7 +15,7 @@ class Cutter:
     """Indexes the rest of a module once, so that a piece costs only its own size."""
 
     def __init__(self, index: Index) -> None:
-        self._renames = index.renames
+        self._renames, self._entities = index.renames, index.entities
         self._types = {name: f"{name} = type {each}" for name, each in index.types.items()}
         self._others = {line.split(" ", 2)[1]: line for line in index.attributes}
         self._others.update((line.partition(" ")[0], line) for line in index.metadata.split("\n"))
@@ -31,7 +31,18 @@ class Cutter:
         names = self._all if self._size < len(text) // 8 else self._used_by(text)
         before = [self._types[name] for name in names if name in self._types]
         after = [self._others[name] for name in names if name in self._others]
-        return lexer.renamed("\n".join(["\n", *before, text, *after, ""]), self._renames)
+        absent = self._declarations_for(after, ordered)
+        return lexer.renamed("\n".join(["\n", *before, text, *absent, *after, ""]), self._renames)
+
+    def _declarations_for(self, metadata: list[str], present: list[Entity]) -> list[str]:
+        """Metadata may name globals that the piece has no other use for."""
+        named = {token for line in metadata if "@" in line for token in lexer.GLOBAL.findall(line)}
+        return [
+            f"declare void @{token}()"
+            if self._entities[token].is_function
+            else f"@{token} = external global i8"
+            for token in sorted(named.difference(each.token for each in present))
+        ]
 
     def _used_by(self, text: str) -> list[str]:
         wanted = {*self._always, *_mentions(text)}
