@@ -10,8 +10,9 @@ struct Tally {
   ~Tally() { flushed += count; }
 };
 
+static thread_local Tally tally;
+
 extern "C" long run(long workload, long scale) {
-  static thread_local Tally tally;
   moodycamel::ConcurrentQueue<long> queue;
   long before = flushed, sum = 0;
   {

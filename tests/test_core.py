@@ -210,7 +210,7 @@ async def test_a_handle_given_to_the_wrong_jit_is_refused(jit):
         ({"compile_timeout": float("nan")}, ValueError, "compile_timeout must be more than 0"),
         ({"compiler_memory_limit": 1}, ValueError, "compiler_memory_limit is 1"),
         ({"cache_dir": ""}, ValueError, "cache_dir is empty"),
-        ({"cpu": "pentium"}, ValueError, "cpu must be host or one of"),
+        ({"cpu": "pentium"}, ValueError, "cpu must be host, a baseline"),
     ],
 )
 async def test_bad_settings_are_named(options, kind, words):

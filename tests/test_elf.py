@@ -51,7 +51,7 @@ def link(data):
     obj = elf.read(data, HOST.elf_machine)
     plan = layout.LinkPlan(["f"], ["count", "__start_own"], stubbed={"g": ("g", 1)}, unwinds=True)
     images = [
-        layout.cut_out(obj, HOST, ["f"]),
+        layout.cut_out(obj, HOST, ["f"], None, str),
         layout.lay_out([obj], HOST, plan._replace(later=True)),
         layout.lay_out([obj], HOST, plan),
     ]

@@ -62,7 +62,6 @@ async def test_unused_python_objects_are_not_kept(jit, no_collector):
     assert ([each() for each in references], module["f"]()) == ([None] * 4, 2)
 
 
-@pytest.mark.xfail(strict=True, reason="the last mapping of imports is cached with its callables")
 async def test_a_callable_without_weak_references_goes_with_its_importer(no_collector):
     class Target:
         __slots__ = ("function",)
@@ -171,7 +170,8 @@ def test_calls_need_a_frame_only_while_a_callback_is_loaded():
         declare ptr @pthread_getspecific(i32)
         define i1 @has_frame() {
           %key = load i32, ptr @key
-          %frame = call ptr @pthread_getspecific(i32 %key)
+          %thread = call ptr @pthread_getspecific(i32 %key)
+          %frame = load ptr, ptr %thread
           %found = icmp ne ptr %frame, null
           ret i1 %found
         }"""
@@ -179,6 +179,7 @@ def test_calls_need_a_frame_only_while_a_callback_is_loaded():
         with jitactors.blocking.open_jit(compilers=1) as jit:
             key = glue._python_symbols()["jitactors.python.thread_key"]
             has_frame = jit.compile(PROBE, imports={"key": key})["has_frame"]
+            has_frame.nogil()  # which gives the thread its record
             imports = {"note": jitactors.callback("i64(i64)", abs)}
             source = with_startup(constant(1))
 

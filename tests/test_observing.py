@@ -172,7 +172,7 @@ async def test_the_perf_map_names_every_build_and_only_on_request(jit, perf_map)
         await profiled.reoptimize(module)
         await profiled.compile(source)
     entries = [line.split(" ", 2) for line in perf_map.read_text().splitlines()]
-    assert [name for _, _, name in entries] == ["f", "f", "my name"]
+    assert [name for _, _, name in entries] == ["f [f]", "f [f]", "my name [my name]"]
     assert all(int(size, 16) > 0 for _, size, _ in entries)
     assert [ctypes.CFUNCTYPE(ctypes.c_int64)(int(at, 16))() for at, *_ in entries[:2]] == [1, 1]
 
@@ -192,7 +192,7 @@ async def test_a_reused_address_has_only_its_newest_name(perf_map):
             with perf_map.open("a") as file:
                 file.write("1000 10 from another writer\n")
             await load_and_drop(constant(2, "new"))
-            assert names() == ["kept", "from another writer", "new"]
+            assert names() == ["kept [kept]", "from another writer", "new [new]"]
             perf_map.unlink()
             await load_and_drop(constant(3, "afresh"))
             assert len(perf_map.read_text().splitlines()) == len(names()) == 1

@@ -16,8 +16,8 @@ from .support import ROOT
 
 PUBLIC = {
     "jitactors": """Artifact ClosedError CompileError CompileTimeout CompilerCrashed Function Jit
-        JitError LinkError MemoryLimitError Module NotLoadedError Reply SignatureError Trap aio blocking
-        callback messages open_jit""",
+        JitError LinkError MemoryLimitError Module NotLoadedError Reply SignatureError Trap aio
+        blocking callback messages open_jit""",
     "jitactors.aio": "Jit open_jit",
     "jitactors.blocking": "Jit open_jit",
     "jitactors.messages": """Build Compile FreeGeneratedCode GetStatistics Inspect Load Reoptimize

@@ -36,9 +36,8 @@ class Linked:
             for section in obj.sections
             for _, kind, _, _ in section.edges
         }
-        self.image = image = layout.lay_out(
-            [obj], architecture, layout.LinkPlan(exports, shared, unwinds=True)
-        )
+        plan = layout.LinkPlan(exports, shared, unwinds=True, has_checkpoints=False)
+        self.image = image = layout.lay_out([obj], architecture, plan)
         bases = patch.bases(image, CODE, data_at, [FAR] * len(image.externals))
         self.segments = bytearray(image.code), bytearray(image.data)
         patch.apply(architecture, image, FIXUP.iter_unpack(image.fixups), self.segments, bases)

@@ -62,15 +62,14 @@ async def test_destructors_run_once_importers_first(jit, in_a_cycle):
 QUIET = "define i64 @note(i64 %x) { ret i64 %x }"
 
 
-async def test_an_import_is_not_freed_under_a_destructor_that_waits_its_turn(jit, no_collector):
+async def test_an_import_is_not_freed_under_a_destructor_that_has_not_finished(jit, no_collector):
     go = threading.Event()
     blocking = jitactors.callback("i64(i64)", lambda step: step > 0 or go.wait())
-    library = await jit.compile(QUIET)
-    slow = await jit.compile(with_startup(""), imports={"note": blocking})
-    cycle = [await jit.compile(with_startup(""), imports={"note": library["note"]})]
+    library = await jit.compile(constant(1, "g"))
+    imports = {"note": blocking, "g": library["g"]}
+    cycle = [await jit.compile(with_startup(forwarder()), imports=imports)]
     cycle.append(cycle)
-    slow.close()
-    await trio.sleep(0.05)
+    del imports
     del cycle
     gc.collect()
     try:

@@ -47,7 +47,9 @@ def take(given: Mapping[str, Any] | None, jit: object) -> Offer:
             offered[name] = _offer(name, value)
             held.append(value)
     if offered != (known := _last)[0]:
-        known = _last = offered, builtin_names(offered)
+        known = offered, builtin_names(offered)
+        if all(each[0] is int or isinstance(each[0], weakref.ref) for each in offered.values()):
+            _last = known  # only if it keeps nothing alive
     return Offer(*known, held) if offered else NOTHING
 
 

@@ -71,11 +71,9 @@ class Arena:
         except OSError as error:
             self.close()
             raise JitError(f"cannot write to the memory for code: {error}") from None
-        page = pages.PAGE_SIZE
-        self.checkpoint = self._data_start  # a word that all of the code can reach
-        self.code_space = FreeSpace(self._start, self._data_start - page, page)
-        self.data_space = FreeSpace(self._data_start + page, self._data_start + half, page)
-        self._range = code_ranges.add(self._start, self._data_start, is_glue)
+        self.code_space = FreeSpace(self._start, self.checkpoint, pages.PAGE_SIZE)
+        self.data_space = FreeSpace(self._data_start, self._data_start + half, pages.PAGE_SIZE)
+        self._range = code_ranges.add(self._start, self.checkpoint, is_glue)
 
     def _map(self, anonymous: bool) -> None:
         try:
@@ -83,8 +81,9 @@ class Arena:
         except OSError as error:
             raise JitError(f"cannot reserve {2 * self._half} bytes of addresses: {error}") from None
         self._data_start = self._start + self._half
+        self.checkpoint = self._data_start - pages.PAGE_SIZE  # a word that all the code can reach
         try:
-            self.writer = CodeWriter(self._start, self._half, anonymous)
+            self.writer = CodeWriter(self._start, self.checkpoint - self._start, anonymous)
         except OSError as error:
             pages.unmap(self._start, 2 * self._half)
             if error.errno not in _FORBIDDEN:

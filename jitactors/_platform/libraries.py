@@ -83,7 +83,7 @@ def library_at(address: int) -> int:
     path = (ctypes.c_char_p * 4)()
     with contextlib.suppress(OSError):  # the executable cannot be opened by its path
         if libc().dladdr1(address, path, None, 0):
-            return ctypes.CDLL(os.fsdecode(path[0]), os.RTLD_NOLOAD)._handle
+            return ctypes.CDLL(os.fsdecode(path[0] or b""), os.RTLD_NOLOAD)._handle
     return PROCESS
 
 

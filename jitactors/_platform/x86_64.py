@@ -58,11 +58,14 @@ def _trampoline(context: int, target: int) -> bytes:
     return pack("<2sQ2sQ4s", b"\x49\xba", context, b"\x49\xbb", target, b"\x41\xff\xe3\xcc")
 
 
-# mov r11, fs:[0]; cmp r11, [word]; je +6; jmp [slot]; ud0. No convention passes anything in r11.
+# mov [rsp-8], rax; mov rax, fs:[0]; cmp rax, [word]; mov rax, [rsp-8]; je +6; jmp [slot]; ud0.
+# It does not push, since a backtrace takes the stack pointer to be as at a function's entry.
 _CHECKPOINT = Stub(
-    bytes.fromhex("644c8b1c2500000000 4c3b1d00000000 7406 ff2500000000 0fffc0cc"),
-    to_slot=((20, 2, -4),),
-    to_checkpoint=((12, 2, -4),),
+    bytes.fromhex("48894424f8")
+    + _READ_THREAD_POINTER
+    + bytes.fromhex("483b0500000000 488b4424f8 7406 ff2500000000 0fffc0cc"),
+    to_slot=((30, 2, -4),),
+    to_checkpoint=((17, 2, -4),),
 )
 _REGISTERS = Registers(
     stack_pointer=7,

@@ -58,7 +58,7 @@ def walk(pc: int, known: dict[int, int], call: Any, has_jumped: bool = False) ->
 
 def _rule(pc: int) -> Rule | None:
     code = _generated(pc)
-    return code and (code.rule(pc) or _AT_ENTRY)
+    return (code.rule(pc) or _AT_ENTRY) if code else None
 
 
 def _generated(pc: int) -> code_map.Code | None:
@@ -76,7 +76,7 @@ def frames(trace: Iterable[int]) -> list[Frame]:
     """Those of the addresses that are in generated functions."""
     addresses = list(trace)
     del addresses[_MOST_AT_EACH_END:-_MOST_AT_EACH_END]
-    found = {pc: (code := _generated(pc)) and code.frame(pc) for pc in set(addresses)}
+    found = {pc: code.frame(pc) if (code := _generated(pc)) else None for pc in set(addresses)}
     return list(filter(None, map(found.get, addresses)))
 
 

@@ -1,7 +1,6 @@
 """C++ exceptions and Rust panics, as the Itanium ABI has them in libstdc++ and in libc++abi."""
 
 import ctypes
-from collections.abc import Callable
 
 from .._platform import libraries, pages
 from .._platform.libc import libc
@@ -66,6 +65,5 @@ def _method(instance: int, number: int) -> int:
 
 
 def _call(address: int, *arguments: int) -> int:
-    function: Callable[..., int]
-    function = ctypes.PYFUNCTYPE(ctypes.c_size_t, *[ctypes.c_size_t] * len(arguments))(address)
-    return function(*arguments)
+    kind = ctypes.PYFUNCTYPE(ctypes.c_size_t, *[ctypes.c_size_t] * len(arguments))
+    return int(kind(address)(*arguments))

@@ -104,7 +104,7 @@ class Thread:
 def this_thread() -> Thread:
     if (thread := vars(_local).get("thread")) is None:
         thread = _local.thread = Thread()
-    return thread  # type: ignore[no-any-return]
+    return thread
 
 
 def prepare(module: Any, calls: int, guard: int) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from .._errors import CompileError
 from .._platform.host import HOST
 from .ir import lexer, types
-from .ir.index import Entity, Index
+from .ir.index import Index
 from .llvm import Context
 
 _CPU = re.compile(r' "(?:target|tune)-cpu"="[^"]*"')
@@ -18,7 +18,8 @@ _CODE_MODEL = re.compile(r', code_model "\w+"')
 _DEBUG_ATTACHMENT = re.compile(r",? !(?:dbg|DIAssignID|heapallocsite) !\d+|\n    #dbg_.*")
 _DEBUG_NODE = re.compile(r"^(!\d+ = )(?:distinct )?!DI.*|^!llvm\.dbg\.cu .*", re.MULTILINE)
 _MAYBE_LARGE = re.compile(r" = alloca (?:[\[{<%]|\w+, i\d)")
-_GUARD = "__stack_chk_guard"
+_DIRECT_ACCESS = re.compile(r'(!"direct-access-external-data", i32 )\d+')
+_SPARE_NODE = "!2000000000"
 _CPU_TESTS = ("__cpu_model", "__cpu_features2", "__aarch64_cpu_features")
 
 
@@ -69,9 +70,19 @@ def reach_anywhere(index: Index, near: Collection[str]) -> None:
             entity.scope, index.is_edited = "", True
         if entity.is_variable and ', code_model "' in entity.after:
             entity.after, index.is_edited = _CODE_MODEL.sub("", entity.after), True
-    if HOST.has_global_stack_guard and index.in_attributes(" ssp") and _GUARD not in index.entities:
-        index.add(Entity("global", "external", "", "", _GUARD, "ptr"))
-        index.is_edited = True
+    if HOST.has_global_stack_guard and index.in_attributes(" ssp"):
+        _forbid_direct_access(index)
+
+
+def _forbid_direct_access(index: Index) -> None:
+    """By the module flag that LLVM consults when it declares the stack guard."""
+    metadata, count = _DIRECT_ACCESS.subn(r"\g<1>0", index.metadata)
+    if not count:
+        head = "!llvm.module.flags = !{"
+        metadata = metadata if head in metadata else f"{head}}}\n{metadata}"
+        metadata = metadata.replace(head, f"{head}{_SPARE_NODE}, ").replace(", }", "}")
+        metadata += f'\n{_SPARE_NODE} = !{{i32 7, !"direct-access-external-data", i32 0}}\n'
+    index.metadata, index.is_edited = metadata, True
 
 
 def drop_debug_information(index: Index) -> None:

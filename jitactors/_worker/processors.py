@@ -12,27 +12,27 @@ _NEVER_USED_UNASKED = """
     serialize sgx shstk tsxldtrk uintr waitpkg wbnoinvd widekl xsavec xsaveopt xsaves
     ccdp ccpp dit mte pauth rand sb ssbs wfxt
 """
+_FIRST_64_BIT = ("k8", "opteron", "athlon64", "athlon-fx")  # every later one has cx16
 
 
 def features(context: Context, cpu: str, candidates: Iterable[str]) -> tuple[str, ...] | None:
     """Those that it has, or None if LLVM has no such processor for 64-bit code."""
-    with standard_error.captured() as complaints:
-        context.new_machine(0, cpu, "")
-    if complaints:
-        return None
     names = sorted(set(candidates).difference(_NEVER_USED_UNASKED.split()))
-    found = _inlinable(context, cpu, [each for each in names if not each.startswith(("v8", "v9"))])
-    return found if "64bit" in found or "64bit" not in names else None
+    with standard_error.captured() as complaints:
+        found = _inlinable(context, cpu, [e for e in names if not e.startswith(("v8", "v9"))])
+    is_32_bit = "64bit" in names and "cx16" not in found and cpu not in _FIRST_64_BIT
+    return None if complaints or is_32_bit else found
 
 
 def _inlinable(context: Context, cpu: str, names: list[str]) -> tuple[str, ...]:
     """LLVM inlines a function only into one that has all of its features."""
+    base = "+64bit" * ("64bit" in names)  # or LLVM aborts over an unknown x86 processor
     text = "".join(
-        f"""define void @callee{n}() "target-cpu"="{cpu}" "target-features"="+{name}" {{
+        f"""define void @callee{n}() "target-cpu"="{cpu}" "target-features"="+{name},{base}" {{
           call void asm sideeffect "", ""()
           ret void
         }}
-        define void @caller{n}() "target-cpu"="{cpu}" {{
+        define void @caller{n}() "target-cpu"="{cpu}" "target-features"="{base}" {{
           call void @callee{n}()
           ret void
         }}"""
