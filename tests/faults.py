@@ -47,6 +47,7 @@ define i64 @recurse(i64 %n) noinline {
 }
 define void @huge_frame() {
   %buffer = alloca [1000000000 x i8]
+  call void asm sideeffect "", "r"(ptr %buffer)
   store volatile i8 1, ptr %buffer
   ret void
 }

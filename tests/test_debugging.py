@@ -31,7 +31,7 @@ long total(long *row, long count) {
 @pytest.fixture
 def rows(tmp_path):
     (tmp_path / "rows.c").write_text(ROWS)
-    output_of("clang", "-g", "-S", "-emit-llvm", "rows.c", cwd=tmp_path)
+    output_of("clang", "-g", "-S", "-emit-llvm", "-Xclang", "-disable-O0-optnone", "rows.c", cwd=tmp_path)
     return tmp_path / "rows.ll"
 
 
@@ -51,7 +51,7 @@ async def test_frames_have_files_and_lines_only_under_debug(jit, rows, opt):
 @pytest.mark.parametrize("opt", [0, 2, "tiered"])
 async def test_large_programs_keep_their_lines(rows, opt):
     async with jitactors.open_jit(compilers=2, debug=True) as jit:
-        module = await jit.compile([large.program(), rows], opt=opt, guard=True)
+        module = await jit.compile([large.padding(), rows], opt=opt, guard=True)
         for _ in range(2):
             assert trap_of(module["total"], 8, 1).frames[0] == "cell at rows.c:2"
             assert module["total"](bytes(800_000), 100_000) == 0

@@ -96,7 +96,7 @@ async def test_merged_modules_have_their_own_frames(jit):
 
 @pytest.mark.parametrize("opt", [2, "tiered"])
 async def test_partitions_and_promotions_have_frames_too(jit, opt):
-    module = await jit.compile(large.program() + FAULTS, opt=opt, guard=True)
+    module = await jit.compile(large.split(FAULTS), opt=opt, guard=True)
     word = bytes(8)
     for _ in range(2):
         assert trap_of(module["outer"], 8).frames == ("read", "outer")
@@ -171,7 +171,8 @@ def test_a_rust_panic_becomes_a_trap():
         f = jit.compile(sys.stdin.read(), libraries=[{library!r}], guard=True)["f"]
         print(trap_of(f, 2), trap_of(f, 3).kind, f(1))
     """
-    assert python("-c", script, input=ir).stdout == "Rust panic in f exception 2\n"
+    finished = python("-c", script, input=ir)
+    assert finished.stdout == "Rust panic in f exception 2\n", finished.stderr
 
 
 IN_LIBC = "declare i32 @puts(ptr)  define void @f(ptr %p) { call i32 @puts(ptr %p)  ret void }"

@@ -40,7 +40,9 @@ class System:
         self.dispatcher, self._to_allocator, *self._to_compilers = (
             e.mailbox for e in self._inboxes
         )
-        self._allocator = Allocator(self._inboxes[1], settings.image_limit, anonymous=perf_map)
+        # perf names only anonymous code, and a debugger cannot put a breakpoint in a shared mapping.
+        anonymous = perf_map or settings.debug
+        self._allocator = Allocator(self._inboxes[1], settings.image_limit, anonymous)
         self._compilers: list[Compiler] = []
         # The actors outlast a cancellation of the block, so that its clean-up can still use them.
         self._scope = trio.CancelScope(shield=True)

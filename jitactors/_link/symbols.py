@@ -13,6 +13,7 @@ from .._platform.libraries import PROCESS
 _STATIC_ONLY = ("atexit", "at_quick_exit", "pthread_atfork")
 # __builtin_cpu_supports and target_clones use these. libgcc_s has them, but hidden from dlsym.
 _VERSIONED = {"__cpu_model": b"GCC_4.8.0", "__cpu_indicator_init": b"GCC_4.8.0"}
+_SIGNS_OF_THROWING = "__cxa_throw", "rust_eh_personality"
 # LLVM knows these, whether or not this machine's C library has them.
 _RARE_BUILTIN = re.compile(
     r"strlcpy|strlcat|reallocf|flsl{0,2}|[fs]?iprintf|memset_pattern\d+"
@@ -39,7 +40,7 @@ def open_libraries(names: Iterable[str]) -> None:
             handle = libraries.open_library(name)
         except OSError as error:
             raise LinkError(f"cannot open the library {name!r}: {error}") from None
-        if libraries.find_symbol(handle, "__cxa_throw"):
+        if any(libraries.find_symbol(handle, each) for each in _SIGNS_OF_THROWING):
             throwing_libraries.add(handle)
         _handles[name] = handle, *_those_installed(libraries.COMPANIONS.get(name, ()))
 

@@ -52,7 +52,7 @@ def _map_code(start: int, size: int, anonymous: bool) -> pages.SharedCode | page
         try:
             return pages.AnonymousCode(start, size)
         except OSError as error:
-            _log.warning("perf will not see the names of generated functions: %s", error)
+            _log.warning("perf will not name generated code, nor a debugger stop in it: %s", error)
     return pages.SharedCode(start, size)
 
 
