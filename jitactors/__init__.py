@@ -16,7 +16,7 @@ from ._errors import (
     Trap,
 )
 from ._runtime.callbacks import callback
-from ._runtime.handles import Function, Module
+from ._runtime.handles import Function, Module, Namespace
 from ._version import VERSION as _VERSION
 from .messages import Reply
 
@@ -33,6 +33,7 @@ __all__ = [
     "LinkError",
     "MemoryLimitError",
     "Module",
+    "Namespace",
     "NotLoadedError",
     "Reply",
     "SignatureError",

@@ -3,6 +3,7 @@
 from ._api.requests import (
     Build,
     Compile,
+    CreateNamespace,
     FreeGeneratedCode,
     GetStatistics,
     Inspect,
@@ -16,6 +17,7 @@ from ._api.requests import (
 __all__ = [
     "Build",
     "Compile",
+    "CreateNamespace",
     "FreeGeneratedCode",
     "GetStatistics",
     "Inspect",

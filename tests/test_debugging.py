@@ -31,7 +31,9 @@ long total(long *row, long count) {
 @pytest.fixture
 def rows(tmp_path):
     (tmp_path / "rows.c").write_text(ROWS)
-    output_of("clang", "-g", "-S", "-emit-llvm", "-Xclang", "-disable-O0-optnone", "rows.c", cwd=tmp_path)
+    output_of(
+        "clang", "-g", "-S", "-emit-llvm", "-Xclang", "-disable-O0-optnone", "rows.c", cwd=tmp_path
+    )
     return tmp_path / "rows.ll"
 
 

@@ -18,6 +18,7 @@ from jitactors._actors.allocator import Allocator
 from jitactors._actors.compiler.actor import Compiler
 from jitactors._actors.dispatcher.actor import Dispatcher
 from jitactors._actors.mailbox import Mailbox, ReplyTo
+from jitactors._actors.registrar import Registrar
 from jitactors._api.request_table import RequestTable
 from jitactors._runtime.handles import Handle
 from jitactors._runtime.imports import NOTHING
@@ -77,7 +78,7 @@ def state_by_actor():
         if task.name.endswith("System.run")
     ]
     tasks = [reachable(*each) for each in list(variables_of_tasks(system))[1:]]
-    kinds = Allocator | Compiler | Dispatcher
+    kinds = Allocator | Compiler | Dispatcher | Registrar
     actors = {each for task in tasks for each in task.values() if isinstance(each, kinds)}
     states = {actor: reachable(actor) for actor in actors}
     for own, state in [(mutable(each), each) for each in states.values()]:
@@ -94,7 +95,7 @@ def mutable(objects):
 def check_ownership(jit):
     states = state_by_actor()
     kinds = sorted(type(each).__name__ for each in states)
-    assert kinds == ["Allocator", "Compiler", "Compiler", "Dispatcher"]
+    assert kinds == ["Allocator", "Compiler", "Compiler", "Dispatcher", "Registrar"]
     states[jit] = reachable(jit)
     for one, other in itertools.combinations(states, 2):
         shared = mutable(states[one]) & mutable(states[other])
@@ -121,6 +122,8 @@ async def test_no_actor_reaches_anothers_state():
         await jit.replace(low, with_startup(constant(2)))
         await jit.reoptimize(high, "tiered")
         assert high["f"]() == 2
+        space = await jit.namespace()
+        await jit.compile(forwarder(), namespace=space, inline_from=[low])
         await jit.wait_idle()
         check_ownership(jit)
 

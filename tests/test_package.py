@@ -16,24 +16,28 @@ from .support import ROOT
 
 PUBLIC = {
     "jitactors": """Artifact ClosedError CompileError CompileTimeout CompilerCrashed Function Jit
-        JitError LinkError MemoryLimitError Module NotLoadedError Reply SignatureError Trap aio
-        blocking callback messages open_jit""",
+        JitError LinkError MemoryLimitError Module Namespace NotLoadedError Reply SignatureError
+        Trap aio blocking callback messages open_jit""",
     "jitactors.aio": "Jit open_jit",
     "jitactors.blocking": "Jit open_jit",
-    "jitactors.messages": """Build Compile FreeGeneratedCode GetStatistics Inspect Load Reoptimize
-        Replace Reply WaitIdle""",
+    "jitactors.messages": """Build Compile CreateNamespace FreeGeneratedCode GetStatistics Inspect
+        Load Reoptimize Replace Reply WaitIdle""",
     "jitactors.testing": "jit",
 }
 NEW = "opt=2, signatures=None, imports=None, libraries=(), name=None"
 INHERITED = "signatures=None, imports=None, libraries=None, name=None"
 METHODS = {
     "build": (messages.Build, f"source, *, {NEW}"),
-    "compile": (messages.Compile, f"source, *, {NEW}, guard=False"),
+    "compile": (messages.Compile, f"source, *, {NEW}, namespace=None, inline_from=(), guard=False"),
     "free_generated_code": (messages.FreeGeneratedCode, "modules"),
     "inspect": (messages.Inspect, "module"),
-    "load": (messages.Load, f"artifact, *, {INHERITED}, guard=False"),
+    "load": (messages.Load, f"artifact, *, {INHERITED}, namespace=None, guard=False"),
+    "namespace": (messages.CreateNamespace, ""),
     "reoptimize": (messages.Reoptimize, "module, opt=3"),
-    "replace": (messages.Replace, f"module, source, *, opt=None, {INHERITED}, guard=None"),
+    "replace": (
+        messages.Replace,
+        f"module, source, *, opt=None, {INHERITED}, inline_from=None, guard=None",
+    ),
     "statistics": (messages.GetStatistics, ""),
     "wait_idle": (messages.WaitIdle, ""),
 }
@@ -58,6 +62,7 @@ def test_nothing_else_looks_public():
     assert set(public(jitactors).split()) - {"testing"} == set(jitactors.__all__)
     assert public(jitactors.Module) == "clone close name opt variable"
     assert public(jitactors.Function) == "clone close in_thread nogil signature to_ctypes"
+    assert public(jitactors.Namespace) == "clone close undefined variable"
     assert public(jitactors.Artifact) == "from_bytes to_bytes"
     assert public(jitactors.Reply) == "request unwrap"
 

@@ -1,7 +1,7 @@
 """The messages that pass between actors. What one hands over, its sender no longer touches.
 
-Two more arrive by the ingress, when they are dropped: an `Allocation` at the allocator, and a
-`Membership` at its compiler.
+Three more arrive by the ingress, when they are dropped: an `Allocation` at the allocator, a
+`Membership` at its compiler, and a `Reminder` at the registrar.
 """
 
 import weakref
@@ -13,7 +13,10 @@ from .._errors import JitError
 from .._memory.allocation import Blocks, Need
 from .._protocol.orders import Compiled, CompileUnit, Failure, Order
 from .._runtime.imports import Offer
+from .._runtime.libraries import Library
 from .._runtime.lifetimes import ModuleId, ModuleState
+from .._runtime.namespaces import NamespaceState
+from .._runtime.proposals import LinkRequest
 from .._runtime.spec import ModuleSpec, Opt
 from .mailbox import ReplyTo
 
@@ -61,6 +64,7 @@ class Replace(ModuleJob):
 
     changes: dict[str, Any]  # to the module's spec
     imports: Offer | None  # None to inherit
+    libraries: tuple[Library, ...] | None
 
 
 @attrs.frozen(eq=False)
@@ -100,7 +104,14 @@ class AwaitIdle:
     reply_to: ReplyTo
 
 
-Job = NewProgram | ModuleJob | InspectUnit | FreeCode | Survey | AwaitIdle
+@attrs.frozen(eq=False)
+class NewNamespace:
+    """The registrar replies with a handle."""
+
+    reply_to: ReplyTo
+
+
+Job = NewProgram | ModuleJob | InspectUnit | FreeCode | Survey | AwaitIdle | NewNamespace
 
 # To the dispatcher, which passes some on to a compiler.
 
@@ -165,12 +176,12 @@ class Linked:
 
 @attrs.frozen(eq=False)
 class Replaced:
-    """A module has a new program, so its importers' leases keep a retired one.
+    """A module or a namespace has retired code, which its importers' leases keep.
 
     The dispatcher answers the request, and ends its turn, once they have been renewed.
     """
 
-    reply_to: ReplyTo
+    reply_to: ReplyTo | None
     module: ModuleId
 
 
@@ -223,7 +234,7 @@ class Start:
 
 @attrs.frozen(eq=False)
 class Report:
-    """Also to the allocator. The reply is its statistics."""
+    """Also to the allocator. The reply is statistics, or whether the registrar has retired any."""
 
     reply_to: ReplyTo
 
@@ -233,6 +244,44 @@ class ListModules:
     """The reply is their names."""
 
     reply_to: ReplyTo
+
+
+# To the registrar.
+
+
+@attrs.frozen(eq=False)
+class Link:
+    """The reply is a Linkage and a Preview. One that joins then has the namespace's turn."""
+
+    reply_to: ReplyTo
+    space: NamespaceState
+    request: LinkRequest
+
+
+@attrs.frozen(eq=False)
+class Join:
+    """Make a loaded module a member, and end its turn. The reply is its MemberHold."""
+
+    reply_to: ReplyTo
+    space: NamespaceState
+    module: ModuleState
+
+
+@attrs.frozen(eq=False)
+class Leave:
+    """A link request wants no turn any more, if it still has or awaits one."""
+
+    space: NamespaceState
+    request: int
+
+
+@attrs.frozen(eq=False)
+class MemberChanged:
+    """A member runs another build, or has a new lease in place of `old_lease`."""
+
+    space: NamespaceState
+    module: ModuleState
+    old_lease: object = None
 
 
 # To the allocator.

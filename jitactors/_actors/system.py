@@ -17,6 +17,7 @@ from .compiler.memory_manager import MemoryManager
 from .destructors import wait_for_destructors
 from .dispatcher.actor import Dispatcher
 from .mailbox import Inbox, Ingress, Mailbox
+from .registrar import Registrar
 from .tasks import spawn
 
 # Closing waits this long for destructors, so that those of modules already dropped get to run.
@@ -36,11 +37,11 @@ class System:
         self._settings = settings
         self._load_options = LoadOptions(self.identity, perf_map, settings.debug)
         self.ingress = Ingress()
-        self._inboxes = [Inbox(self.ingress) for _ in range(compilers + 2)]
-        self.dispatcher, self._to_allocator, *self._to_compilers = (
+        self._inboxes = [Inbox(self.ingress) for _ in range(compilers + 3)]
+        self.dispatcher, self._to_allocator, self._to_registrar, *self._to_compilers = (
             e.mailbox for e in self._inboxes
         )
-        # perf names only anonymous code, and a debugger cannot put a breakpoint in a shared mapping.
+        # perf names only anonymous code, and gdb cannot put a breakpoint in a shared mapping.
         anonymous = perf_map or settings.debug
         self._allocator = Allocator(self._inboxes[1], settings.image_limit, anonymous)
         self._compilers: list[Compiler] = []
@@ -62,7 +63,7 @@ class System:
 
     def _start_actors(self, nursery: trio.Nursery) -> None:
         report_use = functools.partial(_report_use, self.dispatcher)
-        for number, inbox in enumerate(self._inboxes[2:]):
+        for number, inbox in enumerate(self._inboxes[3:]):
             owner = Owner(self.identity, number, report_use)
             memory = MemoryManager(self._to_allocator, self._load_options)
             compiler = Compiler(
@@ -71,15 +72,26 @@ class System:
                 len(self._to_compilers),
                 self._settings,
                 self.dispatcher,
+                self._to_registrar,
                 memory,
                 nursery,
             )
             self._compilers.append(compiler)
             spawn(nursery, compiler.run)
         dispatcher = Dispatcher(
-            self._inboxes[0], self._to_compilers, self._to_allocator, self.identity, nursery
+            self._inboxes[0],
+            self._to_compilers,
+            self._to_allocator,
+            self._to_registrar,
+            self.identity,
+            nursery,
         )
         spawn(nursery, dispatcher.run)
+        nobody = Owner(self.identity, -1, report_use)
+        registrar = Registrar(
+            self._inboxes[2], nobody, self.dispatcher, self._to_allocator, nursery
+        )
+        spawn(nursery, registrar.run)
         spawn(nursery, self._allocator.run)
 
     @trio.lowlevel.enable_ki_protection

@@ -15,7 +15,7 @@ from .._actors.mailbox import ReplyTo
 from .._actors.tasks import unexpected
 from .._errors import InvalidArgument
 from .._link import symbols
-from .._protocol.orders import Target
+from .._protocol.orders import Surroundings, Target
 from .._runtime.handles import Module
 from .._runtime.lifetimes import ModuleState
 from .._runtime.spec import ModuleSpec
@@ -61,14 +61,16 @@ class Admission:
     ) -> tuple[m.Job, Finish | None]:
         match message:
             case requests.Compile():
-                offer = imports.take(message.imports, self.jit)
+                offer = imports.take(
+                    message.imports, self.jit, message.namespace, message.inline_from
+                )
                 spec = await _new_spec(message)
                 await _open(spec.libraries)
-                unit = spec.first_build(offer.not_builtin)
+                unit = spec.first_build(offer.surroundings)
                 return m.NewProgram(reply_to, self._compiler, spec, offer, unit), None
             case requests.Build():
                 spec = await _new_spec(message)
-                unit = spec.first_build(imports.builtin_names(message.imports or ()))
+                unit = spec.first_build(Surroundings(imports.builtin_names(message.imports or ())))
                 finish = functools.partial(artifact.make, spec, unit.not_builtin, self.target)
                 return m.NewProgram(reply_to, self._compiler, spec, None, unit), finish
             case requests.Load():
@@ -84,12 +86,14 @@ class Admission:
             case requests.Reoptimize():
                 return m.Reoptimize(reply_to, next(iter(modules)), options.check_opt(message.opt))
             case requests.Inspect(artifact.Artifact() as stored):
-                unit = stored._spec.first_build(stored._not_builtin)
+                unit = stored._spec.first_build(Surroundings(stored._not_builtin))
                 return m.InspectUnit(reply_to, self._compiler or 0, unit)
             case requests.Inspect():
                 return m.InspectModule(reply_to, next(iter(modules)))
             case requests.FreeGeneratedCode():
                 return m.FreeCode(reply_to, modules)
+            case requests.CreateNamespace():
+                return m.NewNamespace(reply_to)
             case requests.WaitIdle():
                 return m.AwaitIdle(reply_to)
             case requests.ListModuleNames():
@@ -99,7 +103,7 @@ class Admission:
     def _own(self, handle: object) -> ModuleState:
         if not isinstance(handle, Module):
             raise TypeError(f"expected a Module, not {type(handle).__name__}")
-        module = imports.state_of(handle, self.jit)
+        module = imports.state_of(handle, self.jit).state
         if self._compiler not in (None, module.owner.compiler):
             raise InvalidArgument(
                 f"{handle!r} belongs to compiler {module.owner.compiler}, not {self._compiler}"
@@ -111,23 +115,31 @@ class Admission:
         if not isinstance(stored, artifact.Artifact):
             hint = "; use Artifact.from_bytes()" if isinstance(stored, bytes) else ""
             raise TypeError(f"expected an Artifact, not {type(stored).__name__}{hint}")
-        offer = imports.take(message.imports, self.jit)
+        offer = imports.take(message.imports, self.jit, message.namespace)
         spec = stored._spec.changed(_changes(message))
         await _open(spec.libraries)
-        build = artifact.usable_build(stored, offer.not_builtin, self.target)
-        unit = spec.first_build(offer.not_builtin)
+        build = artifact.usable_build(stored, offer.surroundings, self.target)
+        unit = spec.first_build(offer.surroundings)
         return m.NewProgram(reply_to, self._compiler, spec, offer, unit, build)
 
     async def _replace(
         self, message: requests.Replace, reply_to: ReplyTo, module: ModuleState
     ) -> m.Replace:
+        if module.space:
+            raise InvalidArgument(
+                f"module {module.name!r} is a member of a namespace, and cannot be replaced; "
+                "compile the new source into the namespace"
+            )
         offer = None if message.imports is None else imports.take(message.imports, self.jit)
+        libraries = None
+        if message.inline_from is not None:
+            libraries = imports.take_libraries(message.inline_from, self.jit)
         changes = _changes(message)
         if message.opt is not None:
             changes["opt"] = options.check_opt(message.opt)
         changes["sources"], changes["labels"] = await _read(message.source)
         await _open(changes.get("libraries", ()))
-        return m.Replace(reply_to, module, changes, offer)
+        return m.Replace(reply_to, module, changes, offer, libraries)
 
 
 async def _new_spec(message: requests.Compile | requests.Build) -> ModuleSpec:

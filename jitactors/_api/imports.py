@@ -12,28 +12,52 @@ from .._link import symbols
 from .._runtime import arguments, c_types
 from .._runtime.callbacks import Callback
 from .._runtime.exports import Export
-from .._runtime.handles import Function, Handle
+from .._runtime.handles import Function, Handle, Module, Namespace
 from .._runtime.imports import NOTHING, ImportedAddress, ImportedFunction, Offer, Offered
-from .._runtime.lifetimes import ModuleState
+from .._runtime.libraries import Library
+from .._runtime.namespaces import Held
+from .options import Imports
 
 # A service passes the same large mapping again and again, and its modules then share one copy.
 _last: tuple[dict[str, Offered], tuple[str, ...]] = {}, ()
 
 
-def state_of(handle: Handle, jit: object) -> ModuleState:
-    module = handle._open()
+def state_of(handle: Handle, jit: object) -> Held:
+    module: Held = handle._open()
     if module.owner.jit is not jit:
         raise InvalidArgument(f"{handle!r} belongs to another Jit")
     return module
 
 
-def take(given: Mapping[str, Any] | None, jit: object) -> Offer:
+def take(given: Imports, jit: object, namespace: Any = None, inline_from: Any = ()) -> Offer:
     """Take hold of the values now, so that the caller may close or change its own."""
+    if not isinstance(namespace, Namespace | None):
+        raise TypeError(f"namespace must be a Namespace, not {type(namespace).__name__}")
+    joins, libraries = namespace and state_of(namespace, jit), take_libraries(inline_from, jit)
+    if isinstance(given, Namespace):
+        space = state_of(given, jit)
+        return NOTHING.beside(None if space is joins else space, joins, libraries)
+    offer = NOTHING if given is None else _take_mapping(given, jit)
+    return offer.beside(None, joins, libraries) if joins or libraries else offer
+
+
+def take_libraries(modules: Any, jit: object) -> tuple[Library, ...]:
+    if isinstance(modules, Handle):
+        raise TypeError("inline_from takes a list of modules, such as [module]")
+    libraries = []
+    for each in modules or ():
+        if not isinstance(each, Module):
+            raise TypeError(f"inline_from takes Modules, not {type(each).__name__}")
+        libraries.append(Library.of(state_of(each, jit)))
+    return tuple(libraries)
+
+
+def _take_mapping(given: Mapping[str, Any], jit: object) -> Offer:
     global _last
-    if given is None:
-        return NOTHING
     if not isinstance(given, Mapping):
-        raise TypeError(f"imports must be a mapping of names, not {type(given).__name__}")
+        raise TypeError(
+            f"imports must be a mapping of names or a Namespace, not {type(given).__name__}"
+        )
     offered: dict[str, Offered] = {}
     held: list[object] = []
     for name, value in given.items():
@@ -57,6 +81,8 @@ def builtin_names(names: Iterable[str]) -> tuple[str, ...]:
     """The names that change how a source is compiled. The others matter only to the linker."""
     if isinstance(names, str | bytes):
         raise TypeError(f"imports must be a collection of names, such as [{names!r}]")
+    if isinstance(names, Namespace):
+        raise TypeError("build takes no namespace; give it to load")
     names = list(names)
     for name in names:
         if not isinstance(name, str):
@@ -65,7 +91,7 @@ def builtin_names(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(filter(symbols.may_be_builtin, map(str.__str__, names))))
 
 
-def _function(module: ModuleState, export: Export) -> ImportedFunction:
+def _function(module: Held, export: Export) -> ImportedFunction:
     return ImportedFunction(module, export, module.anchor)
 
 

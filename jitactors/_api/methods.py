@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .._actors.records import Inspection, Statistics
-from .._runtime.handles import Module
+from .._runtime.handles import Module, Namespace
 from .._runtime.spec import Opt
 from . import requests
 from .artifact import Artifact
-from .options import Libraries, Source
+from .options import Imports, Libraries, Source
 
 
 class Methods:
@@ -23,9 +23,11 @@ class Methods:
         *,
         opt: Opt = 2,
         signatures: Mapping[str, str] | None = None,
-        imports: Mapping[str, Any] | None = None,
+        imports: Imports = None,
         libraries: Libraries = (),
         name: str | None = None,
+        namespace: Namespace | None = None,
+        inline_from: Iterable[Module] = (),
         guard: bool = False,
     ) -> Module:
         """Compile IR into a new Module, with globals of its own.
@@ -33,7 +35,9 @@ class Methods:
         `source` is IR text, bytes (bitcode or a text file's), a path object, an llvmlite.ir.Module,
         or a list of these. `opt` is 0 to 3, or "tiered". Cancelling leaves no memory in use.
         """
-        message = requests.Compile(source, opt, signatures, imports, libraries, name, guard)
+        message = requests.Compile(
+            source, opt, signatures, imports, libraries, name, namespace, inline_from, guard
+        )
         module: Module = await self._ask(message)
         return module
 
@@ -52,9 +56,10 @@ class Methods:
         *,
         opt: Opt | None = None,
         signatures: Mapping[str, str] | None = None,
-        imports: Mapping[str, Any] | None = None,
+        imports: Imports = None,
         libraries: Libraries | None = None,
         name: str | None = None,
+        inline_from: Iterable[Module] | None = None,
         guard: bool | None = None,
     ) -> None:
         """Swap in a new program, with fresh globals, under every handle.
@@ -63,14 +68,16 @@ class Methods:
         or is cancelled, nothing has changed.
         """
         await self._ask(
-            requests.Replace(module, source, opt, signatures, imports, libraries, name, guard)
+            requests.Replace(
+                module, source, opt, signatures, imports, libraries, name, inline_from, guard
+            )
         )
 
     async def free_generated_code(self, modules: Iterable[Module]) -> list[Module]:
         """Free the code of these modules, keep their IR, and return those that were freed.
 
-        It skips a module that is imported, or has a live pointer or variable. If it is cancelled,
-        none was freed.
+        It skips a member of a namespace, and a module that is imported, or has a live pointer or
+        variable. If it is cancelled, none was freed.
         """
         freed: list[Module] = await self._ask(requests.FreeGeneratedCode(modules))
         return freed
@@ -98,18 +105,24 @@ class Methods:
         artifact: Artifact,
         *,
         signatures: Mapping[str, str] | None = None,
-        imports: Mapping[str, Any] | None = None,
+        imports: Imports = None,
         libraries: Libraries | None = None,
         name: str | None = None,
+        namespace: Namespace | None = None,
         guard: bool = False,
     ) -> Module:
         """The second half of `compile`. An artifact whose code does not suit is rebuilt.
 
         Options left out come from the artifact. Cancelling leaves no memory in use.
         """
-        message = requests.Load(artifact, signatures, imports, libraries, name, guard)
+        message = requests.Load(artifact, signatures, imports, libraries, name, namespace, guard)
         module: Module = await self._ask(message)
         return module
+
+    async def namespace(self) -> Namespace:
+        """A new, empty Namespace, for the `namespace` and `imports` options."""
+        namespace: Namespace = await self._ask(requests.CreateNamespace())
+        return namespace
 
     async def inspect(self, module: Module | Artifact) -> Inspection:
         """The optimised `.ir`, the `.assembly` and LLVM's `.remarks`, at the level now running."""

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from .._errors import CompileError
 from .._protocol import signature
+from .._runtime.handles import Namespace
 from .._runtime.spec import Opt
 
 MAX_SOURCE_BYTES = 256 << 20
@@ -21,6 +22,7 @@ class IrModule(Protocol):
 
 OneSource = str | bytes | bytearray | memoryview | os.PathLike[str] | IrModule
 Source = OneSource | Sequence[OneSource]
+Imports = Mapping[str, Any] | Namespace | None
 Libraries = Iterable[str | os.PathLike[str]]
 
 

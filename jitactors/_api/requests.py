@@ -6,10 +6,10 @@ from typing import Any
 import attrs
 
 from .._actors.tasks import copy_of
-from .._runtime.handles import Module
+from .._runtime.handles import Module, Namespace
 from .._runtime.spec import Opt
 from .artifact import Artifact
-from .options import Libraries, Source
+from .options import Imports, Libraries, Source
 
 
 @attrs.frozen
@@ -19,9 +19,11 @@ class Compile:
     source: Source = attrs.field(repr=False)
     opt: Opt = 2
     signatures: Mapping[str, str] | None = None
-    imports: Mapping[str, Any] | None = None
+    imports: Imports = None
     libraries: Libraries = ()
     name: str | None = None
+    namespace: Namespace | None = None
+    inline_from: Iterable[Module] = ()
     guard: bool = False
 
 
@@ -43,9 +45,10 @@ class Load:
 
     artifact: Artifact
     signatures: Mapping[str, str] | None = None
-    imports: Mapping[str, Any] | None = None
+    imports: Imports = None
     libraries: Libraries | None = None
     name: str | None = None
+    namespace: Namespace | None = None
     guard: bool = False
 
 
@@ -65,9 +68,10 @@ class Replace:
     source: Source = attrs.field(repr=False)
     opt: Opt | None = None
     signatures: Mapping[str, str] | None = None
-    imports: Mapping[str, Any] | None = None
+    imports: Imports = None
     libraries: Libraries | None = None
     name: str | None = None
+    inline_from: Iterable[Module] | None = None
     guard: bool | None = None
 
 
@@ -83,6 +87,11 @@ class Inspect:
     """Get the optimised IR and the assembly of a module or an artifact."""
 
     module: Module | Artifact
+
+
+@attrs.frozen
+class CreateNamespace:
+    """Make a new, empty Namespace."""
 
 
 @attrs.frozen
@@ -102,7 +111,7 @@ class ListModuleNames:
 
 KINDS = (
     *(Compile, Build, Load, Reoptimize, Replace, FreeGeneratedCode, Inspect),
-    *(WaitIdle, GetStatistics, ListModuleNames),
+    *(CreateNamespace, WaitIdle, GetStatistics, ListModuleNames),
 )
 
 

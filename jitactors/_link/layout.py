@@ -84,6 +84,7 @@ class _Layout:
         self._made: dict[object, Place] = {}  # commons, constants and IFUNC stubs
         self._bounds: dict[str, Place] = {}  # __start_ and __stop_ symbols
         self._slots: dict[str, Place] = {}
+        self._calls: dict[str, int] = {}
         self._frames: list[int] = []
         self._resolvers: list[tuple[Place, Place]] = []
         self._routines: dict[Content, list[tuple[int, Place]]] = {}  # with their priorities
@@ -211,8 +212,11 @@ class _Layout:
         place = self._entry(number, symbol)
         if place[0] < NOWHERE:
             return place
-        is_outside = plan.has_checkpoints and not name.startswith(RUNTIME)
-        return (self._out.checkpoint if is_outside else self._out.stub)(self._out.pointer(place))
+        if not plan.has_checkpoints or name.startswith(RUNTIME):
+            return self._out.stub(self._out.pointer(place))
+        stub = self._out.checkpoint(self._out.pointer(place))
+        self._calls[name] = stub[1]
+        return stub
 
     def _address(self, number: int, symbol: Symbol) -> Place:
         name = symbol.name
@@ -316,6 +320,7 @@ class _Layout:
             self._in_order(Content.DESTRUCTORS)[::-1],
             tuple(self._frames) * plan.unwinds,
             Description(tuple(self._frames), self._functions(shown_as), lines).pack(),
+            self._calls,
             self._objects() if lines else (),
         )
 

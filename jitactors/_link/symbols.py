@@ -115,10 +115,24 @@ def is_thread_local(address: int) -> bool:
     return libraries.definition_at(address) is None
 
 
+def is_function(address: int) -> bool:
+    found = libraries.definition_at(address)
+    return bool(found and not found.is_data)
+
+
 def is_in_c_library(name: str) -> bool:
     """Whether libc or libm has it, apart from the names that they reserve."""
     libm = _runtime(libraries.RUNTIME_LIBRARIES[0])  # which links to libc
     return not name.startswith("_") and any(libraries.find_symbol(each, name) for each in libm)
+
+
+def is_mathematical(name: str) -> bool:
+    """Whether libm itself has it."""
+    return any(
+        (found := libraries.definition_at(libraries.find_symbol(each, name)))
+        and found.library == libraries.identity(each)
+        for each in _runtime(libraries.RUNTIME_LIBRARIES[0])
+    )
 
 
 @functools.lru_cache(maxsize=1 << 14)

@@ -15,7 +15,7 @@ OFFSETS: dict[str, int] = {"object_type": object.__basicsize__ - 8}
 
 _T_ULONGLONG, _T_PYSSIZET, _READONLY = 18, 19, 1
 _PY_TP_CALL, _PY_TP_DOC, _PY_TP_MEMBERS = 50, 56, 72
-_HAVE_VECTORCALL = 1 << 11
+_BASETYPE, _HAVE_VECTORCALL = 1 << 10, 1 << 11
 _METH_FASTCALL = 0x80
 _WORD = 8
 
@@ -103,7 +103,7 @@ def _subclass(base: Any, offsets: dict[str, int], called_through: str) -> Any:
         f"{base.__module__}.{base.__name__}".encode(),
         base.__basicsize__ + _WORD * len(offsets),
         0,
-        _HAVE_VECTORCALL if called_through else 0,
+        _HAVE_VECTORCALL if called_through else _BASETYPE,
         (_Slot * (len(slots) + 1))(*slots),
     )
     keep_forever(spec, member_array)

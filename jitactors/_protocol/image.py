@@ -55,6 +55,7 @@ class Image(NamedTuple):
     destructors: list[Place]
     frames: tuple[int, ...]  # those of its unwind tables that an exception may need
     description: bytes
+    calls: dict[str, int]  # the offset of the stub through which it calls each outside function
     # If it has DWARF: each object file, and the place of each of its sections by index.
     objects: tuple[tuple[bytes, dict[int, Place]], ...] = ()
 

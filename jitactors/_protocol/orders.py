@@ -1,5 +1,6 @@
 """What a worker is asked, and what it answers."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from .. import _errors
@@ -10,6 +11,7 @@ BUILD, GLUE = "build", "glue"  # small units, several at a time; thunks and help
 SPLIT, SCOUT, EMIT, LINK = "split", "scout", "emit", "link"  # the steps of a large unit
 PROMOTE = "promote"  # like SPLIT, for the hot functions of a profiled program
 INSPECT, LIST_PIECE = "inspect", "list_piece"
+LIBRARY = "library"  # read one that an order has named in `inlined`, and keep it
 
 _LARGE, _SCOUTED_BITCODE, _SCOUTED_TEXT = 1 << 15, 1 << 16, 1 << 18  # in bytes of source
 _MOST_HASHED = 1 << 20
@@ -40,12 +42,30 @@ class Target(NamedTuple):
     host_features: frozenset[str]
 
 
+class LibraryKey(bytes):
+    """The digest of a library to inline from. A worker is sent `unit` only if it asks."""
+
+    unit: "CompileUnit"
+
+
+class Surroundings(NamedTuple):
+    """What a build must know about the names that it will be linked with."""
+
+    not_builtin: tuple[str, ...] = ()
+    is_interposable: bool = False  # whether a namespace may redefine whatever it declares
+    inlined: tuple[bytes, ...] = ()  # a LibraryKey for each module of `inline_from`
+    shadowed: tuple[str, ...] = ()  # those of their names that `imports` has too
+
+
 class CompileUnit(NamedTuple):
     """With a Target, this decides every byte of a build."""
 
     sources: tuple[str | bytes, ...]
     opt: int
-    not_builtin: tuple[str, ...] = ()
+    not_builtin: tuple[str, ...] = ()  # this and the next three are its Surroundings
+    is_interposable: bool = False
+    inlined: tuple[bytes, ...] = ()
+    shadowed: tuple[str, ...] = ()
     later: bool = False  # whether it reuses the globals of a first build
     tiered: bool = False  # whether it should have counters, if it turns out to be large enough
 
@@ -59,7 +79,8 @@ class CompileUnit(NamedTuple):
         """Whether a second worker should read the source while the first does."""
         source, *others = self.sources
         least = _SCOUTED_BITCODE if source[:2] == b"BC" else _SCOUTED_TEXT
-        return not (self.opt or self.later or others) and len(source) >= least
+        needs_edits = self.opt or self.later or others or self.inlined or self.is_interposable
+        return not needs_edits and len(source) >= least
 
     def __hash__(self) -> int:
         return hash((self.opt, *[each[:_MOST_HASHED] for each in self.sources]))
@@ -67,6 +88,14 @@ class CompileUnit(NamedTuple):
 
 def is_large(sources: tuple[str | bytes, ...]) -> bool:
     return sum(map(len, sources)) >= _LARGE
+
+
+def library_keys(order: Order) -> Iterator[LibraryKey]:
+    for each in order:
+        if isinstance(each, LibraryKey):
+            yield each
+        elif isinstance(each, tuple):
+            yield from library_keys(each)
 
 
 class Piece(NamedTuple):
@@ -99,6 +128,10 @@ class Interface(NamedTuple):
     calls_out: bool  # whether it calls anything but intrinsics and its own functions
     alignment: int  # the largest that an export asks for
     noreturn: tuple[str, ...] = ()  # the declared functions that never return
+    weak: tuple[str, ...] = ()  # definitions that yield to others, and declarations that need none
+    has_closures: bool = False  # whether it takes the address of a function that it does not export
+    # For a declared function, the exports that lead to it. Only an interposable build has these.
+    callers: dict[str, tuple[str, ...]] = {}  # noqa: RUF012
     profiled: tuple[str, ...] = ()  # the functions that have a heat, in its order
 
 
@@ -122,6 +155,7 @@ class Answer(NamedTuple):
     results: list[Any]  # one for each thing asked: (status, value), or None
     warnings: list[str]
     needs_recycling: bool  # whether the worker has leaked enough to be replaced
+    missing_library: bytes | None = None  # it did nothing: send this one, and the order again
 
 
 # A result's status. The first two are a finished build's, and count in the statistics.

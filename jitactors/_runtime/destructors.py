@@ -7,8 +7,8 @@ hands programs to runner threads, and starts another whenever all of those are b
 
 import collections
 import contextlib
-import ctypes
 import functools
+import logging
 import os
 import queue
 import threading
@@ -16,15 +16,16 @@ import time
 import types
 import weakref
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from .._platform import fork
-from . import doorbell, thread_locals
-from .lifetimes import Dependencies, Lease, Program
+from . import doorbell, routines, thread_locals
+from .lifetimes import NO_DEPENDENCIES, Dependencies, Lease, Program
 from .stubs import Stubs
 from .symbol_table import SymbolTable
 
-_Routine = ctypes.CFUNCTYPE(None)
+_log = logging.getLogger("jitactors")
+_Mortal = TypeVar("_Mortal", bound="MortalProgram")
 _BLOCKED_AFTER = 0.05  # seconds in which no runner has finished anything
 _RUNNER_LINGERS = 0.2
 
@@ -51,6 +52,10 @@ class MortalProgram(Program):
     def arm(self, destructors: Sequence[int], entries: Sequence[int]) -> None:
         self.destructors, self.entries_at_start = destructors, entries
 
+    def parts(self) -> Sequence[Program]:
+        """Those whose destructors run when this goes, in the order that they were constructed."""
+        return [self]
+
     @property
     def runs_after_retirement(self) -> bool:
         return True
@@ -59,6 +64,16 @@ class MortalProgram(Program):
         # A thread's destructor takes no detour, so a stub may lead it into a later program.
         if self.symbols.takes_export_addresses and thread_locals.destructor_count(self.symbols):
             self.successor = successor
+
+
+class Group(MortalProgram):
+    """Programs that may call each other, so that none is freed until all are destroyed."""
+
+    __slots__ = ("members",)
+    members: Callable[[], Sequence[Program]]
+
+    def parts(self) -> Sequence[Program]:
+        return self.members()
 
 
 class _Job:
@@ -103,7 +118,7 @@ class DestructorThread:
 
     # For any thread
 
-    def adopt(self, make: Callable[[], MortalProgram], jit: object) -> MortalProgram:
+    def adopt(self, make: Callable[[], _Mortal], jit: object) -> _Mortal:
         with self._starting:
             if not self._is_started:
                 threading.Thread(
@@ -162,7 +177,8 @@ class DestructorThread:
         unvisited, self._collected = list(found), []
         while unvisited:
             importer = unvisited.pop()
-            for program in [each.program for each in importer.dependencies.leases() if each]:
+            members = importer.parts() if isinstance(importer, Group) else ()
+            for program in [*members, *[e.program for e in importer.dependencies.leases() if e]]:
                 if program not in found:
                     found[program] = _Job(None)
                     unvisited.append(program)
@@ -244,8 +260,20 @@ class DestructorThread:
         return functools.partial(self._finished, job)
 
 
-def _destroy(program: MortalProgram) -> int:
+def _destroy(whole: MortalProgram) -> int:
     """Return 0 when done, or else the address of the count of thread destructors to wait for."""
+    parts = whole.parts()
+    for program in reversed(parts):
+        if isinstance(program, MortalProgram) and (count := _run_destructors(program)):
+            return count
+    # Break any cycle through a callback, which would wait for another collection.
+    for program in parts:
+        for binding in program.dependencies.bindings:
+            binding.disarm()
+    return 0
+
+
+def _run_destructors(program: MortalProgram) -> int:
     count = thread_locals.destructor_count(program.symbols)
     with contextlib.ExitStack() as stack:
         if program.destructors and program.symbols.takes_export_addresses:
@@ -254,11 +282,11 @@ def _destroy(program: MortalProgram) -> int:
         # Any destructor may construct a thread-local object, on this very thread.
         while not (count and thread_locals.has_pending_destructors(count)):
             if not remaining:
-                # Break any cycle through a callback, which would wait for another collection.
-                for binding in program.dependencies.bindings:
-                    binding.disarm()
                 return 0
-            _Routine(remaining.popleft())()
+            try:
+                routines.call(program, remaining.popleft())
+            except Exception as error:
+                _log.error("a destructor was cut short by %s", repr(error))
     return count
 
 
@@ -271,6 +299,17 @@ def new_program(
     if thread_locals.destructor_count(symbols):
         doorbell.start()
     return _thread.adopt(lambda: MortalProgram(stubs, dependencies, symbols), jit)
+
+
+def new_group(
+    members: Callable[[], Sequence[Program]], jit: object, around: Dependencies = NO_DEPENDENCIES
+) -> Group:
+    def make() -> Group:
+        group = Group(None, around, SymbolTable())  # type: ignore[arg-type]  # it has no stubs
+        group.members, group.symbols.calls_out = members, True
+        return group
+
+    return _thread.adopt(make, jit)
 
 
 def notify_when_done(jit: object, patience: float, notify: Callable[[bool], None]) -> None:

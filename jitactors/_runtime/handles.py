@@ -1,4 +1,4 @@
-"""Module and Function: passive holders, which any thread may use without an event loop."""
+"""Module, Function and Namespace: passive holders, for any thread, with no event loop."""
 
 import functools
 from collections.abc import Awaitable, Callable, Iterator
@@ -9,7 +9,8 @@ from .._platform.cpython import native
 from .._protocol.orders import THREAD_LOCAL
 from . import arguments, c_types, glue, thread_locals
 from .exports import Export
-from .lifetimes import ModuleState, Pin
+from .lifetimes import Pin
+from .symbol_table import Variable
 
 # Awaits `call(address of the cancel byte)` in a thread. The layer that knows event loops sets it.
 run_in_thread: Callable[[Callable[[int], Any]], Awaitable[Any]] = NotImplemented
@@ -21,9 +22,9 @@ class Handle:
     """One holder of a module."""
 
     __slots__ = ("__weakref__",)
-    _module: ModuleState | None
+    _module: Any  # a ModuleState or what stands for one, or None
 
-    def _open(self) -> ModuleState:
+    def _open(self) -> Any:
         if (module := self._module) is None:
             raise ClosedError(f"{self!r} cannot be used")
         return module
@@ -51,18 +52,19 @@ class Module(Handle):
 
     __slots__ = ("_module",)
 
-    def __init__(self, module: ModuleState) -> None:
+    def __init__(self, module: object) -> None:
         self._module = module
 
     @property
     def name(self) -> str:
         """The `name` that it was given, or else its file's or its first function's."""
-        return self._open().name
+        return str(self._open().name)
 
     @property
     def opt(self) -> int | None:
         """The level now running, or None after `free_generated_code`."""
-        return self._open().level
+        level: int | None = self._open().level
+        return level
 
     def __getitem__(self, name: str) -> "Function":
         """A new Function, which holds the code by itself."""
@@ -77,7 +79,7 @@ class Module(Handle):
         return name in self._open().exports
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._open().exports)
+        return iter(list(self._open().exports))
 
     def variable(self, name: str, ctype: Any) -> Any:
         """A global as an instance of a ctypes type, which keeps the present program alive.
@@ -86,15 +88,10 @@ class Module(Handle):
         the calling thread's. `internal` and `private` globals are not visible.
         """
         module = self._open()
-        pin = Pin(module, module.anchor, program := module.current().program)
+        pin = Pin(module, module.anchor, program := module.state.current().program)
         if (found := program.symbols.variable(name)) is None:
             raise KeyError(f"module {module.name!r} has no visible variable {name!r}")
-        needed, size = c_types.size_of(ctype), found.size
-        if found.kind == THREAD_LOCAL:
-            size = thread_locals.size_of(found.address) or needed
-        if needed > size:
-            raise ValueError(f"{name} has {size} bytes, but {ctype.__name__} needs {needed}")
-        return c_types.variable(ctype, found, pin)
+        return _view(name, ctype, found, pin)
 
     def clone(self) -> "Module":
         """Another holder of the same module."""
@@ -107,26 +104,83 @@ class Module(Handle):
         return f"<jitactors.Module {module.name!r}, {state}: {_names(module)}>"
 
 
-def _names(module: ModuleState) -> str:
+class Namespace(Handle):
+    """Modules that link against each other by name, and may redefine each other's functions."""
+
+    __slots__ = ("_module",)
+
+    def __init__(self, space: object) -> None:
+        self._module = space
+
+    def __getitem__(self, name: str) -> "Function":
+        """A new Function, which always calls the newest definition, and holds the namespace."""
+        space = self._open()
+        if (export := space.exports.get(name)) is None:
+            raise KeyError(f"the namespace has no function {name!r}; it has {_names(space)}")
+        space.definitions[name].module.note_use()
+        return Function(space, export)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._open().exports
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(list(self._open().exports))
+
+    @property
+    def undefined(self) -> tuple[str, ...]:
+        """The functions that members call, and that nothing has defined yet, in order."""
+        return tuple(sorted(self._open().undefined))
+
+    def variable(self, name: str, ctype: Any) -> Any:
+        """A member's global, as `Module.variable` gives it. It holds the namespace."""
+        space = self._open()
+        if name not in space.variables:
+            raise KeyError(f"the namespace has no variable {name!r}")
+        return _view(name, ctype, space.variables[name][0], space)
+
+    def clone(self) -> "Namespace":
+        """Another holder of the same namespace."""
+        return Namespace(self._open())
+
+    def __repr__(self) -> str:
+        if (space := self._module) is None:
+            return "<closed jitactors.Namespace>"
+        return f"<jitactors.Namespace: {_names(space)}>"
+
+
+def _view(name: str, ctype: Any, found: Variable, holder: object) -> Any:
+    needed, size = c_types.size_of(ctype), found.size
+    if found.kind == THREAD_LOCAL:
+        size = thread_locals.size_of(found.address) or needed
+    if needed > size:
+        raise ValueError(f"{name} has {size} bytes, but {ctype.__name__} needs {needed}")
+    return c_types.variable(ctype, found, holder)
+
+
+def _names(module: Any) -> str:
     names = list(module.exports)
     more = len(names) - _MAX_NAMES_SHOWN
     shown = ", ".join(names[:_MAX_NAMES_SHOWN]) or "no functions"
     return f"{shown} and {more} more" if more > 0 else shown
 
 
-@native("function", "_thunk", "_index", slots=("_module",), called_through="_thunk")
+@native("function", "_thunk", "_index", slots=("_gate",), called_through="_thunk")
 class Function(Handle):
     """A callable export of a module. `fn(*args)` holds the GIL, and works from any thread."""
 
-    __slots__ = ("_export", "_module")
+    __slots__ = ("_export", "_gate", "_module")
     _thunk: int
     _index: int
 
-    def __init__(self, module: ModuleState, export: Export) -> None:
+    def __init__(self, module: Any, export: Export) -> None:
         self._module = module
         self._export = export
-        self._index = export.number
+        self._gate, self._index = module.entrance(export)
         self._thunk = glue.addresses[export.thunk_key]
+
+    def close(self) -> None:
+        """Drop this one holder. Idempotent, never blocks, and safe from any thread."""
+        self._gate = self._module = None
 
     if TYPE_CHECKING:
 
@@ -152,12 +206,12 @@ class Function(Handle):
         """
         module = self._open()
         self._check_callable()
-        pin = Pin(module, module.anchor, lease := module.current())
+        pin = Pin(module, module.anchor, module.current())
         try:
             kind = c_types.function_type(self._export.signature)
         except SignatureError as error:
             raise SignatureError(f"{self._export.name}: {error}") from None
-        pointer = kind(lease.program.stubs.address(self._index))
+        pointer = kind(module.address(self._export))
         pointer.holder = pin
         module.note_use()
         return pointer

@@ -1,9 +1,11 @@
 """What `imports` offers a source. A module holds only the part that its source uses."""
 
+import copy
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from .._errors import LinkError
+from .._protocol.orders import Surroundings
 from .callbacks import Callback
 from .exports import Export
 
@@ -11,7 +13,7 @@ from .exports import Export
 class ImportedFunction(NamedTuple):
     """Another module's export."""
 
-    module: Any  # its ModuleState
+    module: Any  # its ModuleState, or what stands for that
     export: Export
     anchor: object  # which forbids `free_generated_code`
 
@@ -34,26 +36,53 @@ Offered = tuple[Callable[[], Any], Callable[[Any, Any], Import], Any]
 class Offer:
     """The unused part stays on offer, for as long as others keep it, since `replace` inherits."""
 
-    __slots__ = ("_held", "_offered", "modules", "not_builtin", "used")
+    __slots__ = (
+        *("_held", "_offered", "joins", "libraries"),
+        *("modules", "space", "surroundings", "used"),
+    )
 
     def __init__(
         self, offered: Mapping[str, Offered], not_builtin: tuple[str, ...], held: object = None
     ) -> None:
         self._offered = offered
         self._held = held  # all the targets, for the length of a request
-        self.not_builtin = not_builtin
+        self.surroundings = Surroundings(not_builtin)
+        self.space: Any = None  # the NamespaceState that was given as `imports`
+        self.joins: Any = None  # and as `namespace`. A member must not hold that one
+        self.libraries: tuple[Any, ...] = ()  # a Library for each module of `inline_from`
         self.used: Mapping[str, Import] = {}
-        self.modules: tuple[Any, ...] = ()  # those of the used functions
+        self.modules: tuple[Any, ...] = ()  # all that the code can call into
 
     def __contains__(self, name: str) -> bool:
         return name in self._offered
 
+    def beside(self, space: Any, joins: Any, libraries: tuple[Any, ...]) -> "Offer":
+        """The same names, with these other places to look."""
+        if self is NOTHING and not (space or joins or libraries):
+            return self
+        offer = copy.copy(self)
+        offer.space, offer.joins, offer.libraries = space, joins, libraries
+        names = [*space.exports, *space.variables] if space and libraries else self._offered
+        offer.surroundings = Surroundings(
+            self.surroundings.not_builtin,
+            bool(space or joins),
+            tuple([each.key for each in libraries]),
+            tuple(sorted({name for each in libraries for name in names if name in each})),
+        )
+        return offer
+
     def narrowed(self, names: Iterable[str]) -> "Offer":
         """The same offer, but holding just those of the names that it has."""
-        offer = Offer(self._offered, self.not_builtin)
+        offer = copy.copy(self)
+        offer._held = offer.joins = None
         offer.used = {name: self.take(name) for name in names if name in self._offered}
+        if self.joins:
+            offer.used = {name: self.joins.from_within(each) for name, each in offer.used.items()}
+            offer.libraries = tuple([each.from_within(self.joins) for each in self.libraries])
         functions = (each for each in offer.used.values() if isinstance(each, ImportedFunction))
-        offer.modules = tuple(dict.fromkeys(each.module for each in functions))
+        modules = [each.module for each in functions] + [self.space] * bool(self.space)
+        modules += [module for each in offer.libraries for module in each.modules]
+        offer.modules = tuple(dict.fromkeys(modules))
         return offer
 
     def drop_callbacks(self) -> None:

@@ -9,10 +9,11 @@ from collections.abc import Sequence
 from .._platform import pages, processes
 from .._platform.libc import libc
 from .._protocol.image import Image
+from . import routines
 from .destructors import MortalProgram
+from .entries import Preview
 from .lifetimes import Program
 
-_Constructor = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
 _Resolver = ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_uint64, ctypes.c_void_p)
 _HAS_SECOND_ARGUMENT = 1 << 62  # in an AArch64 resolver's first. x86-64 resolvers take none
 
@@ -25,6 +26,7 @@ class Initialisers:
 
     def __init__(self, program: Program, level: int, image: Image, bases: Sequence[int]) -> None:
         self._program = program
+        self.preview: Preview | None = None  # for a member of a namespace
         self._entries = program.entries(level)
         self._resolvers = [(bases[a] + at, bases[b] + to) for (a, at), (b, to) in image.resolvers]
         self._constructors = [bases[base] + offset for base, offset in image.constructors]
@@ -36,12 +38,15 @@ class Initialisers:
         with contextlib.ExitStack() as stack:
             if program.symbols.takes_export_addresses:
                 stack.enter_context(program.stubs.leading_this_thread_to(self._entries))
+            if self.preview:
+                stack.enter_context(self.preview.leading_this_thread_to(self._entries))
             if isinstance(program, MortalProgram):
                 program.arm(self._destructors, self._entries)
             self._resolve()
-            environment = ctypes.c_void_p.in_dll(libc(), "environ")
+            environment = ctypes.c_size_t.in_dll(libc(), "environ")
             for constructor in self._constructors:
-                _Constructor(constructor)(len(_argv) - 1, _argv, environment)
+                arguments = len(_argv) - 1, ctypes.addressof(_argv), environment.value
+                routines.call(program, constructor, arguments)
         del leases
 
     def _resolve(self) -> None:

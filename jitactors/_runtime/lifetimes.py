@@ -11,20 +11,24 @@ Invariants:
 - Only a module's owner changes it. Any thread may read it, hold it or drop it.
 """
 
+import itertools
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .._errors import NotLoadedError
 from .._memory.allocation import Allocation, Blocks
 from .._platform import cpython, pages
 from . import imports
 from .callbacks import Binding
-from .exports import Exports
+from .entries import Linkage
+from .exports import Export, Exports
 from .profile import Profile
+from .spec import ModuleSpec
 from .stubs import Stubs
 from .symbol_table import SymbolTable
 
 ModuleId = int
+new_id = itertools.count().__next__
 
 _ALL_BITS = 2**64 - 1
 TOP_LEVEL = 3
@@ -60,6 +64,7 @@ class Dependencies(NamedTuple):
     modules: tuple["ModuleState", ...] = ()
     bindings: tuple[Binding, ...] = ()
     offer: imports.Offer = imports.NOTHING
+    linkages: tuple[Linkage, ...] = ()
 
     def leases(self) -> tuple["Lease | None", ...]:
         return tuple([module.lease for module in self.modules])
@@ -71,7 +76,11 @@ NO_DEPENDENCIES = Dependencies()
 class Program:
     """A source's globals, and its builds. A build's first block starts with its table."""
 
-    __slots__ = ("builds", "dependencies", "guard", "membership", "profile", "stubs", "symbols")
+    __slots__ = (
+        *("builds", "dependencies", "guard", "library_key", "membership"),
+        *("profile", "spec", "stubs", "symbols"),
+    )
+    spec: ModuleSpec  # once it has started
 
     def __init__(self, stubs: Stubs, dependencies: Dependencies, symbols: SymbolTable) -> None:
         self.builds: tuple[Allocation | None, ...] = _NO_BUILDS  # by level
@@ -80,6 +89,7 @@ class Program:
         self.symbols = symbols
         self.membership: Membership | None = None
         self.profile: Profile | None = None
+        self.library_key: bytes | None = None  # a memo, for whoever first inlines from it
         self.guard = 0  # if its calls are guarded, the address of the arena's checkpoint word
 
     def add_build(self, level: int, build: Allocation) -> None:
@@ -125,7 +135,7 @@ class Lease:
 
     def __init__(self, program: Program, table: int) -> None:
         self.program = program
-        self.imports = program.dependencies.leases()
+        self.imports: tuple[object, ...] = program.dependencies.leases()
         self.successor: Lease | None = None
         self.table = table
         self.calls_out = _ALL_BITS * program.symbols.calls_out
@@ -135,7 +145,7 @@ class Lease:
 class Pin(NamedTuple):
     """A holder that lives inside a ctypes object."""
 
-    module: "ModuleState"
+    module: object
     anchor: object
     held: Lease | Program
 
@@ -146,7 +156,7 @@ class ModuleState:
 
     __slots__ = (
         *("__weakref__", "anchor", "exports", "imports", "is_tiering"),
-        *("lease", "level", "membership", "name", "owner"),
+        *("lease", "level", "membership", "name", "owner", "space"),
     )
     calls: int  # counted by thunks, which report the step from zero
 
@@ -160,6 +170,7 @@ class ModuleState:
         self.imports = imports.NOTHING
         # Whoever keeps an address in the module keeps this too, and takes it before the lease.
         self.anchor = object()
+        self.space: Any = None  # a weak reference to the namespace that it is a member of
         self.is_tiering = False
         self.calls = 1
 
@@ -171,6 +182,17 @@ class ModuleState:
                 f"the code of module {self.name!r} was freed; reoptimize() brings it back"
             )
         return lease
+
+    @property
+    def state(self) -> "ModuleState":
+        return self
+
+    def entrance(self, export: Export) -> tuple["ModuleState", int]:
+        """Whose lease a thunk takes, and where the lease's table has the code."""
+        return self, export.number
+
+    def address(self, export: Export) -> int:
+        return self.current().program.stubs.address(export.number)
 
     def note_use(self) -> None:
         if self.calls == 0:
@@ -244,7 +266,7 @@ def reaches(modules: Iterable[ModuleState], wanted: ModuleState) -> bool:
     """Whether `wanted` is one of the modules, or of their imports at any depth."""
     seen, unvisited = set(), list(modules)
     while unvisited:
-        if (module := unvisited.pop()) is wanted:
+        if (module := unvisited.pop()) is wanted or getattr(module, "space", None) is wanted:
             return True
         if module not in seen:
             seen.add(module)

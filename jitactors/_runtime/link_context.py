@@ -2,17 +2,30 @@
 
 import os
 from collections.abc import Mapping
+from typing import Any
 
 from .._errors import CompileError, LinkError, SignatureError
 from .._link import symbols
-from .._protocol import glue_keys, signature
+from .._protocol import glue_keys, library_names, signature
 from .._protocol.image import OPTIONAL, PREEMPTIBLE, REQUIRED
 from .._protocol.orders import DATA, THREAD_LOCAL, Compiled, Target
-from . import exports, glue, imports, thread_locals
+from . import entries, exports, glue, imports, routines, thread_locals
 from .callbacks import Binding, Callback
+from .entries import Linkage, Preview
 from .imports import Import, ImportedAddress, ImportedFunction
-from .lifetimes import NO_DEPENDENCIES, PROFILED, Dependencies, ModuleState, Program
+from .lifetimes import (
+    NO_DEPENDENCIES,
+    PROFILED,
+    Dependencies,
+    ModuleState,
+    Program,
+    new_id,
+    reaches,
+)
+from .proposals import LinkRequest
 from .spec import ModuleSpec
+
+_OUR_PREFIXES = *glue_keys.HELPER_PREFIXES, glue_keys.RUNTIME, library_names.PREFIX
 
 
 class LinkContext:
@@ -42,6 +55,9 @@ class LinkContext:
         self.name = spec.name or (module.name if module else self._default_name())
         self.imports = offer
         self.dependencies = NO_DEPENDENCIES
+        self.joins = offer.joins  # the namespace, for a new member
+        self.preview: Preview | None = None
+        self._from_libraries: dict[str, int] = {}  # those of `inline_from`
         if offer is not imports.NOTHING and not later:
             self._take_imports(offer)
 
@@ -65,13 +81,76 @@ class LinkContext:
         wanted = [name for name, meaning in self.image.externals if meaning <= PREEMPTIBLE]
         wanted += declared.keys() - self.interface.unused
         self.imports = offer.narrowed(sorted(wanted))
-        for name in filter(offer.__contains__, self.interface.unused):
+        if self.joins and reaches(self.imports.modules, self.joins):
+            raise LinkError(
+                f"module {self.name!r} imports a module that imports its namespace, which would "
+                "make a cycle of imports; make that module a member"
+            )
+        # Until it joins, its constructors and destructors need the namespace as importers do.
+        modules = self.imports.modules + (self.joins,) * bool(self.joins)
+        for name in offer.libraries and declared:
+            self._take_from_libraries(name)
+        checked = [*self.interface.unused, *(self.imports.used if self.joins else ())]
+        for name in filter(offer.__contains__, checked):
             self._check(name, offer.peek(name))
         used = self.imports.used
         bindings = [self._check(name, value) for name, value in used.items()]
-        self.dependencies = Dependencies(
-            self.imports.modules, tuple(filter(None, bindings)), self.imports
+        self.dependencies = Dependencies(modules, tuple(filter(None, bindings)), self.imports)
+
+    def _take_from_libraries(self, name: str) -> None:
+        libraries, address = self.imports.libraries, None
+        if name.startswith(library_names.PREFIX):  # code that was inlined needs it
+            number, own_name, is_stub = library_names.parts(name)
+            address = libraries[number].address(own_name, is_stub)
+            if not address and (found := libraries[number].locate(own_name)):
+                address = self._address_of(name, found[0], found[1], own_name)
+        elif name not in self.imports.surroundings.shadowed and (
+            library := next((each for each in libraries if name in each), None)
+        ):
+            library.check(name, self.interface.declared[name], self.name)
+            address = library.address(name)
+        if address:
+            self._from_libraries[name] = address
+
+    # Namespaces
+
+    @property
+    def spaces(self) -> list[Any]:
+        """Those that it must be linked against, in order."""
+        found = () if self.is_later else (self.imports.space, self.joins)
+        return [each for each in found if each]
+
+    @property
+    def linkages(self) -> tuple[Linkage, ...]:
+        return (self.current if self.current and self.is_later else self).dependencies.linkages
+
+    def link_request(self, space: object) -> LinkRequest:
+        interface, image = self.interface, self.image
+        known = {*self.imports.used, *self._from_libraries, *interface.unused}
+        known.update(*[each.addresses for each in self.linkages])
+        declared = {
+            name: prototype
+            for name, prototype in interface.declared.items()
+            if name not in known and not name.startswith(_OUR_PREFIXES)
+        }
+        is_last = space is self.spaces[-1]
+        found = {name: symbols.find(name, self.spec.libraries) for name in declared if is_last}
+        outside = {name: address for name, address in found.items() if address}
+        request = LinkRequest(new_id(), self.name, interface, declared, outside)
+        if space is not self.joins:
+            return request
+        return request._replace(
+            joins=True,
+            exports=self.exports,
+            variables={e: image.shared[e][2] for e in interface.variables if e in image.shared},
+            runs_early=bool(image.constructors or image.resolvers),
         )
+
+    def link(self, linkage: Linkage, preview: Preview) -> None:
+        self.dependencies = self.dependencies._replace(linkages=(*self.linkages, linkage))
+        self.preview = preview
+
+    # Symbols
 
     def _declared(self, name: str) -> str | None:
         if kind := self.interface.variables.get(name):
@@ -104,6 +183,8 @@ class LinkContext:
         keys.update([glue_keys.callback_key(e.signature) for e in self.dependencies.bindings])
         if any(name.startswith(glue_keys.RUNTIME) for name, _ in self.image.externals):
             keys.add(glue_keys.THREADS)
+        if self.imports.surroundings.is_interposable:
+            keys.update([entries.REFUSAL_GLUE, routines.THUNK_GLUE])
         return keys | {glue_keys.GUARDS} if self.spec.guard else keys
 
     def missing_helpers(self) -> list[str]:
@@ -117,11 +198,15 @@ class LinkContext:
         """The address of each import that is not a callback, and of each preempted variable."""
         found = {}
         for name, meaning in self.image.externals:
-            if meaning == PREEMPTIBLE and (at := symbols.in_libraries(name, self.spec.libraries)):
+            at = meaning == PREEMPTIBLE and symbols.in_libraries(name, self.spec.libraries)
+            if at and not symbols.is_function(at[0]):
                 found[name] = self._address_of(name, *at)
+        for linkage in self.linkages:
+            found.update(linkage.addresses)
+        found.update(self._from_libraries)
         for name, value in self.imports.used.items():
             if isinstance(value, ImportedFunction):
-                found[name] = value.module.current().program.stubs.address(value.export.number)
+                found[name] = value.module.address(value.export)
             elif isinstance(value, ImportedAddress):
                 found[name] = value.address
         return found
@@ -150,14 +235,20 @@ class LinkContext:
     def _from_outside(self, name: str) -> int:
         if found := symbols.locate(name, self.spec.libraries):
             return self._address_of(name, *found)
-        is_ours = name.startswith((*glue_keys.HELPER_PREFIXES, glue_keys.RUNTIME))
-        return glue.addresses.get(name, 0) if is_ours else 0
+        for library in self.imports.libraries:  # for a personality that came with inlined code
+            if found := library.locate(name):
+                return self._address_of(name, *found)
+        return glue.addresses.get(name, 0) if name.startswith(_OUR_PREFIXES) else 0
 
-    def _address_of(self, name: str, address: int, library: int) -> int:
-        declared = self._declared(name)
+    def _address_of(self, name: str, address: int, library: int, own_name: str = "") -> int:
+        # In inlined code a thread-local has been lowered already, and looks like any variable.
+        is_lowered = own_name and symbols.is_thread_local(address)
+        declared = THREAD_LOCAL if is_lowered else self._declared(name)
         if declared in (DATA, THREAD_LOCAL):
             _check_thread_local(name, declared == THREAD_LOCAL, symbols.is_thread_local(address))
-        return thread_locals.of_library(library, name) if declared == THREAD_LOCAL else address
+        if declared == THREAD_LOCAL:
+            return thread_locals.of_library(library, own_name or name)
+        return address
 
 
 def _check_thread_local(name: str, declared: bool, actual: bool) -> None:

@@ -21,6 +21,7 @@ from .._protocol.image import (
     round_up,
 )
 from . import destructors, glue, guards, stubs
+from .imports import NOTHING
 from .initialisers import Initialisers
 from .lifetimes import Program
 from .link_context import LinkContext
@@ -91,7 +92,8 @@ class Loader:
             bases += context.resolve(self._known(bound, bases, memory))
         table = [bases[base] + offset for base, offset in context.entries]
         header = (struct.pack(f"<{len(table)}Q", *table) + header).ljust(self._header_size, b"\0")
-        yield from _write_image(memory, image, header, bases)
+        slots = {name: at for each in context.linkages for name, at in each.slots.items()}
+        yield from _write_image(memory, image, header, bases, slots)
         if self._has_new_stubs:
             yield from stubs.write(memory, blocks[1], self._new_stubs, context.interface.alignment)
         for run, detour_blocks in zip(self._detoured[::-1], blocks[::-1], strict=False):
@@ -112,7 +114,7 @@ class Loader:
     def _bind_imports(self, address: int) -> tuple[bytes, dict[str, int]]:
         """The trampolines to put at `address`, and each symbol that comes before the libraries."""
         context = self._context
-        if context.is_later or not (context.imports.used or context.spec.libraries):
+        if context.is_later or (context.imports is NOTHING and not context.spec.libraries):
             return b"", {}
         bound, trampolines = context.imported(), []
         for number, binding in enumerate(context.dependencies.bindings):
@@ -127,8 +129,11 @@ class Loader:
         """The externals that the module itself supplies, by their index."""
         context, known = self._context, dict[int, int | None]()
         first = context.current.symbols if context.current and context.is_later else None
+        in_namespace = context.linkages[-1].exports if context.linkages else {}
         for index, (name, meaning) in enumerate(context.image.externals):
-            if meaning == EXPORT:
+            if meaning == EXPORT and name in in_namespace:
+                known[index] = in_namespace[name]
+            elif meaning == EXPORT:
                 known[index] = self._stub_address(context.exports[name].number, memory.blocks)
             elif meaning == CHECKPOINT:
                 known[index] = memory.checkpoint
@@ -177,6 +182,7 @@ class Loader:
             program.profile = Profile(profiled, table, build, program.entries(level))
         if image.resolvers or image.constructors or image.destructors:
             loaded.initialisers = Initialisers(program, level, image, bases)
+            loaded.initialisers.preview = context.preview
             if self._has_new_stubs:  # nothing else can reach these yet
                 run.point_run_to(program.entries(level))
         for detoured, memory in zip(self._detoured[::-1], rest[::-1], strict=False):
@@ -196,7 +202,11 @@ def _detours(context: LinkContext) -> bool:
 
 
 def _write_image(
-    memory: InFlightAllocation, image: Image, header: bytes, bases: Sequence[int]
+    memory: InFlightAllocation,
+    image: Image,
+    header: bytes,
+    bases: Sequence[int],
+    slots: Mapping[str, int],
 ) -> Iterator[None]:
     if not (image.fixups or image.data) and len(image.code) < _BYTES_AT_ONCE:
         memory.write(bases[0] - len(header), header + image.code + code_map.trailer(image))
@@ -210,6 +220,9 @@ def _write_image(
         yield from _pause_after_first(start)
         fixups = FIXUP.iter_unpack(image.fixups[start : start + _FIXUP_BYTES_AT_ONCE])
         patch.apply(HOST, image, fixups, segments, bases)
+    for name in slots.keys() & image.calls.keys():  # one jump to another member, and not two
+        stub = HOST.jump_through(slots[name], bases[0] + (offset := image.calls[name]))
+        segments[0][offset : offset + len(stub)] = stub
     memory.write(bases[0] - len(header), header)
     segments[0].extend(code_map.trailer(image))
     for segment, address in zip(segments, bases, strict=False):

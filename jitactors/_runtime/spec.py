@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import attrs
 
-from .._protocol.orders import CompileUnit, is_large
+from .._protocol.orders import CompileUnit, Surroundings, is_large
 
 Opt = int | Literal["tiered"]
 
@@ -35,9 +35,9 @@ class ModuleSpec:
         signatures = tuple(dict((*self.signatures, *changes["signatures"])).items())
         return attrs.evolve(self, **{**changes, "signatures": signatures})
 
-    def first_build(self, not_builtin: tuple[str, ...]) -> CompileUnit:
+    def first_build(self, around: Surroundings) -> CompileUnit:
         tiered = self.opt == "tiered" and is_large(self.sources)
-        return CompileUnit(self.sources, self.first_level, not_builtin, tiered=tiered)
+        return CompileUnit(self.sources, self.first_level, *around, tiered=tiered)
 
-    def later_build(self, not_builtin: tuple[str, ...], level: int) -> CompileUnit:
-        return CompileUnit(self.sources, level, not_builtin, later=True)
+    def later_build(self, around: Surroundings, level: int) -> CompileUnit:
+        return CompileUnit(self.sources, level, *around, later=True)

@@ -19,7 +19,7 @@ from .._protocol.image import round_up
 _STUBS_AT_ONCE = 500
 
 
-class _Detours:
+class Detours:
     """Its data is a thread pointer, a table for that thread, and a table for all others."""
 
     def __init__(self, memory: Allocation, count: int) -> None:
@@ -28,6 +28,20 @@ class _Detours:
         self._count = count
         self._lock = threading.Lock()
         self.table = self._thread + 8 + 8 * count
+
+    @staticmethod
+    def needs(count: int) -> list[Need]:
+        code = count * HOST.detour_size + len(HOST.thread_pointer + PLAIN_TRAILER)
+        return [(True, code, 4), (False, 8 + 16 * count, 8)]
+
+    @staticmethod
+    def write(memory: InFlightAllocation, blocks: Sequence[int], count: int) -> None:
+        code, thread = blocks
+        detours = (
+            HOST.detour(code + n * HOST.detour_size, thread, own, own + 8 * count)
+            for n, own in enumerate(range(thread + 8, thread + 8 + 8 * count, 8))
+        )
+        memory.write(code, b"".join(detours) + HOST.thread_pointer + PLAIN_TRAILER)
 
     def entries(self) -> list[int]:
         return [self._code + number * HOST.detour_size for number in range(self._count)]
@@ -53,7 +67,7 @@ class Stubs:
         self._memory = memory  # the stubs, and their slots
         self._earlier = earlier
         self._stride = stride(align)
-        self._detours: _Detours | None = None
+        self._detours: Detours | None = None
         self.count = count  # with those of the earlier runs
 
     @property
@@ -70,6 +84,11 @@ class Stubs:
         run = next(each for each in self._runs() if number >= each._first)
         return run._memory.blocks[0] + (number - run._first) * run._stride
 
+    @property
+    def slots(self) -> int:
+        """The address of this run's."""
+        return self._memory.blocks[1]
+
     def point_to(self, entries: Sequence[int]) -> None:
         """Store to every slot. Threads may be calling meanwhile."""
         for run in self._runs() if self._earlier else (self,):
@@ -83,21 +102,14 @@ class Stubs:
         return [run for run in self._runs() if run._detours is None]
 
     def detour_needs(self) -> list[Need]:
-        count = self.count - self._first
-        code = count * HOST.detour_size + len(HOST.thread_pointer + PLAIN_TRAILER)
-        return [(True, code, 4), (False, 8 + 16 * count, 8)]
+        return Detours.needs(self.count - self._first)
 
     def write_detours(self, memory: InFlightAllocation, blocks: Sequence[int]) -> None:
-        (code, thread), count = blocks, self.count - self._first
-        detours = (
-            HOST.detour(code + n * HOST.detour_size, thread, own, own + 8 * count)
-            for n, own in enumerate(range(thread + 8, thread + 8 + 8 * count, 8))
-        )
-        memory.write(code, b"".join(detours) + HOST.thread_pointer + PLAIN_TRAILER)
+        Detours.write(memory, blocks, self.count - self._first)
 
     def add_detours(self, memory: Allocation) -> None:
         slots, count = self._memory.blocks[1], self.count - self._first
-        self._detours = detours = _Detours(memory, count)
+        self._detours = detours = Detours(memory, count)
         pages.store_words(detours.table, pages.load_words(slots, count))
         pages.store_words(slots, detours.entries())
 

@@ -6,6 +6,7 @@ from .ir.index import Entity, Index
 
 # What unoptimised IR spends on local variables and on markers, and how much of it will go.
 _OVERHEAD = {" = alloca ": 1, "@llvm.lifetime.": 1, " = bitcast ": 1, "\n  br label": 1}
+_MOST_TO_SEARCH = 200_000
 _OVERHEAD_OF_VARIABLES = {" = load ": 0.7, "\n  store ": 0.7}
 
 
@@ -70,6 +71,27 @@ class CallGraph:
                 if cost <= limit * (1.4 if self.has(function, "inlinehint") else 1):
                     costs[function] = cost
         return set(costs)
+
+
+def exports_reaching(index: Index, visible: list[Entity]) -> dict[str, tuple[str, ...]]:
+    """For each declared function, the visible functions that lead to it. Empty if that is slow."""
+    declared = [each for each in visible if each.kind == "declare"]
+    if not 0 < len(declared) * len(index.entities) < _MOST_TO_SEARCH:
+        return {}
+    users: dict[str, list[str]] = {}
+    for entity in index.entities.values():
+        for token in entity.references:
+            users.setdefault(token, []).append(entity.token)
+    names = {e.token: e.name for e in visible if e.is_defined and not e.is_variable}
+    found = {}
+    for function in declared:
+        reached, unvisited = set[str](), [function.token]
+        while unvisited:
+            fresh = set(users.get(unvisited.pop(), ())) - reached
+            reached |= fresh
+            unvisited += fresh
+        found[function.name] = tuple(sorted(names[each] for each in reached & names.keys()))
+    return found
 
 
 def _optimised_size(function: Entity) -> float:

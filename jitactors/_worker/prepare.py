@@ -8,13 +8,15 @@ from .._link import symbols
 from .._link.layout import LinkPlan
 from .._protocol.glue_keys import RUNTIME
 from .._protocol.orders import THREAD_LOCAL, CompileUnit, Interface
-from . import attributes, block_addresses, sharing, sources, thread_locals
+from . import attributes, block_addresses, inlining, sharing, sources, thread_locals
+from .call_graph import exports_reaching
 from .ir import lexer, types
 from .ir.index import Entity, Index
 from .llvm import Context, Module
 from .support import Support
 
 _CALL = re.compile(rf"\n  (?:%{lexer.NAME} = )?(?:\w*tail )?(?:call|invoke) (.*)")
+_WEAK = "weak", "linkonce", "common", "extern_weak"
 _CALLEE = re.compile(rf'([@%]{lexer.NAME})\(|( asm (?:(?!unwind)\w+ )*")')
 
 
@@ -26,11 +28,21 @@ class Prepared:
         self._context = context
         self._module: Module | None
         self._module, self.index = sources.read(context, unit.sources, verifies)
+        self._supplied: list[str] = []  # by the libraries that it inlines from
         try:
+            if unit.inlined:
+                self._paste_libraries(self._module)
             self._edit(self.index)
         except BaseException:
             self.close()
             raise
+
+    def _paste_libraries(self, module: Module) -> None:
+        texts, self._supplied = inlining.pieces_for(self.unit, self.index)
+        if texts:
+            header = self._context.header
+            self._module, self.index = sources.with_pieces(module, [header + e for e in texts])
+            self.index.is_edited = True
 
     def _edit(self, index: Index) -> None:
         unit = self.unit
@@ -53,7 +65,7 @@ class Prepared:
         self.support = self._support()
         attributes.reach_anywhere(index, near=self.support.functions)
         # A function by itself has no caller to mislead.
-        self.namesakes = _namesakes(index) if len(index.entities) > 1 else ()
+        self.namesakes = self._namesakes() if len(index.entities) > 1 else ()
         if unit.not_builtin or self.namesakes:
             attributes.forbid_builtins(index, unit.not_builtin + self.namesakes)
         unwinds = _may_unwind(index)
@@ -66,7 +78,17 @@ class Prepared:
         self.original_attributes = list(index.attributes)
         attributes.probe_large_frames(index)
         features = attributes.retarget(self._context, index, unit.opt)
-        self.interface = self.interface._replace(features=(*self._context.baseline, *features))
+        self.interface = self.interface._replace(
+            features=(*self._context.baseline, *features),
+            has_closures=bool({e for e, _ in self.plan.stubbed.values()} - set(self.plan.exports)),
+        )
+
+    def _namesakes(self) -> tuple[str, ...]:
+        """LLVM would take another `exp` or `abs` for the C library's, and fold calls to it."""
+        names = [each.name for each in self.index.functions() if each.is_defined] + self._supplied
+        if self.unit.is_interposable:
+            names += [each.name for each in self._visible if each.kind == "declare"]
+        return tuple(filter(symbols.is_in_c_library, names))
 
     def _support(self) -> Support:
         declared = {e.name for e in self._visible if not e.is_defined}.difference(
@@ -117,6 +139,8 @@ class Prepared:
             calls_out,
             max(alignment, 4),
             tuple(e.name for e in self._visible if e.name in declared and _is_noreturn(index, e)),
+            tuple(each.name for each in self._visible if each.linkage.startswith(_WEAK)),
+            callers=exports_reaching(index, self._visible) if self.unit.is_interposable else {},
         )
 
     def _share(self, unwinds: bool) -> LinkPlan:
@@ -134,7 +158,7 @@ class Prepared:
                 shared.append(entity.name)
                 if index.aliasee(entity).kind in ("define", "ifunc"):
                     index.relink(entity, "weak_odr", sharing.HIDDEN)
-                elif sharing.share_variable(index, entity):
+                elif sharing.share_variable(index, entity, self.unit.is_interposable):
                     preemptible.append(entity.name)
         plan = LinkPlan(exports, shared, preemptible, {}, unwinds, self.unit.later)
         return plan._replace(
@@ -210,13 +234,6 @@ def _has_stub(index: Index, entity: Entity) -> bool:
     while entity.kind == "alias" and entity.references and not entity.after.endswith(")"):
         entity = index.entities[next(iter(entity.references))]
     return entity.kind == "define" and " prefix " not in entity.after
-
-
-def _namesakes(index: Index) -> tuple[str, ...]:
-    """LLVM would take a module's own `exp` or `abs` for the library's, and fold calls to it."""
-    return tuple(
-        e.name for e in index.functions() if e.is_defined and symbols.is_in_c_library(e.name)
-    )
 
 
 def _needs_lowering(index: Index) -> bool:

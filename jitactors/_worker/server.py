@@ -12,7 +12,7 @@ from .._platform import processes
 from .._platform.host import HOST
 from .._protocol import orders, wire
 from .._protocol.orders import CompileUnit
-from . import build, merge
+from . import build, inlining, merge
 from .cache import Cache
 from .llvm import Context, tidy
 from .prepare import Prepared
@@ -74,13 +74,19 @@ class _Server:
         gc.freeze()
         gc.set_threshold(50_000)  # a large module is many objects, and no cycles
         self._recycle_at = processes.private_bytes() + min(_MAX_GROWTH, settings.memory_limit // 4)
+        self._room_for_libraries = settings.memory_limit // 8
         self._needs_recycling = self._was_small = False
         self._overweight_since: float | None = None
         self._next_weighing = 0.0
 
     def answer(self, order: tuple[Any, ...]) -> orders.Answer:
-        kind, *arguments = order
         self._warnings.clear()
+        try:
+            return orders.Answer(self._results(*order), self._warnings, self._needs_recycling)
+        except inlining.LibraryMissing as missing:
+            return orders.Answer([], self._warnings, False, *missing.args)
+
+    def _results(self, kind: str, *arguments: Any) -> list[Any]:
         self._was_small = kind == orders.BUILD
         limit = self._settings.compile_timeout
         if kind == orders.BUILD:
@@ -90,7 +96,9 @@ class _Server:
             results = [self._attempt(limit, _done, build.glue, self.context, *arguments)]
         else:
             results = [self._attempt(limit, getattr(self, "_" + kind), *arguments)]
-        return orders.Answer(results, self._warnings, self._needs_recycling)
+        if kind != orders.LIBRARY:  # the order that wanted it may want more
+            inlining.forget_old()
+        return results
 
     def tidy(self, stays_idle: Callable[[float], bool]) -> None:
         """Between orders. The steps of a large build reuse each other's memory, so let them."""
@@ -117,6 +125,8 @@ class _Server:
             return step(*arguments)
         except JitError as error:
             return orders.FAILED, tuple(orders.Failure.of(error, getattr(error, "source", None)))
+        except inlining.LibraryMissing:
+            raise
         except MemoryError:
             raise  # ending the process reports it as LLVM's own lack of memory is reported
         except Exception as error:
@@ -211,6 +221,15 @@ class _Server:
             self._promoter = None  # first, so that the two are never in memory together
             self._promoter = large.Promoter(self.context, unit)
         return orders.DONE, tuple(self._promoter.split(hot, *rest)) if hot else None
+
+    def _library(self, key: bytes, fields: tuple[Any, ...]) -> Result:
+        before = processes.private_bytes()
+        inlining.keep(key, Prepared(self.context, CompileUnit._make(fields)))
+        # Or a large one would look like a leak. A worker that has seen many is still recycled.
+        grown = min(max(processes.private_bytes() - before, 0), self._room_for_libraries)
+        self._recycle_at += grown
+        self._room_for_libraries -= grown
+        return orders.DONE, None
 
     def _inspect(self, fields: tuple[Any, ...]) -> Result:
         """The result is a listing, or else the pieces to list."""

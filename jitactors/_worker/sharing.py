@@ -16,7 +16,7 @@ from .ir.lexer import NAME
 
 HIDDEN = "hidden "
 
-_PRIVATE_PREFIX = re.compile(r"jitactors\.[fv]\d+\.")
+_PRIVATE_PREFIX = re.compile(r"jitactors\.(?:[fv]\d+\.|library\d+\.[.&])")
 _VALUE = re.compile(f"[@%]{NAME}")
 _ADDRESS_ARITHMETIC = re.compile(rf"  (%{NAME}) = getelementptr ")
 _PLAIN_LOAD = re.compile(rf"  %{NAME} = load (?!volatile|atomic)")
@@ -95,9 +95,10 @@ def addresses_taken(index: Index, tables: Collection[str]) -> set[str]:
     return taken
 
 
-def share_variable(index: Index, entity: Entity) -> bool:
+def share_variable(index: Index, entity: Entity, is_interposable: bool) -> bool:
     """Return whether it is preemptible. Then it may be far away, and may have another value."""
-    preemptible = is_preemptible(entity.linkage, entity.scope.endswith((HIDDEN, "protected ")))
+    linkage = "weak" if is_interposable and entity.linkage == "common" else entity.linkage
+    preemptible = is_preemptible(linkage, entity.scope.endswith((HIDDEN, "protected ")))
     may_differ = entity.kind == "global" or (preemptible and not entity.linkage.endswith("_odr"))
     index.relink(entity, "weak" if may_differ else "weak_odr", "" if preemptible else HIDDEN)
     return preemptible

@@ -40,6 +40,12 @@ def read(
     return _linked(texts)
 
 
+def with_pieces(module: Module, pieces: list[str]) -> tuple[Module, Index]:
+    """The module linked with more IR. This closes it."""
+    with module:
+        return _linked([module.text(), *pieces])
+
+
 def _keeper(index: Index) -> str:
     """LLVM would drop the linkonce definitions that nothing uses yet, though a later source may."""
     kept = [f"ptr @{e.token}" for e in index.entities.values() if e.linkage.startswith("linkonce")]

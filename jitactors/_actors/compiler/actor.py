@@ -41,6 +41,7 @@ class Compiler:
         compilers: int,
         settings: WorkerSettings,
         dispatcher: Mailbox,
+        registrar: Mailbox,
         memory: MemoryManager,
         nursery: trio.Nursery,
     ) -> None:
@@ -57,9 +58,11 @@ class Compiler:
         )
         self._building: list[Group | None] = [None, None]  # who waits for each worker
         self._requests = OpenRequests()
-        self._modules = ModuleSet(owner, inbox.mailbox, dispatcher)
-        self._pipeline = Pipeline(self._number, compilers, dispatcher, memory, in_background=False)
-        background = Pipeline(self._number, compilers, dispatcher, memory, in_background=True)
+        self._modules = ModuleSet(owner, inbox.mailbox, dispatcher, registrar)
+        self._pipeline, background = (
+            Pipeline(self._number, compilers, dispatcher, registrar, memory, in_background)
+            for in_background in (False, True)
+        )
         self._tiering = Tiering(self._modules, background, self._check, dispatcher, nursery)
 
     async def run(self) -> None:
@@ -141,6 +144,9 @@ class Compiler:
         with self._requests.serving(group):
             try:
                 contexts = self._check_new(group, outcomes)
+                for request in [each for each, context in contexts.items() if context.spaces]:
+                    alone = self._requests.open([self._requests.take(request)])
+                    spawn(self._nursery, self._link_new, alone, contexts.pop(request))
                 glue = self._pipeline.order_glue(list(contexts.values()))  # so that it goes first
             finally:
                 self._dispatcher.send(m.Built(tuple(outcomes.items())))
@@ -202,6 +208,17 @@ class Compiler:
                 await self._memory.initialise(loaded)
                 self._publish(request, context, loaded)
 
+    async def _link_new(self, group: Group, context: LinkContext) -> None:
+        with self._requests.serving(group):
+            for request in list(group):
+                await self._load_alone(request, context)
+
+    async def _load_alone(self, request: ReplyTo, context: LinkContext) -> None:
+        async with self._pipeline.linking(context):
+            module = self._create(context, await self._pipeline.load(context))
+            held = await self._pipeline.join(context, module) if context.joins else module
+        self._requests.answer(request, Module(held))
+
     async def _large_program(self, group: Group, request: ReplyTo) -> None:
         """Its steps go through the dispatcher, to whichever workers are free."""
         outcomes: dict[ReplyTo, m.Outcome | None] = {request: None}
@@ -214,14 +231,17 @@ class Compiler:
             finally:
                 self._dispatcher.send(m.Built(tuple(outcomes.items())))
             for context in self._check_new(group, outcomes).values():
-                self._publish(request, context, await self._pipeline.load(context))
+                await self._load_alone(request, context)
 
     def _publish(self, request: ReplyTo, context: LinkContext, loaded: Loaded) -> None:
+        self._requests.answer(request, Module(self._create(context, loaded)))
+
+    def _create(self, context: LinkContext, loaded: Loaded) -> ModuleState:
         module = self._modules.create(context)
         self._modules.start(module, context, loaded)
         if context.spec.opt == "tiered":
             self._tiering.reset(module, is_tiered=True)
-        self._requests.answer(request, Module(module))
+        return module
 
     def _check(
         self,
@@ -256,21 +276,23 @@ class Compiler:
             return await self._pipeline.inspect(job.unit)
         module, spec = job.module, self._modules[job.module]
         if isinstance(job, m.Replace):
-            await self._start_afresh(
-                module, spec.changed(job.changes), job.imports or module.imports
-            )
+            offer = job.imports or module.imports
+            libraries = module.imports.libraries if job.libraries is None else job.libraries
+            offer = offer.beside(offer.space, None, libraries)
+            await self._start_afresh(module, spec.changed(job.changes), offer)
         elif isinstance(job, m.Reoptimize):
             await self._reoptimize(module, attrs.evolve(spec, opt=job.opt))
         else:
-            unit = spec.first_build(module.imports.not_builtin)
+            unit = spec.first_build(module.imports.surroundings)
             level = unit.opt if module.level is None else module.level
             return await self._pipeline.inspect(unit._replace(opt=level))
         return None
 
     async def _start_afresh(self, module: ModuleState, spec: ModuleSpec, imports: Offer) -> None:
-        outcome = await self._pipeline.build(spec.first_build(imports.not_builtin), spec)
+        outcome = await self._pipeline.build(spec.first_build(imports.surroundings), spec)
         context = self._check(outcome, spec, imports, module)
-        loaded = await self._pipeline.load(context)
+        async with self._pipeline.linking(context):
+            loaded = await self._pipeline.load(context)
         if retired := self._modules.start(module, context, loaded):
             self._memory.retire(retired)
         self._took_effect(module, spec)
@@ -282,7 +304,7 @@ class Compiler:
         program, level = module.lease.program, spec.opt
         if level != "tiered":
             if not program.builds[level]:
-                unit = spec.later_build(module.imports.not_builtin, level)
+                unit = spec.later_build(module.imports.surroundings, level)
                 outcome = await self._pipeline.build(unit, None)
                 context = self._check(outcome, spec, module.imports, module, later=True)
                 (await self._pipeline.load(context)).add_to_program(level)
@@ -292,9 +314,11 @@ class Compiler:
     def _took_effect(self, module: ModuleState, spec: ModuleSpec) -> None:
         self._modules[module] = spec
         self._tiering.reset(module, spec.opt == "tiered")
+        if self._modules.announce(module):
+            module.note_use()  # calls to a member are not counted
 
     def _unload(self, module: ModuleState) -> bool:
-        if program := module.unload():
+        if program := None if module.space else module.unload():
             self._memory.retire(program)
             self._tiering.reset(module, is_tiered=False)
         return program is not None

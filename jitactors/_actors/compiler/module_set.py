@@ -1,26 +1,26 @@
 """A compiler's module set: its modules' sources, and every change to what they publish."""
 
-import itertools
 import weakref
 
 from ..._errors import LinkError
-from ..._runtime.lifetimes import Membership, ModuleId, ModuleState, Owner, Program, reaches
+from ..._runtime.lifetimes import Membership, ModuleId, ModuleState, Owner, Program, new_id, reaches
 from ..._runtime.link_context import LinkContext
 from ..._runtime.loader import Loaded
 from ..._runtime.spec import ModuleSpec
 from .. import messages as m
 from ..mailbox import Mailbox
 
-_ids = itertools.count()
-
 
 class ModuleSet:
     """It lives in the application, so it survives its worker. It holds no handle and no import."""
 
-    def __init__(self, owner: Owner, compiler: Mailbox, dispatcher: Mailbox) -> None:
+    def __init__(
+        self, owner: Owner, compiler: Mailbox, dispatcher: Mailbox, registrar: Mailbox
+    ) -> None:
         self._owner = owner
         self._membership = compiler.returning(Membership)
         self._dispatcher = dispatcher
+        self._registrar = registrar
         self._specs: dict[ModuleId, ModuleSpec] = {}
         self._importers: dict[ModuleId, weakref.ref[ModuleState]] = {}
 
@@ -37,14 +37,18 @@ class ModuleSet:
     def create(self, context: LinkContext) -> ModuleState:
         spec = context.spec
         if spec.name is None:
-            spec = spec.named(context.name)
-        module = ModuleState(spec.name or "", self._owner, self._membership(next(_ids)))
+            spec = context.spec = spec.named(context.name)
+        module = ModuleState(spec.name or "", self._owner, self._membership(new_id()))
         self._specs[module.membership.id] = spec
         return module
 
     def start(self, module: ModuleState, context: LinkContext, loaded: Loaded) -> Program | None:
         """Put a new program under a module's handles, and return the one that this retires."""
         check_for_cycle(module, context)
+        loaded.program.spec = context.spec
+        if context.joins:  # which holds it from now on
+            module.space, needed = weakref.ref(context.joins), loaded.program.dependencies
+            loaded.program.dependencies = needed._replace(modules=context.imports.modules)
         retired = module.start(loaded.program, context.first_level, context.exports)
         module.imports = context.imports
         self._link(module.membership.id, module if module.imports.modules else None)
@@ -55,15 +59,23 @@ class ModuleSet:
     def _link(self, key: ModuleId, importer: ModuleState | None) -> None:
         if self._importers.pop(key, None) or importer:
             imports = importer.imports.modules if importer else ()
-            ids = tuple([each.membership.id for each in imports])
+            ids = tuple({each.membership.id for each in imports})
             self._dispatcher.send(m.Linked(key, self._owner.compiler, ids))
         if importer:
             self._importers[key] = weakref.ref(importer)
 
     def renew_leases(self, keys: tuple[ModuleId, ...]) -> None:
         for key in keys:
-            if key in self._importers and (module := self._importers[key]()):
+            module = self._importers[key]() if key in self._importers else None
+            # Calls to a member hold the namespace's lease, so that must keep the member's.
+            if module and (not module.space or self.announce(module, module.lease)):
                 module.renew()
+
+    def announce(self, module: ModuleState, old_lease: object = None) -> bool:
+        """Tell a member's namespace of a change. Return whether there is one to tell."""
+        if space := module.space and module.space():
+            self._registrar.send(m.MemberChanged(space, module, old_lease))
+        return bool(space)
 
     def forget(self, key: ModuleId) -> None:
         del self._specs[key]

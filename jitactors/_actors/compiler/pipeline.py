@@ -12,6 +12,7 @@ from ..._protocol import glue_keys, orders, signature
 from ..._protocol.image import Image
 from ..._protocol.orders import Compiled, CompileUnit, Failure, Order, Split
 from ..._runtime import glue
+from ..._runtime.lifetimes import ModuleState
 from ..._runtime.link_context import LinkContext
 from ..._runtime.loader import Loaded
 from ..._runtime.spec import ModuleSpec
@@ -69,12 +70,14 @@ class Pipeline:
         owner: int,
         compilers: int,
         dispatcher: Mailbox,
+        registrar: Mailbox,
         memory: MemoryManager,
         in_background: bool,
     ) -> None:
         self._owner = owner
         self._compilers = compilers
         self._dispatcher = dispatcher
+        self._registrar = registrar
         self._memory = memory
         self._in_background = in_background
 
@@ -210,6 +213,23 @@ class Pipeline:
     ) -> list[Loaded | JitError]:
         await self._install(ordered)
         return await self._memory.load(contexts)
+
+    @contextlib.asynccontextmanager
+    async def linking(self, context: LinkContext) -> AsyncIterator[None]:
+        """Link against its namespaces. A member has the turn until it joins or the block ends."""
+        with contextlib.ExitStack() as stack:
+            for space in context.spaces:
+                await self._install(self.order_glue([context]))
+                request = context.link_request(space)
+                stack.callback(self._registrar.send, m.Leave(space, request.id))
+                context.link(*await self._registrar.ask(m.Link, space, request))
+            yield
+
+    async def join(self, context: LinkContext, module: ModuleState) -> object:
+        """Return what its handles must point to."""
+        with trio.CancelScope(shield=True):
+            hold: object = await self._registrar.ask(m.Join, context.joins, module)
+        return hold  # noqa: RET504 - to mypy, the scope could swallow an exception
 
     async def load(self, context: LinkContext) -> Loaded:
         """With its constructors run. Nothing can reach the result yet."""

@@ -107,7 +107,7 @@ class Tiering:
     async def _tier_up(self, current: _Current) -> None:
         if not current().current().program.builds[TOP_LEVEL]:
             spec = self._modules[current()]
-            unit = spec.later_build(current().imports.not_builtin, TOP_LEVEL)
+            unit = spec.later_build(current().imports.surroundings, TOP_LEVEL)
             outcome = await self._pipeline.build(unit, None)
             loaded = await self._pipeline.load(
                 self._check(outcome, spec, current().imports, current(), True)
@@ -116,12 +116,13 @@ class Tiering:
             loaded.add_to_program(TOP_LEVEL)
         module = current()
         module.switch(TOP_LEVEL)
+        self._modules.announce(module)
         module.is_tiering = False
         _log.info("module %r now runs at O%d", module.name, TOP_LEVEL)
 
     async def _promote(self, current: _Current) -> None:
         spec = self._modules[current()]
-        unit = spec.later_build(current().imports.not_builtin, TOP_LEVEL)
+        unit = spec.later_build(current().imports.surroundings, TOP_LEVEL)
         if not (hot := _profile_of(current()).hot()):
             return
         try:
@@ -140,6 +141,7 @@ class Tiering:
         module = current()
         _profile_of(module).promote(hot, loaded.build, loaded.code, loaded.bodies, module.exports)
         module.take_promotion()
+        self._modules.announce(module)
         self.promoted += len(names := [name for name in hot if name in loaded.bodies])
         shown = ", ".join(names[:_MOST_NAMES_LOGGED]) + ", ..." * (len(names) > _MOST_NAMES_LOGGED)
         _log.info(

@@ -100,14 +100,22 @@ class Worker:
         except trio.WouldBlock:
             await self._turn.acquire()
         try:
-            return await self._attempt(order)
+            return await self._carry_out(order)
         finally:
             self._turn.release()
             if self._hurried is not None:
                 self._hurried.set()
             self._busy = self._hurried = None
 
-    async def _attempt(self, order: Order) -> list[Any]:
+    async def _carry_out(self, order: Order) -> list[Any]:
+        while wanted := (answer := await self._attempt(order)).missing_library:
+            key = next(each for each in orders.library_keys(order) if each == wanted)
+            [(status, value)] = await self._carry_out((orders.LIBRARY, key, tuple(key.unit)))
+            if status == orders.FAILED:
+                raise orders.Failure._make(value).error()
+        return answer.results
+
+    async def _attempt(self, order: Order) -> orders.Answer:
         attempt = 0
         while True:
             process = self._busy = await self._ready()
@@ -131,7 +139,7 @@ class Worker:
             else:
                 self.seconds += time.perf_counter() - started
                 self._take_note(process, answer)
-                return answer.results
+                return answer
 
     def _take_note(self, process: Process, answer: orders.Answer) -> None:
         self._idle_deaths = 0

@@ -18,6 +18,8 @@ from .states import RequestStates, State
 from .tier_queue import TierQueue
 from .turns import Turns
 
+_ROUNDS_OF_RETIREMENT = 8
+
 
 class Dispatcher:
     """It gives work only to an idle worker, so nothing waits behind a source that hangs."""
@@ -27,12 +29,15 @@ class Dispatcher:
         inbox: Inbox,
         compilers: Sequence[Mailbox],
         allocator: Mailbox,
+        registrar: Mailbox,
         jit: object,
         nursery: trio.Nursery,
     ) -> None:
         self._inbox = inbox
         self._compilers = compilers
         self._allocator = allocator
+        self._registrar = registrar
+        self._has_namespaces = False
         self._jit = jit
         self._nursery = nursery
         self._states = RequestStates()
@@ -44,7 +49,8 @@ class Dispatcher:
         self._imports = ImportGraph()
         # The leases of these and their importers need renewing. A replacement may wait for that.
         self._stale: dict[ModuleId, ReplyTo | None] = {}
-        self._is_renewing = False
+        self._renewed = trio.Event()
+        self._renewed.set()
 
     async def run(self) -> None:
         try:
@@ -84,10 +90,13 @@ class Dispatcher:
                 self._tiers.finish()
             case m.Linked(module, owner, imports):
                 self._imports.set_imports(module, owner, imports)
-                if imports and self._is_renewing:  # it may have taken a lease that was yet to go
+                if imports and not self._renewed.is_set():  # it may have a lease that was yet to go
                     self._stale.setdefault(module)
             case m.Replaced(reply_to, module):
                 self._renew_above(module, reply_to)
+            case m.NewNamespace():
+                self._has_namespaces = True
+                self._registrar.send(message)
             case m.Survey(reply_to, subject):
                 self._start_report(reply_to, self._survey, subject)
             case m.AwaitIdle(reply_to):
@@ -179,10 +188,10 @@ class Dispatcher:
 
     # Leases
 
-    def _renew_above(self, module: ModuleId, request: ReplyTo) -> None:
+    def _renew_above(self, module: ModuleId, request: ReplyTo | None) -> None:
         self._stale[module] = request
-        if not self._is_renewing:
-            self._is_renewing = True
+        if self._renewed.is_set():
+            self._renewed = trio.Event()
             spawn(self._nursery, self._renew)
 
     async def _renew(self) -> None:
@@ -197,7 +206,7 @@ class Dispatcher:
             for request in filter(None, stale.values()):
                 request.give(None)
                 self._inbox.mailbox.send(m.Finished(request))
-        self._is_renewing = False
+        self._renewed.set()
 
     # Reports
 
@@ -222,6 +231,12 @@ class Dispatcher:
         request.give(outcome)
 
     async def _await_destructors(self) -> bool:
+        # A drop can retire a member, whose end can end a change of type, which retires another.
+        for _ in range(_ROUNDS_OF_RETIREMENT * self._has_namespaces):
+            if not await self._registrar.ask(m.Report):
+                break
+            await trio.lowlevel.checkpoint()  # for the registrar's own messages
+            await self._renewed.wait()
         return await wait_for_destructors(self._inbox.mailbox.ingress, self._jit)
 
     async def _gather(self) -> tuple[list[CompilerStatistics], AllocatorStatistics]:

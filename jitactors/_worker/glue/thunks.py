@@ -136,7 +136,7 @@ def _cancel_byte(out: Emitter) -> str:
 
 def _call_under_lease(out: Emitter, name: str, signature: Signature, values: list[str]) -> None:
     """Leave the new reference, or null, in %result. Under the GIL, all this is atomic."""
-    out.do("%module = load ptr, ptr %function->module")
+    out.do("%module = load ptr, ptr %function->gate")
     out.require(out.let("icmp ne ptr %module, @_Py_NoneStruct"))
     out.do("%lease = load ptr, ptr %module->lease")
     out.require(out.let("icmp ne ptr %lease, @_Py_NoneStruct"))
