@@ -1,13 +1,17 @@
 """The Jit for plain threads. Its actors run under trio in a thread of their own."""
 
-import contextlib
 import functools
-from collections.abc import Callable, Coroutine, Iterator
-from typing import Any, Concatenate, ParamSpec, TypeVar, cast
+import inspect
+import os
+import threading
+import weakref
+from collections.abc import Callable, Coroutine
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
 from ._api import jit as _jit
 from ._api.loop_thread import LoopThread, Request, takes_options_of
 from ._api.methods import Methods
+from ._errors import ClosedError
 
 __all__ = ["Jit", "open_jit"]
 
@@ -18,11 +22,50 @@ _R = TypeVar("_R")
 class _Waiting(Methods):
     """Its coroutines block the thread, and so never suspend."""
 
-    def __init__(self, thread: LoopThread) -> None:
-        self.thread = thread
+    def __init__(self, options: dict[str, Any]) -> None:
+        self._options = options
+        self._locks: dict[int, threading.RLock] = {}  # by process: a fork may copy one held
+        self._threads: dict[int, LoopThread] = {}  # the same
+        self.is_closed = self.is_in_block = False
+
+    @property
+    def thread(self) -> LoopThread | None:
+        """A forked child opens its own, unless it is inside its parent's `with` block."""
+        latest = next(reversed(self._threads.values()), None)
+        return latest if self.is_in_block or self.is_closed else self._threads.get(os.getpid())
+
+    def opened(self) -> LoopThread:
+        if thread := self.thread:
+            return thread
+        with self._locks.setdefault(os.getpid(), threading.RLock()):
+            if self.is_closed and not self.thread:
+                raise ClosedError("the Jit is closed")
+            return self.thread or self._threads.setdefault(os.getpid(), _open(self._options))
+
+    def close(self, waits: bool = True) -> None:
+        with self._locks.setdefault(os.getpid(), threading.RLock()):
+            self.is_closed = True
+        if thread := self.thread:
+            _close(thread) if waits else thread.stop()
 
     async def _ask(self, message: object) -> Any:
-        return _wait(self.thread, Request(), message)
+        return _wait(self.opened(), Request(), message)
+
+
+def _open(options: dict[str, Any]) -> LoopThread:
+    thread = LoopThread(options)
+    try:
+        _wait(thread, thread.opening)
+    except BaseException:
+        _close(thread)
+        raise
+    return thread
+
+
+def _close(thread: LoopThread) -> None:
+    if thread.stop():
+        thread.join()
+        thread.closing.take()
 
 
 def _blocking(
@@ -40,13 +83,15 @@ def _blocking(
 
 
 class Jit:
-    """What `open_jit` yields. Any thread may call its methods, and each waits for its answer.
+    """What `open_jit` returns. Any thread may call its methods, and each waits for its answer.
 
     Ctrl-C cancels the request that it interrupts, unless that has just taken effect.
     """
 
-    def __init__(self, thread: LoopThread) -> None:
-        self._waiting = _Waiting(thread)
+    def __init__(self, options: dict[str, Any]) -> None:
+        self._waiting = _Waiting(options)
+        # A drop can happen on any thread, so it does not wait. At exit, workers die with us.
+        weakref.finalize(self, self._waiting.close, waits=False).atexit = False
 
     compile = _blocking(Methods.compile)
     reoptimize = _blocking(Methods.reoptimize)
@@ -59,25 +104,36 @@ class Jit:
     wait_idle = _blocking(Methods.wait_idle)
     statistics = _blocking(Methods.statistics)
 
+    def close(self) -> None:
+        """End its workers and its thread. Idempotent. Handles keep working."""
+        self._waiting.close()
+
+    def __enter__(self) -> Self:
+        try:
+            self._waiting.opened().check_caller()
+            self._waiting.is_in_block = True
+        except KeyboardInterrupt:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
     def __repr__(self) -> str:
-        return self._waiting.thread.describe(__name__)
+        if thread := self._waiting.thread:
+            return thread.describe(__name__)
+        return f"<{'closed' if self._waiting.is_closed else 'unopened'} {__name__}.Jit>"
 
 
 @takes_options_of(_jit.open_jit)
-@contextlib.contextmanager
-def open_jit(**options: Any) -> Iterator[Jit]:
-    """Open a Jit for a `with` block. It takes the options of `jitactors.open_jit`.
+def open_jit(**options: Any) -> Jit:
+    """A Jit that opens in a `with` block, or at its first request. See `jitactors.open_jit`.
 
-    However the block ends, its workers and its thread have ended too. Handles keep working.
+    It closes at the end of that block, on `close`, or when it is dropped. Handles keep working.
     """
-    thread = LoopThread(options)
-    try:
-        _wait(thread, thread.opening)
-        yield Jit(thread)
-    finally:
-        if thread.stop():
-            thread.join()
-            thread.closing.take()
+    inspect.signature(_jit.open_jit).bind(**options)  # so that a misspelt one is reported here
+    return Jit(options)
 
 
 def _wait(thread: LoopThread, request: Request, message: object = None) -> Any:

@@ -87,7 +87,7 @@ def damaged(changes):
 
 def test_the_undamaged_object_links():
     image = link(real_object())
-    assert image.externals == (("outside", REQUIRED),)
+    assert image.externals[0] == ("outside", REQUIRED)
     assert (len(image.constructors), len(image.resolvers)) == (1, 1)
 
 

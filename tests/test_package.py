@@ -73,7 +73,7 @@ def test_every_front_door_has_the_same_signatures(door):
         "*, compilers=None, memory_limit=268435456, compile_timeout=60, "
         "compiler_memory_limit=4294967296, cache_dir=None, cpu='host', perf_map=False, debug=False"
     )
-    assert set(public(door.Jit).split()) - {"ask", "send"} == METHODS.keys()
+    assert set(public(door.Jit).split()) - {"ask", "send", "close"} == METHODS.keys()
     for name, (message, expected) in METHODS.items():
         assert parameters(getattr(door.Jit, name)) == expected
         assert parameters(message) == expected.replace("*, ", "")
@@ -82,8 +82,8 @@ def test_every_front_door_has_the_same_signatures(door):
 async def test_the_fields_of_statistics(jit):
     statistics = await jit.statistics()
     assert public(statistics) == (
-        "cache_hits code_bytes compile_seconds compilers compiles fragmentation mapped_bytes "
-        "modules promoted_functions queue_depth reserved_bytes restarts retired_bytes"
+        "cache_hits code_bytes compile_seconds compilers compiles failed_requests fragmentation "
+        "mapped_bytes modules promoted_functions queue_depth reserved_bytes restarts retired_bytes"
     )
     own = "cache_hits compile_seconds compiles modules pid promoted_functions restarts"
     assert public(statistics.compilers[0]) == own

@@ -126,16 +126,9 @@ def function(name, result, parameters):
 
 UNCALLABLE = {
     "varargs": ("i32", "i32, ...", "variable arguments"),
-    "takes_struct": ("void", "%pair", "an aggregate"),
-    "gives_struct": ("{ i64, double }", "", "an aggregate"),
-    "takes_packed": ("void", "<{ i8, i64 }>", "an aggregate"),
-    "takes_array": ("void", "[2 x i64]", "an aggregate"),
-    "by_value": ("void", "ptr byval(%pair)", "byval"),
-    "struct_return": ("void", "ptr sret(%pair)", "sret"),
-    "takes_vector": ("void", "<4 x float>", "a vector"),
-    "gives_vector": ("<2 x i64>", "i64", "a vector"),
-    "takes_wide": ("void", "i128", "i128 is wider than 64 bits"),
-    "gives_wide": ("i65", "", "i65 is wider than 64 bits"),
+    "takes_huge": ("void", "[2 x [600 x i8]]", "passes an aggregate of over 1024 fields"),
+    "copies_huge": ("void", "ptr byval([70000 x i8])", "70000 bytes by value"),
+    "gives_wide": ("i5000", "", "returns i5000, which is wider than 4096 bits"),
     "takes_half": ("void", "half", "half"),
     "gives_quad": ("fp128", "", "fp128"),
     "nested": ("void", "ptr nest", "nest"),
@@ -164,6 +157,6 @@ async def test_what_python_cannot_call_compiles_and_says_why(uncallable, name):
 
 
 async def test_a_declaration_cannot_make_it_callable(jit):
-    source = PAIR + function("f", "void", "ptr byval(%pair)")
-    with pytest.raises(SignatureError, match="byval"):
+    source = PAIR + function("f", "void", "ptr nest")
+    with pytest.raises(SignatureError, match="nest"):
         await jit.compile(source, signatures={"f": "void(ptr)"})

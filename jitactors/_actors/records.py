@@ -64,6 +64,7 @@ class Statistics(AllocatorStatistics):
     promoted_functions: int
     queue_depth: int  # requests that have been admitted and wait for a compiler
     compilers: tuple[CompilerStatistics, ...]
+    failed_requests: int = 0  # those that ended in an error. A cancelled one has not failed
 
 
 def statistics(

@@ -1,6 +1,7 @@
 """The command line: `jitactors run` and `jitactors inspect`."""
 
 import argparse
+import ast
 import ctypes
 import logging
 import math
@@ -15,7 +16,7 @@ from typing import Any
 import trio
 
 from .._errors import JitError, Trap
-from .._protocol.signature import Scalar
+from .._protocol.value_types import Type
 from .._runtime.handles import Function
 from .._version import VERSION
 from .jit import Jit, open_jit
@@ -71,14 +72,16 @@ def _float(text: str) -> float:
     return value
 
 
-def _convert(text: str, scalar: Scalar, number: int) -> Any:
+def _convert(text: str, scalar: Type, number: int) -> Any:
     try:
         if scalar.kind == "float":
             return _float(text)
+        if scalar.kind == "tuple":
+            return ast.literal_eval(text)
         if scalar.kind == "bool":
             return _BOOLEANS[text.lower()]
         return int(text, 0 if re.match(r"\s*[-+]?0[xob]", text, re.IGNORECASE) else 10)
-    except (ValueError, KeyError):
+    except (ValueError, KeyError, SyntaxError):
         raise ValueError(f"argument {number} is {text!r}, which is not {scalar}") from None
 
 

@@ -43,10 +43,14 @@ class ActorRef:
                 if isinstance(box[-1], Exception) or isinstance(error, KeyboardInterrupt):
                     box.clear()
                     raise
+        except Exception:
+            self._table.failed_requests += 1
+            raise
         finally:
             self._table.remove(reply_to)
             receive.close()
         box[-1] = finished(box[-1], finish)
+        self._table.failed_requests += isinstance(box[-1], Exception)
         return unpack(box)
 
     async def _withdraw(self, request: ReplyTo, replies: trio.MemoryReceiveChannel[Any]) -> Any:
@@ -78,6 +82,7 @@ class ActorRef:
             if self._table.closed or not isinstance(error, Exception):
                 subscriber.channel.close()
                 raise
+            self._table.failed_requests += 1
             deliver(subscriber, error)
         await trio.lowlevel.cancel_shielded_checkpoint()
 
@@ -98,7 +103,7 @@ class ActorRef:
                 self._dispatcher.send(m.Cancel(reply_to))
             raise
         self._dispatcher.send(job)
-        return finish
+        return self._table.with_failures if isinstance(job, m.Survey) else finish
 
     def _check(self, message: object) -> None:
         self._table.check_open()

@@ -5,9 +5,11 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import attrs
 import trio
 
 from .._actors.mailbox import ReplyTo, open_channel
+from .._actors.records import Statistics
 from .._actors.tasks import as_failure
 from .._errors import ClosedError
 from .requests import Reply
@@ -31,6 +33,7 @@ class RequestTable:
 
     def __init__(self) -> None:
         self.closed: str | None = None  # the reason
+        self.failed_requests = 0
         self._room = trio.Semaphore(CAPACITY)
         self._open: dict[ReplyTo, bool] = {}  # whether each takes up room
         self._subscribers: dict[ReplyTo, Subscriber] = {}
@@ -72,7 +75,14 @@ class RequestTable:
         outcome, request = box.pop(), box.pop()
         if subscriber := self._subscribers.pop(request, None):
             self.remove(request)
+            self.failed_requests += isinstance(outcome, Exception)
             deliver(subscriber, outcome)
+
+    def with_failures(self, statistics: object) -> object:
+        """Only the edge sees every failure: some requests never reach an actor."""
+        if isinstance(statistics, Statistics):
+            return attrs.evolve(statistics, failed_requests=self.failed_requests)
+        return statistics
 
     def close(self) -> None:
         if not self.closed:

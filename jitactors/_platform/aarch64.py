@@ -256,6 +256,7 @@ AARCH64 = Architecture(
     baselines={"generic": ()},
     helper=_helper,
     features=_features,
+    vector_features=(),
     has_global_stack_guard=True,
     membarrier_call=283,
 )

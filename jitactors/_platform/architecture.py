@@ -80,6 +80,7 @@ class Architecture(NamedTuple):
     helper: Callable[[str, Mapping[str, bool]], str | None]
     # features(the kernel's two words of capabilities): those that LLVM does not report as absent.
     features: Callable[[tuple[int, int]], dict[str, bool]]
+    vector_features: tuple[str, ...]  # those that change how a vector is passed, narrowest first
     has_global_stack_guard: bool  # which LLVM takes to be near, unless a module flag says not
     # The number of the membarrier system call, where new code needs cache maintenance.
     membarrier_call: int | None

@@ -11,7 +11,13 @@ from .host import unsupported
 _Class = TypeVar("_Class", bound=type)
 
 # Where thunks find things, as "function_index" or "tuple_items". Workers are sent a copy.
-OFFSETS: dict[str, int] = {"object_type": object.__basicsize__ - 8}
+OFFSETS: dict[str, int] = {
+    "object_type": object.__basicsize__ - 8,
+    "object_size": object.__basicsize__,  # or a float's value, or an int's count of digits
+    "object_digits": object.__basicsize__ + 8,
+    "type_name": object.__basicsize__ + 8,
+    "tuple_items": tuple.__basicsize__,
+}
 
 _T_ULONGLONG, _T_PYSSIZET, _READONLY = 18, 19, 1
 _PY_TP_CALL, _PY_TP_DOC, _PY_TP_MEMBERS = 50, 56, 72
@@ -82,7 +88,6 @@ def native(
             member = ctypes.c_size_t.from_address(id(vars(base)[name]) + 5 * _WORD).value
             OFFSETS[f"{prefix}_{name.lstrip('_')}"] = _Member.from_address(member).offset
         OFFSETS.update({f"{prefix}_{name.lstrip('_')}": at for name, at in offsets.items()})
-        OFFSETS["tuple_items"] = tuple.__basicsize__
         return _subclass(base, offsets, called_through) if words else base
 
     return extend

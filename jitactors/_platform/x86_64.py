@@ -131,6 +131,7 @@ X86_64 = Architecture(
     baselines=_BASELINES,
     helper=_cpu_features,
     features=lambda capabilities: {},
+    vector_features=("avx", "avx512f", "avx512bw"),
     has_global_stack_guard=False,
     membarrier_call=None,
 )

@@ -2,7 +2,7 @@
 
 import functools
 
-from .signature import Signature
+from .signature import Signature, from_key
 
 REFUSE, RELEASED = "jitactors.refuse", "jitactors.released"
 THUNK, CALLBACK = "thunk ", "callback "
@@ -27,6 +27,17 @@ def routines_for(keys: list[str]) -> list[str]:
     wanted = ["core"]
     if any("ptr" in key for key in keys):
         wanted.append("buffers")
+    if any("arrow " in key for key in keys):
+        wanted.append("arrow")
+    if any(map(_has_wide_values, keys)):
+        wanted.append("wide")
     if any(key.startswith((CALLBACK, GUARDS)) for key in keys):
         wanted.append("callbacks")
     return wanted
+
+
+def _has_wide_values(key: str) -> bool:
+    if not key.startswith((THUNK, CALLBACK)):
+        return False
+    signature = from_key(key.partition(" ")[2])
+    return signature.result.is_wide or any(each.type.is_wide for each in signature.parameters)

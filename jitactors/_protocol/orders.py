@@ -129,6 +129,7 @@ class Interface(NamedTuple):
     alignment: int  # the largest that an export asks for
     noreturn: tuple[str, ...] = ()  # the declared functions that never return
     weak: tuple[str, ...] = ()  # definitions that yield to others, and declarations that need none
+    parameter_names: tuple[str, ...] = ()  # for each export, with commas between them
     has_closures: bool = False  # whether it takes the address of a function that it does not export
     # For a declared function, the exports that lead to it. Only an interposable build has these.
     callers: dict[str, tuple[str, ...]] = {}  # noqa: RUF012

@@ -5,88 +5,42 @@ import re
 from typing import NamedTuple
 
 from .._errors import SignatureError
+from . import value_types
+from .brackets import closing, split
+from .value_types import POINTER, VOID, Type
 
 MAX_PARAMETERS = 255
 
-_DECLARATION = re.compile(r"\s*(\w+)\s*\((.*)\)\s*", re.DOTALL | re.ASCII)
-_COMMA = re.compile(r",(?![^][]*\])")
-_ARRAY = re.compile(r"(mut\s+)?(\w+)\s*\[([^][]*)\]", re.ASCII)
+_ARRAY = re.compile(r"(?:(mut|arrow)\s+)?(\w+|[({<].*[>})])\s*\[([^][]*)\]\s*(\??)", re.ASCII)
 _LENGTH = re.compile(r"([A-Za-z_]\w*)\s*:\s*(\w+)", re.ASCII)
-_INTEGER = re.compile(r"([iu])([1-9][0-9]?)")
-_IR_SCALAR = re.compile(r"(void|ptr|float|double|i[0-9]+)(?: (signext|zeroext))?")
-
-
-class Scalar(NamedTuple):
-    """The type of one value."""
-
-    # "void", "bool", "float", "ptr", "signed", "unsigned", or "int", which takes either sign.
-    kind: str
-    bits: int
-    extension: str = ""  # the IR's signext or zeroext
-
-    @property
-    def ir(self) -> str:
-        if self.kind == "float":
-            return "float" if self.bits == 32 else "double"
-        return self.kind if self.kind in ("void", "ptr") else f"i{self.bits}"
-
-    @property
-    def is_integer(self) -> bool:
-        return self.kind in ("int", "signed", "unsigned")
-
-    @property
-    def reads_unsigned(self) -> bool:
-        return self.kind == "unsigned" or (self.kind == "int" and self.extension == "zeroext")
-
-    @property
-    def limits(self) -> tuple[int, int]:
-        low = 0 if self.kind in ("unsigned", "ptr") else -(1 << self.bits - 1)
-        return low, (1 << self.bits - (self.kind == "signed")) - 1
-
-    @property
-    def letters(self) -> str:
-        """The struct module's codes for this kind. The item size is checked apart."""
-        wide = {"signed": "bhilqn", "unsigned": "BHILQN", "float": "efd", "bool": "?"}[self.kind]
-        return wide + "c" * (self.bits == 8)
-
-    @property
-    def size(self) -> int:
-        return (self.bits + 7) // 8
-
-    def __str__(self) -> str:
-        if self.is_integer:
-            return f"{'u' if self.reads_unsigned else 'i'}{self.bits}"
-        return f"f{self.bits}" if self.kind == "float" else self.kind
-
-
-POINTER = Scalar("ptr", 64)
-_NAMED = {
-    "void": Scalar("void", 0),
-    "bool": Scalar("bool", 1),
-    "i1": Scalar("bool", 1),
-    "f32": Scalar("float", 32),
-    "f64": Scalar("float", 64),
-    "ptr": POINTER,
-}
-_IR_NAMES = {"float": "f32", "double": "f64"}
+_CONVENTION = re.compile(r"(\w*cc\d*|\w+_(kernel|func|pcs\w*)) ")
+_ONLY_FOR_THUNKS = re.compile(r" align \d+|(?<=\)) \+.*")
 
 
 class Parameter(NamedTuple):
     """One of the machine code's parameters, and where its value comes from."""
 
-    role: str  # Python passes a "value" or an "array"; the thunk fills in a "length" or "cancel"
-    type: Scalar  # an array's is that of its elements
+    # Python passes a "value", an "array" or an "arrow"; the thunk fills in a "length" or "cancel".
+    role: str
+    type: Type  # an array's is that of its items
     name: str = ""  # a length's
     shape: tuple[str | int, ...] = ()
     mutable: bool = False
+    optional: bool = False
 
     @property
-    def native(self) -> Scalar:
-        return POINTER if self.role == "array" else self.type
+    def native(self) -> Type:
+        return POINTER if self.shape else self.type
+
+    @property
+    def is_argument(self) -> bool:
+        """Whether Python passes it."""
+        return self.role not in ("length", "cancel")
 
     def __str__(self) -> str:
-        if self.role == "array":
-            return f"{'mut ' * self.mutable}{self.type}[{', '.join(map(str, self.shape))}]"
+        if self.shape:
+            prefix = "arrow " if self.role == "arrow" else "mut " * self.mutable
+            return f"{prefix}{self.type}[{', '.join(map(str, self.shape))}]{'?' * self.optional}"
         if self.role == "length":
             return f"{self.name}: {self.type}"
         return "cancel" if self.role == "cancel" else str(self.type)
@@ -95,16 +49,19 @@ class Parameter(NamedTuple):
 class Signature(NamedTuple):
     """How Python calls a function."""
 
-    result: Scalar
+    result: Type
     parameters: tuple[Parameter, ...]
-    prototype: str = ""
+    prototype: str = ""  # after it come any CPU features that decide how its vectors are passed
     problem: str = ""  # why Python cannot call it, if it cannot
     key: str = ""  # equal for signatures that can share glue; `from_key` reads it
 
     @property
     def arguments(self) -> list[Parameter]:
-        """The parameters that Python passes."""
-        return [each for each in self.parameters if each.role in ("value", "array")]
+        return [each for each in self.parameters if each.is_argument]
+
+    @property
+    def features(self) -> str:
+        return self.prototype.rpartition(")")[2].strip()
 
     def __str__(self) -> str:
         if self.problem:
@@ -122,35 +79,46 @@ def parse(text: str) -> Signature:
 
 
 def _parse(text: str) -> Signature:
-    if (found := _DECLARATION.fullmatch(text)) is None:
+    text = text.strip()
+    start = text.find("(", closing(text) + 1 if text.startswith("(") else 0)
+    if start < 1 or start + closing(text[start:]) != len(text) - 1:
         raise ValueError("write it as result(parameter, ...), such as f64(f64[n], n: i64)")
-    pieces = _COMMA.split(found[2]) if found[2].strip() else []
-    parameters = tuple(_parameter(each.strip()) for each in pieces)
+    inside = text[start + 1 : -1].strip()
+    pieces = list(split(inside + ",", ",")) if inside else []
+    if "".join(",".join(pieces).split()) != "".join(inside.split()):
+        raise ValueError("its brackets do not match")
+    parameters = tuple(map(_parameter, pieces))
     dimensions = {each for parameter in parameters for each in parameter.shape}
     for parameter in parameters:
         if parameter.role == "length" and parameter.name not in dimensions:
             raise ValueError(f"{parameter.name} is not the length of any array")
     if sum(each.role == "cancel" for each in parameters) > 1:
         raise ValueError("it has more than one cancel")
-    return Signature(_scalar(found[1]), parameters)
+    return Signature(value_types.declared(text[:start].strip()), parameters)
 
 
 def _parameter(text: str) -> Parameter:
     if text == "cancel":
         return Parameter("cancel", POINTER)
     if found := _ARRAY.fullmatch(text):
-        element = Scalar("float", 16) if found[2] == "f16" else _scalar(found[2])
-        if element.kind in ("void", "ptr") or element.bits not in (1, 8, 16, 32, 64):
-            raise ValueError(f"there are no arrays of {found[2]}")
         shape = tuple(_dimension(each.strip()) for each in found[3].split(","))
-        return Parameter("array", element, shape=shape, mutable=bool(found[1]))
+        if found[1] != "arrow":
+            item = value_types.item(found[2])
+            return Parameter("array", item, "", shape, bool(found[1]), bool(found[4]))
+        if len(shape) > 1:
+            raise ValueError("an Arrow column has one dimension")
+        return Parameter(
+            "arrow", value_types.arrow_item(found[2]), "", shape, False, bool(found[4])
+        )
     if found := _LENGTH.fullmatch(text):
-        if not (length := _scalar(found[2])).is_integer:
-            raise ValueError(f"the length {found[1]} must be an integer, not {found[2]}")
+        if not (length := value_types.declared(found[2])).is_integer or length.is_wide:
+            raise ValueError(
+                f"the length {found[1]} must be an integer of up to 64 bits, not {found[2]}"
+            )
         return Parameter("length", length, found[1])
     if text == "void":
         raise ValueError("a parameter cannot be void; leave the parentheses empty")
-    return Parameter("value", _scalar(text))
+    return Parameter("value", value_types.declared(text))
 
 
 def _dimension(text: str) -> str | int:
@@ -161,48 +129,29 @@ def _dimension(text: str) -> str | int:
     raise ValueError(f"an array's length must be a name or a number, not {text!r}")
 
 
-def _scalar(text: str) -> Scalar:
-    if text in _NAMED:
-        return _NAMED[text]
-    if (found := _INTEGER.fullmatch(text)) and 1 < int(found[2]) <= 64:
-        return Scalar("signed" if found[1] == "i" else "unsigned", int(found[2]))
-    raise ValueError(f"{text!r} is not a type; use bool, i8 to i64, u8 to u64, f32, f64 or ptr")
-
-
 @functools.lru_cache(maxsize=1024)
 def infer(prototype: str) -> Signature:
     result, _, rest = prototype.partition("(")
-    pieces = rest[:-1].split(", ") if rest[:-1] else []
+    pieces = list(split(rest, ","))
     try:
+        if _CONVENTION.match(result):
+            raise ValueError("it does not use the C calling convention")
+        if "..." in pieces:
+            raise ValueError("it takes variable arguments (varargs)")
         if len(pieces) > MAX_PARAMETERS:
             raise ValueError(f"it has {len(pieces)} parameters, and the limit is {MAX_PARAMETERS}")
-        parameters = tuple(Parameter("value", _ir_scalar(each)) for each in pieces)
-        return Signature(_ir_scalar(result), parameters, prototype, key=f"|{prototype}")
+        returned = _from_ir("returns", result)
+        parameters = tuple(Parameter("value", _from_ir("passes", each)) for each in pieces)
+        return Signature(returned, parameters, prototype, key=f"|{prototype}")
     except ValueError as error:
-        return Signature(_NAMED["void"], (), prototype, problem=str(error))
+        return Signature(VOID, (), prototype, problem=str(error))
 
 
-def _ir_scalar(text: str) -> Scalar:
-    if (found := _IR_SCALAR.fullmatch(text)) is None:
-        raise ValueError(_why_not_scalar(text))
-    name, extension = _IR_NAMES.get(found[1], found[1]), found[2] or ""
-    if name in _NAMED:
-        return _NAMED[name]._replace(extension=extension)
-    if int(name[1:]) > 64:
-        raise ValueError(f"{name} is wider than 64 bits")
-    return Scalar("int", int(name[1:]), extension)
-
-
-def _why_not_scalar(text: str) -> str:
-    for pattern, reason in (
-        (r"^\.\.\.$", "it takes variable arguments (varargs)"),
-        (r"^(\w*cc\d*|\w+_(kernel|func|pcs\w*)) ", "it does not use the C calling convention"),
-        (r"^<\d|^<vscale", "it passes a vector"),
-        (r"^[{<[]", "it passes an aggregate"),
-    ):
-        if re.search(pattern, text):
-            return reason
-    return f"it passes {text.partition('(')[0]}"
+def _from_ir(verb: str, text: str) -> Type:
+    try:
+        return value_types.from_ir(text)
+    except ValueError as error:
+        raise ValueError(f"it {verb} {error}") from None
 
 
 @functools.lru_cache(maxsize=1024)
@@ -215,23 +164,25 @@ def bind(declared: str | None, prototype: str) -> Signature:
     if problem := actual.problem or _mismatch(wanted, actual):
         raise SignatureError(f"{declared} does not fit the IR's {prototype}: {problem}")
     parameters = tuple(
-        ours._replace(type=ours.type._replace(extension=theirs.type.extension))
+        ours if ours.shape else ours._replace(type=ours.type.passed_as(theirs.type))
         for ours, theirs in zip(wanted.parameters, actual.parameters, strict=True)
     )
-    result = wanted.result._replace(extension=actual.result.extension)
+    result = wanted.result.passed_as(actual.result)
     return Signature(result, parameters, prototype, key=f"{_anonymous(wanted)}|{prototype}")
 
 
 def _mismatch(wanted: Signature, actual: Signature) -> str:
     if len(wanted.parameters) != len(actual.parameters):
         return f"it has {len(wanted.parameters)} parameters, not {len(actual.parameters)}"
-    if wanted.result.ir != actual.result.ir:
+    if not wanted.result.fits(actual.result):
         return f"the result is {wanted.result}, not {actual.result.ir}"
     for number, (ours, theirs) in enumerate(
         zip(wanted.parameters, actual.parameters, strict=True), 1
     ):
-        if ours.native.ir != theirs.type.ir:
+        if not ours.native.fits(theirs.type):
             return f"parameter {number} is {ours}, not {theirs.type.ir}"
+        if theirs.type.memory and ours.role != "value":
+            return f"parameter {number} is {theirs.type.extension}, which must be declared as ptr"
     return ""
 
 
@@ -265,6 +216,9 @@ def native_prototype(signature: Signature) -> str:
 
 def compatible(caller: str, callee: str) -> bool:
     """Whether code that declares one prototype can call a function that has the other."""
+    if caller == callee:
+        return True
+    caller, callee = _ONLY_FOR_THUNKS.sub("", caller), _ONLY_FOR_THUNKS.sub("", callee)
     if caller in (callee, re.sub(r"^([\w ]*) zeroext\(", r"\1(", callee)):
         return True
     ours, theirs = infer(caller), infer(callee)
@@ -273,6 +227,8 @@ def compatible(caller: str, callee: str) -> bool:
     # The side that receives a narrow integer may rely on its extension; the sender must match.
     pairs = [(a.type, b.type) for a, b in zip(ours.parameters, theirs.parameters, strict=True)]
     return all(
-        receiver.bits >= 32 or receiver.extension in ("", sender.extension)
+        receiver.extension == sender.extension
+        or (receiver.is_integer and receiver.bits >= 32)
+        or not (receiver.extension or sender.memory)
         for sender, receiver in [*pairs, (theirs.result, ours.result)]
     )

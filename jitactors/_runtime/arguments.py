@@ -10,14 +10,16 @@ import struct
 from typing import Any
 
 from .._platform.cpython import api
-from .._protocol.signature import Parameter, Scalar, Signature
+from .._protocol.signature import Parameter, Signature
+from .._protocol.value_types import Memory, Type
+from . import columns
 
 _BYREF = type(ctypes.byref(ctypes.c_int()))
 _CTYPES_POINTERS = (
     *(ctypes.c_void_p, ctypes.c_char_p, ctypes.c_wchar_p),
     *(ctypes._Pointer, ctypes._CFuncPtr),  # type: ignore[attr-defined]
 )
-_KINDS = {"signed": "i", "unsigned": "u", "float": "f"}
+_KINDS = {"signed": "i", "unsigned": "u", "float": "f", "complex": "c"}
 _ANY_CONTIGUOUS = 152  # what a thunk asks of the buffer for a ptr
 
 _get_buffer = api("PyObject_GetBuffer", ctypes.c_int, *[ctypes.c_void_p] * 2, ctypes.c_int)
@@ -58,6 +60,12 @@ def truth(obj: Any) -> bool:
     return bool(value)
 
 
+def wide_integer(obj: Any, bits: int, kind: int) -> bytes:
+    scalar = Type(("int", "signed", "unsigned")[kind], bits)
+    _check_range(scalar, value := operator.index(obj))
+    return (value % (1 << bits)).to_bytes(scalar.size, "little")
+
+
 def is_complex(obj: object) -> bool:
     return isinstance(obj, complex) or getattr(getattr(obj, "dtype", None), "kind", None) == "c"
 
@@ -75,12 +83,13 @@ def check_call(name: str, signature: Signature, args: tuple[Any, ...]) -> None:
     lengths: dict[str, tuple[int, int]] = {}
     for number, (parameter, obj) in enumerate(zip(expected, args, strict=True), 1):
         with Blame(f"{name}(): argument {number}"):
-            if parameter.role == "array":
-                _check_lengths(parameter, _check_array(parameter, obj), number, lengths)
-            else:
-                check_scalar(parameter.type, obj)
+            if not parameter.shape:
+                check_value(parameter.type, obj)
+            elif not (parameter.optional and obj is None):
+                check = columns.check if parameter.role == "arrow" else _check_array
+                _check_lengths(parameter, check(parameter, obj), number, lengths)
     for parameter in signature.parameters:
-        if parameter.role == "length":
+        if parameter.role == "length" and parameter.name in lengths:
             length, number = lengths[parameter.name]
             with Blame(f"{name}(): the length {parameter.name} of argument {number}"):
                 _check_range(parameter.type, length)
@@ -97,11 +106,47 @@ class Blame:
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: object) -> None:
         if kind in (TypeError, ValueError, OverflowError):
-            ours = str(error).startswith(("is ", "has ", "must "))
-            raise kind(f"{self._subject}{' ' if ours else ': '}{error}") from None
+            text = str(error)
+            joint = " " if text.startswith(("is ", "has ", "must ")) else ": "
+            raise kind(
+                f"{self._subject}{', ' if text.startswith('field ') else joint}{text}"
+            ) from None
 
 
-def check_scalar(scalar: Scalar, obj: Any) -> None:
+def check_value(kind: Type, obj: Any, takes_buffers: bool = True) -> None:
+    if kind.memory:
+        _check_memory(kind.memory, obj)
+    elif kind.kind == "ptr" and not takes_buffers and obj is not None and address(obj) is None:
+        raise TypeError("must be None, an address or a ctypes pointer")
+    elif kind.kind != "tuple":
+        _check_scalar(kind, obj)
+    elif not isinstance(obj, tuple):
+        raise TypeError(f"must be a tuple {kind}, not {type(obj).__name__}")
+    elif len(obj) != len(kind.fields):
+        noun = "field" if len(obj) == 1 else "fields"
+        raise TypeError(f"has {len(obj)} {noun}, but {kind} has {len(kind.fields)}")
+    else:
+        for number, (field, value) in enumerate(zip(kind.fields, obj, strict=True), 1):
+            with Blame(f"field {number}"):
+                check_value(field, value, takes_buffers)
+
+
+def _check_memory(memory: Memory, obj: Any) -> None:
+    expected = f"a buffer of {memory.size} bytes, such as a ctypes.Structure"
+    if pointer_target(obj) is not None:
+        raise TypeError(f"must be {expected}, and not a pointer to one")
+    with _view(obj, expected) as view:
+        if view.nbytes < memory.size:
+            raise ValueError(f"has {view.nbytes} bytes, but the IR's type has {memory.size}")
+        if memory.is_result and view.readonly:
+            raise TypeError("is read-only, but the result is stored in it")
+        if (start := _start_of(view, _ANY_CONTIGUOUS)) is None:
+            raise ValueError("is not contiguous")
+        if memory.is_result and start % memory.alignment:
+            raise ValueError(f"is not aligned to {memory.alignment} bytes")
+
+
+def _check_scalar(scalar: Type, obj: Any) -> None:
     if scalar.kind == "bool":
         truth(obj)
     elif scalar.kind == "ptr":
@@ -118,9 +163,11 @@ def check_scalar(scalar: Scalar, obj: Any) -> None:
         _check_range(scalar, operator.index(obj))
 
 
-def _check_range(scalar: Scalar, value: int) -> None:
+def _check_range(scalar: Type, value: int) -> None:
     low, high = scalar.limits
     if not low <= value <= high:
+        if scalar.is_wide:
+            raise OverflowError(f"is {_shown(value)}, which does not fit in {scalar}")
         raise OverflowError(f"is {_shown(value)}, which does not fit in {scalar} ({low} to {high})")
 
 
@@ -128,7 +175,7 @@ def _check_pointer(obj: Any) -> None:
     if obj is None:
         return
     if (target := address(obj)) is not None:
-        _check_range(Scalar("ptr", 64), target)
+        _check_range(Type("ptr", 64), target)
         return
     if _start_of(obj, _ANY_CONTIGUOUS) is None:
         if not _is_numpy(obj):
@@ -156,7 +203,7 @@ def _view(obj: Any, expected: str) -> memoryview:
 def _check_array(array: Parameter, obj: Any) -> tuple[int, ...]:
     element = array.type
     with _view(obj, f"a buffer of {element}") as view:
-        letter = view.format.lstrip("@=<>!")
+        letter = _letter(view)
         if len(letter) != 1 or letter not in element.letters or view.itemsize != element.size:
             raise TypeError(f"has items of type {_item_type(view)}, but {array} needs {element}")
         if view.format[0] in ">!":
@@ -168,15 +215,20 @@ def _check_array(array: Parameter, obj: Any) -> tuple[int, ...]:
             raise TypeError(f"is read-only, but {array} needs a writable buffer")
         if not view.c_contiguous:
             raise ValueError(f"is not C-contiguous: its strides are {view.strides}")
-        if view.nbytes and (_start_of(view) or 0) % element.size:
-            raise ValueError(f"is not aligned to {element.size} bytes")
+        if view.nbytes and (_start_of(view) or 0) % element.alignment:
+            raise ValueError(f"is not aligned to {element.alignment} bytes")
         return view.shape or ()
 
 
-def _item_type(view: memoryview) -> str:
+def _letter(view: memoryview) -> str:
     letter = view.format.lstrip("@=<>!")
+    return letter[1:].upper() if letter.startswith("Z") else letter
+
+
+def _item_type(view: memoryview) -> str:
+    letter = _letter(view)
     for kind, prefix in _KINDS.items():
-        if len(letter) == 1 and letter in Scalar(kind, 64).letters:
+        if len(letter) == 1 and letter in Type(kind, 64).letters:
             return f"{prefix}{8 * view.itemsize}"
     return "bool" if letter == "?" else repr(view.format)
 

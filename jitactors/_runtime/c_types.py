@@ -10,7 +10,8 @@ import attrs
 from .._errors import SignatureError
 from .._memory.arena import MAX_HALF
 from .._protocol.orders import THREAD_LOCAL
-from .._protocol.signature import Parameter, Scalar, Signature
+from .._protocol.signature import Parameter, Signature
+from .._protocol.value_types import Type
 from . import thread_locals
 from .symbol_table import Variable
 
@@ -25,13 +26,15 @@ _SCALARS: dict[str, Any] = {
 }
 
 
-def _named(scalar: Scalar) -> Any:
-    if str(scalar) not in _SCALARS:
-        raise SignatureError(f"ctypes has no type for {scalar}")
+def _named(scalar: Type) -> Any:
+    if scalar.memory or str(scalar) not in _SCALARS:
+        raise SignatureError(
+            f"ctypes has no type for {scalar.extension if scalar.memory else scalar}"
+        )
     return _SCALARS[str(scalar)]
 
 
-def _result(scalar: Scalar) -> Any:
+def _result(scalar: Type) -> Any:
     # C reads a whole byte, of which a bare i1 defines only the lowest bit.
     if scalar.kind == "bool" and scalar.extension != "zeroext":
         raise SignatureError("an i1 result is not a C bool unless the IR marks it zeroext")

@@ -9,7 +9,7 @@ from .._errors import JitError, SignatureError
 from .._platform import cpython
 from .._platform.host import unsupported
 from .._protocol import signature
-from .._protocol.signature import Scalar
+from .._protocol.value_types import Type
 from . import arguments
 
 # Each Binding holds this, so thunks can read from its reference count whether there are any. While
@@ -51,7 +51,7 @@ def _check_signature(text: str) -> None:
         raise TypeError(f"a signature must be a str, not {type(text).__name__}")
     for parameter in signature.parse(text).parameters:
         if parameter.role != "value":
-            raise SignatureError(f"a callback takes only scalars and ptr, not {parameter}")
+            raise SignatureError(f"a callback takes only scalars, tuples and ptr, not {parameter}")
 
 
 @cpython.native("binding", "exits", slots=("function",))
@@ -78,12 +78,10 @@ class Binding:
         self.function = _after_destruction
 
     def bad_result(self, value: object) -> NoReturn:
-        result: Scalar = self.signature.result
+        result: Type = self.signature.result
         with arguments.Blame(f"the result of the callback {self.name}"):
-            if result.kind == "ptr" and arguments.address(value) is None:
-                # A buffer would be gone by the time that native code used it.
-                raise TypeError("must be None, an address or a ctypes pointer")
-            arguments.check_scalar(result, value)
+            # A buffer would be gone by the time that native code used it.
+            arguments.check_value(result, value, takes_buffers=False)
             raise TypeError(f"must fit {result}")
 
     def __repr__(self) -> str:

@@ -20,18 +20,19 @@ class Export(NamedTuple):
     number: int  # its place in each build's table, and among the stubs
     signature: Signature
     thunk_key: str
+    parameter_names: str = ""  # the IR's, with commas between them
 
 
 Exports = Mapping[str, Export]
 
 
-def bind(prototypes: _Pairs, declared: _Pairs) -> Exports:
+def bind(prototypes: _Pairs, declared: _Pairs, names: tuple[str, ...] = ()) -> Exports:
     """Small modules that look alike share one mapping, so never change it."""
     make = _bind_shared if len(prototypes) <= _MAX_SHARED_EXPORTS else _bind
-    return make(prototypes, declared)
+    return make(prototypes, declared, names)
 
 
-def _bind(prototypes: _Pairs, declared: _Pairs) -> Exports:
+def _bind(prototypes: _Pairs, declared: _Pairs, names: tuple[str, ...]) -> Exports:
     texts = dict(declared)
     exports = {}
     for number, (name, prototype) in enumerate(prototypes):
@@ -39,7 +40,9 @@ def _bind(prototypes: _Pairs, declared: _Pairs) -> Exports:
             bound = signature.bind(texts.pop(name, None), prototype)
         except SignatureError as error:
             raise SignatureError(f"{name}: {error}") from None
-        exports[name] = Export(name, number, bound, glue_keys.thunk_key(bound))
+        exports[name] = Export(
+            name, number, bound, glue_keys.thunk_key(bound), *names[number : number + 1]
+        )
     if texts:
         raise SignatureError(f"there is a signature for {', '.join(texts)}, but no such export")
     return exports

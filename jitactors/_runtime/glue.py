@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -37,9 +38,11 @@ def _python_symbols() -> dict[str, int]:
     cells["thread_key"] = frames.thread_key()
     functions = (
         *(arguments.truth, arguments.address, arguments.is_complex, frames.prepare),
+        *(arguments.pointer_target, arguments.wide_integer),
         *(traps.on_fault, traps.on_tick, traps.on_throw, traps.on_catch),
     )
     objects = {"live_callbacks": callbacks.LIVE, **{each.__name__: each for each in functions}}
+    objects["arrow_method"] = sys.intern("__arrow_c_array__")
     cpython.keep_forever(cells, objects)
     found = {name: ctypes.addressof(cell) for name, cell in cells.items()}
     found.update({name: id(each) for name, each in objects.items()})

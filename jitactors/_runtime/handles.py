@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 from .._errors import ClosedError, SignatureError
 from .._platform.cpython import native
 from .._protocol.orders import THREAD_LOCAL
-from . import arguments, c_types, glue, thread_locals
+from . import arguments, c_types, glue, introspection, thread_locals
 from .exports import Export
+from .introspection import PerInstance
 from .lifetimes import Pin
 from .symbol_table import Variable
 
@@ -217,6 +218,12 @@ class Function(Handle):
         return pointer
 
     @property
+    def __name__(self) -> str:
+        return self._export.name
+
+    __signature__ = PerInstance(introspection.python_signature)
+
+    @property
     def signature(self) -> str:
         """The declared or inferred signature, such as "i64(i64, i64)"."""
         return str(self._export.signature)
@@ -244,3 +251,7 @@ class Function(Handle):
     def __repr__(self) -> str:
         closed = "closed " if self._module is None else ""
         return f"<{closed}jitactors.Function {self._export.name}: {self.signature}>"
+
+
+# Now, since the class that `native` makes has a docstring of its own.
+Function.__doc__ = PerInstance(introspection.documentation, Function.__doc__)  # type: ignore[assignment]

@@ -49,7 +49,9 @@ class LinkContext:
         if module and later and not self.entries:  # a promotion, which has only some functions
             self.exports = module.exports
         else:
-            self.exports = exports.bind(self.interface.exports, spec.signatures)
+            self.exports = exports.bind(
+                self.interface.exports, spec.signatures, self.interface.parameter_names
+            )
             if module:
                 self._keep_order(module.exports)
         self.name = spec.name or (module.name if module else self._default_name())

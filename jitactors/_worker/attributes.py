@@ -5,8 +5,9 @@ from collections.abc import Collection
 
 from .._errors import CompileError
 from .._platform.host import HOST
+from .._protocol.data_layout import DataLayout
 from .ir import lexer, types
-from .ir.index import Index
+from .ir.index import Entity, Index
 from .llvm import Context
 
 _CPU = re.compile(r' "(?:target|tune)-cpu"="[^"]*"')
@@ -19,6 +20,7 @@ _DEBUG_ATTACHMENT = re.compile(r",? !(?:dbg|DIAssignID|heapallocsite) !\d+|\n   
 _DEBUG_NODE = re.compile(r"^(!\d+ = )(?:distinct )?!DI.*|^!llvm\.dbg\.cu .*", re.MULTILINE)
 _MAYBE_LARGE = re.compile(r" = alloca (?:[\[{<%]|\w+, i\d)")
 _DIRECT_ACCESS = re.compile(r'(!"direct-access-external-data", i32 )\d+')
+_VECTOR = re.compile(r"<(\d+) x (\w+)>")
 _SPARE_NODE = "!2000000000"
 _CPU_TESTS = ("__cpu_model", "__cpu_features2", "__aarch64_cpu_features")
 
@@ -53,6 +55,25 @@ def retarget(context: Context, index: Index, opt: int) -> tuple[str, ...]:
             f"target-features asks for {', '.join(lacking)}, which this machine's CPU lacks"
         )
     return tuple(known)
+
+
+def vector_features(context: Context, index: Index, function: Entity, prototype: str) -> str:
+    """What a prototype must end with, so that a thunk passes its vectors in the same registers."""
+    if not any(_is_special_vector(*each) for each in _VECTOR.findall(prototype)):
+        return ""
+    enabled = {*context.baseline, *[e[1:] for e in context.features.split(",") if e[:1] == "+"]}
+    own = _FEATURES.search(index.attributes_of(function))
+    for feature in lexer.decoded(own[1]).split(",") if own else ():
+        if feature.startswith("+avx"):  # each implies the narrower ones
+            enabled |= {feature[1:], "avx", *["avx512f"] * feature.startswith("+avx512")}
+        elif feature[1:] in HOST.vector_features:
+            enabled -= {*HOST.vector_features[HOST.vector_features.index(feature[1:]) :]}
+    features = ",".join(["+" + each for each in HOST.vector_features if each in enabled])
+    return features and " " + features
+
+
+def _is_special_vector(count: str, element: str) -> bool:
+    return element == "i1" or int(count) * DataLayout({}, 16).of(element)[0] > 16
 
 
 def _asks_the_cpu(index: Index) -> bool:

@@ -148,6 +148,12 @@ class Promoter:
             text = self._cutter.text(splitter.entities(partition, profile.annotated))
             made.append(Piece(text.encode(), self.unit.opt, True))
         interface = self._prepared.interface._replace(
-            exports=(), declared={}, unused=(), variables={}, weak=(), callers={}
+            exports=(),
+            declared={},
+            unused=(),
+            variables={},
+            weak=(),
+            parameter_names=(),
+            callers={},
         )
         return _split(interface, self._plan._replace(partial=True), self._prepared.support, made)

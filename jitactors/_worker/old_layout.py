@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from .._errors import CompileError
+from .._protocol.data_layout import DataLayout
 from .ir import lexer, types
 from .ir.index import Index
 
@@ -19,7 +20,7 @@ def check(index: Index, layout: str, bitcode: str | bytes | None) -> None:
     structs = [*index.types, *dict.fromkeys(_unnamed_structs(index))]
     if not any(_WIDE_INTEGER.search(index.types.get(each, each)) for each in structs):
         return
-    old, new = types.DataLayout(index.types, 8), types.DataLayout(index.types, 16)
+    old, new = DataLayout(index.types, 8), DataLayout(index.types, 16)
     moved = next((each for each in structs if old.of(each)[::2] != new.of(each)[::2]), None)
     if moved and not (isinstance(bitcode, bytes) and _spells(bitcode, "i128:128")):
         raise CompileError(

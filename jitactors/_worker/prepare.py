@@ -103,10 +103,13 @@ class Prepared:
 
     def _interface(self, unwinds: bool) -> Interface:
         index, exports, declared, variables = self.index, [], {}, {}
-        alignment = 1
+        alignment, names = 1, []
         for entity in self._visible:
             is_thread_local = entity in self._thread_locals
             prototype = types.prototype(index, entity)
+            if "<" in prototype:
+                function = index.aliasee(entity)
+                prototype += attributes.vector_features(self._context, index, function, prototype)
             if not entity.is_defined:
                 if entity.name not in self.support.functions:
                     declared[entity.name] = THREAD_LOCAL if is_thread_local else prototype
@@ -120,6 +123,7 @@ class Prepared:
                         f"{entity.name} cannot be exported: the assembler reserves .L"
                     )
                 exports.append((entity.name, prototype))
+                names.append(types.parameter_names(index, entity))
                 alignment = max(alignment, types.alignment(entity) or 1)
         used = (
             {token for each in index.entities.values() for token in each.references}
@@ -140,6 +144,7 @@ class Prepared:
             max(alignment, 4),
             tuple(e.name for e in self._visible if e.name in declared and _is_noreturn(index, e)),
             tuple(each.name for each in self._visible if each.linkage.startswith(_WEAK)),
+            tuple(names),
             callers=exports_reaching(index, self._visible) if self.unit.is_interposable else {},
         )
 

@@ -6,6 +6,7 @@ modules can import. glue/threads.ll turns a descriptor into the calling thread's
 
 import re
 
+from .._protocol.data_layout import DataLayout
 from .._protocol.glue_keys import RUNTIME
 from . import support
 from .ir import lexer, pieces, types
@@ -62,7 +63,7 @@ def _describe(index: Index, variable: Entity) -> None:
     if not _ALL_ZEROS.fullmatch(value):
         token = f"jitactors.initial.{len(index.entities)}"
         initial = "@" + index.add(Entity("constant", "private", "", "", token, value)).token
-    size, natural, _ = types.DataLayout(index.types, 16).of(kind)
+    size, natural, _ = DataLayout(index.types, 16).of(kind)
     alignment = max(types.alignment(variable) or natural, 16)
     fields = (
         f"i64 0, i64 {size or 1}, i64 {alignment}, ptr {initial}, ptr @{support.THREAD_LOCAL_OWNER}"

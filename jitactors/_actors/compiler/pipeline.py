@@ -229,7 +229,7 @@ class Pipeline:
         """Return what its handles must point to."""
         with trio.CancelScope(shield=True):
             hold: object = await self._registrar.ask(m.Join, context.joins, module)
-        return hold  # noqa: RET504 - to mypy, the scope could swallow an exception
+        return hold
 
     async def load(self, context: LinkContext) -> Loaded:
         """With its constructors run. Nothing can reach the result yet."""

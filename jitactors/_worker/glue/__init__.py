@@ -1,5 +1,6 @@
 """The IR of glue: the code between Python and generated functions.
 
-`thunks` writes a thunk or a callback for one signature. The .ll files hold the routines that those
-share. The application installs each piece once, for the whole process.
+`thunks` writes a thunk or a callback for one signature, with `parameters` and an `emitter`. The .ll
+files hold the routines that those share.
+The application installs each piece once, for the whole process.
 """

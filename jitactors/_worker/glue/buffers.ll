@@ -91,11 +91,43 @@ no:
   ret i1 false
 }
 
+; The buffer for a byval or sret parameter. Return its data, or null if it does not suit.
+define ptr @jitactors.memory(
+    ptr %object, ptr %view, i32 %writable, i64 %size, i64 %alignment) nounwind {
+entry:
+  %flags = or i32 %writable, 152
+  %acquired = call i1 @acquire(ptr %object, ptr %view, i32 %flags, i8 65)
+  br i1 %acquired, label %measure, label %no
+measure:
+  %fields = load %view, ptr %view
+  %data = extractvalue %view %fields, 0
+  %length = extractvalue %view %fields, 2
+  %address = ptrtoint ptr %data to i64
+  %excess = urem i64 %address, %alignment
+  %is.aligned = icmp eq i64 %excess, 0
+  %is.enough = icmp uge i64 %length, %size
+  %suits = and i1 %is.aligned, %is.enough
+  %ndim = extractvalue %view %fields, 5
+  %is.scalar = icmp eq i32 %ndim, 0
+  %may.point = and i1 %suits, %is.scalar
+  %result = select i1 %suits, ptr %data, ptr null
+  br i1 %may.point, label %ask, label %done
+ask: ; a ctypes pointer is a buffer too, of its own box
+  %target = call ptr @PyObject_CallOneArg(ptr @jitactors.python.pointer_target, ptr %object)
+  call void @Py_DecRef(ptr %target)
+  %is.plain = icmp eq ptr %target, @_Py_NoneStruct
+  br i1 %is.plain, label %done, label %no
+done:
+  ret ptr %result
+no:
+  ret ptr null
+}
+
 ; A declared array. In a set of format codes, bit (c - '?') stands for the code c: %letters has
 ; those of the right kind and native size, and %standard those of the right kind.
 ; On success the view has its data and shape, and keeps the object alive.
 define i1 @jitactors.array(ptr %object, ptr %view, i32 %writable, i32 %ndim,
-    i64 %size, i64 %letters, i64 %standard) nounwind {
+    i64 %size, i64 %alignment, i64 %letters, i64 %standard) nounwind {
 entry:
   %type.at = getelementptr i8, ptr %object, i64 8
   %type = load ptr, ptr %type.at
@@ -143,12 +175,12 @@ borrow:
   ret i1 true
 general:
   %suits = call i1 @export(
-      ptr %object, ptr %view, i32 %writable, i32 %ndim, i64 %size, i64 %standard)
+      ptr %object, ptr %view, i32 %writable, i32 %ndim, i64 %size, i64 %alignment, i64 %standard)
   ret i1 %suits
 }
 
-define internal i1 @export(
-    ptr %object, ptr %view, i32 %writable, i32 %ndim, i64 %size, i64 %standard) nounwind {
+define internal i1 @export(ptr %object, ptr %view, i32 %writable, i32 %ndim,
+    i64 %size, i64 %alignment, i64 %standard) nounwind {
 entry:
   %flags = or i32 %writable, 60 ; PyBUF_C_CONTIGUOUS | PyBUF_FORMAT
   %acquired = call i1 @acquire(ptr %object, ptr %view, i32 %flags, i8 67)
@@ -165,9 +197,15 @@ prefix:
 skip: ; '@', '=' or '<'
   br label %code
 code:
-  %code.at = phi ptr [%format, %prefix], [%second, %skip]
-  %found = load i8, ptr %code.at
-  %blank = icmp eq i8 %found, 0
+  %start = phi ptr [%format, %prefix], [%second, %skip]
+  %leading = load i8, ptr %start
+  %is.complex = icmp eq i8 %leading, 90 ; 'Zd' is what the struct module calls 'D'
+  %skipped = zext i1 %is.complex to i64
+  %code.at = getelementptr i8, ptr %start, i64 %skipped
+  %written = load i8, ptr %code.at
+  %capital = sub i8 %written, 32
+  %found = select i1 %is.complex, i8 %capital, i8 %written
+  %blank = icmp eq i8 %written, 0
   br i1 %blank, label %no, label %rest
 rest:
   %next.at = getelementptr i8, ptr %code.at, i64 1
@@ -188,7 +226,7 @@ judge:
   %ranked = icmp eq i32 %view.ndim, %ndim
   %data = extractvalue %view %fields, 0
   %address = ptrtoint ptr %data to i64
-  %mask = sub i64 %size, 1
+  %mask = sub i64 %alignment, 1
   %excess = and i64 %address, %mask
   %aligned = icmp eq i64 %excess, 0
   %length = extractvalue %view %fields, 2

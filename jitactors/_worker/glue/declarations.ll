@@ -12,6 +12,7 @@
 @jitactors.python.ndarray = external global ptr
 @jitactors.python.truth = external global i8
 @jitactors.python.address = external global i8
+@jitactors.python.pointer_target = external global i8
 @jitactors.python.is_complex = external global i8
 @jitactors.python.doorbell = external global i32
 @jitactors.python.prepare = external global i8

@@ -1,18 +1,24 @@
-"""Write the IR that converts scalars between Python objects and machine values."""
+"""Write the IR that converts values between Python objects and machine values."""
 
 import sys
 
-from ..._protocol.signature import Scalar
+from ..._protocol.value_types import Type
 
 # Up to this release, a small int is known to be a tag word followed by one 30-bit digit.
 _KNOWN_INT_LAYOUT = sys.version_info < (3, 15) and sys.int_info.bits_per_digit == 30
 
 
+_VIEW_OWNER = 8
+
+
 class Emitter:
     """One function's body. It needs an alloca named %out and a block named `refuse`."""
 
-    def __init__(self) -> None:
+    def __init__(self, takes_buffers: bool = False) -> None:
+        self.prologue: list[str] = []  # for the start of the entry block
         self.lines: list[str] = []
+        self.releases: list[str] = []  # for every way out
+        self._takes_buffers = takes_buffers
         self._count = 0
         self.block = "entry"
 
@@ -27,6 +33,19 @@ class Emitter:
         name = "%" + self.name()
         self.lines.append(f"{name} = {instruction}")
         return name
+
+    def variable(self, kind: str) -> str:
+        name = "%" + self.name()
+        self.prologue.append(f"{name} = alloca {kind}")
+        return name
+
+    def view(self) -> str:
+        """An empty Py_buffer."""
+        view = self.variable("[10 x ptr]")
+        self.prologue.append(f"{view}.owner = getelementptr i8, ptr {view}, i64 {_VIEW_OWNER}")
+        self.prologue.append(f"store ptr null, ptr {view}.owner")
+        self.releases.append(f"call void @PyBuffer_Release(ptr {view})")
+        return view
 
     def start(self, block: str) -> None:
         self.block = block
@@ -45,17 +64,20 @@ class Emitter:
         self.likely(condition, passed := self.name(), otherwise)
         self.start(passed)
 
-    def _join(self, kind: str, done: str, *incoming: tuple[str, str]) -> str:
+    def join(self, kind: str, done: str, *incoming: tuple[str, str]) -> str:
         self.do(f"br label %{done}")
         self.start(done)
         return self.let(f"phi {kind} " + ", ".join(f"[{v}, %{block}]" for v, block in incoming))
 
     def _is_exactly(self, obj: str, type_name: str) -> str:
-        return self.let(f"icmp eq ptr {self.load('ptr', obj, 8)}, @{type_name}")
+        return self.let(f"icmp eq ptr {self.load('ptr', obj, '$object_type')}, @{type_name}")
 
-    def unbox(self, obj: str, scalar: Scalar, view: str = "null") -> str:
+    def unbox(self, obj: str, scalar: Type) -> str:
         """Convert an object, or branch to `refuse`."""
+        if scalar.is_wide:
+            return (self._unbox_wide if scalar.is_integer else self._unbox_tuple)(obj, scalar)
         if scalar.kind == "ptr":
+            view = self.view() if self._takes_buffers else "null"
             self.require(self.let(f"call i1 @jitactors.pointer(ptr {obj}, ptr {view}, ptr %out)"))
             return self.let("load ptr, ptr %out")
         if scalar.kind == "bool":
@@ -63,6 +85,23 @@ class Emitter:
         if scalar.kind == "float":
             return self._unbox_float(obj, scalar)
         return self._unbox_integer(obj, scalar)
+
+    def _unbox_tuple(self, obj: str, kind: Type) -> str:
+        self.require(self.let(f"call i1 @jitactors.is_tuple(ptr {obj}, i64 {len(kind.fields)})"))
+        items, value = self.field(obj, "$tuple_items"), "zeroinitializer"
+        word, index = _access(kind)
+        for number, field in enumerate(kind.fields):
+            part = f"{field.ir} {self.unbox(self.load('ptr', items, 8 * number), field)}"
+            value = self.let(f"insert{word} {kind.ir} {value}, {part}, {index}{number}")
+        return value
+
+    def _unbox_wide(self, obj: str, scalar: Type) -> str:
+        whole = f"i{8 * scalar.size}"
+        memory, kind = self.variable(whole), ("int", "signed", "unsigned").index(scalar.kind)
+        arguments = f"ptr {obj}, i64 {scalar.bits}, i64 {kind}, ptr {memory}"
+        self.require(self.let(f"call i1 @jitactors.wide_integer({arguments})"))
+        value = self.let(f"load {whole}, ptr {memory}")
+        return self.let(f"trunc {whole} {value} to {scalar.ir}") if scalar.bits % 8 else value
 
     def _unbox_bool(self, obj: str) -> str:
         slow, done = self.name(), self.name()
@@ -75,17 +114,17 @@ class Emitter:
         self.require(self.let(f"icmp ne ptr {answer}, null"))
         self.do(f"call void @Py_DecRef(ptr {answer})")
         value = self.let(f"icmp eq ptr {answer}, @_Py_TrueStruct")
-        return self._join("i1", done, quick, (value, self.block))
+        return self.join("i1", done, quick, (value, self.block))
 
-    def _unbox_float(self, obj: str, scalar: Scalar) -> str:
+    def _unbox_float(self, obj: str, scalar: Type) -> str:
         slow, done = self.name(), self.name()
         self.require(self._is_exactly(obj, "PyFloat_Type"), slow)
-        quick = self.load("double", obj, 16), self.block
+        quick = self.load("double", obj, "$object_size"), self.block
         self.do(f"br label %{done}")
         self.start(slow)
         self.require(self.let(f"call i1 @jitactors.real(ptr {obj}, ptr %out)"))
         converted = self.let("load double, ptr %out")
-        value = self._join("double", done, quick, (converted, self.block))
+        value = self.join("double", done, quick, (converted, self.block))
         if scalar.bits == 64:
             return value
         narrow = self.let(f"fptrunc double {value} to float")
@@ -94,7 +133,7 @@ class Emitter:
         self.require(self.let(f"icmp eq i1 {was}, {became}"))
         return narrow
 
-    def _unbox_integer(self, obj: str, scalar: Scalar) -> str:
+    def _unbox_integer(self, obj: str, scalar: Type) -> str:
         slow, done = self.name(), self.name()
         incoming = []
         if _KNOWN_INT_LAYOUT:
@@ -111,21 +150,21 @@ class Emitter:
         if takes_large and scalar.kind == "unsigned":
             above = self.let(f"icmp eq i32 {status}, 1")
             self.require(self.let(f"or i1 {above}, {self.let(f'icmp sge i64 {large}, 0')}"))
-        return self.narrow(self._join("i64", done, *incoming, (large, self.block)), scalar)
+        return self.narrow(self.join("i64", done, *incoming, (large, self.block)), scalar)
 
     def _small_integer(self, obj: str, otherwise: str) -> str:
         self.require(self._is_exactly(obj, "PyLong_Type"), otherwise)
-        tag = self.load("i64", obj, 16)
+        tag = self.load("i64", obj, "$object_size")
         if sys.version_info >= (3, 12):  # the digit count from bit 3, and 1 - sign in two bits
             self.require(self.let(f"icmp ult i64 {tag}, 16"), otherwise)
             sign = self.let(f"sub i64 1, {self.let(f'and i64 {tag}, 3')}")
         else:  # the digit count, negated for a negative number
             self.require(self.let(f"icmp ult i64 {self.let(f'add i64 {tag}, 1')}, 3"), otherwise)
             sign = tag
-        digit = self.let(f"zext i32 {self.load('i32', obj, 24)} to i64")
+        digit = self.let(f"zext i32 {self.load('i32', obj, '$object_digits')} to i64")
         return self.let(f"mul i64 {sign}, {digit}")
 
-    def narrow(self, value: str, scalar: Scalar) -> str:
+    def narrow(self, value: str, scalar: Type) -> str:
         """Range-check an i64, and truncate it."""
         if scalar.bits == 64:
             return value
@@ -133,11 +172,13 @@ class Emitter:
         self.require(self.let(f"icmp ule i64 {self.let(f'sub i64 {value}, {low}')}, {high - low}"))
         return self.let(f"trunc i64 {value} to {scalar.ir}")
 
-    def box(self, value: str, scalar: Scalar) -> str:
+    def box(self, value: str, scalar: Type) -> str:
         """Make a new reference, which is null if there is no memory."""
         if scalar.kind == "void":
             self.do("call void @Py_IncRef(ptr @_Py_NoneStruct)")
             return "@_Py_NoneStruct"
+        if scalar.is_wide:
+            return (self._box_wide if scalar.is_integer else self._box_tuple)(value, scalar)
         if scalar.kind == "float":
             wide = value if scalar.bits == 64 else self.let(f"fpext float {value} to double")
             return self.let(f"call ptr @PyFloat_FromDouble(double {wide})")
@@ -149,3 +190,25 @@ class Emitter:
         if scalar.kind == "bool":
             return self.let(f"call ptr @PyBool_FromLong(i64 {value})")
         return self.let(f"call ptr @PyLong_From{'Unsigned' * unsigned}Long(i64 {value})")
+
+    def _box_tuple(self, value: str, kind: Type) -> str:
+        count, (word, index) = len(kind.fields), _access(kind)
+        items = self.variable(f"[{count} x ptr]")
+        for number, field in enumerate(kind.fields):
+            item = self.box(self.let(f"extract{word} {kind.ir} {value}, {index}{number}"), field)
+            self.do(f"store ptr {item}, ptr {self.field(items, 8 * number)}")
+        return self.let(f"call ptr @jitactors.tuple(ptr {items}, i64 {count})")
+
+    def _box_wide(self, value: str, scalar: Type) -> str:
+        whole, is_signed = f"i{8 * scalar.size}", not scalar.reads_unsigned
+        if scalar.bits % 8:
+            value = self.let(f"{'sext' if is_signed else 'zext'} {scalar.ir} {value} to {whole}")
+        self.do(f"store {whole} {value}, ptr {(memory := self.variable(whole))}")
+        arguments = f"ptr {memory}, i64 {scalar.size}, i32 {int(is_signed)}"
+        return self.let(f"call ptr @jitactors.box_wide_integer({arguments})")
+
+
+def _access(aggregate: Type) -> tuple[str, str]:
+    """How the instructions for its fields end, and the type of their index."""
+    is_vector = aggregate.ir.startswith("<") and not aggregate.ir.startswith("<{")
+    return ("element", "i32 ") if is_vector else ("value", "")

@@ -15,7 +15,7 @@ from ..._protocol.glue_keys import CALLBACK, GUARDS, THUNK
 from ..._protocol.signature import from_key
 from . import thunks
 
-_ROUTINES = ("core", "buffers", "callbacks", "threads", "guards")
+_ROUTINES = ("core", "buffers", "arrow", "wide", "callbacks", "threads", "guards")
 _DEFINITION = re.compile(r"^define (\w+ @(jitactors\.[\w.]+)\([^)]*\))", re.MULTILINE)
 _FIELD = re.compile(r"%([a-z]+)->(\w+)")
 _LIKELY = '!0 = !{!"branch_weights", i32 2000, i32 1}'

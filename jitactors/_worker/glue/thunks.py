@@ -1,45 +1,36 @@
 """Write the IR of thunks (Python to native) and callbacks (native to Python), for a signature."""
 
-import struct
-
 from ..._platform.host import HOST
-from ..._protocol.signature import Parameter, Scalar, Signature
+from ..._protocol.signature import Signature
+from ..._protocol.value_types import Type
+from . import parameters
 from .emitter import Emitter
-
-_VIEW_OWNER, _VIEW_SHAPE = 8, 48  # in a Py_buffer
 
 
 def thunk(name: str, signature: Signature) -> str:
     """Convert the arguments, take a lease, call, give it back. Whatever fails goes to `refuse`."""
-    out = Emitter()
+    out = Emitter(takes_buffers=True)
     out.do("%out = alloca i64")
     out.do("%frame = alloca [$frame_size x i8], align 8")
     out.do("%never = alloca i8")
     out.do(f"%value = alloca {_storage(signature.result)}")
-    views = {
-        index: out.let("alloca [10 x ptr]")
-        for index, each in enumerate(signature.arguments)
-        if each.native.kind == "ptr"
-    }
-    for view in views.values():
-        out.do(f"store ptr null, ptr {out.field(view, _VIEW_OWNER)}")
     _check_shape_of_call(out, len(signature.arguments))
     # Converting can run Python code that closes the function, so the lease comes afterwards.
-    values = _convert_arguments(out, signature, views)
+    values = parameters.convert(out, signature)
     _call_under_lease(out, name, signature, values)
-    _release(out, views)
+    out.lines += out.releases
     out.do("ret ptr %result")
     out.start("refuse")
-    _release(out, views)
+    out.lines += out.releases
     out.do(
         "%refusal = call ptr @jitactors.refuse(ptr %function, ptr %args, i64 %flagged, ptr %mode)"
     )
     out.do("ret ptr %refusal")
     head = f'ptr @"{name}"(ptr %function, ptr %args, i64 %flagged, ptr %mode)'
-    return _define(head, out) + _framed(name, signature)
+    return _define(head, out, signature) + _framed(name, signature)
 
 
-def _storage(result: Scalar) -> str:
+def _storage(result: Type) -> str:
     return "i8" if result.kind == "void" else result.ir
 
 
@@ -58,22 +49,20 @@ def _framed(name: str, signature: Signature) -> str:
     clobbers = ",".join(f"~{{{each}}}" for each in (*exits.others, "memory"))
     out.do(f'call void asm sideeffect "1:", "{clobbers}"()')
     out.do("ret void")
-    parameters = _framed_arguments("%code", signature, values)
-    return _define(f'internal void @"framed {name}"({parameters}) "frame-pointer"="all"', out)
+    head = f'internal void @"framed {name}"({_framed_arguments("%code", signature, values)})'
+    return _define(f'{head} "frame-pointer"="all"', out, signature)
 
 
 def _framed_arguments(code: str, signature: Signature, values: list[str]) -> str:
     """The function's own come first, so that they are in the right registers already."""
-    return ", ".join([*_typed(signature, values), "ptr %frame", "ptr %value", f"ptr {code}"])
+    own = [f"{e.native.ir} {value}" for e, value in zip(signature.parameters, values, strict=True)]
+    return ", ".join([*own, "ptr %frame", "ptr %value", f"ptr {code}"])
 
 
-def _define(head: str, out: Emitter) -> str:
-    return "\n".join([f"define {head} nounwind {{", "entry:", *out.lines, "}\n"])
-
-
-def _release(out: Emitter, views: dict[int, str]) -> None:
-    for view in views.values():
-        out.do(f"call void @PyBuffer_Release(ptr {view})")
+def _define(head: str, out: Emitter, signature: Signature) -> str:
+    features = f' "target-features"="{signature.features}"' * bool(signature.features)
+    lines = ["entry:", *out.prologue, *out.lines]
+    return "\n".join([f"define {head}{features} nounwind {{", *lines, "}\n"])
 
 
 def _check_shape_of_call(out: Emitter, count: int) -> None:
@@ -84,54 +73,6 @@ def _check_shape_of_call(out: Emitter, count: int) -> None:
     out.start("unusual")
     out.do(f"br i1 {out.let('trunc i64 %bits to i1')}, label %convert, label %refuse")
     out.start("convert")
-
-
-def _convert_arguments(out: Emitter, signature: Signature, views: dict[int, str]) -> list[str]:
-    lengths: dict[str, str] = {}
-    converted = []
-    for index, parameter in enumerate(signature.arguments):
-        obj = out.load("ptr", "%args", 8 * index)
-        if parameter.role == "array":
-            converted.append(_array(out, obj, parameter, views[index], lengths))
-        else:
-            converted.append(out.unbox(obj, parameter.type, views.get(index, "null")))
-    values = []
-    for parameter in signature.parameters:
-        if parameter.role == "length":
-            values.append(out.narrow(lengths[parameter.name], parameter.type))
-        else:
-            values.append(_cancel_byte(out) if parameter.role == "cancel" else converted.pop(0))
-    return values
-
-
-def _array(out: Emitter, obj: str, array: Parameter, view: str, lengths: dict[str, str]) -> str:
-    element = array.type
-    # To NumPy, "c" is a string type, which it exports under another code.
-    exact = [e for e in element.letters if struct.calcsize(e) == element.size and e != "c"]
-    out.require(
-        out.let(
-            f"call i1 @jitactors.array(ptr {obj}, ptr {view}, i32 {int(array.mutable)}, "
-            f"i32 {len(array.shape)}, i64 {element.size}, "
-            f"i64 {_letter_set(exact)}, i64 {_letter_set(list(element.letters))})"
-        )
-    )
-    shape = out.load("ptr", view, _VIEW_SHAPE)
-    for axis, wanted in enumerate(array.shape):
-        length = out.load("i64", shape, 8 * axis)
-        expected = wanted if isinstance(wanted, int) else lengths.setdefault(wanted, length)
-        if expected != length:
-            out.require(out.let(f"icmp eq i64 {length}, {expected}"))
-    return out.load("ptr", view, 0)
-
-
-def _letter_set(letters: list[str]) -> int:
-    return sum(1 << ord(each) - ord("?") for each in letters)
-
-
-def _cancel_byte(out: Emitter) -> str:
-    out.do("store i8 0, ptr %never")
-    given = out.let(f"inttoptr i64 {out.let('and i64 %bits, -2')} to ptr")
-    return out.let(f"select i1 {out.let(f'icmp eq ptr {given}, null')}, ptr %never, ptr {given}")
 
 
 def _call_under_lease(out: Emitter, name: str, signature: Signature, values: list[str]) -> None:
@@ -220,6 +161,9 @@ def callback(name: str, signature: Signature) -> str:
     out.do("br label %zero")
     out.start("zero")
     out.do("ret void" if result.kind == "void" else f"ret {result.ir} zeroinitializer")
-    parameters = [f"{each.type.ir} %a{index}" for index, each in enumerate(signature.parameters)]
+    own = [
+        f"{each.type.ir} {each.type.extension if each.type.memory else ''} %a{index}"
+        for index, each in enumerate(signature.parameters)
+    ]
     head = f'{result.extension} {result.ir} @"{name}"'
-    return _define(f"{head}({', '.join(['ptr nest %binding', *parameters])})", out)
+    return _define(f"{head}({', '.join(['ptr nest %binding', *own])})", out, signature)

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator, Mapping
 
+from ..._protocol.brackets import split as split
+
 NAME = r'(?:[-a-zA-Z0-9_$.]+|"[^"]*")'
 GLOBAL = re.compile(f"@({NAME})")
 LOCAL = re.compile(f"%{NAME}")
@@ -18,7 +20,6 @@ _ESCAPES = {ord(each): f"\\{ord(each):02X}" for each in " \t\r\n@%#!;,=:()[]{}<>
 _BYTE_ESCAPES = _ESCAPES | {e: f"\\{e:02X}" for e in (*range(32), 34, 92, *range(127, 256))}
 _ESCAPE = re.compile(rb"\\([0-9A-Fa-f]{2}|\\)")
 _PLAIN_NAME = re.compile(r"[-a-zA-Z_$.][-a-zA-Z0-9_$.]*")
-_PUNCTUATION = re.compile(r"[][(){}<>, ]")
 _ENTRY_LABEL = re.compile(rf"\n{NAME}:.*")
 _NOT_A_NEWLINE = re.compile(r"[^\n]")
 # What comes before each kind of string that is not an attribute's key.
@@ -145,24 +146,6 @@ def at_entry(body: str, instructions: str) -> str:
     label = _ENTRY_LABEL.match(body)
     end = label.end() if label else 0
     return body[:end] + instructions + body[end:]
-
-
-def split(text: str, separator: str) -> Iterator[str]:
-    """Split outside brackets, up to the first bracket that was not opened."""
-    depth = start = 0
-    end = len(text)
-    for found in _PUNCTUATION.finditer(text):
-        mark = found[0]
-        if mark == separator and depth == 0:
-            yield text[start : found.start()].strip()
-            start = found.end()
-        elif mark in "([{<":
-            depth += 1
-        elif mark in ")]}>" and (depth := depth - 1) < 0:
-            end = found.start()
-            break
-    if rest := text[start:end].strip():
-        yield rest
 
 
 def words(text: str) -> Iterator[str]:

@@ -2,9 +2,8 @@
 
 import functools
 import re
-from collections.abc import Mapping
 
-from ..._protocol.image import round_up
+from ..._protocol.data_layout import DataLayout
 from . import lexer
 from .index import Entity, Index
 
@@ -17,8 +16,8 @@ _CONVENTION = re.compile(r"\w*cc|cc ?\d+|\w+_(?:kernel|func|pcs\w*)")
 _AFTER_PARAMETERS = re.compile(r"(?: (?:local_)?unnamed_addr)?(?: addrspace\(\d+\))?")
 _ATTRIBUTE_GROUP = re.compile(r"(?: #\d+)?")
 _ALIGNMENT = re.compile(r" align (\d+)")
+_COPIED = re.compile(r"(byval|sret)\(((?:[^()]|\(\d+\))*)\) align (\d+)")
 _MAX_TYPE_TEXT = 4096
-_FLOAT_SIZES = {"half": 2, "bfloat": 2, "float": 4, "double": 8, "x86_fp80": 16, "fp128": 16}
 
 
 def prototype(index: Index, entity: Entity) -> str:
@@ -35,7 +34,28 @@ def prototype(index: Index, entity: Entity) -> str:
     # Struct names differ from one module to the next, so spell the structs out.
     while "%" in text and len(text) < _MAX_TYPE_TEXT:
         text = lexer.LOCAL.sub(lambda found: index.types.get(found[0], "opaque"), text)
-    return text
+    return _COPIED.sub(_without_usual_alignment, text) if " align " in text else text
+
+
+def _without_usual_alignment(found: re.Match[str]) -> str:
+    """Only one that differs from the type's own changes the call."""
+    least = 8 if found[1] == "byval" else 1
+    usual = max(DataLayout({}, 16).of(found[2])[1], least)
+    matters = max(int(found[3]), least) != usual if found[1] == "byval" else int(found[3]) > usual
+    return found[0] if matters else f"{found[1]}({found[2]})"
+
+
+def parameter_names(index: Index, entity: Entity) -> str:
+    """With commas between them. One that Python could not use is left empty."""
+    function = index.aliasee(entity)
+    return _parameter_names(function.after) if function.is_function else ""
+
+
+@functools.lru_cache(maxsize=1024)
+def _parameter_names(after: str) -> str:
+    tokens = [each.rpartition(" %")[2] for each in lexer.split(after[1:], ",")]
+    names = [lexer.name_of(each) if each else "" for each in tokens]
+    return ",".join([each if each.isidentifier() else "" for each in names]).rstrip(",")
 
 
 @functools.lru_cache(maxsize=1024)
@@ -47,7 +67,10 @@ def _prototype(before: str, after: str) -> str:
 
 
 def _typed(kind: str, *attributes: str) -> str:
-    return " ".join([kind, *[each for each in attributes if each.startswith(_ABI_ATTRIBUTES)]])
+    kept = [each for each in attributes if each.startswith(_ABI_ATTRIBUTES)]
+    if "align" in attributes and kept and kept[-1].startswith(("byval(", "sret(")):
+        kept += "align", attributes[attributes.index("align") + 1]
+    return " ".join([kind, *kept])
 
 
 @functools.lru_cache(maxsize=1024)
@@ -83,45 +106,3 @@ def alignment(entity: Entity) -> int | None:
         function_parts(entity.after)[2] if entity.is_function else entity.after
     )
     return int(found[0]) if found else None
-
-
-class DataLayout:
-    """Sizes and offsets on a 64-bit machine, given the alignment of i128."""
-
-    def __init__(self, types: Mapping[str, str], i128_alignment: int) -> None:
-        self._types = types
-        self._widest = i128_alignment
-        self._known: dict[str, tuple[int, int, tuple[int, ...]]] = {}
-
-    def of(self, kind: str) -> tuple[int, int, tuple[int, ...]]:
-        """The size, the alignment and the offset of each field."""
-        if kind not in self._known:
-            self._known[kind] = self._measure(self._types.get(kind, kind))
-        return self._known[kind]
-
-    def _measure(self, kind: str) -> tuple[int, int, tuple[int, ...]]:
-        if kind.startswith(("{", "<{")):
-            return self._struct(kind.lstrip("<")[1:], is_packed=kind[0] == "<")
-        if kind[0] in "[<":
-            count, _, element = kind[1:-1].removeprefix("vscale x ").partition(" x ")
-            size, align, _ = self.of(element)
-            size *= int(count)
-            return (size, align, ()) if kind[0] == "[" else (size := _power_of_two(size), size, ())
-        if kind[0] == "i" and kind[1:].isdecimal():
-            size = (int(kind[1:]) + 7) // 8
-            align = min(_power_of_two(size), self._widest)
-            return round_up(size, align), align, ()
-        return (size := _FLOAT_SIZES.get(kind, 8)), size, ()
-
-    def _struct(self, fields: str, is_packed: bool) -> tuple[int, int, tuple[int, ...]]:
-        end, largest, offsets = 0, 1, []
-        for field in lexer.split(fields, ","):
-            size, align, _ = self.of(field)
-            align = 1 if is_packed else align
-            offsets.append(round_up(end, align))
-            end, largest = offsets[-1] + size, max(largest, align)
-        return round_up(end, largest), largest, tuple(offsets)
-
-
-def _power_of_two(size: int) -> int:
-    return 1 << max(size - 1, 0).bit_length()

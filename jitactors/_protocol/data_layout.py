@@ -1,0 +1,50 @@
+"""The sizes of IR types."""
+
+from collections.abc import Mapping
+
+from .brackets import split
+from .image import round_up
+
+_FLOAT_SIZES = {"half": 2, "bfloat": 2, "float": 4, "double": 8, "x86_fp80": 16, "fp128": 16}
+
+
+class DataLayout:
+    """Sizes and offsets on a 64-bit machine, given the alignment of i128."""
+
+    def __init__(self, types: Mapping[str, str], i128_alignment: int) -> None:
+        self._types = types
+        self._widest = i128_alignment
+        self._known: dict[str, tuple[int, int, tuple[int, ...]]] = {}
+
+    def of(self, kind: str) -> tuple[int, int, tuple[int, ...]]:
+        """The size, the alignment and the offset of each field."""
+        if kind not in self._known:
+            self._known[kind] = self._measure(self._types.get(kind, kind))
+        return self._known[kind]
+
+    def _measure(self, kind: str) -> tuple[int, int, tuple[int, ...]]:
+        if kind.startswith(("{", "<{")):
+            return self._struct(kind.lstrip("<")[1:], is_packed=kind[0] == "<")
+        if kind[0] in "[<":
+            count, _, element = kind[1:-1].removeprefix("vscale x ").partition(" x ")
+            size, align, _ = self.of(element)
+            size *= int(count)
+            return (size, align, ()) if kind[0] == "[" else (size := _power_of_two(size), size, ())
+        if kind[0] == "i" and kind[1:].isdecimal():
+            size = (int(kind[1:]) + 7) // 8
+            align = min(_power_of_two(size), self._widest)
+            return round_up(size, align), align, ()
+        return (size := _FLOAT_SIZES.get(kind, 8)), size, ()
+
+    def _struct(self, fields: str, is_packed: bool) -> tuple[int, int, tuple[int, ...]]:
+        end, largest, offsets = 0, 1, []
+        for field in split(fields, ","):
+            size, align, _ = self.of(field)
+            align = 1 if is_packed else align
+            offsets.append(round_up(end, align))
+            end, largest = offsets[-1] + size, max(largest, align)
+        return round_up(end, largest), largest, tuple(offsets)
+
+
+def _power_of_two(size: int) -> int:
+    return 1 << max(size - 1, 0).bit_length()
