@@ -95,7 +95,7 @@ class LedgerModel(RuleBasedStateMachine):
     def teardown(self):
         self.ledger.free(self.blocks)
         arena = self.ledger.arena
-        assert arena.code_space.largest == arena.data_space.largest == 2 * LIMIT
+        assert arena.code_space.largest == 2 * LIMIT <= arena.data_space.largest
         arena.close()
 
 

@@ -325,8 +325,8 @@ async def test_a_callback_is_checked_against_the_declaration(jit):
     ("signature", "function", "error", "message"),
     [
         ("i64(", abs, SignatureError, "bad signature"),
-        ("void(f64[n], n: i64)", abs, SignatureError, "only scalars and ptr, not f64"),
-        ("void(cancel)", abs, SignatureError, "only scalars and ptr, not cancel"),
+        ("void(f64[n], n: i64)", abs, SignatureError, "only scalars, tuples and ptr, not f64"),
+        ("void(cancel)", abs, SignatureError, "only scalars, tuples and ptr, not cancel"),
         (abs, "i64()", TypeError, "a signature must be a str"),
         ("i64()", 3, TypeError, "needs a callable, not int"),
     ],

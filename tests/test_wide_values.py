@@ -60,7 +60,9 @@ def arrays(item, count):
 
 TYPES = st.recursive(
     st.sampled_from([*LEAVES.items(), *WIDE.items()])
-    | st.builds(vectors, st.sampled_from([*LEAVES.items()]), st.sampled_from([1, 3, 4, 8, 16])),
+    | st.builds(
+        vectors, st.sampled_from([*LEAVES.items()]), st.sampled_from([1, 3, 4, 8, 16])
+    ).filter(lambda typed: typed[0] != "<1 x i1>"),
     lambda inner: (
         st.builds(structs, st.lists(inner, max_size=5), st.booleans())
         | st.builds(arrays, inner, st.integers(0, 3))
@@ -83,6 +85,12 @@ def test_any_value_goes_through_a_function_and_a_callback(blocking_jit, typed, o
     g = jitactors.callback(f.signature, lambda *args: seen.append(args) or args[1])
     assert blocking_jit.compile(source, opt=opt, imports={"g": g})["f"](value) == value
     assert seen == [(1, value, 2.0)]
+
+
+def test_a_vector_of_one_bool_compiles_and_is_refused_at_the_call(blocking_jit):
+    f = blocking_jit.compile(echo("{ <1 x i1> }"))["f"]
+    with pytest.raises(jitactors.SignatureError, match="<1 x i1>"):
+        f(1, ((True,),), 2.0)
 
 
 async def test_a_wide_vector_follows_the_cpu_of_its_function():

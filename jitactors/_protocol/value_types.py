@@ -189,6 +189,8 @@ def from_ir(text: str) -> Type:
 
 
 def _fields(text: str) -> tuple[Type, ...]:
+    if text == "<1 x i1>":  # with AVX-512, LLVM aborts on the thunk
+        raise ValueError(text)
     if found := _IR_SEQUENCE.fullmatch(text):
         return (from_ir(found[2]),) * min(int(found[1]), MAX_FIELDS + 1)
     if text.startswith(("{", "<{")) and text.endswith(("}", "}>")):

@@ -1,5 +1,6 @@
 """What LLVM knows about a named processor. llvmlite has no call that says, so these probe it."""
 
+import re
 from collections.abc import Iterable
 
 from . import standard_error
@@ -12,7 +13,10 @@ _NEVER_USED_UNASKED = """
     serialize sgx shstk tsxldtrk uintr waitpkg wbnoinvd widekl xsavec xsaveopt xsaves
     ccdp ccpp dit mte pauth rand sb ssbs wfxt
 """
-_FIRST_64_BIT = ("k8", "opteron", "athlon64", "athlon-fx")  # every later one has cx16
+# LLVM knows these too, and aborts when it is asked for their 64-bit code.
+_32_BIT = re.compile(
+    r"i[3-6]86|pentium.*|prescott|yonah|lakemont|k6.*|athlon(-(?!fx).*)?|geode|winchip.*|c3.*"
+)
 
 
 def features(context: Context, cpu: str, candidates: Iterable[str]) -> tuple[str, ...] | None:
@@ -20,8 +24,7 @@ def features(context: Context, cpu: str, candidates: Iterable[str]) -> tuple[str
     names = sorted(set(candidates).difference(_NEVER_USED_UNASKED.split()))
     with standard_error.captured() as complaints:
         found = _inlinable(context, cpu, [e for e in names if not e.startswith(("v8", "v9"))])
-    is_32_bit = "64bit" in names and "cx16" not in found and cpu not in _FIRST_64_BIT
-    return None if complaints or is_32_bit else found
+    return None if complaints or _32_BIT.fullmatch(cpu) else found
 
 
 def _inlinable(context: Context, cpu: str, names: list[str]) -> tuple[str, ...]:

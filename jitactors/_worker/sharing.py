@@ -20,7 +20,7 @@ _PRIVATE_PREFIX = re.compile(r"jitactors\.(?:[fv]\d+\.|library\d+\.[.&])")
 _VALUE = re.compile(f"[@%]{NAME}")
 _ADDRESS_ARITHMETIC = re.compile(rf"  (%{NAME}) = getelementptr ")
 _PLAIN_LOAD = re.compile(rf"  %{NAME} = load (?!volatile|atomic)")
-_RESERVED = (".", "\1.", "__", "_GLOBAL_OFFSET_TABLE_")
+_RESERVED = (".", "__", "_GLOBAL_OFFSET_TABLE_")
 _NO_VALUE = ("zeroinitializer", "undef", "poison")
 _INLINE_ASSEMBLY = re.compile(r' asm (?:\w+ )*"([^"]*)"')
 _ASSEMBLY_DATA = re.compile(r"\.(?:data|bss|l?comm|(?:push)?section)\b")
@@ -63,7 +63,8 @@ def private_name(name: str, linkage: str, is_function: bool, number: int) -> str
 
 
 def _may_clash(name: str, is_function: bool) -> bool:
-    return not is_function or name.startswith(_RESERVED) or symbols.is_in_c_library(name)
+    is_reserved = name.startswith(_RESERVED) or name[:1] == "\1"
+    return not is_function or is_reserved or symbols.is_in_c_library(name)
 
 
 def original_name(name: str) -> str:
