@@ -9,6 +9,7 @@ from typing import Any
 import cffi
 import numba
 import numpy as np
+import pyarrow as pa
 import trio
 
 import jitactors
@@ -18,9 +19,7 @@ from .peers import Lljit
 from .stock import Figures
 
 
-def _race(
-    contenders: dict[str, Any], arguments: tuple[Any, ...], seconds: float = 0.002
-) -> Figures:
+def race(contenders: dict[str, Any], arguments: tuple[Any, ...], seconds: float = 0.002) -> Figures:
     """Each one's median time for a call. A minimum would favour whichever met a quiet moment."""
     names = dict(zip("abc", arguments, strict=False))
     timers = {
@@ -48,6 +47,7 @@ async def integers() -> Figures:
             "jitactors": (await jit.compile(sources.ADD))["add"],
             "swapped": swapped["add"],
             "nogil": swapped["add"].nogil,
+            "guarded": (await jit.compile(sources.ADD, guard=True))["add"],
             "operator": operator.add,
             "numba": numba.njit("int64(int64, int64)")(lambda a, b: a + b),
             "cffi": cffi.FFI().cast("int64_t(*)(int64_t, int64_t)", by_ctypes.library["add"]),
@@ -57,7 +57,7 @@ async def integers() -> Figures:
         with_callback = await jit.compile(sources.IMPORTER, imports={"g": step})
     # The call that is timed has none, but another module's callback is alive meanwhile.
     assert {function(2, 3) for function in (*contenders.values(), with_callback["f"])} == {5}
-    return _race(contenders, (2, 3))
+    return race(contenders, (2, 3))
 
 
 @numba.njit("void(float64[::1], float64[::1])")
@@ -73,7 +73,7 @@ async def arrays(length: int) -> Figures:
     for function in contenders.values():
         function(np.ones(length), y := np.ones(length))
         assert (y == 3.5).all()
-    return _race(contenders, (np.ones(length), np.ones(length)))
+    return race(contenders, (np.ones(length), np.ones(length)))
 
 
 async def tiered() -> Figures:
@@ -86,7 +86,35 @@ async def tiered() -> Figures:
         data = np.arange(4000)
         assert len({function(data) for function in contenders.values()}) == 1
         await jit.wait_idle()
-    return _race(contenders, (data,))
+    return race(contenders, (data,))
+
+
+async def guarded_loop() -> Figures:
+    async with jitactors.open_jit(compilers=2) as jit:
+        contenders = {
+            name: (await jit.compile(sources.SPIN, guard=name == "guarded"))["spin"]
+            for name in ("guarded", "plain")
+        }
+    return race(contenders, (20_000,))
+
+
+async def pairs() -> Figures:
+    async with jitactors.open_jit(compilers=2) as jit:
+        contenders = {
+            "jitactors": (await jit.compile(sources.PAIR))["pair"],
+            "numba": numba.njit("UniTuple(int64, 2)(int64, int64)")(lambda a, b: (a + b, a - b)),
+        }
+    assert {function(5, 3) for function in contenders.values()} == {(8, 2)}
+    return race(contenders, (5, 3))
+
+
+async def arrow() -> Figures:
+    signatures = {"f": "i64(arrow f64[n], n: i64)"}
+    async with jitactors.open_jit(compilers=2) as jit:
+        source = "define i64 @f(ptr %column, i64 %n) { ret i64 %n }"
+        length = (await jit.compile(source, signatures=signatures))["f"]
+    assert length(column := pa.array([1.0, None])) == 2
+    return race({"jitactors": length, "export": pa.Array.__arrow_c_array__}, (column,))
 
 
 async def threads() -> Figures:

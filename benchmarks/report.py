@@ -56,7 +56,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 def publish(section: str, text: str) -> None:
     page = DOCS / "performance.md"
     start, end = f"<!-- {section} -->\n", f"<!-- /{section} -->"
-    before, _, rest = page.read_text().partition(start)
+    before, rest = page.read_text().split(start)
     page.write_text(before + start + text + "\n" + end + rest.partition(end)[2])
 
 

@@ -61,8 +61,6 @@ define i64 @f(i64 %a, i64 %b) {
 }
 """
 
-# With these arguments the tiny function returns 0, and the kernel reads nothing and returns 0.
-MAKERS = {"tiny": tiny, "kernel": kernel}
 
 ADD = "define i64 @add(i64 %a, i64 %b) {\n  %sum = add i64 %a, %b\n  ret i64 %sum\n}"
 
@@ -122,3 +120,65 @@ _STEPS = "".join(f"  %v{n + 1} = xor i64 %v{n}, {n}\n" for n in range(2000))
 LARGE = SPIN.replace("@spin", "@count").replace("ret i64 %mixed", "ret i64 %next") + "".join(
     f"define i64 @pad{n}(i64 %v0) {{\n{_STEPS}  ret i64 %v2000\n}}\n" for n in range(8)
 )
+
+
+PAIR = """
+define { i64, i64 } @pair(i64 %a, i64 %b) {
+  %sum = add i64 %a, %b
+  %difference = sub i64 %a, %b
+  %half = insertvalue { i64, i64 } poison, i64 %sum, 0
+  %pair = insertvalue { i64, i64 } %half, i64 %difference, 1
+  ret { i64, i64 } %pair
+}
+"""
+
+
+def calling_loop(callees: list[str]) -> str:
+    """f(n, x) passes x through each callee(i, x) in turn, for each i below n."""
+    calls = "".join(
+        f"  %x{n + 1} = call i64 @{name}(i64 %i, i64 %x{n})\n" for n, name in enumerate(callees)
+    )
+    return (
+        "".join(f"declare i64 @{name}(i64, i64)\n" for name in callees)
+        + f"""
+define i64 @f(i64 %n, i64 %x) {{
+entry:
+  br label %loop
+loop:
+  %i = phi i64 [0, %entry], [%next, %loop]
+  %x0 = phi i64 [%x, %entry], [%x{len(callees)}, %loop]
+{calls}  %next = add i64 %i, 1
+  %more = icmp slt i64 %next, %n
+  br i1 %more, label %loop, label %done
+done:
+  ret i64 %x{len(callees)}
+}}
+"""
+    )
+
+
+def helpers(count: int) -> str:
+    return "".join(tiny(2 * number + 3, f"helper{number}") for number in range(count))
+
+
+def query(number: int, name: str = "f") -> str:
+    """A constant table, a call to libm and a piece of metadata. f(0, 0) is 0."""
+    return f"""
+@weights = private constant [4 x double] [double 0.0, double 0.5, double 1.5, double {number}.0]
+declare double @exp(double)
+define i64 @{name}(i64 %a, i64 %b) {{
+  %index = and i64 %a, 3
+  %at = getelementptr [4 x double], ptr @weights, i64 0, i64 %index
+  %weight = load double, ptr %at, !invariant.load !0
+  %x = sitofp i64 %b to double
+  %grown = call double @exp(double %x)
+  %score = fmul double %grown, %weight
+  %result = fptosi double %score to i64
+  ret i64 %result
+}}
+!0 = !{{}}
+"""
+
+
+# Each one's f(0, 0) reads nothing, and returns 0.
+MAKERS = {"tiny": tiny, "query": query, "kernel": kernel}

@@ -126,5 +126,5 @@ def python(*arguments, **options):
 def run_script(source, **options):
     """Run a program that must succeed quietly, and return what it prints."""
     finished = python("-c", textwrap.dedent(source), **options)
-    assert (finished.returncode, finished.stderr) == (0, "")
+    assert (finished.returncode, finished.stderr) == (0, ""), finished
     return finished.stdout

@@ -29,8 +29,9 @@ def test_ctrl_c_as_the_jits_thread_starts_leaves_no_thread(has_started, monkeypa
 
 def test_ctrl_c_at_any_moment_of_a_load_leaks_nothing():
     output = run_script("""
-        import gc, random, signal, sys, jitactors
+        import gc, random, signal, sys, warnings, jitactors
         from tests.support import constant
+        warnings.filterwarnings("ignore", "coroutine .* was never awaited")
 
         def interrupt(*_):
             raise KeyboardInterrupt

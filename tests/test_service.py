@@ -1,5 +1,6 @@
 """The query service, as a process of its own, over loopback HTTP, against NumPy's answers."""
 
+import contextlib
 import itertools
 import json
 import math
@@ -13,6 +14,8 @@ import pytest
 from .support import PATIENCE, ROOT, eventually
 
 httpx = pytest.importorskip("httpx")
+pa = pytest.importorskip("pyarrow")
+pc = pytest.importorskip("pyarrow.compute")
 pytest.importorskip("hypercorn")
 pytest.importorskip("starlette")
 
@@ -22,11 +25,9 @@ FLOATS = [-math.inf, -2.5, -0.0, 0.0, 1.0, 1e308, math.nan]
 a, b, x = map(np.array, zip(*itertools.product(INTEGERS, INTEGERS, FLOATS), strict=True))
 
 
-@pytest.fixture(scope="module")
-def client(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("service")
-    np.savez(folder / "table.npz", a=a, b=b, x=x)
-    options = ["--port=0", f"--table={folder / 'table.npz'}", f"--capacity={CAPACITY}"]
+@contextlib.contextmanager
+def serving(*options):
+    options = ["--port=0", f"--capacity={CAPACITY}", *options]
     command = [sys.executable, ROOT / "examples" / "query_service", *options]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
@@ -38,6 +39,13 @@ def client(tmp_path_factory):
             assert server.wait(PATIENCE) == 0
         finally:
             server.kill()
+
+
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    np.savez(path := tmp_path_factory.mktemp("service") / "table.npz", a=a, b=b, x=x)
+    with serving(f"--table={path}") as client:
+        yield client
 
 
 def ask(client, *select, where="True", limit=a.size):
@@ -106,7 +114,7 @@ async def test_evictions_free_code_even_while_queries_run(client):
         counts = list(threads.map(count_above, range(-20, 20)))
     assert counts == [(a > number).sum() for number in range(-20, 20)]
     assert statistics(client)["cache"]["evictions"] >= before + 40 - CAPACITY
-    await eventually(lambda: statistics(client)["jit"]["modules"] == CAPACITY)
+    await eventually(lambda: statistics(client)["jit"]["modules"] == CAPACITY + 1)  # and helpers
 
 
 BAD_EXPRESSIONS = [
@@ -148,6 +156,7 @@ BAD_BODIES = [
     (b'{"select": []}', "from 1 to 8"),
     (b'{"select": ["a"], "where": 1}', "where must be a string"),
     (b'{"select": ["a"], "where": "a"}', "where: a is a number"),
+    (b'{"select": ["a"], "deadline": NaN}', "deadline must be"),
     (b'{"select": ["a"], "limit": -1}', "limit must be"),
     (b'{"select": ["a"], "limit": 1e99}', "limit must be"),
 ]
@@ -178,3 +187,36 @@ def test_a_bad_body_is_explained(client, body, explanation):
 def test_the_longest_expressions_run(client):
     answer = ask(client, "<=".join("a" * 333), "//".join("a" * 50))
     assert answer["columns"][0] == [True] * len(a)
+
+
+async def test_nulls_match_arrows_own_kernels_at_both_tiers(tmp_path):
+    p, q = map(pa.array, zip(*itertools.product([None, -1, 2], [None, -0.5, 3.0] * 3), strict=True))
+    table = pa.table({"p": p, "q": q})
+    with pa.ipc.new_file(tmp_path / "table.arrow", table.schema) as file:
+        file.write_table(table, max_chunksize=5)
+    both = pc.greater(p, 0), pc.greater(q, 0)
+    projections = {
+        "p + q": pc.add(p, q),
+        "p > 0 and q > 0": pc.and_kleene(*both),
+        "p > 0 or q > 0": pc.or_kleene(*both),
+        "not p > 0": pc.invert(both[0]),
+        "-p if q > 0 else q": pc.if_else(both[1], pc.negate(p), q),
+        "p + q is None": pc.is_null(pc.add(p, q)),
+    }
+    with serving(f"--table={tmp_path / 'table.arrow'}") as client:
+        for _ in range(2):
+            assert ask(client, *projections)["columns"] == [
+                e.tolist() for e in projections.values()
+            ]
+            await eventually(lambda: statistics(client)["cache"]["levels"][-1] == 3)
+        kept = p.filter(pc.invert(both[1])).tolist()
+        assert ask(client, "p", where="not q > 0") == {"count": len(kept), "columns": [kept]}
+
+
+def test_a_deadline_stops_a_running_query():
+    slow = {"select": ["id"], "where": "id" + "//quantity" * 45 + " > 0"}
+    with serving() as client:
+        count = client.post("/query", json=slow).json()["count"]
+        assert client.post("/query", json={**slow, "deadline": 0.005}).status_code == 504
+        assert client.post("/query", json=slow).json()["count"] == count
+        assert statistics(client)["cache"]["hits"] == 2

@@ -1,4 +1,4 @@
-"""An HTTP service that compiles filters and projections, and runs them over NumPy columns.
+"""An HTTP service that compiles filters and projections, and runs them over Arrow columns.
 
     python examples/query_service
     curl 127.0.0.1:8000/query -d '{"where": "price > 99.9", "select": ["id", "price * quantity"]}'
@@ -13,8 +13,9 @@ import signal
 
 import hypercorn.trio
 import numpy as np
+import pyarrow as pa
 import trio
-from engine import Engine
+from engine import HELPERS, Engine
 from kernels import COLUMN_TYPES, Table
 from web import make_app
 
@@ -24,21 +25,24 @@ import jitactors
 def sample_table(rows: int = 1_000_000) -> Table:
     random = np.random.default_rng(0)
     return {
-        "id": np.arange(rows),
-        "price": random.uniform(0, 100, rows).round(2),
-        "quantity": random.integers(0, 20, rows),
+        "id": pa.array(np.arange(rows)),
+        "price": pa.array(random.uniform(0, 100, rows).round(2), mask=random.random(rows) < 0.01),
+        "quantity": pa.array(random.integers(0, 20, rows)),
     }
 
 
 def read_table(path: str) -> Table:
-    with np.load(path) as file:
-        table = dict(file)
-    columns = table.values()
-    if len({each.shape for each in columns}) != 1 or not all(
-        each.ndim == 1 and str(each.dtype) in COLUMN_TYPES for each in columns
-    ):
-        raise SystemExit(f"{path} must hold int64 and float64 columns of one length")
-    return table
+    try:
+        table = (
+            pa.table(dict(np.load(path)))
+            if path.endswith(".npz")
+            else pa.ipc.open_file(path).read_all()
+        )
+    except (OSError, ValueError, pa.ArrowException) as error:
+        raise SystemExit(f"cannot read {path}: {error}") from None
+    if not (table.num_columns and all(each in COLUMN_TYPES for each in table.schema.types)):
+        raise SystemExit(f"{path} must hold int64 and float64 columns")
+    return {name: table[name].combine_chunks() for name in table.column_names}
 
 
 async def serve(table: Table, port: int, capacity: int) -> None:
@@ -50,16 +54,16 @@ async def serve(table: Table, port: int, capacity: int) -> None:
     config.loglevel = "WARNING"
     with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
         async with jitactors.open_jit() as jit, trio.open_nursery() as nursery:
-            app = make_app(Engine(jit, table, capacity))
+            app = make_app(Engine(jit, await jit.compile(HELPERS), table, capacity))
             server = functools.partial(hypercorn.trio.serve, shutdown_trigger=signalled)
             [url] = await nursery.start(server, app, config)
             print(f"serving {', '.join(table)} at {url}", flush=True)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Serve compiled queries over NumPy columns.")
+    parser = argparse.ArgumentParser(description="Serve compiled queries over Arrow columns.")
     parser.add_argument("--port", type=int, default=8000, help="0 picks a free one")
-    parser.add_argument("--table", help="an .npz file of columns, in place of the sample")
+    parser.add_argument("--table", help="an Arrow IPC or .npz file, in place of the sample")
     parser.add_argument("--capacity", type=int, default=128, help="how many kernels to keep")
     options = parser.parse_args()
     table = read_table(options.table) if options.table else sample_table()

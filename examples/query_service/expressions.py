@@ -1,11 +1,12 @@
 """Check an expression, in a subset of Python's syntax, and emit its IR with NumPy's meaning.
 
-Only numbers and operators reach the IR. A name is a key into the row, and is never copied.
+Nulls have SQL's meaning. Only numbers and operators reach the IR: a name is a key into the row.
 """
 
 import ast
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 from llvmlite import ir
 
@@ -23,7 +24,9 @@ _COMPARISONS = {
     ast.Eq: "==",
     ast.NotEq: "!=",
 }
-_SUPPORTED = "columns, numbers, + - * / // %, comparisons, and, or, not, if-else, abs() and sqrt()"
+_SUPPORTED = (
+    "columns, numbers, + - * / // %, comparisons, is None, and, or, not, if-else, abs() and sqrt()"
+)
 
 
 class BadQuery(Exception):
@@ -43,15 +46,27 @@ def parse(text: str) -> ast.expr:
         raise BadQuery(f"it is nested more than {MAX_DEPTH} deep") from None
 
 
-class Emitter:
-    """Emits expressions over one row. None of them branches, and none can trap."""
+class Nullable(NamedTuple):
+    value: ir.Value
+    is_valid: ir.Value = BOOL(True)
 
-    def __init__(self, builder: ir.IRBuilder, row: Mapping[str, ir.Value]) -> None:
+
+def call_helper(builder: ir.IRBuilder, name: str, result: ir.Type, *args: ir.Value) -> ir.Value:
+    """Those in helpers.ll."""
+    kind = ir.FunctionType(result, [each.type for each in args])
+    helper = builder.module.globals.get(name) or ir.Function(builder.module, kind, name)
+    return builder.call(helper, args)
+
+
+class Emitter:
+    """Emits expressions over one row. None of them can trap."""
+
+    def __init__(self, builder: ir.IRBuilder, row: Mapping[str, Callable[[], Nullable]]) -> None:
         self._builder = builder
         self._row = row
         self._depth = 0
 
-    def value(self, node: ast.expr) -> ir.Value:
+    def value(self, node: ast.expr) -> Nullable:
         if self._depth == MAX_DEPTH:
             raise BadQuery(f"it is nested more than {MAX_DEPTH} deep")
         self._depth += 1
@@ -59,50 +74,65 @@ class Emitter:
         self._depth -= 1
         return value
 
-    def condition(self, node: ast.expr) -> ir.Value:
-        if (value := self.value(node)).type != BOOL:
+    def condition(self, node: ast.expr) -> Nullable:
+        if (found := self.value(node)).value.type != BOOL:
             raise BadQuery(f"{ast.unparse(node)} is a number, where a condition is needed")
-        return value
+        return found
 
-    def _number(self, node: ast.expr) -> ir.Value:
-        if (value := self.value(node)).type == BOOL:
+    def _number(self, node: ast.expr) -> Nullable:
+        if (found := self.value(node)).value.type == BOOL:
             raise BadQuery(f"{ast.unparse(node)} is a condition, where a number is needed")
-        return value
+        return found
 
-    def _emit(self, node: ast.expr) -> ir.Value:
-        builder = self._builder
+    def _emit(self, node: ast.expr) -> Nullable:
+        builder, apply = self._builder, self._unless_null
         match node:
             case ast.Name(name):
                 return self._column(name)
             case ast.Constant(int(number) | float(number)):
-                return _constant(number)
+                return Nullable(_constant(number))
             case ast.UnaryOp(ast.USub(), ast.Constant(int(number))) if type(number) is int:
-                return _constant(-number)  # the least integer has no positive twin
+                return Nullable(_constant(-number))  # the least integer has no positive twin
             case ast.UnaryOp(ast.USub(), operand):
-                value = self._number(operand)
-                return builder.neg(value) if value.type == INT else builder.fneg(value)
+                value, is_valid = self._number(operand)
+                return Nullable(
+                    (builder.neg if value.type == INT else builder.fneg)(value), is_valid
+                )
             case ast.UnaryOp(ast.Not(), operand):
-                return builder.not_(self.condition(operand))
+                value, is_valid = self.condition(operand)
+                return Nullable(builder.not_(value), is_valid)
             case ast.BinOp(left, operator, right):
-                return self._arithmetic(operator, self._number(left), self._number(right))
+                return apply(self._arithmetic, operator, self._number(left), self._number(right))
             case ast.BoolOp(operator, operands):
                 return self._join(operator, [self.condition(each) for each in operands])
+            case ast.Compare(operand, [ast.Is() | ast.IsNot() as test], [ast.Constant(None)]):
+                is_valid = self.value(operand).is_valid
+                return Nullable(builder.not_(is_valid) if isinstance(test, ast.Is) else is_valid)
             case ast.Compare(first, operators, others):
                 values = [self._number(each) for each in (first, *others)]
-                return self._join(
-                    ast.And(), list(map(self._compare, operators, values, values[1:]))
-                )
+                steps = zip(operators, values, values[1:], strict=False)
+                return self._join(ast.And(), [apply(self._compare, *each) for each in steps])
             case ast.IfExp(test, yes, no):
-                choices = self._promote(self._number(yes), self._number(no))
-                return builder.select(self.condition(test), *choices)
+                return self._choose(self.condition(test), self._number(yes), self._number(no))
             case ast.Call(ast.Name("abs" | "sqrt" as name), [argument], []):
-                return self._call(name, self._number(argument))
+                return apply(self._call, name, self._number(argument))
         raise _unsupported(node)
 
-    def _column(self, name: str) -> ir.Value:
+    def _column(self, name: str) -> Nullable:
         if name not in self._row:
             raise BadQuery(f"there is no column {name!r}; there are {', '.join(self._row)}")
-        return self._row[name]
+        return self._row[name]()
+
+    def _unless_null(
+        self, emit: Callable[..., ir.Value], operator: object, *operands: Nullable
+    ) -> Nullable:
+        values, flags = zip(*operands, strict=True)
+        return Nullable(emit(operator, *values), functools.reduce(self._builder.and_, flags))
+
+    def _choose(self, test: Nullable, yes: Nullable, no: Nullable) -> Nullable:
+        select = functools.partial(self._builder.select, test.value)
+        is_valid = self._builder.and_(test.is_valid, select(yes.is_valid, no.is_valid))
+        return Nullable(select(*self._promote(yes.value, no.value)), is_valid)
 
     def _float(self, value: ir.Value) -> ir.Value:
         return value if value.type == FLOAT else self._builder.sitofp(value, FLOAT)
@@ -120,25 +150,8 @@ class Emitter:
             raise _unsupported(operator)
         if a.type != INT:
             raise BadQuery("// and % need integers")
-        quotient, remainder = self._divmod(a, b)
-        return quotient if isinstance(operator, ast.FloorDiv) else remainder
-
-    def _divmod(self, a: ir.Value, b: ir.Value) -> tuple[ir.Value, ir.Value]:
-        builder = self._builder
-        # The processor traps on x / 0 and on INT_MIN / -1. For those divisors NumPy's quotient
-        # is a * b and its remainder is 0, so divide that product by 1.
-        risky = builder.or_(*(builder.icmp_signed("==", b, INT(each)) for each in (0, -1)))
-        a, b = builder.select(risky, builder.mul(a, b), a), builder.select(risky, INT(1), b)
-        quotient, remainder = builder.sdiv(a, b), builder.srem(a, b)
-        # LLVM rounds towards zero, and NumPy down.
-        rounded_up = builder.and_(
-            builder.icmp_signed("!=", remainder, INT(0)),
-            builder.icmp_signed("<", builder.xor(remainder, b), INT(0)),
-        )
-        return (
-            builder.sub(quotient, builder.zext(rounded_up, INT)),
-            builder.add(remainder, builder.select(rounded_up, b, INT(0))),
-        )
+        helper = "floor_divide" if isinstance(operator, ast.FloorDiv) else "modulo"
+        return call_helper(self._builder, helper, INT, a, b)
 
     def _compare(self, operator: ast.cmpop, a: ir.Value, b: ir.Value) -> ir.Value:
         if (symbol := _COMPARISONS.get(type(operator))) is None:
@@ -150,9 +163,17 @@ class Emitter:
             return self._builder.fcmp_unordered(symbol, a, b)
         return self._builder.fcmp_ordered(symbol, a, b)
 
-    def _join(self, operator: ast.boolop, conditions: list[ir.Value]) -> ir.Value:
-        combine = self._builder.and_ if isinstance(operator, ast.And) else self._builder.or_
-        return functools.reduce(combine, conditions)
+    def _join(self, operator: ast.boolop, conditions: list[Nullable]) -> Nullable:
+        """One false settles an `and`, and one true an `or`, whatever else is null."""
+        builder, decisive = self._builder, BOOL(isinstance(operator, ast.Or))
+        settles = [
+            builder.and_(each.is_valid, builder.icmp_unsigned("==", each.value, decisive))
+            for each in conditions
+        ]
+        is_settled = functools.reduce(builder.or_, settles)
+        has_no_null = functools.reduce(builder.and_, [each.is_valid for each in conditions])
+        value = builder.icmp_unsigned("==", is_settled, decisive)
+        return Nullable(value, builder.or_(is_settled, has_no_null))
 
     def _call(self, name: str, value: ir.Value) -> ir.Value:
         builder = self._builder

@@ -1,23 +1,26 @@
 """Turn a query into one loop over the columns, which packs the rows that pass into the outputs."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from expressions import BOOL, FLOAT, INT, BadQuery, Emitter, parse
+import pyarrow as pa
+from expressions import BOOL, FLOAT, INT, BadQuery, Emitter, Nullable, call_helper, parse
 from llvmlite import ir
-from numpy.typing import NDArray
 
-Table = Mapping[str, NDArray[Any]]
+Table = Mapping[str, pa.Array]
 
-COLUMN_TYPES = {"int64": INT, "float64": FLOAT}
-
+COLUMN_TYPES = {pa.int64(): INT, pa.float64(): FLOAT}
 _DTYPES = {BOOL: "bool", INT: "int64", FLOAT: "float64"}
-_ELEMENTS = {"bool": "bool", "int64": "i64", "float64": "f64"}
+_ELEMENTS = {BOOL: "bool", INT: "i64", FLOAT: "f64"}
 
 
 class Kernel(NamedTuple):
-    """`query(*columns, *outputs)` returns how many rows passed, and stores as many as fit."""
+    """`query(*columns, *outputs)` returns how many rows passed, and stores as many as fit.
+
+    Each projection has two outputs: its values, and whether each is valid.
+    """
 
     source: str
     signature: str
@@ -25,15 +28,19 @@ class Kernel(NamedTuple):
 
 
 def generate(table: Table, where: str, select: Sequence[str]) -> Kernel:
-    pointers = [ir.PointerType()] * (len(table) + len(select))
+    pointers = [ir.PointerType()] * (len(table) + 2 * len(select))
     function = ir.Function(ir.Module(), ir.FunctionType(INT, [*pointers, INT, INT]), "query")
     *arrays, rows, room = function.args
     builder = ir.IRBuilder(function.append_basic_block())
     count = _variable(builder)
     with _for_each_index(builder, rows) as index:
-        emitter = Emitter(builder, _load_row(builder, table, arrays, index))
+        row = {
+            name: functools.partial(_load, builder, COLUMN_TYPES[column.type], array, index)
+            for (name, column), array in zip(table.items(), arrays, strict=False)
+        }
+        emitter = Emitter(builder, row)
         with _blaming("where"):
-            passes = emitter.condition(parse(where))
+            passes = builder.and_(*emitter.condition(parse(where)))
         with builder.if_then(passes):
             place = builder.load(count)
             builder.store(builder.add(place, INT(1)), count)
@@ -42,12 +49,12 @@ def generate(table: Table, where: str, select: Sequence[str]) -> Kernel:
                 _store_row(builder, values, arrays[len(table) :], place)
     builder.ret(builder.load(count))
     dtypes = tuple(_DTYPES[each.type] for each in values)
-    return Kernel(str(function.module), _signature(table, dtypes), dtypes)
+    return Kernel(str(function.module), _signature(table, values), dtypes)
 
 
-def _signature(table: Table, output_dtypes: Sequence[str]) -> str:
-    columns = [f"{_ELEMENTS[each.dtype.name]}[rows]" for each in table.values()]
-    outputs = [f"mut {_ELEMENTS[each]}[room]" for each in output_dtypes]
+def _signature(table: Table, values: Sequence[ir.Value]) -> str:
+    columns = [f"arrow {_ELEMENTS[COLUMN_TYPES[each.type]]}[rows]" for each in table.values()]
+    outputs = [f"mut {_ELEMENTS[each.type]}[room]" for each in values]
     return f"i64({', '.join(columns + outputs)}, rows: i64, room: i64)"
 
 
@@ -72,20 +79,17 @@ def _for_each_index(builder: ir.IRBuilder, stop: ir.Value) -> Iterator[ir.Value]
     builder.position_at_end(done)
 
 
-def _load_row(
-    builder: ir.IRBuilder, table: Table, arrays: Sequence[ir.Value], index: ir.Value
-) -> dict[str, ir.Value]:
-    row = {}
-    for (name, column), array in zip(table.items(), arrays, strict=False):
-        element = COLUMN_TYPES[column.dtype.name]
-        row[name] = builder.load(builder.gep(array, [index], source_etype=element), typ=element)
-    return row
+def _load(builder: ir.IRBuilder, kind: ir.Type, column: ir.Value, index: ir.Value) -> Nullable:
+    return Nullable(
+        call_helper(builder, f"load_{_ELEMENTS[kind]}", kind, column, index),
+        call_helper(builder, "is_valid", BOOL, column, index),
+    )
 
 
 def _project(emitter: Emitter, select: Sequence[str]) -> Iterator[ir.Value]:
     for number, text in enumerate(select):
         with _blaming(f"select[{number}]"):
-            yield emitter.value(parse(text))
+            yield from emitter.value(parse(text))
 
 
 def _store_row(

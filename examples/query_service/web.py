@@ -4,6 +4,7 @@ import json
 import math
 from typing import Any
 
+import trio
 from engine import Engine
 from expressions import BadQuery
 from starlette.applications import Starlette
@@ -16,6 +17,7 @@ import jitactors
 MAX_BODY_BYTES = 16 << 10
 MAX_PROJECTIONS = 8
 MAX_ROWS = 10_000
+MAX_SECONDS = 30
 
 
 def make_app(engine: Engine) -> Starlette:
@@ -24,6 +26,8 @@ def make_app(engine: Engine) -> Starlette:
             count, columns = await engine.run(*_check(await _read_json(request)))
         except BadQuery as error:
             return JSONResponse({"error": str(error)}, status_code=400)
+        except trio.TooSlowError:
+            return JSONResponse({"error": "the query passed its deadline"}, status_code=504)
         except jitactors.JitError as error:
             return JSONResponse({"error": str(error)}, status_code=503)
         return JSONResponse({"count": count, "columns": [_for_json(c.tolist()) for c in columns]})
@@ -49,9 +53,11 @@ async def _read_json(request: Request) -> Any:
         raise BadQuery(f"cannot read the body as JSON: {error}") from None
 
 
-def _check(query: Any) -> tuple[str, list[str], int]:
-    if not isinstance(query, dict) or query.keys() - {"where", "select", "limit"}:
-        raise BadQuery('the body must be an object with "select", and perhaps "where" and "limit"')
+def _check(query: Any) -> tuple[str, list[str], int, float]:
+    if not isinstance(query, dict) or query.keys() - {"where", "select", "limit", "deadline"}:
+        raise BadQuery(
+            "the body must be an object with select, and perhaps where, limit and deadline"
+        )
     where, select, limit = query.get("where", "True"), query.get("select"), query.get("limit", 100)
     if not isinstance(where, str):
         raise BadQuery("where must be a string")
@@ -61,9 +67,12 @@ def _check(query: Any) -> tuple[str, list[str], int]:
         raise BadQuery(f"select must have from 1 to {MAX_PROJECTIONS} expressions")
     if type(limit) is not int or not 0 <= limit <= MAX_ROWS:
         raise BadQuery(f"limit must be an integer from 0 to {MAX_ROWS}")
-    return where, select, limit
+    deadline = query.get("deadline", MAX_SECONDS)
+    if type(deadline) not in (int, float) or not 0 < deadline <= MAX_SECONDS:
+        raise BadQuery(f"deadline must be a number of seconds, up to {MAX_SECONDS}")
+    return where, select, limit, deadline
 
 
-def _for_json(values: list[float]) -> list[float | None]:
+def _for_json(values: list[float | None]) -> list[float | None]:
     """JSON has no NaN and no infinity."""
-    return [each if math.isfinite(each) else None for each in values]
+    return [each if each is None or math.isfinite(each) else None for each in values]
