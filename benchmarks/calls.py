@@ -113,7 +113,8 @@ async def arrow() -> Figures:
     async with jitactors.open_jit(compilers=2) as jit:
         source = "define i64 @f(ptr %column, i64 %n) { ret i64 %n }"
         length = (await jit.compile(source, signatures=signatures))["f"]
-    assert length(column := pa.array([1.0, None])) == 2
+    column = pa.array([1.0, None])
+    assert length(column) == 2
     return race({"jitactors": length, "export": pa.Array.__arrow_c_array__}, (column,))
 
 

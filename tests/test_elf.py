@@ -41,7 +41,7 @@ EXTREMES = [0, 1, 2, 3, 4, 8, 0xFF, 0xFFF1, 0xFFF2, 0xFFFF, 1 << 26, 1 << 31, 1 
 
 @functools.cache
 def real_object():
-    context = Context("host")
+    context = Context()
     with Module(context.header + SOURCE) as module:
         return context.emit_object(module, 2)
 
@@ -51,7 +51,7 @@ def link(data):
     obj = elf.read(data, HOST.elf_machine)
     plan = layout.LinkPlan(["f"], ["count", "__start_own"], stubbed={"g": ("g", 1)}, unwinds=True)
     images = [
-        layout.cut_out(obj, HOST, ["f"], None, str),
+        layout.cut_out(obj, HOST, layout.LinkPlan(["f"]), range(len(obj.sections)), str),
         layout.lay_out([obj], HOST, plan._replace(later=True)),
         layout.lay_out([obj], HOST, plan),
     ]

@@ -126,7 +126,7 @@ def examples(count):
 
 @pytest.fixture(scope="module")
 def context():
-    return Context("host")
+    return Context()
 
 
 @examples(150)

@@ -23,9 +23,10 @@ from .tasks import unexpected
 CHUNK = 128  # how many small steps an actor takes before it lets other tasks run
 
 _T = TypeVar("_T")
+Channel = tuple[trio.MemorySendChannel[Any], trio.MemoryReceiveChannel[Any]]
 
 
-def open_channel() -> tuple[trio.MemorySendChannel[Any], trio.MemoryReceiveChannel[Any]]:
+def open_channel() -> Channel:
     return trio.open_memory_channel(math.inf)  # with a subscript, this would take twice as long
 
 
@@ -35,19 +36,37 @@ class ReplyTo:
     __slots__ = ("_channel",)
 
     def __init__(self, channel: trio.MemorySendChannel[Any]) -> None:
-        self._channel = channel
+        self._channel: trio.MemorySendChannel[Any] | None = channel
 
     def give(self, outcome: Any) -> None:
-        """Send a value, or an exception to raise."""
+        """Send a value, or an exception to raise. Of two replies, the first counts."""
         if isinstance(outcome, Exception):
             # Its traceback holds the frames of an actor, and whatever handles they had.
             outcome.__traceback__ = outcome.__context__ = None
+        channel, self._channel = self._channel, None
         # Trio keeps what it wakes a task with until the task's next checkpoint. So this goes in a
         # list that the receiver empties, and a handle can be dropped at once.
-        try:  # noqa: SIM105 - suppress() is slower, and this is on the path of every request
-            self._channel.send_nowait([self, outcome])
+        try:
+            if channel:
+                channel.send_nowait([self, outcome])
         except (trio.BrokenResourceError, trio.ClosedResourceError):
             pass
+
+
+class ReplyChannels:
+    """Channels for one reply at a time. To use one again is much cheaper than to open one."""
+
+    def __init__(self) -> None:
+        self._spare: list[Channel] = []
+
+    def take(self) -> Channel:
+        return self._spare.pop() if self._spare else open_channel()
+
+    def give_back(self, channel: Channel, has_reply: bool) -> None:
+        if has_reply:
+            self._spare.append(channel)
+        else:  # one may yet come
+            channel[1].close()
 
 
 def unpack(box: list[Any]) -> Any:
@@ -181,10 +200,11 @@ fork.on_fork(after_in_child=_reset_in_child)
 class Mailbox:
     """An actor's address: the sending end of its channel."""
 
-    __slots__ = ("_channel", "ingress")
+    __slots__ = ("_channel", "_replies", "ingress")
 
     def __init__(self, channel: trio.MemorySendChannel[Any], ingress: Ingress) -> None:
         self._channel = channel
+        self._replies = ReplyChannels()
         self.ingress = ingress
 
     def send(self, message: object) -> None:
@@ -201,10 +221,13 @@ class Mailbox:
 
     async def ask(self, make: Callable[..., object], *arguments: object) -> Any:
         """Send `make(reply_to, *arguments)`, and return or raise the reply."""
-        send, receive = open_channel()
-        with receive:
-            self.send(make(ReplyTo(send), *arguments))
-            return unpack(await receive.receive())
+        channel, box = self._replies.take(), []
+        try:
+            self.send(make(ReplyTo(channel[0]), *arguments))
+            box = await channel[1].receive()
+        finally:
+            self._replies.give_back(channel, has_reply=bool(box))
+        return unpack(box)
 
 
 async def wait_for_thread(
@@ -248,8 +271,11 @@ class Inbox:
             self._received.append(message)
 
     def _add_waiting(self) -> None:
-        for _ in range(self._channel.statistics().current_buffer_used):
-            self._add(self._channel.receive_nowait())
+        try:
+            while True:
+                self._add(self._channel.receive_nowait())
+        except trio.WouldBlock:
+            pass
 
     def drain(self) -> list[Any]:
         """The messages that `serve` did not get to."""

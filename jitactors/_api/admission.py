@@ -4,15 +4,12 @@ This runs in the caller's task, so a bad request never reaches an actor.
 """
 
 import functools
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, cast
 
 import attrs
-import trio
 
 from .._actors import messages as m
 from .._actors.mailbox import ReplyTo
-from .._actors.tasks import unexpected
 from .._errors import InvalidArgument
 from .._link import symbols
 from .._protocol.orders import Surroundings, Target
@@ -20,15 +17,14 @@ from .._runtime.handles import Module
 from .._runtime.lifetimes import ModuleState
 from .._runtime.spec import ModuleSpec
 from . import artifact, imports, options, requests
-from .request_table import Finish
-
-_T = TypeVar("_T")
+from .request_table import Finish, RequestTable
 
 
 @attrs.frozen
 class Admission:
     """The checks for requests to one actor."""
 
+    table: RequestTable
     jit: object
     target: Target
     subject: int | str  # who is asked: a compiler's number, "jit" or "allocator"
@@ -64,12 +60,12 @@ class Admission:
                 offer = imports.take(
                     message.imports, self.jit, message.namespace, message.inline_from
                 )
-                spec = await _new_spec(message)
-                await _open(spec.libraries)
+                spec = await self._new_spec(message)
+                await self._open(spec.libraries)
                 unit = spec.first_build(offer.surroundings)
                 return m.NewProgram(reply_to, self._compiler, spec, offer, unit), None
             case requests.Build():
-                spec = await _new_spec(message)
+                spec = await self._new_spec(message)
                 unit = spec.first_build(Surroundings(imports.builtin_names(message.imports or ())))
                 finish = functools.partial(artifact.make, spec, unit.not_builtin, self.target)
                 return m.NewProgram(reply_to, self._compiler, spec, None, unit), finish
@@ -117,7 +113,7 @@ class Admission:
             raise TypeError(f"expected an Artifact, not {type(stored).__name__}{hint}")
         offer = imports.take(message.imports, self.jit, message.namespace)
         spec = stored._spec.changed(_changes(message))
-        await _open(spec.libraries)
+        await self._open(spec.libraries)
         build = artifact.usable_build(stored, offer.surroundings, self.target)
         unit = spec.first_build(offer.surroundings)
         return m.NewProgram(reply_to, self._compiler, spec, offer, unit, build)
@@ -137,18 +133,30 @@ class Admission:
         changes = _changes(message)
         if message.opt is not None:
             changes["opt"] = options.check_opt(message.opt)
-        changes["sources"], changes["labels"] = await _read(message.source)
-        await _open(changes.get("libraries", ()))
+        changes["sources"], changes["labels"] = await self._read(message.source)
+        await self._open(changes.get("libraries", ()))
         return m.Replace(reply_to, module, changes, offer, libraries)
 
+    async def _new_spec(self, message: requests.Compile | requests.Build) -> ModuleSpec:
+        opt = options.check_opt(message.opt)
+        signatures = options.check_signatures(message.signatures)
+        libraries = options.check_libraries(message.libraries)
+        name = options.check_name(message.name)
+        guard = isinstance(message, requests.Compile) and options.check_guard(message.guard)
+        return ModuleSpec(
+            *await self._read(message.source), opt, signatures, libraries, name, guard
+        )
 
-async def _new_spec(message: requests.Compile | requests.Build) -> ModuleSpec:
-    opt = options.check_opt(message.opt)
-    signatures = options.check_signatures(message.signatures)
-    libraries = options.check_libraries(message.libraries)
-    name = options.check_name(message.name)
-    guard = isinstance(message, requests.Compile) and options.check_guard(message.guard)
-    return ModuleSpec(*await _read(message.source), opt, signatures, libraries, name, guard)
+    async def _read(self, source: options.Source) -> options.Copied:
+        if type(source) is str and len(source) <= options.MAX_SOURCE_BYTES:
+            return (source,), ()
+        if options.names_files(source):
+            return cast(options.Copied, await self.table.in_thread(options.read_sources, source))
+        return options.read_sources(source)
+
+    async def _open(self, libraries: tuple[str, ...]) -> None:
+        if libraries and not symbols.are_open(libraries):
+            await self.table.in_thread(symbols.open_libraries, libraries)
 
 
 def _changes(message: requests.Load | requests.Replace) -> dict[str, Any]:
@@ -160,27 +168,3 @@ def _changes(message: requests.Load | requests.Replace) -> dict[str, Any]:
     if message.guard is not None:
         changes["guard"] = options.check_guard(message.guard)
     return changes
-
-
-async def _read(source: options.Source) -> tuple[tuple[str | bytes, ...], tuple[str, ...]]:
-    if type(source) is str and len(source) <= options.MAX_SOURCE_BYTES:
-        return (source,), ()
-    if options.names_files(source):
-        return await _in_thread(options.read_sources, source)
-    return options.read_sources(source)
-
-
-async def _open(libraries: tuple[str, ...]) -> None:
-    if libraries and not symbols.are_open(libraries):
-        await _in_thread(symbols.open_libraries, libraries)
-
-
-async def _in_thread(function: Callable[[Any], _T], argument: Any) -> _T:
-    # Not under trio's default limiter, which slow files or the application may have used up.
-    limiter = trio.CapacityLimiter(1)
-    try:
-        return await trio.to_thread.run_sync(
-            function, argument, abandon_on_cancel=True, limiter=limiter
-        )
-    except (RuntimeError, MemoryError) as error:  # no thread could start
-        raise unexpected(error) from error

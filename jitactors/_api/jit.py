@@ -102,7 +102,9 @@ async def _connect(system: System, table: RequestTable, checked: settings.Settin
         raise settings.unknown_cpu(checked.cpu)
 
     def reference(subject: int | str) -> ActorRef:
-        return ActorRef(table, Admission(system.identity, target, subject), system.dispatcher)
+        return ActorRef(
+            table, Admission(table, system.identity, target, subject), system.dispatcher
+        )
 
     return Jit(
         reference("jit"), reference("allocator"), tuple(map(reference, range(checked.compilers)))

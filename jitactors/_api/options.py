@@ -22,6 +22,7 @@ class IrModule(Protocol):
 
 OneSource = str | bytes | bytearray | memoryview | os.PathLike[str] | IrModule
 Source = OneSource | Sequence[OneSource]
+Copied = tuple[tuple[str | bytes, ...], tuple[str, ...]]  # the sources, and their labels
 Imports = Mapping[str, Any] | Namespace | None
 Libraries = Iterable[str | os.PathLike[str]]
 
@@ -31,7 +32,7 @@ def names_files(source: Source) -> bool:
     return any(isinstance(each, os.PathLike) for each in parts)
 
 
-def read_sources(source: Source) -> tuple[tuple[str | bytes, ...], tuple[str, ...]]:
+def read_sources(source: Source) -> Copied:
     """Return a copy of each source, and their labels. With `names_files`, use a thread."""
     if not isinstance(source, list | tuple):
         label = (os.fsdecode(source),) if isinstance(source, os.PathLike) else ()

@@ -5,7 +5,7 @@ from typing import Any
 import trio
 
 from .._actors import messages as m
-from .._actors.mailbox import Mailbox, ReplyTo, open_channel, unpack
+from .._actors.mailbox import Mailbox, ReplyTo, unpack
 from . import requests
 from .admission import Admission
 from .request_table import Finish, RequestTable, Subscriber, deliver, finished
@@ -31,8 +31,8 @@ class ActorRef:
         """
         self._check(message)
         await trio.lowlevel.checkpoint_if_cancelled()
-        send, receive = open_channel()
-        reply_to = ReplyTo(send)
+        channel, box = self._table.channels.take(), []
+        reply_to, receive = ReplyTo(channel[0]), channel[1]
         try:
             finish = await self._submit(message, reply_to)
             try:
@@ -48,7 +48,7 @@ class ActorRef:
             raise
         finally:
             self._table.remove(reply_to)
-            receive.close()
+            self._table.channels.give_back(channel, has_reply=bool(box))
         box[-1] = finished(box[-1], finish)
         self._table.failed_requests += isinstance(box[-1], Exception)
         return unpack(box)
@@ -95,8 +95,7 @@ class ActorRef:
             self._dispatcher.send(m.TakeTurn(reply_to, ids))
         try:
             await self._table.admit(reply_to, not isinstance(message, _NEED_NO_ROOM))
-            with trio.CancelScope() as self._table.admitting[reply_to]:
-                job, finish = await self._admission.job(message, reply_to, modules or {})
+            job, finish = await self._admission.job(message, reply_to, modules or {})
             self._table.check_open()
         except BaseException:
             if modules is not None and not self._table.closed:

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import attrs
 import trio
 
-from .._actors.mailbox import ReplyTo, open_channel
+from .._actors.mailbox import ReplyChannels, ReplyTo, open_channel
 from .._actors.records import Statistics
-from .._actors.tasks import as_failure
+from .._actors.tasks import as_failure, unexpected
 from .._errors import ClosedError
 from .requests import Reply
 
@@ -37,8 +37,8 @@ class RequestTable:
         self._room = trio.Semaphore(CAPACITY)
         self._open: dict[ReplyTo, bool] = {}  # whether each takes up room
         self._subscribers: dict[ReplyTo, Subscriber] = {}
-        # Around each request's admission, which may wait for a slow file.
-        self.admitting: dict[ReplyTo, trio.CancelScope] = {}
+        self._in_threads: set[trio.CancelScope] = set()
+        self.channels = ReplyChannels()  # for `ask`
         self.replies, self._replies = open_channel()  # those to every `send`, in order
 
     def check_open(self) -> None:
@@ -56,8 +56,24 @@ class RequestTable:
         self.check_open()
         self._open[request] = needs_room
 
+    async def in_thread(self, function: Callable[[Any], Any], argument: Any) -> Any:
+        """A step of admission that may wait for a slow file. `close` abandons it."""
+        # Not under trio's default limiter, which slow files or the application may have used up.
+        limiter = trio.CapacityLimiter(1)
+        self._in_threads.add(scope := trio.CancelScope())
+        try:
+            self.check_open()
+            with scope:
+                return await trio.to_thread.run_sync(
+                    function, argument, abandon_on_cancel=True, limiter=limiter
+                )
+            raise ClosedError(self.closed)
+        except (RuntimeError, MemoryError) as error:  # no thread could start
+            raise unexpected(error) from error
+        finally:
+            self._in_threads.remove(scope)
+
     def remove(self, request: ReplyTo) -> None:
-        self.admitting.pop(request, None)
         if self._open.pop(request, False):
             self._room.release()
 
@@ -87,9 +103,9 @@ class RequestTable:
     def close(self) -> None:
         if not self.closed:
             self.closed = "the Jit is closed"
-            for request in list(self._open):  # of two replies, the first counts
+            for request in list(self._open):
                 request.give(ClosedError("the Jit was closed before it could answer"))
-            for scope in self.admitting.values():
+            for scope in self._in_threads:
                 scope.cancel()
         self.replies.close()
 

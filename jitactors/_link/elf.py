@@ -1,11 +1,13 @@
 """Read a 64-bit little-endian relocatable ELF object into a link graph."""
 
 import struct
+from collections.abc import Callable
 
 from .._errors import LinkError
 from .graph import ABSOLUTE, COMMON, UNDEFINED, Content, Kind, LinkGraph, Section, Symbol
 
 _SHT_SYMTAB, _SHT_RELA, _SHT_NOTE, _SHT_NOBITS, _SHT_SYMTAB_SHNDX = 2, 4, 7, 8, 18
+_BOOKKEEPING = (0, _SHT_SYMTAB, 3, _SHT_RELA, 17)  # with the null section, strings and groups
 _SHF_WRITE, _SHF_ALLOC, _SHF_EXECINSTR, _SHF_MERGE, _SHF_STRINGS = 1, 2, 4, 0x10, 0x20
 _STB_LOCAL, _STB_WEAK = 0, 2
 _KINDS = {2: Kind.FUNCTION, 3: Kind.SECTION, 6: Kind.THREAD_LOCAL, 10: Kind.RESOLVER}
@@ -19,15 +21,15 @@ _SYMBOL = struct.Struct("<IBxHQQ")
 _RELA = struct.Struct("<QIIq")
 
 
-def read(data: bytes, machine: int) -> LinkGraph:
+def read(data: bytes, machine: int, rename: Callable[[str], str] = str) -> LinkGraph:
     """Raise LinkError if it is malformed."""
     try:
-        return _parse(data, machine)
+        return _parse(data, machine, rename)
     except (struct.error, IndexError, ValueError, OverflowError) as error:
         raise LinkError(f"the compiler's object file is malformed: {error}") from None
 
 
-def _parse(data: bytes, machine: int) -> LinkGraph:
+def _parse(data: bytes, machine: int, rename: Callable[[str], str]) -> LinkGraph:
     identity, kind, found, start, entry_size, count, names_index = _HEADER.unpack_from(data)
     if (identity, kind, found, entry_size) != (b"\x7fELF\2\1", 1, machine, _SECTION.size):
         raise ValueError("it is not a relocatable ELF object for this architecture")
@@ -38,7 +40,7 @@ def _parse(data: bytes, machine: int) -> LinkGraph:
     headers = list(_SECTION.iter_unpack(_slice(data, start, count * _SECTION.size)))
     names = _contents(data, headers[names_index])
     sections = [_section(data, header, names) for header in headers]
-    symbols = _symbols(data, headers)
+    symbols = _symbols(data, headers, rename)
     for header in headers:
         if header[1] == _SHT_RELA and sections[header[6]].data:
             _add_edges(sections[header[6]], _contents(data, header), len(symbols))
@@ -78,6 +80,8 @@ def _section(data: bytes, header: tuple[int, ...], names: bytes) -> Section:
     # Sections are aligned in the file too, so no true padding is larger than the file.
     if alignment & alignment - 1 or (alignment > len(data) and kind != _SHT_NOBITS):
         raise ValueError(f"a section is aligned to {alignment} bytes")
+    if kind in _BOOKKEEPING:
+        return Section("", Content.UNLOADED, b"", size, 1, 0, 0, [], [])
     name = _string(names, name_at)
     if not flags & _SHF_ALLOC or kind == _SHT_NOTE:
         contents = _slice(data, offset, size) if name.startswith(".debug_line") else b""
@@ -114,7 +118,9 @@ def _priority(name: str) -> int:
     return _DEFAULT_PRIORITY - int(number) if stem in _OLD_ARRAYS else int(number)
 
 
-def _symbols(data: bytes, headers: list[tuple[int, ...]]) -> list[Symbol]:
+def _symbols(
+    data: bytes, headers: list[tuple[int, ...]], rename: Callable[[str], str]
+) -> list[Symbol]:
     by_type = {header[1]: header for header in headers}
     if (table := by_type.get(_SHT_SYMTAB)) is None:
         return []
@@ -130,5 +136,6 @@ def _symbols(data: bytes, headers: list[tuple[int, ...]]) -> list[Symbol]:
             raise ValueError(f"a symbol is in section {index}, which does not exist")
         kind, binding = _KINDS.get(info & 15, Kind.OTHER), info >> 4
         is_local, is_weak = binding == _STB_LOCAL, binding == _STB_WEAK
-        symbols.append(Symbol(_string(names, name), kind, is_local, is_weak, index, value, size))
+        shown = rename(_string(names, name)) if name else ""
+        symbols.append(Symbol(shown, kind, is_local, is_weak, index, value, size))
     return symbols

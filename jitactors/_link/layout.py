@@ -20,6 +20,9 @@ from .segments import Segments
 _SectionId = tuple[int, int]  # the graph, and the section in it
 
 _WRITABLE = (Content.VARIABLES, Content.ZEROS)
+_INSTRUCTIONS = (Content.CODE,)
+_INSTRUCTIONS_AND_DATA = (Content.CODE, Content.READ_ONLY, *_WRITABLE)
+_ROUTINES = (Content.CONSTRUCTORS, Content.DESTRUCTORS)
 
 
 class LinkPlan(NamedTuple):
@@ -46,24 +49,29 @@ def lay_out(
 ) -> Image:
     """`shown_as` gives a function's name for people to read."""
     layout = _Layout(graphs, architecture, plan)
-    layout.place_roots()
+    layout.place_roots(
+        {
+            (number, index): section
+            for number, graph in enumerate(graphs)
+            for index, section in enumerate(graph.sections)
+            if section.content is not Content.UNLOADED
+        }
+    )
     return layout.finish(shown_as)
 
 
 def cut_out(
     graph: LinkGraph,
     architecture: Architecture,
-    exports: Sequence[str],
-    table: int | None,
+    plan: LinkPlan,
+    sections: Sequence[int],
     shown_as: Callable[[str], str],
 ) -> Image | None:
-    """Lay out the section that holds `exports`, with its unwind table. None if it needs another."""
-    layout = _Layout([graph], architecture, LinkPlan(exports))
-    if table is not None:
-        layout.place_table((0, table))
+    """Lay out only some of a graph's sections. None if they need another."""
+    layout = _Layout([graph], architecture, plan)
+    layout.place_roots({(0, index): graph.sections[index] for index in sections})
     result = layout.finish(shown_as)
-    code = [each for _, each in layout.placed if each != table]
-    return result if len(code) == 1 else None
+    return result if all(index in sections for _, index in layout.placed) else None
 
 
 class _Layout:
@@ -91,32 +99,28 @@ class _Layout:
 
     # Sections
 
-    def place_roots(self) -> None:
-        wanted = [Content.CODE]
-        if not self._plan.later:
-            wanted += [Content.READ_ONLY, *_WRITABLE]
-        sections = {
-            (number, index): section
-            for number, graph in enumerate(self._graphs)
-            for index, section in enumerate(graph.sections)
-            if section.content is not Content.UNLOADED
-        }
-        roots = [key for key, section in sections.items() if section.content in wanted]
-        self._place_named({key: sections[key] for key in roots if sections[key].name[:1] != "."})
+    def place_roots(self, sections: Mapping[_SectionId, Section]) -> None:
+        """Instructions go last, beside their stubs."""
+        wanted = _INSTRUCTIONS if self._plan.later else _INSTRUCTIONS_AND_DATA
+        if named := {
+            k: e for k, e in sections.items() if e.name[:1] != "." and e.content in wanted
+        }:
+            self._place_named(named)
+        code = []
         for key, section in sections.items():
-            if section.content is Content.FRAMES:
-                self.place_table(key)
-        # Instructions go last, beside their stubs.
-        for key in sorted(roots, key=lambda key: sections[key].content is Content.CODE):
+            if section.content is Content.CODE:
+                code.append(key)
+            elif section.content in wanted or self._is_needed_table(section):
+                self._section(key)
+        for key in code:
             self._section(key)
         for (number, _), section in sections.items() if not self._plan.later else ():
-            if section.content in (Content.CONSTRUCTORS, Content.DESTRUCTORS):
+            if section.content in _ROUTINES:
                 self._add_routines(number, section)
 
-    def place_table(self, key: _SectionId) -> None:
-        table = self._graphs[key[0]].sections[key[1]].data
-        if self._plan.unwinds or not call_frames.is_trivial(table):
-            self._section(key)
+    def _is_needed_table(self, section: Section) -> bool:
+        is_table = section.content is Content.FRAMES
+        return is_table and (self._plan.unwinds or not call_frames.is_trivial(section.data))
 
     def _place_named(self, sections: dict[_SectionId, Section]) -> None:
         """Sections of one name are one array, so they are all writable if any is."""

@@ -3,19 +3,19 @@
 import errno
 import functools
 import os
-import re
 from collections.abc import Iterable
 
 from .._errors import LinkError
 from .._platform import libraries
 from .._platform.libraries import PROCESS
+from .._protocol.patterns import pattern
 
 _STATIC_ONLY = ("atexit", "at_quick_exit", "pthread_atfork")
 # __builtin_cpu_supports and target_clones use these. libgcc_s has them, but hidden from dlsym.
 _VERSIONED = {"__cpu_model": b"GCC_4.8.0", "__cpu_indicator_init": b"GCC_4.8.0"}
 _SIGNS_OF_THROWING = "__cxa_throw", "rust_eh_personality"
 # LLVM knows these, whether or not this machine's C library has them.
-_RARE_BUILTIN = re.compile(
+_RARE_BUILTIN = pattern(
     r"strlcpy|strlcat|reallocf|flsl{0,2}|[fs]?iprintf|memset_pattern\d+"
     r"|vec_(malloc|calloc|realloc|free)"
     r"|(exp10|roundeven|fmaximum_num|fminimum_num|sincospi)[fl]?"

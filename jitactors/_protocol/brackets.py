@@ -1,9 +1,10 @@
 """Split the lists in IR and in signatures, which nest."""
 
-import re
 from collections.abc import Iterator
 
-_PUNCTUATION = re.compile(r"[][(){}<>, ]")
+from .patterns import pattern
+
+_PUNCTUATION = pattern(r"[][(){}<>, ]")
 
 
 def split(text: str, separator: str) -> Iterator[str]:

@@ -7,14 +7,15 @@ from typing import NamedTuple
 from .._errors import SignatureError
 from . import value_types
 from .brackets import closing, split
+from .patterns import pattern
 from .value_types import POINTER, VOID, Type
 
 MAX_PARAMETERS = 255
 
-_ARRAY = re.compile(r"(?:(mut|arrow)\s+)?(\w+|[({<].*[>})])\s*\[([^][]*)\]\s*(\??)", re.ASCII)
-_LENGTH = re.compile(r"([A-Za-z_]\w*)\s*:\s*(\w+)", re.ASCII)
-_CONVENTION = re.compile(r"(\w*cc\d*|\w+_(kernel|func|pcs\w*)) ")
-_ONLY_FOR_THUNKS = re.compile(r" align \d+|(?<=\)) \+.*")
+_ARRAY = pattern(r"(?:(mut|arrow)\s+)?(\w+|[({<].*[>})])\s*\[([^][]*)\]\s*(\??)", re.ASCII)
+_LENGTH = pattern(r"([A-Za-z_]\w*)\s*:\s*(\w+)", re.ASCII)
+_CONVENTION = pattern(r"(\w*cc\d*|\w+_(kernel|func|pcs\w*)) ")
+_ONLY_FOR_THUNKS = pattern(r" align \d+|(?<=\)) \+.*")
 
 
 class Parameter(NamedTuple):

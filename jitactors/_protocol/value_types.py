@@ -1,16 +1,16 @@
 """The types of values that cross between Python and generated code, as IR and as declared."""
 
-import re
 from typing import NamedTuple
 
 from .brackets import closing, split
 from .data_layout import DataLayout
+from .patterns import pattern
 
 MAX_BITS, MAX_FIELDS, MAX_COPIED = 4096, 1024, 1 << 16
-_INTEGER = re.compile(r"([iu])([1-9][0-9]{0,5})")
-_IR_SCALAR = re.compile(r"(void|ptr|float|double|i[0-9]+)(?: (signext|zeroext))?")
-_IR_SEQUENCE = re.compile(r"[\[<]([0-9]+) x (.*)[]>]")
-_IR_IN_MEMORY = re.compile(r"ptr ((byval|sret)\(([^%]*)\)(?: align (\d+))?)")
+_INTEGER = pattern(r"([iu])([1-9][0-9]{0,5})")
+_IR_SCALAR = pattern(r"(void|ptr|float|double|i[0-9]+)(?: (signext|zeroext))?")
+_IR_SEQUENCE = pattern(r"[\[<]([0-9]+) x (.*)[]>]")
+_IR_IN_MEMORY = pattern(r"ptr ((byval|sret)\(([^%]*)\)(?: align (\d+))?)")
 _LETTERS = {"signed": "bhilqn", "unsigned": "BHILQN", "float": "efd", "bool": "?", "complex": "FD"}
 # The format of each in Arrow's C data interface. A timestamp's time zone follows its colon.
 ARROW_FORMATS = {

@@ -49,11 +49,13 @@ def _python_symbols() -> dict[str, int]:
     return {f"jitactors.python.{name}": address for name, address in found.items()}
 
 
-def missing(keys: Iterable[str]) -> list[str]:
-    """Which of these thunks and callbacks, and of the routines under them, are not here yet."""
+def missing(keys: Iterable[str]) -> tuple[list[str], list[str]]:
+    """The thunks and callbacks that are not here yet, and then the routines that are not."""
     if not (absent := [key for key in keys if key not in addresses]):
-        return []
-    return absent + [key for key in glue_keys.routines_for(absent) if key not in addresses]
+        return [], []
+    thunks = [key for key in absent if key.startswith((glue_keys.THUNK, glue_keys.CALLBACK))]
+    wanted = dict.fromkeys(absent + glue_keys.routines_for(absent))
+    return thunks, [key for key in wanted if key not in addresses and key not in thunks]
 
 
 def install(keys: list[str], names: list[str], image: Image) -> None:

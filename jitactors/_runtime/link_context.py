@@ -260,7 +260,8 @@ def _check_thread_local(name: str, declared: bool, actual: bool) -> None:
 
 
 def check_runs_here(compiled: Compiled, target: Target) -> None:
-    if lacking := [e for e in compiled.interface.features if e not in target.host_features]:
+    if not target.host_features.issuperset(features := compiled.interface.features):
+        lacking = [each for each in features if each not in target.host_features]
         raise CompileError(
             f"code for {target.processor.partition(' ')[0]} needs {', '.join(lacking)}, which "
             "this machine's CPU lacks; Jit.build() can still compile it for another machine"

@@ -223,9 +223,9 @@ def _write_image(
     for name in slots.keys() & image.calls.keys():  # one jump to another member, and not two
         stub = HOST.jump_through(slots[name], bases[0] + (offset := image.calls[name]))
         segments[0][offset : offset + len(stub)] = stub
-    memory.write(bases[0] - len(header), header)
+    segments[0][:0] = header
     segments[0].extend(code_map.trailer(image))
-    for segment, address in zip(segments, bases, strict=False):
+    for segment, address in zip(segments, (bases[0] - len(header), bases[1]), strict=True):
         for start in range(0, len(segment), _BYTES_AT_ONCE):
             yield from _pause_after_first(start)
             memory.write(address + start, bytes(segment[start : start + _BYTES_AT_ONCE]))

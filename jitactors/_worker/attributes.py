@@ -6,27 +6,30 @@ from collections.abc import Collection
 from .._errors import CompileError
 from .._platform.host import HOST
 from .._protocol.data_layout import DataLayout
+from .._protocol.patterns import pattern
 from .ir import lexer, types
 from .ir.index import Entity, Index
 from .llvm import Context
 
-_CPU = re.compile(r' "(?:target|tune)-cpu"="[^"]*"')
-_FEATURES = re.compile(r' "target-features"="([^"]*)"')
-_OPTNONE = re.compile(r" (?:optnone|noinline)(?= )")
-_BARE_BOOL = re.compile(r"(?:noundef )?i1 ")
-_TAIL_CALLEE = re.compile(rf" musttail call [^@\n]*@({lexer.NAME})\(")
-_CODE_MODEL = re.compile(r', code_model "\w+"')
-_DEBUG_ATTACHMENT = re.compile(r",? !(?:dbg|DIAssignID|heapallocsite) !\d+|\n    #dbg_.*")
-_DEBUG_NODE = re.compile(r"^(!\d+ = )(?:distinct )?!DI.*|^!llvm\.dbg\.cu .*", re.MULTILINE)
-_MAYBE_LARGE = re.compile(r" = alloca (?:[\[{<%]|\w+, i\d)")
-_DIRECT_ACCESS = re.compile(r'(!"direct-access-external-data", i32 )\d+')
-_VECTOR = re.compile(r"<(\d+) x (\w+)>")
+_CPU = pattern(r' "(?:target|tune)-cpu"="[^"]*"')
+_FEATURES = pattern(r' "target-features"="([^"]*)"')
+_OPTNONE = pattern(r" (?:optnone|noinline)(?= )")
+_BARE_BOOL = "i1 ", "noundef i1 "
+_TAIL_CALLEE = pattern(rf" musttail call [^@\n]*@({lexer.NAME})\(")
+_CODE_MODEL = pattern(r', code_model "\w+"')
+_DEBUG_ATTACHMENT = pattern(r",? !(?:dbg|DIAssignID|heapallocsite) !\d+|\n    #dbg_.*")
+_DEBUG_NODE = pattern(r"^(!\d+ = )(?:distinct )?!DI.*|^!llvm\.dbg\.cu .*", re.MULTILINE)
+_MAYBE_LARGE = pattern(r" = alloca (?:[\[{<%]|\w+, i\d)")
+_DIRECT_ACCESS = pattern(r'(!"direct-access-external-data", i32 )\d+')
+_VECTOR = pattern(r"<(\d+) x (\w+)>")
 _SPARE_NODE = "!2000000000"
 _CPU_TESTS = ("__cpu_model", "__cpu_features2", "__aarch64_cpu_features")
 
 
 def retarget(context: Context, index: Index, opt: int) -> tuple[str, ...]:
     """Edit the attribute groups, and return the CPU features that they ask for."""
+    if not index.attributes:
+        return ()
     wanted: set[str] = set()
 
     def extend(found: re.Match[str]) -> str:
@@ -155,9 +158,10 @@ def probe_large_frames(index: Index) -> None:
 
 def extend_bool_results(index: Index) -> None:
     """Without zeroext only an i1's lowest bit is defined, and C reads the whole byte."""
-    bare = [e for e in index.functions() if not e.is_local and _BARE_BOOL.fullmatch(e.middle)]
+    if not (bare := [e for e in index.functions() if e.middle in _BARE_BOOL and not e.is_local]):
+        return
     # A musttail call needs its callee's result unchanged.
-    callers = [each for each in index.functions() if " musttail call " in each.body] if bare else []
+    callers = [each for each in index.functions() if " musttail call " in each.body]
     callees = {token for each in callers for token in _TAIL_CALLEE.findall(each.body)}
     for entity in bare:
         if entity not in callers and entity.token not in callees:

@@ -7,18 +7,19 @@ become small numbers, which mean the same in every build, and the jump becomes a
 
 import re
 
+from .._protocol.patterns import pattern
 from .ir import lexer
 from .ir.index import Entity, Index
 from .ir.lexer import NAME
 
-_BLOCK_ADDRESS = re.compile(rf"blockaddress\(@({NAME}), (%{NAME})\)")
-_JUMP = re.compile(r"\n  indirectbr (ptr .*), \[(.*)\].*")
-_PASSES_ON = re.compile(
+_BLOCK_ADDRESS = pattern(rf"blockaddress\(@({NAME}), (%{NAME})\)")
+_JUMP = pattern(r"\n  indirectbr (ptr .*), \[(.*)\].*")
+_PASSES_ON = pattern(
     rf"  (%{NAME}) = "
     r"(?:load|getelementptr|phi|select|bitcast|ptrtoint|inttoptr|add|sub|[sz]ext|trunc) "
 )
-_HARMLESS = re.compile(rf"  (?:indirectbr |%{NAME} = icmp )|    #dbg_")
-_VALUE = re.compile(f"[@%]{NAME}")
+_HARMLESS = pattern(rf"  (?:indirectbr |%{NAME} = icmp )|    #dbg_")
+_VALUE = pattern(f"[@%]{NAME}")
 
 
 def confine(index: Index) -> dict[str, str]:

@@ -38,7 +38,10 @@ def link(context: Context, objects: Sequence[bytes], plan: LinkPlan, support: Su
     graphs = [elf.read(each, HOST.elf_machine) for each in objects]
     if support.is_needed and not plan.later:
         graphs.append(_support_graph(context, support))
-    image = layout.lay_out(graphs, HOST, plan, sharing.original_name)
+    return within_limit(context, layout.lay_out(graphs, HOST, plan, sharing.original_name))
+
+
+def within_limit(context: Context, image: Image) -> Image:
     if (size := len(image.code) + len(image.data)) > context.image_limit:
         raise MemoryLimitError(
             f"the module needs over {size} bytes, and memory_limit is {context.image_limit}"

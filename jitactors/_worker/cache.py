@@ -6,20 +6,20 @@ An entry appears by rename, so a reader sees all of it or none. Trouble is never
 import contextlib
 import marshal
 import os
-import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from .._protocol.cache_folder import distrust
 from .._protocol.image import round_up
 from .._protocol.orders import CompileUnit, Target
+from .._protocol.patterns import pattern
 
 SIZE_LIMIT = 256 << 20
 
 _ENTRY_LIMIT = SIZE_LIMIT // 4
 _CHECKSUM_SIZE = 32
 _BLOCK = 4096
-_OURS = re.compile(r"[0-9a-f]{64}\.jit(?:\.[0-9a-f]+)?")  # entries and their temporary files
+_OURS = pattern(r"[0-9a-f]{64}\.jit(?:\.[0-9a-f]+)?")  # entries and their temporary files
 
 
 class Cache:

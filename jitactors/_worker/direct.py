@@ -4,17 +4,16 @@ The first has only llvmlite's setters, and does not verify. Its object is used i
 finds that the source is valid, and needs no other edit. Both must give each symbol the same name.
 """
 
-import re
-
 from .._protocol.orders import CompileUnit
+from .._protocol.patterns import pattern
 from . import intake, sharing
 from .ir import lexer
 from .llvm import Context, Module
 from .prepare import Prepared
 
-_CPU = re.compile(r'"target-cpu"="([^"]*)"')
+_CPU = pattern(r'"target-cpu"="([^"]*)"')
 _PORTABLE_CPUS = {"x86-64", "generic"}
-_MAY_BE_EXTENDED = re.compile(r"\bi(?!32|64)")
+_MAY_BE_EXTENDED = pattern(r"\bi(?!32|64)")
 _DEBUG_FLAG = "Debug Info Version"
 
 

@@ -1,13 +1,13 @@
 """Routines that code generation calls unasked, and that this machine's libgcc may lack."""
 
-import re
 from collections.abc import Mapping
 
 from .._platform.host import HOST
+from .._protocol.patterns import pattern
 
 _WIDE_FLOATS = {"sf": "float", "df": "double", "xf": "x86_fp80", "tf": "fp128"}
-_NARROWING = re.compile(r"__trunc([sdxt]f)([bh]f)2")
-_WIDENING = re.compile(r"__extendhf([sdxt]f)2")
+_NARROWING = pattern(r"__trunc([sdxt]f)([bh]f)2")
+_WIDENING = pattern(r"__extendhf([sdxt]f)2")
 
 # Both take a float's %bits, and round to the nearest even.
 _TO_BFLOAT = """

@@ -5,13 +5,14 @@ copies of the local functions under it. Variables are only declared, so they sta
 """
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from .._link import symbols
 from .._protocol import library_names, signature
 from .._protocol.glue_keys import RUNTIME
 from .._protocol.orders import CompileUnit
+from .._protocol.patterns import pattern
 from . import attributes
 from .call_graph import instructions
 from .ir import lexer, pieces, types
@@ -22,8 +23,8 @@ _MOST_TO_PASTE = 2000
 _MOST_TEXT_OF_A_CONSTANT = 1 << 12
 _MOST_KEPT = 8
 _PERSONALITIES = ("__gxx_personality_v0", "__gcc_personality_v0", "rust_eh_personality")
-_NAMED_METADATA = re.compile(r"^!llvm\..*", re.MULTILINE)
-_USE = re.compile(rf"@({lexer.NAME})(\(?)")
+_NAMED_METADATA = pattern(r"^!llvm\..*", re.MULTILINE)
+_USE = pattern(rf"@({lexer.NAME})(\(?)")
 
 
 class LibraryMissing(Exception):
@@ -187,15 +188,20 @@ def forget_old() -> None:
         del _libraries[next(iter(_libraries))]
 
 
+def check_libraries(keys: Iterable[bytes]) -> None:
+    for key in keys:
+        if key not in _libraries:
+            raise LibraryMissing(key)
+
+
 def pieces_for(unit: CompileUnit, index: Index) -> tuple[list[str], list[str]]:
     """The IR to link with a query, and those of the query's names that libraries define."""
+    check_libraries(unit.inlined)
     entities = [each for each in index.entities.values() if not each.is_special]
     declared = {e.name: e for e in entities if not (e.is_defined or e.name in unit.shadowed)}
     taken = {*unit.not_builtin, *[each.name for each in entities if each.is_defined]}
     texts, supplied = [], list[str]()
     for number, key in enumerate(unit.inlined):
-        if key not in _libraries:
-            raise LibraryMissing(key)
         library = _libraries[key] = _libraries.pop(key)
         names = [name for name in declared if name in library.visible]
         wanted = {name: types.prototype(index, declared.pop(name)) for name in names}

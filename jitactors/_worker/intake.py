@@ -7,6 +7,7 @@ import unicodedata
 
 from .._errors import CompileError
 from .._platform.host import HOST
+from .._protocol.patterns import pattern
 from . import old_layout
 from .ir import lexer, old_syntax
 from .ir.index import Index
@@ -17,9 +18,9 @@ _WIDE_ENCODINGS = (  # UTF-32's little-endian mark starts with UTF-16's, so it c
     ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
     ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
 )
-_UNDECODED = re.compile("[\ud800-\udfff]")
-_FILE_NAME = re.compile(r"[^\n;{}=]+\.(?:ll|bc)\s*")
-_FOREIGN_SYSTEM = re.compile(
+_UNDECODED = pattern("[\ud800-\udfff]")
+_FILE_NAME = pattern(r"[^\n;{}=]+\.(?:ll|bc)\s*")
+_FOREIGN_SYSTEM = pattern(
     r"windows|win32|mingw|cygwin|darwin|macos|ios|bsd|solaris|fuchsia|uefi|x32|ilp32"
 )
 _MAX_QUOTE = 200
@@ -33,7 +34,7 @@ def read(context: Context, source: str | bytes, verifies: bool = True) -> tuple[
     module, text, layout = parse(context, source)
     try:
         if verifies:
-            _verify(module, text)
+            _verify(context, module, text)
         printed = module.text()
         if text is None:
             layout = _check_target(context, printed, is_located=False)[1]
@@ -81,10 +82,10 @@ def _parse_bitcode(bitcode: bytes) -> Module:
         ) from None
 
 
-def _verify(module: Module, text: str | None) -> None:
+def _verify(context: Context, module: Module, text: str | None) -> None:
     """Like LLVM's own tools, this drops debug information that is invalid."""
     if (flaw := module.flaw()) and "!DI" in module.text():
-        module.strip_debug_information()
+        context.strip_debug_information(module)
         flaw = module.flaw()
     if flaw:
         raise _invalid(text or "", flaw)

@@ -1,13 +1,13 @@
 """Build a large module in steps that several workers share: split it, emit each piece, and link."""
 
 import marshal
-import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
 from .._link.layout import LinkPlan
 from .._protocol import profiles
 from .._protocol.orders import Compiled, CompileUnit, Interface, Piece, Split
+from .._protocol.patterns import pattern
 from . import build, direct, profiling
 from .call_graph import CallGraph, instructions
 from .ir import pieces
@@ -23,7 +23,7 @@ _LEAST_TO_SPLIT, _LEAST_TO_PROFILE = 10_000, 4000
 # Of a function that is copied to its callers, as estimated. LLVM then decides what to inline.
 _MOST_TO_COPY, _MOST_TO_COPY_IF_COLD = 140, 15
 _LEAST_CALLS_TO_COPY = 300
-_OF_NO_USE_AT_O0 = re.compile(r"\n  call void @llvm\.lifetime\..*"), re.compile(r", !tbaa !\d+")
+_OF_NO_USE_AT_O0 = pattern(r"\n  call void @llvm\.lifetime\..*"), pattern(r", !tbaa !\d+")
 
 
 def split(prepared: Prepared, may_be_direct: bool) -> Split | None:
@@ -94,8 +94,8 @@ def _split(
 
 def open_piece(context: Context, piece: Piece) -> Module:
     text = piece.text.decode()
-    for pattern in _OF_NO_USE_AT_O0 if piece.opt == 0 else ():
-        text = pattern.sub("", text)
+    for regex in _OF_NO_USE_AT_O0 if piece.opt == 0 else ():
+        text = regex.sub("", text)
     if piece.counted:
         text = profiling.instrumented(Index(text), piece.counted)
     return Module(context.header + text)

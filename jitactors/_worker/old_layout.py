@@ -1,16 +1,16 @@
 """On x86-64, LLVM 17 aligns an i128 to 8 bytes, and LLVM 18 to 16. That can move a field."""
 
-import re
 from collections.abc import Iterator
 
 from .._errors import CompileError
 from .._protocol.data_layout import DataLayout
+from .._protocol.patterns import pattern
 from .ir import lexer, types
 from .ir.index import Index
 
-_WIDE_INTEGER = re.compile(r"(?<![\w.])i(?:6[5-9]|[7-9]\d|\d{3,})\b")
+_WIDE_INTEGER = pattern(r"(?<![\w.])i(?:6[5-9]|[7-9]\d|\d{3,})\b")
 # The type that an address is computed in, and what follows it up to a global or the line's end.
-_INDEXED = re.compile(r"getelementptr [a-z ]*\(?([{<\[][^@\n]*)")
+_INDEXED = pattern(r"getelementptr [a-z ]*\(?([{<\[][^@\n]*)")
 
 
 def check(index: Index, layout: str, bitcode: str | bytes | None) -> None:

@@ -1,6 +1,5 @@
 """From a unit to IR that is ready to optimise, with its interface and its link plan."""
 
-import re
 from collections.abc import Sequence
 
 from .._errors import CompileError
@@ -8,26 +7,31 @@ from .._link import symbols
 from .._link.layout import LinkPlan
 from .._protocol.glue_keys import RUNTIME
 from .._protocol.orders import THREAD_LOCAL, CompileUnit, Interface
+from .._protocol.patterns import pattern
 from . import attributes, block_addresses, inlining, sharing, sources, thread_locals
 from .call_graph import exports_reaching
 from .ir import lexer, types
 from .ir.index import Entity, Index
 from .llvm import Context, Module
-from .support import Support
+from .support import NO_SUPPORT, Support
 
-_CALL = re.compile(rf"\n  (?:%{lexer.NAME} = )?(?:\w*tail )?(?:call|invoke) (.*)")
+_CALL = pattern(rf"\n  (?:%{lexer.NAME} = )?(?:\w*tail )?(?:call|invoke) (.*)")
 _WEAK = "weak", "linkonce", "common", "extern_weak"
-_CALLEE = re.compile(rf'([@%]{lexer.NAME})\(|( asm (?:(?!unwind)\w+ )*")')
+_CALLEE = pattern(rf'([@%]{lexer.NAME})\(|( asm (?:(?!unwind)\w+ )*")')
+
+Read = tuple[Module, Index]
 
 
 class Prepared:
     """An indexed module with every edit made. Take its LLVM module, or close this."""
 
-    def __init__(self, context: Context, unit: CompileUnit, verifies: bool = True) -> None:
+    def __init__(
+        self, context: Context, unit: CompileUnit, verifies: bool = True, read: Read | None = None
+    ) -> None:
         self.unit = unit
         self._context = context
         self._module: Module | None
-        self._module, self.index = sources.read(context, unit.sources, verifies)
+        self._module, self.index = read or sources.read(context, unit.sources, verifies)
         self._supplied: list[str] = []  # by the libraries that it inlines from
         try:
             if unit.inlined:
@@ -69,19 +73,20 @@ class Prepared:
         if unit.not_builtin or self.namesakes:
             attributes.forbid_builtins(index, unit.not_builtin + self.namesakes)
         unwinds = _may_unwind(index)
-        self.interface = self._interface(unwinds)
+        interface = self._interface(unwinds)
         self.needs_passes = unit.opt > 0 or _needs_lowering(index)
         if unit.opt and not self.assembly.exists:
             sharing.fold_constants(index, self.tables)
-        self.plan = self._share(unwinds)
+        self.plan = self._share([name for name, _ in interface.exports], unwinds)
         self.needs_more_than_retargeting = index.is_edited
         self.original_attributes = list(index.attributes)
         attributes.probe_large_frames(index)
         features = attributes.retarget(self._context, index, unit.opt)
-        self.interface = self.interface._replace(
-            features=(*self._context.baseline, *features),
-            has_closures=bool({e for e, _ in self.plan.stubbed.values()} - set(self.plan.exports)),
-        )
+        features = *self._context.baseline, *features
+        closures = {name for name, _ in self.plan.stubbed.values()}.difference(self.plan.exports)
+        if features or closures:
+            interface = interface._replace(features=features, has_closures=bool(closures))
+        self.interface = interface
 
     def _namesakes(self) -> tuple[str, ...]:
         """LLVM would take another `exp` or `abs` for the C library's, and fold calls to it."""
@@ -91,15 +96,12 @@ class Prepared:
         return tuple(filter(symbols.is_in_c_library, names))
 
     def _support(self) -> Support:
-        declared = {e.name for e in self._visible if not e.is_defined}.difference(
-            self.unit.not_builtin
-        )
-        own = [
-            e.name
-            for e in self.index.entities.values()
-            if e in self._thread_locals and e.is_defined
-        ]
-        return Support.of(declared, own)
+        declared = {e.name for e in self._visible if not e.is_defined}
+        if not (declared or self._thread_locals):
+            return NO_SUPPORT
+        entities = self.index.entities.values()
+        own = [e.name for e in entities if e in self._thread_locals and e.is_defined]
+        return Support.of(declared.difference(self.unit.not_builtin), own)
 
     def _interface(self, unwinds: bool) -> Interface:
         index, exports, declared, variables = self.index, [], {}, {}
@@ -148,9 +150,8 @@ class Prepared:
             callers=exports_reaching(index, self._visible) if self.unit.is_interposable else {},
         )
 
-    def _share(self, unwinds: bool) -> LinkPlan:
-        index, exports = self.index, [name for name, _ in self.interface.exports]
-        shared, preemptible = self.support.symbols(), []
+    def _share(self, exports: list[str], unwinds: bool) -> LinkPlan:
+        index, shared, preemptible = self.index, self.support.symbols(), []
         for entity in index.entities.values():
             if entity.is_special or entity.token in self.tables:
                 continue
@@ -165,10 +166,8 @@ class Prepared:
                     index.relink(entity, "weak_odr", sharing.HIDDEN)
                 elif sharing.share_variable(index, entity, self.unit.is_interposable):
                     preemptible.append(entity.name)
-        plan = LinkPlan(exports, shared, preemptible, {}, unwinds, self.unit.later)
-        return plan._replace(
-            stubbed=self.stub(sharing.addresses_taken(index, self.tables), exports)
-        )
+        stubbed = self.stub(sharing.addresses_taken(index, self.tables), exports)
+        return LinkPlan(exports, shared, preemptible, stubbed, unwinds, self.unit.later)
 
     def stub(self, tokens: set[str], exports: Sequence[str]) -> dict[str, tuple[str, int]]:
         """Give these functions a stub, and return the link plan's table of them.

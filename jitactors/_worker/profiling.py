@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from .._protocol import profiles
 from .._protocol.glue_keys import RUNTIME
+from .._protocol.patterns import pattern
 from .call_graph import instructions
 from .ir import lexer
 from .ir.index import Entity, Index
@@ -21,13 +22,13 @@ from .ir.lexer import NAME
 _HEAT_OF_A_CALL, _MOST_HEAT_AT_ONCE = 10, 60
 _BYTES_OF_AN_INSTRUCTION = 50
 
-_SITE = re.compile(
+_SITE = pattern(
     rf"\n(?:(?P<label>{NAME}):(?:.*\n  \S+ = phi )*.*"
     r"|  (?P<jump>br .*|indirectbr .*|switch .*(?:\n    .*)*\n  \].*))"
 )
-_MULTIWAY = re.compile(r"\n  (?:indirectbr .*|switch .*(?:\n    .*)*)")
-_TARGET = re.compile(rf"label %({NAME})")
-_WEIGHTS = re.compile(r",? !prof !\d+")
+_MULTIWAY = pattern(r"\n  (?:indirectbr .*|switch .*(?:\n    .*)*)")
+_TARGET = pattern(rf"label %({NAME})")
+_WEIGHTS = pattern(r",? !prof !\d+")
 _LARGEST_WEIGHT = 1 << 30
 
 _DECLARATIONS = f"""

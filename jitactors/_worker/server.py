@@ -12,7 +12,7 @@ from .._platform import processes
 from .._platform.host import HOST
 from .._protocol import orders, wire
 from .._protocol.orders import CompileUnit
-from . import build, inlining, merge
+from . import build, inlining, merge, sources
 from .cache import Cache
 from .llvm import Context, tidy
 from .prepare import Prepared
@@ -139,30 +139,41 @@ class _Server:
 
     def _build(self, units: list[CompileUnit]) -> list[Result | None]:
         """Build one unit, or those of several that can be merged. None means: send it alone."""
-        results: list[Result | None] = [None] * len(units)
-        in_company = len(units) > 1
-        limit = min(self._settings.compile_timeout, _COMPANY_TIME_LIMIT if in_company else 1e9)
-        groups: dict[int, dict[int, Prepared]] = {}
-        for index, unit in enumerate(units):
-            if self._cache and (found := self._cache.get(self._cache.key(unit))):
-                results[index] = orders.CACHED, found
-            elif not in_company:
-                results[index] = self._attempt(limit, self._whole, unit)
-            else:
-                status, value = self._attempt(limit, _done, merge.admit, self.context, unit)
-                if status == orders.FAILED:
-                    results[index] = status, value
-                elif value:
-                    groups.setdefault(unit.opt, {})[index] = value
-        for group in groups.values():
-            members = list(group.values())
-            status, parts = self._attempt(limit, _done, merge.build_together, self.context, members)
-            if status == orders.DONE:
-                for index, part in zip(group, parts, strict=True):
-                    results[index] = part and (orders.COMPILED, part.pack())
-        for unit, result in zip(units, results, strict=True):
-            if self._cache and result and result[0] == orders.COMPILED:
-                self._cache.put(self._cache.key(unit), result[1])
+        cache, results = self._cache, dict[int, Result]()
+        for number, unit in enumerate(units) if cache else ():
+            if cache and (found := cache.get(cache.key(unit))):
+                results[number] = orders.CACHED, found
+        unbuilt = {number: unit for number, unit in enumerate(units) if number not in results}
+        if len(units) > 1:
+            results |= self._together(unbuilt)
+        elif unbuilt:
+            results[0] = self._attempt(self._settings.compile_timeout, self._whole, units[0])
+        for number, (status, packed) in results.items():
+            if cache and status == orders.COMPILED:
+                cache.put(cache.key(units[number]), packed)
+        return list(map(results.get, range(len(units))))
+
+    def _together(self, units: dict[int, CompileUnit]) -> dict[int, Result]:
+        """Each step covers all the units before the next begins, which suits the CPU's caches."""
+        limit, results = min(self._settings.compile_timeout, _COMPANY_TIME_LIMIT), {}
+
+        def each(step: Callable[..., Any], arguments: dict[int, Any]) -> dict[int, Any]:
+            tried = {
+                n: self._attempt(limit, _done, step, self.context, *e) for n, e in arguments.items()
+            }
+            results.update({n: e for n, e in tried.items() if e[0] == orders.FAILED})
+            return {n: value for n, (_, value) in tried.items() if value and n not in results}
+
+        inlining.check_libraries([key for unit in units.values() for key in unit.inlined])
+        read = each(sources.read, {n: (unit.sources, True) for n, unit in units.items()})
+        members = each(merge.admit, {n: (units[n], pair) for n, pair in read.items()})
+        for group in merge.groups(members):
+            status, parts = self._attempt(
+                limit, _done, merge.build_together, self.context, [*group.values()]
+            )
+            for number, part in zip(group, parts, strict=True) if status == orders.DONE else ():
+                if part:
+                    results[number] = orders.COMPILED, part.pack()
         return results
 
     def _whole(self, unit: CompileUnit) -> Result:

@@ -5,26 +5,26 @@ a relocation against its own name. `weak_odr` does the same for constants, and s
 fold them. `hidden` keeps the access direct.
 """
 
-import re
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from .._link import symbols
+from .._protocol.patterns import pattern
 from .ir import lexer, types
 from .ir.index import Entity, Index
 from .ir.lexer import NAME
 
 HIDDEN = "hidden "
 
-_PRIVATE_PREFIX = re.compile(r"jitactors\.(?:[fv]\d+\.|library\d+\.[.&])")
-_VALUE = re.compile(f"[@%]{NAME}")
-_ADDRESS_ARITHMETIC = re.compile(rf"  (%{NAME}) = getelementptr ")
-_PLAIN_LOAD = re.compile(rf"  %{NAME} = load (?!volatile|atomic)")
+_PRIVATE_PREFIX = pattern(r"jitactors\.(?:[fv]\d+\.|library\d+\.[.&])")
+_VALUE = pattern(f"[@%]{NAME}")
+_ADDRESS_ARITHMETIC = pattern(rf"  (%{NAME}) = getelementptr ")
+_PLAIN_LOAD = pattern(rf"  %{NAME} = load (?!volatile|atomic)")
 _RESERVED = (".", "__", "_GLOBAL_OFFSET_TABLE_")
 _NO_VALUE = ("zeroinitializer", "undef", "poison")
-_INLINE_ASSEMBLY = re.compile(r' asm (?:\w+ )*"([^"]*)"')
-_ASSEMBLY_DATA = re.compile(r"\.(?:data|bss|l?comm|(?:push)?section)\b")
-_ASSEMBLY_WORD = re.compile(r"[\w.$]+")
+_INLINE_ASSEMBLY = pattern(r' asm (?:\w+ )*"([^"]*)"')
+_ASSEMBLY_DATA = pattern(r"\.(?:data|bss|l?comm|(?:push)?section)\b")
+_ASSEMBLY_WORD = pattern(r"[\w.$]+")
 
 
 class Assembly(NamedTuple):
@@ -91,7 +91,10 @@ def is_preemptible(linkage: str, is_hidden: bool) -> bool:
 def addresses_taken(index: Index, tables: Collection[str]) -> set[str]:
     taken: set[str] = set()
     for entity in index.entities.values():
-        if not (entity.is_special or entity.kind in ("alias", "ifunc") or entity.token in tables):
+        is_user = not (
+            entity.is_special or entity.kind in ("alias", "ifunc") or entity.token in tables
+        )
+        if is_user and entity.references:
             taken.update([token for token, is_called in entity.references.items() if not is_called])
     return taken
 

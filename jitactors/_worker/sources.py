@@ -1,9 +1,9 @@
 """Link a unit's sources into one verified module, once they are known to fit together."""
 
 import collections
-import re
 
 from .._errors import CompileError, JitError, LinkError, SignatureError
+from .._protocol.patterns import pattern
 from . import intake
 from .ir import lexer, types
 from .ir.index import Entity, Index
@@ -12,9 +12,9 @@ from .llvm import Context, Module
 KEEPER = "jitactors.linkonce"
 
 _UNLINKABLE = "cannot be linked with the sources before it"
-_IN_INTEGER_REGISTERS = re.compile(r"ptr|i(?:[1-9]|[1-5]\d|6[0-4])")
-_CALLED = re.compile(rf"@({lexer.NAME})\(")
-_LOOSE_CALL = re.compile(rf"\n  (%{lexer.NAME}) = [^@\n]* \(\.\.\.\) @({lexer.NAME})\(")
+_IN_INTEGER_REGISTERS = pattern(r"ptr|i(?:[1-9]|[1-5]\d|6[0-4])")
+_CALLED = pattern(rf"@({lexer.NAME})\(")
+_LOOSE_CALL = pattern(rf"\n  (%{lexer.NAME}) = [^@\n]* \(\.\.\.\) @({lexer.NAME})\(")
 _FLOATS = ("half", "bfloat", "float", "double", "x86_fp80", "fp128")
 
 

@@ -3,11 +3,11 @@
 It is compiled apart, and linked into the first build. Later builds reach it by name.
 """
 
-import re
 from collections.abc import Collection
 from typing import NamedTuple
 
 from .._protocol.glue_keys import RUNTIME, THREAD_DESTRUCTOR_COUNT
+from .._protocol.patterns import pattern
 from .ir import lexer
 
 THREAD_LOCAL_OWNER = (
@@ -90,7 +90,7 @@ declare i32 @{RUNTIME}set_key(i32, ptr, ptr, ptr)
 """
 _AT_THREAD_EXIT = f"@{RUNTIME}at_thread_exit(ptr %f, ptr %object, ptr @{THREAD_DESTRUCTOR_COUNT})"
 _THREAD_EXIT_NAMES = ("__cxa_thread_atexit", "__cxa_thread_atexit_impl")
-_RUST_THREAD_EXIT = re.compile(r"_[ZR]N.*3std3sys12thread_local11destructors.*8register")
+_RUST_THREAD_EXIT = pattern(r"_[ZR]N.*3std3sys12thread_local11destructors.*8register")
 _CREATE_KEY = (
     "ptr %key, ptr %f",
     f"@{RUNTIME}create_key(ptr %key, ptr %f, ptr @jitactors.has_key_destructors)",
@@ -154,6 +154,9 @@ class Support(NamedTuple):
           {{ i32, ptr, ptr }} {{ i32 0, ptr @jitactors.last, ptr null }}]
         """
         )
+
+
+NO_SUPPORT = Support((), ())
 
 
 def thread_routine(name: str) -> tuple[int, str] | None:

@@ -8,6 +8,7 @@ import re
 
 from .._protocol.data_layout import DataLayout
 from .._protocol.glue_keys import RUNTIME
+from .._protocol.patterns import pattern
 from . import support
 from .ir import lexer, pieces, types
 from .ir.constants import VALUE, Hoister
@@ -15,10 +16,10 @@ from .ir.index import Entity, Index
 
 _DESCRIPTOR = "{ i64, i64, i64, ptr, ptr }"
 _ADDRESS = RUNTIME + "address"
-_MODEL = re.compile(r"thread_local(?:\(\w+\))? |(?:local_)?unnamed_addr ")
-_INTRINSIC = re.compile(rf"@llvm\.threadlocal\.address\.p0\(ptr [^@%\n]*@({lexer.NAME})\)")
+_MODEL = pattern(r"thread_local(?:\(\w+\))? |(?:local_)?unnamed_addr ")
+_INTRINSIC = pattern(rf"@llvm\.threadlocal\.address\.p0\(ptr [^@%\n]*@({lexer.NAME})\)")
 _ANY_INTRINSIC = "@llvm.threadlocal.address.p0("
-_ALL_ZEROS = re.compile(r".* (?:zeroinitializer|undef|poison|null|0|false)")
+_ALL_ZEROS = pattern(r".* (?:zeroinitializer|undef|poison|null|0|false)")
 
 
 def lower(index: Index) -> list[Entity]:

@@ -155,7 +155,7 @@ class Compiler:
             while contexts:
                 requests = list(contexts)[:_LOADS_AT_ONCE]
                 await self._load_new(group, {each: contexts.pop(each) for each in requests}, glue)
-                glue = None
+                glue = []
 
     async def _build(self, order: orders.Order) -> list[m.Outcome | None]:
         """None stands for a unit that must be tried again, alone."""

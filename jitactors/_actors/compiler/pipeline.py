@@ -59,7 +59,7 @@ class PendingWork:
         return value
 
 
-PendingGlue = tuple[list[str], PendingWork] | None
+PendingGlue = list[tuple[list[str], PendingWork]]  # in the order to install it
 
 
 class Pipeline:
@@ -189,29 +189,39 @@ class Pipeline:
         return self._order_glue(set().union(*[each.glue_keys() for each in contexts]), helpers)
 
     def _order_glue(self, wanted: Iterable[str], helpers: list[str]) -> PendingGlue:
-        if not ((keys := glue.missing(wanted)) or helpers):
-            return None
-        return keys, self._submit((orders.GLUE, cpython.OFFSETS, keys, helpers), is_urgent=True)
+        """Shared routines go apart from the thunks that call them, for another worker to make."""
+        thunks, routines = glue.missing(wanted)
+        return [
+            (keys, self._submit((orders.GLUE, cpython.OFFSETS, keys, names), is_urgent=True))
+            for keys, names in ((routines, helpers), (thunks, []))
+            if keys or names
+        ]
 
     @contextlib.asynccontextmanager
     async def _making_glue(self, keys: set[str]) -> AsyncIterator[None]:
         """On another worker, during the block."""
         ordered = self._order_glue(keys, [])
-        with ordered[1] if ordered else contextlib.nullcontext():
+        try:
             yield
             await self._install(ordered)
+        finally:
+            _withdraw(ordered)
 
     async def _install(self, ordered: PendingGlue) -> None:
-        if ordered:
-            names, image = await ordered[1].value()
-            glue.install(ordered[0], names, Image._make(image))
+        try:
+            for keys, work in ordered:
+                names, image = await work.value()
+                glue.install(keys, names, Image._make(image))
+        finally:
+            _withdraw(ordered)
 
     # Load
 
     async def load_all(
         self, contexts: list[LinkContext], ordered: PendingGlue
     ) -> list[Loaded | JitError]:
-        await self._install(ordered)
+        if ordered:
+            await self._install(ordered)
         return await self._memory.load(contexts)
 
     @contextlib.asynccontextmanager
@@ -238,6 +248,11 @@ class Pipeline:
             raise loaded
         await self._memory.initialise(loaded)
         return loaded
+
+
+def _withdraw(ordered: PendingGlue) -> None:
+    for _, work in ordered:
+        work.close()
 
 
 async def _value_or_none(work: PendingWork) -> Any:

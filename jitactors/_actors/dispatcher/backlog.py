@@ -11,7 +11,7 @@ from ..messages import NewProgram, Outcome, Work
 
 # Small sources go to a worker together. These bound how long one can hold the others up.
 _MAX_BATCH_JOBS = 32
-_MAX_BATCH_BYTES = 8192
+_MAX_BATCH_BYTES = 24 << 10
 
 _Queue = OrderedDict[ReplyTo, NewProgram | Work]
 

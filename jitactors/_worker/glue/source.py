@@ -12,12 +12,13 @@ from collections.abc import Mapping
 
 from ..._platform.host import HOST
 from ..._protocol.glue_keys import CALLBACK, GUARDS, THUNK
+from ..._protocol.patterns import pattern
 from ..._protocol.signature import from_key
 from . import thunks
 
 _ROUTINES = ("core", "buffers", "arrow", "wide", "callbacks", "threads", "guards")
-_DEFINITION = re.compile(r"^define (\w+ @(jitactors\.[\w.]+)\([^)]*\))", re.MULTILINE)
-_FIELD = re.compile(r"%([a-z]+)->(\w+)")
+_DEFINITION = pattern(r"^define (\w+ @(jitactors\.[\w.]+)\([^)]*\))", re.MULTILINE)
+_FIELD = pattern(r"%([a-z]+)->(\w+)")
 _LIKELY = '!0 = !{!"branch_weights", i32 2000, i32 1}'
 _CONSTANTS = {
     "context_pc": HOST.registers.program_counter_offset,

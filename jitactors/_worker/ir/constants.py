@@ -1,9 +1,9 @@
 """Compute constants with instructions, at a function's entry, where a phi can use them too."""
 
 import itertools
-import re
 from collections.abc import Callable
 
+from ..._protocol.patterns import pattern
 from . import lexer
 
 _BINARY = "add|sub|mul|shl|lshr|ashr|and|or|xor|[usf]div|[usf]rem|fadd|fsub|fmul|[if]cmp [a-z]+"
@@ -11,10 +11,10 @@ _RETIRED = "select|fneg|[zs]ext|fpext|fptrunc|fpto[us]i|[us]itofp"
 _KEPT = "trunc|ptrtoint|ptrtoaddr|inttoptr|bitcast|addrspacecast|getelementptr|splat"
 _FLAGS = r"(?: (?:nuw|nsw|nusw|exact|inbounds))*"
 # The constant expressions that LLVM 17 and older print, and newer ones refuse.
-RETIRED = re.compile(rf"(?<=[ (])(?!add|sub|xor)(?:{_BINARY}|{_RETIRED}){_FLAGS} \(")
-_OPERATOR = re.compile(rf"(?<=[ (])((?:({_BINARY})|{_RETIRED}|{_KEPT}){_FLAGS}) $")
-_BRACKET = re.compile(r"(<\{|\}>|[][(){}<>])")
-_PHI = re.compile(r"\s*\S+ = phi (?:(?:fast|n[a-z]+|arcp|contract|afn|reassoc) )*")
+RETIRED = pattern(rf"(?<=[ (])(?!add|sub|xor)(?:{_BINARY}|{_RETIRED}){_FLAGS} \(")
+_OPERATOR = pattern(rf"(?<=[ (])((?:({_BINARY})|{_RETIRED}|{_KEPT}){_FLAGS}) $")
+_BRACKET = pattern(r"(<\{|\}>|[][(){}<>])")
+_PHI = pattern(r"\s*\S+ = phi (?:(?:fast|n[a-z]+|arcp|contract|afn|reassoc) )*")
 _LONGEST_OPERATOR = 80
 
 VALUE = "%jitactors.value."  # how the names of the new instructions start

@@ -7,6 +7,7 @@ The printed form shows them all, in one spelling, with each entity starting a li
 import re
 from collections.abc import Iterable
 
+from ..._protocol.patterns import pattern
 from . import lexer
 from .lexer import NAME
 
@@ -17,11 +18,11 @@ _LINKAGES = (
 _PREFIX = (
     rf"(?:({_LINKAGES}) )?((?:dso_local )?(?:(?:hidden|protected) )?)(?:dll(?:import|export) )?"
 )
-_FUNCTION = re.compile(rf"(define|declare) (?:!\S+ !\d+ )*{_PREFIX}([^@]*)@({NAME})")
-_GLOBAL = re.compile(rf"@({NAME}) = {_PREFIX}((?:\S+ )*?)(global|constant|alias|ifunc) ", re.ASCII)
-_REFERENCE = re.compile(rf"@({NAME})(\(?)")
-_COMDAT = re.compile(rf",? comdat(?:\(\${NAME}\))?(?=[ ,]|$)")
-_GROUP = re.compile(r" #(\d+)")
+_FUNCTION = pattern(rf"(define|declare) (?:!\S+ !\d+ )*{_PREFIX}([^@]*)@({NAME})")
+_GLOBAL = pattern(rf"@({NAME}) = {_PREFIX}((?:\S+ )*?)(global|constant|alias|ifunc) ", re.ASCII)
+_REFERENCE = pattern(rf"@({NAME})(\(?)")
+_COMDAT = pattern(rf",? comdat(?:\(\${NAME}\))?(?=[ ,]|$)")
+_GROUP = pattern(r" #(\d+)")
 _OUTSIDE = ("external", "extern_weak", "available_externally")
 
 
@@ -29,7 +30,7 @@ class Entity:
     """A function, variable, alias or IFUNC."""
 
     __slots__ = (
-        *("_lines", "_references", "after", "body", "kind", "linkage"),
+        *("_lines", "_references", "after", "body", "is_special", "kind", "linkage"),
         *("middle", "name", "scope", "token"),
     )
 
@@ -44,6 +45,7 @@ class Entity:
         self.after = after  # the rest of its first line
         self.body = ""  # a function's lines, each with its newline in front
         self.name = lexer.name_of(token).removeprefix("\1")  # as an object file has it
+        self.is_special = self.name.startswith("llvm.")
         self._lines = -1
         self._references: dict[str, bool] | None = None
 
@@ -68,13 +70,11 @@ class Entity:
         return not self.is_function and "thread_local" in self.middle  # a function's has a type
 
     @property
-    def is_special(self) -> bool:
-        return self.name.startswith("llvm.")
-
-    @property
     def references(self) -> dict[str, bool]:
         """The token of each global that it uses, and whether all that it does is call it."""
-        if self._references is None:
+        if self._references is None and "@" not in self.body and "@" not in self.after:
+            self._references = {}
+        elif self._references is None:
             found = dict.fromkeys(_REFERENCE.findall(self.after) + _REFERENCE.findall(self.body))
             self._references = {token: (token, "") not in found for token, _ in found}
         return self._references
@@ -91,7 +91,7 @@ class Entity:
 
     def copy(self, **changes: str) -> "Entity":
         twin = Entity(self.kind, self.linkage, self.scope, self.middle, self.token, self.after)
-        twin.body, twin.name = self.body, self.name
+        twin.body, twin.name, twin.is_special = self.body, self.name, self.is_special
         if changes.keys().isdisjoint(("after", "body")):
             twin._references = self._references
         for field, value in changes.items():
@@ -180,7 +180,7 @@ class Index:
         return alias
 
     def rename(self, entity: Entity, name: str) -> None:
-        entity.name = name
+        entity.name, entity.is_special = name, False
         self.renames[entity.token] = lexer.token_for(name)
         self.relinked.add(entity.token)
 
@@ -200,7 +200,7 @@ class Index:
         return lexer.renamed("\n".join(lines), self.renames)
 
 
-def _matched(pattern: re.Pattern[str], line: str) -> re.Match[str]:
-    if (found := pattern.match(line)) is None:
+def _matched(regex: re.Pattern[str], line: str) -> re.Match[str]:
+    if (found := regex.match(line)) is None:
         raise ValueError(f"cannot read the line {line[:200]!r}")
     return found

@@ -4,30 +4,31 @@ import re
 from collections.abc import Iterator, Mapping
 
 from ..._protocol.brackets import split as split
+from ..._protocol.patterns import pattern
 
 NAME = r'(?:[-a-zA-Z0-9_$.]+|"[^"]*")'
-GLOBAL = re.compile(f"@({NAME})")
-LOCAL = re.compile(f"%{NAME}")
+GLOBAL = pattern(f"@({NAME})")
+LOCAL = pattern(f"%{NAME}")
 
 # Either may be left open, and then runs to the end.
-_STRING_OR_COMMENT = re.compile(r'"[^"]*"?|;[^\n\r]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
+_STRING_OR_COMMENT = pattern(r'"[^"]*"?|;[^\n\r]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
 _GAP = r"(?:\s|;[^\n\r]*|/\*.*?\*/)*+"
-_PREAMBLE_ITEM = re.compile(
+_PREAMBLE_ITEM = pattern(
     rf'(?P<gap>{_GAP})(?:(?:source_filename|target{_GAP}(triple|datalayout)){_GAP}={_GAP}"([^"]*)")?',
     re.DOTALL | re.ASCII,
 )
 _ESCAPES = {ord(each): f"\\{ord(each):02X}" for each in " \t\r\n@%#!;,=:()[]{}<>*/"}
 _BYTE_ESCAPES = _ESCAPES | {e: f"\\{e:02X}" for e in (*range(32), 34, 92, *range(127, 256))}
 _ESCAPE = re.compile(rb"\\([0-9A-Fa-f]{2}|\\)")
-_PLAIN_NAME = re.compile(r"[-a-zA-Z_$.][-a-zA-Z0-9_$.]*")
-_ENTRY_LABEL = re.compile(rf"\n{NAME}:.*")
-_NOT_A_NEWLINE = re.compile(r"[^\n]")
+_PLAIN_NAME = pattern(r"[-a-zA-Z_$.][-a-zA-Z0-9_$.]*")
+_ENTRY_LABEL = pattern(rf"\n{NAME}:.*")
+_NOT_A_NEWLINE = pattern(r"[^\n]")
 # What comes before each kind of string that is not an attribute's key.
-_BEFORE_A_VALUE = re.compile(
+_BEFORE_A_VALUE = pattern(
     r"(?:[@%!$]|[=,:(\[]\s*|(?<![\w$.@%-])(?:c|asm|sideeffect|alignstack|inteldialect|unwind"
     r"|section|partition|gc|code_model)\s*)\Z"
 )
-_ESCAPED_QUOTE = re.compile(r"\\(?:5[cC])?22")
+_ESCAPED_QUOTE = pattern(r"\\(?:5[cC])?22")
 
 
 # Text as people write it

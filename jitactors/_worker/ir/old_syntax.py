@@ -1,11 +1,10 @@
 """LLVM upgrades old bitcode, but not old text. This does what the text of older clangs needs."""
 
-import re
-
+from ..._protocol.patterns import pattern
 from . import lexer
 from .constants import RETIRED, Hoister
 
-_OLD_INRANGE = re.compile(r"(?<=, )inrange(?= i\d)")  # only a hint
+_OLD_INRANGE = pattern(r"(?<=, )inrange(?= i\d)")  # only a hint
 
 
 def upgraded(text: str) -> str | None:

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterable
 
+from ..._protocol.patterns import pattern
 from . import lexer, types
 from .index import Entity, Index
 
 # Each starts with a literal, which makes a search many times quicker.
-_MENTIONS = [re.compile(each) for each in (r"!\d+", r"#\d+", r'%(?:"[^"]*"|[-a-zA-Z_$.][-\w$.]*)')]
+_MENTIONS = [pattern(each) for each in (r"!\d+", r"#\d+", r'%(?:"[^"]*"|[-a-zA-Z_$.][-\w$.]*)')]
 _NAMED_METADATA = "!llvm.module.flags", "!llvm.dbg.cu"
 
 
@@ -57,7 +58,7 @@ class Cutter:
 
 
 def _mentions(text: str) -> list[str]:
-    return [each for pattern in _MENTIONS for each in pattern.findall(text)]
+    return [each for regex in _MENTIONS for each in regex.findall(text)]
 
 
 def declaration(entity: Entity) -> Entity:

@@ -4,6 +4,7 @@ import functools
 import re
 
 from ..._protocol.data_layout import DataLayout
+from ..._protocol.patterns import pattern
 from . import lexer
 from .index import Entity, Index
 
@@ -12,11 +13,11 @@ _ABI_ATTRIBUTES = (
     *("zeroext", "signext", "inreg", "nest", "byval(", "byref(", "sret(", "inalloca("),
     *("preallocated(", "swiftself", "swiftasync", "swifterror"),
 )
-_CONVENTION = re.compile(r"\w*cc|cc ?\d+|\w+_(?:kernel|func|pcs\w*)")
-_AFTER_PARAMETERS = re.compile(r"(?: (?:local_)?unnamed_addr)?(?: addrspace\(\d+\))?")
-_ATTRIBUTE_GROUP = re.compile(r"(?: #\d+)?")
-_ALIGNMENT = re.compile(r" align (\d+)")
-_COPIED = re.compile(r"(byval|sret)\(((?:[^()]|\(\d+\))*)\) align (\d+)")
+_CONVENTION = pattern(r"\w*cc|cc ?\d+|\w+_(?:kernel|func|pcs\w*)")
+_AFTER_PARAMETERS = pattern(r"(?: (?:local_)?unnamed_addr)?(?: addrspace\(\d+\))?")
+_ATTRIBUTE_GROUP = pattern(r"(?: #\d+)?")
+_ALIGNMENT = pattern(r" align (\d+)")
+_COPIED = pattern(r"(byval|sret)\(((?:[^()]|\(\d+\))*)\) align (\d+)")
 _MAX_TYPE_TEXT = 4096
 
 
