@@ -4,6 +4,7 @@ import sys
 import pytest
 from hypothesis import HealthCheck, settings
 
+from jitactors._platform.host import SYSTEM
 from jitactors.blocking import open_jit
 
 pytest_plugins = ["pytester"]
@@ -41,3 +42,13 @@ def blocking_jit():
     """One Jit for a whole file, whose tests are too small to each start a worker."""
     with open_jit(compilers=1) as opened:
         yield opened
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """A test that meets a feature which this system lacks is skipped."""
+    report = yield
+    lacking = f"is not available on {SYSTEM.name}"
+    if report.failed and not SYSTEM.features and lacking in str(report.longrepr):
+        report.outcome, report.longrepr = "skipped", (str(item.path), 0, f"a feature {lacking}")
+    return report

@@ -1,8 +1,6 @@
 """IR that goes wrong in every way that a guard catches."""
 
-import platform
-
-IS_X86 = platform.machine() == "x86_64"
+from .support import IS_X86 as IS_X86
 
 FAULTS = """
 declare void @llvm.trap()

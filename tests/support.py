@@ -3,14 +3,17 @@
 import ctypes
 import os
 import pathlib
-import platform
 import subprocess
 import sys
 import textwrap
 import time
 
+import psutil
 import pytest
 import trio
+
+from jitactors._platform.cpython import IS_FREE_THREADED
+from jitactors._platform.host import HOST, SYSTEM
 
 ROOT = pathlib.Path(__file__).parent.parent
 CASES = ROOT / "tests" / "cases"
@@ -19,7 +22,14 @@ CASES = ROOT / "tests" / "cases"
 EMULATED = bool(os.environ.get("JITACTORS_TEST_EMULATED"))
 PATIENCE = 600 if EMULATED else 30
 
-x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="its input is for x86-64")
+IS_X86 = HOST.names[0] == "x86_64"
+WINDOWS = SYSTEM.back_end == "windows"
+
+x86_only = pytest.mark.skipif(not IS_X86, reason="its input is for x86-64")
+linux_only = pytest.mark.skipif(SYSTEM.back_end != "linux", reason="it needs Linux's back end")
+posix_only = pytest.mark.skipif(WINDOWS, reason="it needs POSIX")
+glibc_only = pytest.mark.skipif(sys.platform != "linux", reason="it needs glibc, ELF or /proc")
+gil_only = pytest.mark.skipif(IS_FREE_THREADED, reason="it is about the GIL")
 native_only = pytest.mark.skipif(EMULATED, reason="the emulator cannot show this")
 
 ADD = """
@@ -50,6 +60,47 @@ define void @f(ptr %p, ptr %q) {
   ret void
 }
 """
+
+
+_POSIX_ON_WINDOWS = {
+    "declare i32 @pthread_create(ptr, ptr, ptr, ptr)": """
+    declare ptr @CreateThread(ptr, i64, ptr, ptr, i32, ptr)
+    define internal i32 @pthread_create(ptr %out, ptr %unused, ptr %f, ptr %argument) {
+      %thread = call ptr @CreateThread(ptr null, i64 0, ptr %f, ptr %argument, i32 0, ptr null)
+      store ptr %thread, ptr %out
+      ret i32 0
+    }""",
+    "declare i32 @pthread_join(i64, ptr)": """
+    declare i32 @WaitForSingleObject(i64, i32)
+    declare i32 @GetExitCodeThread(i64, ptr)
+    define internal i32 @pthread_join(i64 %thread, ptr %out) {
+      %spare = alloca i64
+      %is.null = icmp eq ptr %out, null
+      %result = select i1 %is.null, ptr %spare, ptr %out
+      store i64 0, ptr %result
+      call i32 @WaitForSingleObject(i64 %thread, i32 -1)
+      call i32 @GetExitCodeThread(i64 %thread, ptr %result)
+      ret i32 0
+    }""",
+    "declare i32 @usleep(i32)": """
+    declare void @Sleep(i32)
+    define internal i32 @usleep(i32 %microseconds) {
+      %milliseconds = udiv i32 %microseconds, 1000
+      call void @Sleep(i32 %milliseconds)
+      ret i32 0
+    }""",
+}
+
+
+def portable(source):
+    """On Windows, with definitions of the POSIX functions that it declares."""
+    for declaration, definition in _POSIX_ON_WINDOWS.items() if WINDOWS else ():
+        source = source.replace(declaration, definition)
+    return source
+
+
+def c_library():
+    return ctypes.CDLL("ucrtbase" if WINDOWS else None)
 
 
 def constant(value, name="f"):
@@ -112,9 +163,13 @@ def mappings():
 
 def is_running(pid):
     try:
-        return pathlib.Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    except (FileNotFoundError, ProcessLookupError):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
         return False
+
+
+def kill(pid):
+    psutil.Process(pid).kill()
 
 
 def python(*arguments, **options):

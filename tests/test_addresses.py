@@ -8,7 +8,7 @@ import pytest
 import jitactors
 
 from .programs import ir_from, needs
-from .support import address_of, constant, x86_only
+from .support import address_of, constant, portable, x86_only
 
 # It returns 0 from an O0 build, and 1 from an optimised one.
 PROBE = """{
@@ -191,8 +191,8 @@ async def test_a_thread_that_a_constructor_starts_runs_its_own_program(jit):
         }}
         {routines("ctors", "begin")}"""
 
-    module = await jit.compile(source(1))
-    await jit.replace(module, source(2))
+    module = await jit.compile(portable(source(1)))
+    await jit.replace(module, portable(source(2)))
     assert module.variable("result", ctypes.c_int64).value == 2
 
 

@@ -12,10 +12,11 @@ import jitactors
 from jitactors import MemoryLimitError
 from jitactors._memory.free_space import FreeSpace
 from jitactors._memory.ledger import Ledger
+from jitactors._platform import memory
 from jitactors._platform import pages as system
 from jitactors._platform.host import HOST
 
-from .support import COUNTER
+from .support import COUNTER, linux_only
 
 LIMIT = 32 * system.PAGE_SIZE
 SIZES = st.one_of(st.integers(1, 300), st.integers(1, 9 * system.PAGE_SIZE))
@@ -99,7 +100,7 @@ class LedgerModel(RuleBasedStateMachine):
         arena.close()
 
 
-TestLedger = LedgerModel.TestCase
+TestLedger = linux_only(LedgerModel.TestCase)
 TestLedger.settings = settings(max_examples=40, stateful_step_count=40)
 
 
@@ -117,6 +118,7 @@ def test_pages_are_counted_for_every_page_size(page):
     assert space.largest == 100 * page
 
 
+@linux_only
 def test_empty_pages_go_back_to_the_system():
     ledger = Ledger(1 << 20)
     [address] = ledger.reserve([(True, 1 << 19, 16)])
@@ -128,16 +130,17 @@ def test_empty_pages_go_back_to_the_system():
 
 
 @pytest.mark.parametrize("page", [16384, 65536])
+@linux_only
 async def test_a_jit_on_larger_pages(page, monkeypatch):
     """The kernel's pages stay as they are, but every call that we make is as for larger ones."""
 
-    def aligned(size, map_data=system.map_data):
+    def aligned(size, map_data=memory.map_data):
         address = map_data(size + page)
         return address + -address % page
 
     page = max(page, system.PAGE_SIZE)
     monkeypatch.setattr(system, "PAGE_SIZE", page)
-    monkeypatch.setattr(system, "map_data", aligned)
+    monkeypatch.setattr(memory, "map_data", aligned)
     async with jitactors.open_jit(compilers=1, memory_limit=1_000_001) as jit:
         artifact = await jit.build(COUNTER + "@filler = global [9000 x i8] zeroinitializer")
         modules = [await jit.load(artifact) for _ in range(40)]

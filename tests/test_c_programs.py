@@ -11,7 +11,7 @@ from llvmlite.binding import llvm_version_info
 import jitactors
 
 from .programs import FOLDER, clang, ir_of, needs, output_of
-from .support import code_bytes, native_only, run_script, x86_only
+from .support import code_bytes, linux_only, native_only, run_script, x86_only
 
 PROGRAMS = [
     "linkage.c",
@@ -60,6 +60,7 @@ async def transcript(jit, capfd, source, levels):
 
 @needs("clang")
 @pytest.mark.parametrize("name", PROGRAMS)
+@linux_only
 async def test_same_as_native(jit, capfd, native_output, name):
     for flags, levels in VARIANTS:
         assert await transcript(jit, capfd, ir_of(name, *flags), levels) == native_output(name), (
@@ -102,6 +103,7 @@ async def test_an_exception_crosses_modules(jit):
 
 
 @needs("clang")
+@linux_only
 def test_an_exception_passes_through_code_that_never_mentions_one(tmp_path):
     """In a new process, so that no earlier module has made the unwinder wanted."""
     library = tmp_path / "libthrowing.so"

@@ -15,7 +15,7 @@ import jitactors
 import jitactors.blocking
 from jitactors import SignatureError, callback
 
-from .support import code_bytes, forwarder, mappings, native_only
+from .support import code_bytes, forwarder, mappings, native_only, portable
 
 # A declared type, its IR, and values at its edges.
 SCALARS = {
@@ -92,7 +92,7 @@ class Rig:
             f"py_{name}": callback(text, lambda *args: self.action(*args))
             for name, text in {**relays, "void": "void()", "extended": "i8(u8)"}.items()
         }
-        self.module = jit.compile("".join(pieces), signatures=relays, imports=imports)
+        self.module = jit.compile(portable("".join(pieces)), signatures=relays, imports=imports)
         self.importer = jit.compile(relay("f", "i64", "i64"), imports={"py_f": self.module["i64"]})
 
     def __call__(self, name, action):

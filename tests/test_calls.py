@@ -315,6 +315,7 @@ def test_no_path_leaks_a_reference(module, name):
                 verdict(function, *args)
                 verdict(function.nogil, *args)
 
+    exercise()  # without the GIL, the first call makes a holder
     before = counts()
     exercise()
     assert counts() == before

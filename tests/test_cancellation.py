@@ -18,6 +18,7 @@ from .support import (
     code_bytes,
     constant,
     eventually,
+    linux_only,
     mappings,
     native_only,
     with_startup,
@@ -141,6 +142,7 @@ async def test_a_twin_survives_the_cancellation_of_the_request_that_it_waits_for
             assert (await receive.receive()).unwrap()["add"](1, 2) == 3
 
 
+@linux_only
 async def test_ten_thousand_tasks_get_back_pressure():
     count = 700 if EMULATED else 10_000
     async with jitactors.open_jit() as jit:

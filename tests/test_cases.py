@@ -7,7 +7,16 @@ import pytest
 
 import jitactors
 
-from .support import CASES, EMULATED, PATIENCE, code_bytes, constant, x86_only
+from .support import (
+    CASES,
+    EMULATED,
+    PATIENCE,
+    code_bytes,
+    constant,
+    glibc_only,
+    linux_only,
+    x86_only,
+)
 
 with open(CASES / "EXPECT.tsv", newline="") as table:
     ROWS = list(csv.DictReader(table, delimiter="\t"))
@@ -23,14 +32,17 @@ X86_ONLY = {
 def group_of(row):
     if row["expected"] == "CompileTimeout":
         return "slow"
+    if row["file"] == "programs/unwind_through_jit.ll":
+        return "exceptions"
     return "x86" if row["file"] in X86_ONLY else row["file"].partition("/")[0]
 
 
 async def outcomes(jit, row, opt):
     """The call's result, or the names of the error's classes."""
     name, _, arguments = row["call"].partition("(")
+    libraries = ["stdc++"] if group_of(row) == "exceptions" else []
     try:
-        module = await jit.compile(CASES / row["file"], opt=opt, libraries=["stdc++"])
+        module = await jit.compile(CASES / row["file"], opt=opt, libraries=libraries)
     except jitactors.JitError as error:
         assert "could not process" not in str(error)
         return {each.__name__ for each in type(error).__mro__}
@@ -39,7 +51,15 @@ async def outcomes(jit, row, opt):
 
 
 @pytest.mark.parametrize(
-    "group", ["programs", "mistakes", "saved", "slow", pytest.param("x86", marks=x86_only)]
+    "group",
+    [
+        "programs",
+        "mistakes",
+        "saved",
+        "slow",
+        pytest.param("x86", marks=[x86_only, glibc_only]),
+        pytest.param("exceptions", marks=linux_only),
+    ],
 )
 async def test_cases(group):
     rows = [row for row in ROWS if group_of(row) == group]
@@ -55,5 +75,5 @@ async def test_cases(group):
 
 
 def test_every_file_has_a_row():
-    files = {str(each.relative_to(CASES)) for each in CASES.glob("*/*")}
+    files = {each.relative_to(CASES).as_posix() for each in CASES.glob("*/*")}
     assert files == {row["file"] for row in ROWS} >= X86_ONLY

@@ -1,6 +1,5 @@
 """The `jitactors` command."""
 
-import ctypes
 import logging
 import os
 import pathlib
@@ -12,6 +11,7 @@ import pytest
 
 import jitactors
 from jitactors._api import cli as _cli
+from jitactors._platform import processes
 
 from .support import ADD, CRASH, PATIENCE, ROOT, forwarder, python
 from .test_calls import identity
@@ -74,7 +74,7 @@ def source(tmp_path):
 @pytest.fixture
 def command(capfd):
     """Run it in this process, which is quicker, and return its status and output."""
-    ctypes.CDLL(None).fflush(None)  # whatever earlier tests left in C's buffers
+    processes.flush_c_streams()  # whatever earlier tests left in C's buffers
     capfd.readouterr()
 
     def run(*words):

@@ -10,7 +10,7 @@ import trio
 
 import jitactors
 from jitactors._platform import pages
-from jitactors._platform.host import HOST
+from jitactors._platform.host import HOST, SYSTEM
 
 from .support import (
     ADD,
@@ -20,6 +20,7 @@ from .support import (
     code_bytes,
     constant,
     is_running,
+    linux_only,
     mappings,
     run_script,
 )
@@ -38,7 +39,8 @@ async def test_many_tasks_compile_call_and_drop(jit):
     statistics = await jit.statistics()
     assert (statistics.modules, statistics.compiles) == (300, 300)
     assert all(each.compiles for each in statistics.compilers)
-    assert statistics.mapped_bytes <= max(300 * 200, 2 * pages.PAGE_SIZE)  # they share pages
+    if SYSTEM.back_end == "linux":  # where they share pages
+        assert statistics.mapped_bytes <= max(300 * 200, 2 * pages.PAGE_SIZE)
     functions.clear()
     statistics = await jit.statistics()
     assert (statistics.modules, statistics.code_bytes, statistics.mapped_bytes) == (0, 0, 0)
@@ -114,6 +116,7 @@ async def test_a_finalizer_in_a_dead_cycle_can_still_call_and_revive(jit):
     assert await code_bytes(jit) == 0
 
 
+@linux_only
 async def test_freed_code_is_traps_and_freed_data_is_zero(jit):
     neighbour = await jit.compile(COUNTER)
     module = await jit.compile(COUNTER)
@@ -143,6 +146,7 @@ def test_no_page_is_writable_and_executable_and_llvm_stays_out():
     assert output == "1 set()\n[]\n[]\nFalse False\n"
 
 
+@linux_only
 async def test_code_outlives_the_jit_and_the_arena_goes_with_the_last_handle():
     async with jitactors.open_jit() as jit:
         add, bump = (await jit.compile(ADD))["add"], (await jit.compile(COUNTER))["bump"]

@@ -12,7 +12,7 @@ import jitactors
 from . import large
 from .faults import FAULTS, IS_X86
 from .programs import ir_from, ir_of, needs, output_of
-from .support import ADD, PATIENCE, ROOT, native_only, python, run_script, x86_only
+from .support import ADD, PATIENCE, ROOT, linux_only, native_only, python, run_script, x86_only
 from .test_traps import trap_of
 
 ROWS = """\
@@ -88,6 +88,7 @@ def gdb(script, *commands):
 
 @needs("gdb")
 @needs("clang")
+@linux_only
 def test_gdb_stops_by_name_and_shows_lines_and_arguments_across_a_swap(rows):
     output = gdb(
         f"""
@@ -109,6 +110,7 @@ def test_gdb_stops_by_name_and_shows_lines_and_arguments_across_a_swap(rows):
 
 
 @needs("gdb")
+@linux_only
 def test_gdb_names_code_that_has_no_debug_information():
     output = gdb('jit.compile(FAULTS)["outer"](8)', "run", "backtrace")
     names = re.findall(r"^#\d+ +(?:0x\w+ in )?(\S+)", output, re.MULTILINE)
@@ -145,6 +147,7 @@ long stuck(long *a, long n) { long s = 0; while (n--) s += opaque(square(a[n]));
 
 
 @needs("clang")
+@linux_only
 async def test_remarks_say_what_was_done_and_why_not(jit, tmp_path):
     source = ir_from(LOOPS, "-O2", "-Xclang", "-disable-llvm-passes")
     remarks = (await jit.inspect(await jit.build(source))).remarks
@@ -160,6 +163,7 @@ async def test_remarks_say_what_was_done_and_why_not(jit, tmp_path):
     assert re.search(r"<stdin>:4: vectorised: vectorized loop", printed)
 
 
+@linux_only
 def test_the_command_line_prints_a_short_backtrace(tmp_path):
     (path := tmp_path / "faults.ll").write_text(FAULTS)
     finished = python("-m", "jitactors", "run", path, "outer", "8")

@@ -8,10 +8,11 @@ import zipfile
 import pytest
 
 import jitactors
-from jitactors._platform import processes
+from jitactors._api import settings
+from jitactors._platform.linux import processes
 from jitactors._runtime.spec import ModuleSpec
 
-from .support import HANG, ROOT, constant, native_only, python
+from .support import HANG, ROOT, constant, linux_only, native_only, python
 
 APPLICATION = """
 import sys
@@ -84,21 +85,24 @@ def host(tmp_path, monkeypatch):
         ("4:cpu:/", version_1("cpu", -1), 16),
     ],
 )
+@linux_only
 def test_cpu_quotas_limit_the_cores(host, groups, files, cores):
     host(groups, files)
-    assert processes.usable_cores() == cores
+    assert settings.usable_cores() == cores
 
 
 @pytest.mark.parametrize(
     ("variable", "option", "cores"),
     [("3", "", 3), ("32", "", 32), ("default", "", 16), ("3", "5", 5), ("3", "default", 16)],
 )
+@linux_only
 def test_the_count_that_python_was_told_comes_first(host, variable, option, cores, monkeypatch):
     monkeypatch.setenv("PYTHON_CPU_COUNT", variable)
     monkeypatch.setattr(sys, "_xoptions", {"cpu_count": option} if option else {})
-    assert processes.usable_cores() == cores
+    assert settings.usable_cores() == cores
 
 
+@linux_only
 async def test_the_default_number_of_compilers(host, monkeypatch):
     host("0::/", {"cpu.max": "50000 100000"})
     async with jitactors.open_jit() as jit:
@@ -109,6 +113,7 @@ async def test_the_default_number_of_compilers(host, monkeypatch):
 
 
 @native_only
+@linux_only
 async def test_only_a_background_builds_limit_counts_cpu_time(monkeypatch, caplog):
     """SIGPROF comes from the timer of CPU time, and SIGALRM from that of real time."""
     real = ModuleSpec.later_build

@@ -10,6 +10,7 @@ import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
 import jitactors
@@ -77,12 +78,7 @@ def door(request):
 
 
 def children():
-    files = pathlib.Path("/proc/self/task").glob("*/children")
-    found = set()
-    for file in files:
-        with contextlib.suppress(OSError):  # its thread has ended
-            found.update(file.read_text().split())
-    return found
+    return {each.pid for each in psutil.Process().children() if "conhost" not in each.name()}
 
 
 @pytest.fixture(autouse=True)

@@ -12,8 +12,18 @@ import pytest
 
 import jitactors
 from jitactors import LinkError, SignatureError, messages
+from jitactors._platform import processes
 
-from .support import ADD, COUNTER, address_of, code_bytes, constant, forwarder, native_only
+from .support import (
+    ADD,
+    COUNTER,
+    address_of,
+    c_library,
+    code_bytes,
+    constant,
+    forwarder,
+    native_only,
+)
 from .test_calls import identity
 
 READ = """
@@ -177,7 +187,7 @@ async def test_optimisation_makes_no_calls_to_an_import(jit, capfd):
     calls = []
     imports = {"putchar": jitactors.callback("i32(i32)", lambda c: calls.append(c) or 0)}
     (await jit.compile(source, imports=imports))["f"]()
-    ctypes.CDLL(None).fflush(None)
+    processes.flush_c_streams()
     assert (calls, capfd.readouterr().out) == ([], "\n")
 
 
@@ -189,7 +199,7 @@ async def test_ctypes_functions_and_addresses(jit):
       ret i64 %y
     }
     """
-    labs = ctypes.CDLL(None).labs
+    labs = c_library().llabs
     at = address_of(labs)
     for value in (labs, at, np.uint64(at), ctypes.c_void_p(at)):
         assert (await jit.compile(source, imports={"g": value}))["f"](-4) == 4

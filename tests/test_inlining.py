@@ -9,7 +9,7 @@ import jitactors
 
 from . import large
 from .programs import ir_from, needs
-from .support import address_of, code_bytes, constant, forwarder
+from .support import address_of, code_bytes, constant, forwarder, linux_only
 
 LIBRARY = """
 @calls = internal global i64 0
@@ -61,6 +61,7 @@ async def test_the_library_keeps_its_globals(jit, library_opt, opt):
         assert (query["f"](), helpers[name]()) == (first + 2, first + 3)
 
 
+@linux_only
 async def test_helpers_are_inlined_and_folded(jit):
     helpers = await library(jit)
     query = await jit.compile(forwarder(to="nested", plus=1), inline_from=[helpers])

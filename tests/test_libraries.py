@@ -11,7 +11,9 @@ import numpy
 import pytest
 
 from .programs import ir_from, needs, output_of, shared_library
-from .support import ROOT, native_only, run_script, x86_only
+from .support import ROOT, linux_only, native_only, run_script, x86_only
+
+pytestmark = linux_only
 
 
 def needs_library(name):

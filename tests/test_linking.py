@@ -10,7 +10,7 @@ import pytest
 
 from jitactors import LinkError, MemoryLimitError
 
-from .support import code_bytes, constant, forwarder, run_script, x86_only
+from .support import code_bytes, constant, forwarder, linux_only, run_script, x86_only
 
 
 async def test_one_error_names_every_undefined_symbol(jit):
@@ -156,6 +156,7 @@ async def test_narrow_floats_round_exactly(jit, kind, shape):
             assert result & 0x7FFF > nearest(math.inf, *shape)
 
 
+@linux_only
 def test_handlers_do_not_outlive_their_code():
     """The C library would call them at the next fork, or at exit."""
     source = """

@@ -44,6 +44,7 @@ VECTOR = """%one = insertelement <4 x i32> <i32 1, i32 2, i32 3, i32 NUMBER>, i3
 %sum = call i32 @llvm.vector.reduce.add.v4i32(<4 x i32> %product)
 %r = sext i32 %sum to i64
 ret i64 %r"""
+OPERATIONS = "add", "sub", "mul", "xor", "udiv", "urem"
 
 # Each source, and what f(3) returns for each NUMBER.
 MERGED = [
@@ -60,10 +61,7 @@ MERGED = [
     (through_double("call double @llvm.pow.f64(double NUMBER.0, double %d)"), lambda n: n**3),
     (through_double("frem double NUMBER.0, %d"), lambda n: int(math.fmod(n, 3))),
     (function(VECTOR), lambda n: n + 130),
-    (
-        switch(lambda c: f"%r{c} = udiv i64 NUMBER{c}, %x\n ret i64 %r{c}"),
-        lambda n: n * 10 // 3 + 1,
-    ),
+    (switch(lambda c: f"%r{c} = {OPERATIONS[c]} i64 NUMBER, %x\n ret i64 %r{c}"), lambda n: n ^ 3),
     (helper('@"\\01raw"', ""), lambda n: 3 * n),
     (helper("@labs", ""), lambda n: 3 * n),
     (
@@ -73,6 +71,10 @@ MERGED = [
     ),
 ]
 OTHERS = [
+    (
+        switch(lambda c: f"%r{c} = udiv i64 NUMBER{c}, %x\n ret i64 %r{c}"),
+        lambda n: n * 10 // 3 + 1,
+    ),
     (switch(lambda c: f"ret i64 {c * c}NUMBER"), lambda n: int(f"9{n}")),
     (helper("@g", "", 'noinline section "own"'), lambda n: 3 * n),
     (helper("@g", "", "noinline prefix i64 1"), lambda n: 3 * n),

@@ -6,7 +6,6 @@ import os
 import pathlib
 import re
 import shutil
-import signal
 import subprocess
 import sys
 
@@ -26,6 +25,7 @@ from .support import (
     ROOT,
     constant,
     eventually,
+    kill,
     native_only,
 )
 
@@ -80,7 +80,7 @@ async def test_restarts_are_logged_and_counted(jit, caplog):
     [crash] = logged(caplog, logging.WARNING)
     assert "no-such-collector" in crash
     worker = (await jit.statistics()).compilers[0].pid
-    os.kill(worker, signal.SIGKILL)
+    kill(worker)
     await eventually(lambda: len(logged(caplog, logging.WARNING)) == 2)
     assert re.search(f"worker {worker}.*SIGKILL", logged(caplog, logging.WARNING)[1])
     assert (await jit.statistics()).restarts == 2

@@ -24,7 +24,7 @@ from jitactors._runtime.handles import Handle
 from jitactors._runtime.imports import NOTHING
 from jitactors._runtime.lifetimes import ModuleState
 
-from .support import HANG, constant, eventually, forwarder, with_startup
+from .support import HANG, constant, eventually, forwarder, linux_only, with_startup
 
 ADDRESSES = (Mailbox, ReplyTo, trio.MemorySendChannel)
 PUBLISHED = (Handle, ModuleState)
@@ -137,6 +137,7 @@ async def test_no_actor_reaches_anothers_state():
         nursery.cancel_scope.cancel()
 
 
+@linux_only
 async def test_a_reservation_writes_only_its_own_blocks():
     async with jitactors.open_jit(compilers=1) as jit:
         [allocator] = [each for each in state_by_actor() if isinstance(each, Allocator)]

@@ -1,8 +1,6 @@
 """One large module on all compilers."""
 
 import ctypes
-import os
-import signal
 
 import pytest
 import trio
@@ -164,7 +162,7 @@ async def has_worked(jit):
 async def test_it_survives_a_killed_worker():
     async def kill():
         await eventually(lambda: has_worked(jit))
-        os.kill(pid, signal.SIGKILL)
+        kill(pid)
 
     async with jitactors.open_jit(compilers=2) as jit, trio.open_nursery() as nursery:
         pid = (await jit.statistics()).compilers[1].pid

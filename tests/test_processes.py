@@ -8,7 +8,7 @@ import trio
 
 import jitactors
 
-from .support import ADD, constant, mappings, native_only, run_script
+from .support import ADD, constant, linux_only, mappings, native_only, run_script
 
 PRELUDE = """
 import os, sys, threading, warnings, trio, jitactors
@@ -161,19 +161,18 @@ async def test_a_jit_refuses_another_threads_run(jit):
 @pytest.mark.parametrize(
     ("pretence", "words"),
     [
-        ("sys.platform = 'darwin'; del os.register_at_fork", "darwin on"),
+        ("sys.platform = 'freebsd14'; del os.register_at_fork", "freebsd14 on"),
         (
             "os.uname = lambda: os.uname_result(('Linux', '', '', '', 'riscv64'))",
             "linux on riscv64",
         ),
-        ("sysconfig.get_config_vars()['Py_GIL_DISABLED'] = 1", "a free-threaded build"),
+        ("os.confstr = lambda name: None", "Linux without glibc"),
     ],
 )
 def test_another_platform_imports_and_then_says_what_is_supported(pretence, words):
     output = run_script(f"""
-        import os, platform, sys, sysconfig, trio
+        import os, sys, trio
         {pretence}
-        platform._uname_cache = None
         import jitactors
         try:
             with jitactors.blocking.open_jit():
@@ -186,6 +185,7 @@ def test_another_platform_imports_and_then_says_what_is_supported(pretence, word
 
 
 @native_only
+@linux_only
 def test_a_system_that_forbids_executable_memory():
     output = run_script("""
         import ctypes, platform, struct, jitactors

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from .support import PATIENCE, ROOT, python
+from .support import PATIENCE, ROOT, linux_only, python
 
 
 def answers(*lines):
@@ -40,6 +40,7 @@ def test_a_file_stops_at_its_first_error(tmp_path, text, message):
     assert "2" not in finished.stdout
 
 
+@linux_only
 def test_errors_leave_the_prompt_working():
     expected = {
         "(define (f n) (g n)) (f 1)": "LinkError: undefined symbol: g",
@@ -88,6 +89,7 @@ def test_used_functions_tier_up():
     ) == ["6765", "fib: O3\nunused: O0\nlater: undefined", "832040"]
 
 
+@linux_only
 def test_ctrl_c_stops_a_runaway_loop():
     command = [sys.executable, "-u", ROOT / "examples" / "repl"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}

@@ -11,7 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from .support import PATIENCE, ROOT, eventually
+from .support import PATIENCE, ROOT, eventually, linux_only, posix_only
+
+pytestmark = posix_only
 
 httpx = pytest.importorskip("httpx")
 pa = pytest.importorskip("pyarrow")
@@ -213,6 +215,7 @@ async def test_nulls_match_arrows_own_kernels_at_both_tiers(tmp_path):
         assert ask(client, "p", where="not q > 0") == {"count": len(kept), "columns": [kept]}
 
 
+@linux_only
 def test_a_deadline_stops_a_running_query():
     slow = {"select": ["id"], "where": "id" + "//quantity" * 45 + " > 0"}
     with serving() as client:

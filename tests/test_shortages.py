@@ -4,6 +4,7 @@ import errno
 import os
 import subprocess
 
+import psutil
 import pytest
 import trio
 
@@ -15,13 +16,13 @@ from jitactors._actors.dispatcher import actor as dispatcher
 from jitactors._api import artifact
 from jitactors._memory.arena import CodeWriter
 from jitactors._memory.ledger import Ledger
-from jitactors._platform import pages, processes
+from jitactors._platform import memory, pages, supervision
 from jitactors._protocol import orders
 from jitactors._runtime import exports, glue
 from jitactors._runtime.lifetimes import ModuleState
 from jitactors._runtime.loader import Loader
 
-from .support import PATIENCE, code_bytes, constant, eventually, native_only, run_script
+from .support import PATIENCE, code_bytes, constant, eventually, linux_only, native_only, run_script
 
 STARTING_A_WORKER = "timerfd_create timerfd_settime socketpair Popen"
 
@@ -37,6 +38,7 @@ STARTING_A_WORKER = "timerfd_create timerfd_settime socketpair Popen"
         ("restarting", STARTING_A_WORKER),
     ],
 )
+@linux_only
 def test_each_call_to_the_system_may_fail(scenario, calls):
     refused = run_script(f"from tests import shortages; shortages.main({scenario!r})")
     assert set(refused.split()) >= set(calls.split())
@@ -52,10 +54,11 @@ def raise_once(monkeypatch, owner, name, error):
     monkeypatch.setattr(owner, name, fail)
 
 
+@linux_only
 async def test_a_successor_that_cannot_be_greeted_is_ended(monkeypatch, caplog):
     def start(*arguments, **options):
         children.append(real_start(*arguments, **options))
-        raise_once(monkeypatch, processes, "set_timer", OSError(errno.ENOMEM, "no memory"))
+        raise_once(monkeypatch, supervision.Timer, "set", OSError(errno.ENOMEM, "no memory"))
         return children[-1]
 
     children, real_start = [], subprocess.Popen
@@ -69,14 +72,15 @@ async def test_a_successor_that_cannot_be_greeted_is_ended(monkeypatch, caplog):
         assert (await jit.compile(constant(2)))["f"]() == 2
 
 
+@linux_only
 async def test_a_jit_closes_without_timers(monkeypatch):
     def fail(*arguments):
         raise OSError(errno.ENOMEM, "no memory")
 
     async with jitactors.open_jit(compilers=2) as jit:
         pids = [each.pid for each in (await jit.statistics()).compilers]
-        monkeypatch.setattr(processes, "set_timer", fail)
-    assert not any(os.path.exists(f"/proc/{pid}") for pid in pids)
+        monkeypatch.setattr(supervision.Timer, "set", fail)
+    assert not any(psutil.pid_exists(pid) for pid in pids)
 
 
 async def test_unexpected_exceptions_fail_their_request_and_are_logged(
@@ -159,10 +163,11 @@ def test_a_build_over_the_limit_is_refused_in_the_worker():
 
 
 @pytest.mark.parametrize("failures", [1, 2])
+@linux_only
 def test_a_failed_copy_before_a_fork_is_logged(failures):
     output = run_script(f"""
         import logging, os, sys, warnings, jitactors
-        from jitactors._platform.pages import SharedCode
+        from jitactors._platform.linux.memory import SharedCode
         from tests.support import constant
         warnings.simplefilter("ignore")
         logging.basicConfig(stream=sys.stdout, format="%(message)s")
@@ -185,12 +190,13 @@ def test_a_failed_copy_before_a_fork_is_logged(failures):
     assert output.endswith("7 7\n")
 
 
+@linux_only
 def test_code_that_could_not_move_to_a_new_file_closes_no_other(monkeypatch):
-    code = pages.SharedCode(start := pages.map_data(pages.PAGE_SIZE), pages.PAGE_SIZE)
+    code = memory.SharedCode(start := memory.map_data(pages.PAGE_SIZE), pages.PAGE_SIZE)
     raise_once(monkeypatch, os, "ftruncate", OSError(errno.ENOMEM, "no memory"))
     with pytest.raises(OSError, match="no memory"):
         code.detach([])
-    pages.unmap(start, pages.PAGE_SIZE)
+    memory.unmap(start, pages.PAGE_SIZE)
     with open(os.devnull) as other:  # which reuses the descriptor
         code.close()
         assert other.read() == ""

@@ -1,7 +1,6 @@
 """IR as people save it, and the errors for what cannot be taken."""
 
 import codecs
-import platform
 import re
 
 import llvmlite.binding as llvm
@@ -10,10 +9,11 @@ from llvmlite import ir
 
 import jitactors
 from jitactors import CompileError, LinkError
+from jitactors._platform.host import HOST
 
 from .support import ADD, constant, forwarder, x86_only
 
-MACHINE = platform.machine()
+MACHINE = HOST.names[0]
 # The answer is 42 only if the i64 and the i128 are placed as this machine's layout says.
 OFFSETS = """; café
 @text = constant [3 x i8] c";\\0D\\0A"

@@ -16,7 +16,9 @@ import trio
 import jitactors
 
 from .faults import LOOPS
-from .support import PATIENCE, ROOT, code_bytes, eventually
+from .support import PATIENCE, ROOT, code_bytes, eventually, linux_only
+
+pytestmark = linux_only
 
 EVERY_LOOP = pytest.mark.parametrize("name", ["spin", "nap", "allocate"])
 
@@ -142,6 +144,7 @@ PRELUDE = """
 import asyncio, signal, trio, jitactors
 from tests.faults import LOOPS
 from tests.test_stopping import CALLS_BACK
+
 signal.signal(signal.SIGINT, signal.default_int_handler)
 SOURCE = LOOPS.replace("@spin_over", "@other") + CALLS_BACK + '''
 declare i64 @write(i32, ptr, i64)

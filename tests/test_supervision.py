@@ -1,10 +1,12 @@
 """Workers die, hang and wear out; the Jit goes on."""
 
+import contextlib
 import os
 import signal
 import subprocess
 import sys
 
+import psutil
 import pytest
 import trio
 
@@ -22,7 +24,10 @@ from .support import (
     constant,
     eventually,
     is_running,
+    kill,
+    linux_only,
     native_only,
+    posix_only,
     run_script,
 )
 
@@ -44,29 +49,30 @@ async def test_an_idle_worker_is_replaced_and_its_module_set_survives():
         module = await jit.compile(COUNTER, opt=0)
         module["bump"]()
         pid = await worker_pid(jit)
-        os.kill(pid, signal.SIGKILL)
+        kill(pid)
 
         async def replaced():
             return await worker_pid(jit) not in (pid, None)
 
         await eventually(replaced)
-        assert not os.path.exists(f"/proc/{pid}")  # reaped, too
+        assert not psutil.pid_exists(pid)  # reaped, too
         await jit.reoptimize(module, opt=2)
         assert (module["bump"](), (await jit.statistics()).restarts) == (2, 1)
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.parametrize("how", ["kill", "terminate"])
 async def test_a_request_whose_worker_was_killed_is_tried_again(how):
     async with jitactors.open_jit(compilers=1) as jit:
         pid = await worker_pid(jit)
-        os.kill(pid, signal.SIGSTOP)  # so that it cannot finish first
+        (worker := psutil.Process(pid)).suspend()  # so that it cannot finish first
         send, receive = trio.open_memory_channel(1)
         await jit.send(messages.Compile(ADD), reply_to=send)
         await trio.testing.wait_all_tasks_blocked()
-        os.kill(pid, how)
-        os.kill(pid, signal.SIGCONT)
+        getattr(worker, how)()
+        with contextlib.suppress(psutil.Error):
+            worker.resume()
         await eventually(lambda: not is_running(pid))
-        os.kill(await worker_pid(jit), how)  # and the next, perhaps as it starts
+        getattr(psutil.Process(await worker_pid(jit)), how)()  # and the next, perhaps as it starts
         assert (await receive.receive()).unwrap()["add"](1, 2) == 3
 
 
@@ -92,7 +98,7 @@ async def test_a_worker_that_cannot_restart_makes_no_loop(tmp_path, monkeypatch)
     async with jitactors.open_jit(compilers=1) as jit:
         with monkeypatch.context() as patch:
             patch.setattr(sys, "executable", fake_python(tmp_path, "exit 3"))
-            os.kill(await worker_pid(jit), signal.SIGKILL)
+            kill(await worker_pid(jit))
 
             async def given_up():
                 return await worker_pid(jit) is None
@@ -114,10 +120,10 @@ async def test_a_worn_worker_is_recycled_unnoticed(successors_to_kill, monkeypat
     def start_and_kill(*arguments, **options):
         child = start(*arguments, **options)
         if doomed:
-            os.kill(child.pid, doomed.pop())
+            doomed.pop()(child.pid)
         return child
 
-    start, doomed = subprocess.Popen, [signal.SIGKILL] * successors_to_kill
+    start, doomed = subprocess.Popen, [kill] * successors_to_kill
     async with jitactors.open_jit(compilers=1) as jit:
         first = await worker_pid(jit)
         monkeypatch.setattr(subprocess, "Popen", start_and_kill)
@@ -127,7 +133,7 @@ async def test_a_worn_worker_is_recycled_unnoticed(successors_to_kill, monkeypat
                 break
         assert await worker_pid(jit) != first
         assert (await jit.statistics()).restarts == 0
-        await eventually(lambda: not os.path.exists(f"/proc/{first}"))
+        await eventually(lambda: not psutil.pid_exists(first))
 
 
 async def test_compile_timeout_is_real_time(autojump_clock):
@@ -176,6 +182,7 @@ async def test_memory_limit_counts_earlier_drops():
         assert (await jit.compile(big))["add"](1, 2) == 3
 
 
+@linux_only
 async def test_the_largest_arena_is_within_reach_from_end_to_end():
     async with jitactors.open_jit(compilers=1, memory_limit=1 << 30) as jit:
         filler = await jit.compile(f"@buffer = global [{(1 << 30) - 4096} x i8] zeroinitializer")
@@ -193,8 +200,9 @@ async def test_the_source_size_limit(jit, tmp_path):
 
 
 STUCK_APPLICATION = """
-import trio, jitactors
+import signal, trio, jitactors
 from tests.support import HANG
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 async def main():
     async with jitactors.open_jit(compile_timeout=3600) as jit, trio.open_nursery() as nursery:
@@ -210,7 +218,7 @@ except* KeyboardInterrupt:
 """
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("how", [pytest.param(signal.SIGINT, marks=posix_only), "kill"])
 async def test_no_worker_outlives_the_application(how):
     with subprocess.Popen(
         [sys.executable, "-c", STUCK_APPLICATION],
@@ -219,11 +227,13 @@ async def test_no_worker_outlives_the_application(how):
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as application:
         pids = [int(each) for each in application.stdout.readline().split()]
         assert pids and all(map(is_running, pids))
-        os.killpg(application.pid, how)  # as a terminal does
+        if how == "kill":
+            application.kill()
+        else:
+            os.killpg(application.pid, how)  # as a terminal does
         output = application.communicate()
     assert output == ("interrupted\n" if how == signal.SIGINT else "", "")
     await eventually(lambda: not any(map(is_running, pids)))

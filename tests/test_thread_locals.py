@@ -13,9 +13,18 @@ from llvmlite.binding import llvm_version_info
 from jitactors import LinkError
 
 from .programs import FOLDER, ir_from, ir_of, needs, output_of, shared_library
-from .support import PATIENCE, code_bytes, eventually, native_only, run_script
+from .support import (
+    PATIENCE,
+    WINDOWS,
+    c_library,
+    code_bytes,
+    eventually,
+    linux_only,
+    native_only,
+    run_script,
+)
 
-libc = ctypes.CDLL(None)
+libc = c_library()
 MODELS = ("", "(localdynamic)", "(initialexec)", "(localexec)")
 
 
@@ -26,7 +35,10 @@ class NativeThread:
         self._calls, self._results = queue.SimpleQueue(), queue.SimpleQueue()
         self._routine = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(self._serve)
         self._id = ctypes.c_ulong()
-        assert libc.pthread_create(ctypes.byref(self._id), None, self._routine, None) == 0
+        if WINDOWS:
+            self._id.value = ctypes.windll.kernel32.CreateThread(0, 0, self._routine, 0, 0, 0)
+        else:
+            assert libc.pthread_create(ctypes.byref(self._id), None, self._routine, None) == 0
         return self
 
     def _serve(self, _):
@@ -40,7 +52,10 @@ class NativeThread:
 
     def __exit__(self, *_):
         self._calls.put(None)
-        assert libc.pthread_join(self._id, None) == 0
+        if WINDOWS:
+            assert ctypes.windll.kernel32.WaitForSingleObject(self._id, -1) == 0
+        else:
+            assert libc.pthread_join(self._id, None) == 0
 
 
 def in_new_thread(call):
@@ -233,6 +248,7 @@ async def test_a_declaration_must_agree_with_its_definition(jit):
         del caught
 
 
+@linux_only
 async def test_the_c_librarys_thread_local(jit):
     source = """@errno = external thread_local(initialexec) global i32
     declare ptr @__errno_location()
@@ -246,6 +262,7 @@ async def test_the_c_librarys_thread_local(jit):
 
 
 @needs("clang")
+@linux_only
 async def test_a_shared_librarys_thread_local(jit, tmp_path):
     text = "_Thread_local long t = 40; long peek(void) { return t; }"
     library = shared_library(tmp_path / "libt.so", text)

@@ -14,11 +14,11 @@ import trio
 import jitactors
 import jitactors.blocking
 
-from .support import ADD, PATIENCE, code_bytes, eventually
+from .support import ADD, PATIENCE, code_bytes, eventually, portable
 
 SIGNATURES = {"spin": "i64(mut u8[3], cancel)", "peek": "u8(cancel)"}
 ENTERED, SAW_CANCEL, MAY_RETURN = range(3)
-SPIN = """
+SPIN = portable("""
 declare i32 @usleep(i32)
 define i64 @spin(ptr %entered, ptr %cancel) {
 entry:
@@ -40,7 +40,7 @@ define i8 @peek(ptr %cancel) {
   %flag = load i8, ptr %cancel
   ret i8 %flag
 }
-"""
+""")
 OTHERS = """
 declare i32 @PyGILState_Check()
 define i32 @has_gil() {

@@ -15,7 +15,9 @@ from jitactors import Trap, messages
 from . import large
 from .faults import FAULTS, IS_X86
 from .programs import ir_from, needs, output_of
-from .support import code_bytes, native_only, python, run_script
+from .support import code_bytes, linux_only, native_only, python, run_script
+
+pytestmark = linux_only
 
 CASES = [
     ("outer", [8], "bad address", ["read", "outer"]),

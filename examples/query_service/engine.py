@@ -1,6 +1,7 @@
 """Run queries, and keep the most recently used kernels compiled."""
 
 import pathlib
+import sys
 from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any
@@ -33,7 +34,7 @@ class Engine:
         """Return how many rows pass, and each projection of the first `limit` of them."""
         kernel = generate(self._table, where, select)
         outputs = [np.empty(limit, dtype) for dtype in kernel.output_dtypes]
-        # The kernel is guarded, so this stops its loop wherever that has got to.
+        # With a guard this stops the loop wherever it has got to. Without, it waits for the end.
         with trio.fail_after(deadline), (await self._module(kernel))["query"] as query:
             count = await query.in_thread(*self._table.values(), *outputs)
         pairs = zip(outputs[::2], outputs[1::2], strict=True)
@@ -50,7 +51,7 @@ class Engine:
             opt="tiered",
             signatures={"query": kernel.signature},
             inline_from=[self._helpers],
-            guard=True,
+            guard=sys.platform == "linux",
         )
         if len(self._modules) > self._capacity:
             # This is all it takes: the code goes once the queries that are running it have ended.

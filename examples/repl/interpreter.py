@@ -1,6 +1,7 @@
 """Evaluate top-level forms in one namespace."""
 
 import ctypes
+import sys
 
 import runtime
 from codegen import Unit, check_names
@@ -10,6 +11,7 @@ from syntax import BadProgram, Form
 import jitactors
 
 _EXPRESSION = "expression"
+_HAS_GUARDS = sys.platform == "linux"
 
 
 class Interpreter:
@@ -58,7 +60,7 @@ class Interpreter:
         unit.define(_EXPRESSION, [], [form])
         # A closure may be stored, so its code must join the namespace. Other code goes at once.
         place = {"namespace" if unit.has_closures else "imports": self._space}
-        with self._jit.compile(unit.module, opt=0, guard=True, **place) as module:
+        with self._jit.compile(unit.module, opt=0, guard=_HAS_GUARDS, **place) as module:
             return int(module[_EXPRESSION]())
 
     def status(self) -> list[str]:

@@ -16,6 +16,9 @@ from typing import Any
 import trio
 
 from .._errors import JitError, Trap
+from .._platform import processes
+from .._platform.host import SYSTEM
+from .._platform.systems import DEBUG, GUARD
 from .._protocol.value_types import Type
 from .._runtime.handles import Function
 from .._version import VERSION
@@ -24,6 +27,7 @@ from .jit import Jit, open_jit
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 _NEGATIVE_NUMBER = re.compile(r"-(\.?\d|inf|nan)", re.IGNORECASE)
 _MOST_FRAMES = 12
+_ENDED_BY_SIGPIPE = 141
 _C_MAINS = ("i32(i32, ptr)", "i32(i32, ptr, ptr)")
 
 
@@ -96,7 +100,7 @@ def _arguments(function: Function, options: argparse.Namespace) -> list[Any]:
     types = [each.type for each in export.signature.parameters]
     if export.name == "main" and export.signature.prototype in _C_MAINS:
         words = [options.file, *options.arguments]
-        environment = ctypes.c_void_p.in_dll(ctypes.CDLL(None), "environ")
+        environment = processes.environment()
         return [len(words), _c_strings(words), environment][: len(types)]
     if len(types) != len(options.arguments):
         return list(options.arguments)  # the call says what is wrong
@@ -115,17 +119,18 @@ async def _inspect(jit: Jit, options: argparse.Namespace) -> str:
 
 async def _run(jit: Jit, options: argparse.Namespace) -> object:
     module = await jit.compile(
-        options.file, opt=options.opt, libraries=options.libraries, guard=True
+        options.file, opt=options.opt, libraries=options.libraries, guard=GUARD in SYSTEM.features
     )
     with module, module[options.function] as function:
         return function(*_arguments(function, options))
 
 
 async def _main(options: argparse.Namespace) -> object:
-    async with open_jit(compilers=1, debug=options.command == "run" or options.remarks) as jit:
+    debug = DEBUG in SYSTEM.features and (options.command == "run" or options.remarks)
+    async with open_jit(compilers=1, debug=debug) as jit:
         result = await (_run if options.command == "run" else _inspect)(jit, options)
         await jit.wait_idle()  # for destructors
-    ctypes.CDLL(None).fflush(None)  # what the program printed comes before its result
+    processes.flush_c_streams()  # what the program printed comes before its result
     return result
 
 
@@ -148,7 +153,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             print(result, flush=True)
     except BrokenPipeError:  # as with `| head`; keep the flush at exit from complaining
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+        return _ENDED_BY_SIGPIPE
     except (JitError, OSError, KeyError, TypeError, ValueError, OverflowError) as error:
         print(f"jitactors: {_message(error)}", file=sys.stderr)
         return 1

@@ -9,7 +9,7 @@ import trio
 
 from .._actors.system import System
 from .._runtime import handles
-from . import in_thread, settings
+from . import in_thread, self_test, settings
 from .admission import Admission
 from .methods import Methods
 from .reference import ActorRef
@@ -76,6 +76,7 @@ async def open_jit(
         perf_map,
         debug,
     )
+    await self_test.run()
     table = RequestTable()
     system = System(checked.compilers, checked.for_worker(), checked.perf_map, table.disown)
     raised: list[BaseException] = []  # kept out of the nursery, which would put it in a group

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 from .._errors import CompileError
+from .._platform.host import require
+from .._platform.systems import GUARD
 from .._protocol import signature
 from .._runtime.handles import Namespace
 from .._runtime.spec import Opt
@@ -117,4 +119,6 @@ def check_name(name: Any) -> str | None:
 def check_guard(guard: Any) -> bool:
     if not isinstance(guard, bool):
         raise TypeError(f"guard must be True or False, not {guard!r}")
+    if guard:
+        require(GUARD)
     return guard

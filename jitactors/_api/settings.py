@@ -3,14 +3,14 @@
 import math
 import os
 import re
+import sys
 from typing import Any
 
 import attrs
 
 from .._errors import InvalidArgument, JitError
-from .._platform import processes
-from .._platform.host import HOST, SUPPORTED, unsupported
-from .._protocol.cache_folder import distrust
+from .._platform import cpython, folders, processes, systems
+from .._platform.host import HOST, SUPPORTED, require, unsupported
 from .._protocol.orders import WorkerSettings
 
 _MAX_DEFAULT_COMPILERS = 8
@@ -56,8 +56,12 @@ def check(
 ) -> Settings:
     if platform := unsupported():
         raise JitError(f"jitactors does not run on {platform}; it supports {SUPPORTED}")
+    cpython.check_layouts()
+    for feature, is_wanted in ((systems.PERF_MAP, perf_map), (systems.DEBUG, debug)):
+        if is_wanted:
+            require(feature)
     if compilers is None:
-        compilers = min(processes.usable_cores(), _MAX_DEFAULT_COMPILERS)
+        compilers = min(usable_cores(), _MAX_DEFAULT_COMPILERS)
     if not (isinstance(cpu, str) and re.fullmatch(r"(?!help)[\w.-]+", cpu, re.ASCII)):
         raise unknown_cpu(cpu)
     if isinstance(compile_timeout, bool) or not isinstance(compile_timeout, int | float):
@@ -74,6 +78,14 @@ def check(
         bool(perf_map),
         bool(debug),
     )
+
+
+def usable_cores() -> int:
+    """The count that Python was told to assume, or else the system's."""
+    told = str(sys._xoptions.get("cpu_count", ""))
+    if not (told or sys.flags.ignore_environment):
+        told = os.environ.get("PYTHON_CPU_COUNT", "")
+    return (told.isdecimal() and int(told)) or processes.usable_cores()
 
 
 def unknown_cpu(cpu: object) -> ValueError:
@@ -103,6 +115,6 @@ def _cache_folder(given: Any) -> str:
         return path  # workers create it, or warn that they cannot
     if not os.path.isdir(path):
         raise InvalidArgument(f"cache_dir {path} is not a directory")
-    if reason := distrust(status):
+    if reason := folders.distrust(status):
         raise InvalidArgument(f"cache_dir {path} is not safe to run code from: {reason}")
     return path

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from .._errors import LinkError
 from .._platform.architecture import Architecture, Relocation
+from .._platform.host import SYSTEM
+from .._platform.systems import EXCEPTIONS, GUARD
 from .._protocol import image
 from .._protocol.glue_keys import RUNTIME
 from .._protocol.image import CODE, DATA, NOWHERE, ZEROS, Description, Image, Place, round_up
@@ -38,7 +40,7 @@ class LinkPlan(NamedTuple):
     later: bool = False  # whether the program has a first build already
     calls_through_slots: bool = False  # so that each function can be swapped by itself
     partial: bool = False  # whether it has only some of the program's functions
-    has_checkpoints: bool = True  # in its calls to the outside
+    has_checkpoints: bool = GUARD in SYSTEM.features  # in its calls to the outside
 
 
 def lay_out(
@@ -216,9 +218,8 @@ class _Layout:
         place = self._entry(number, symbol)
         if place[0] < NOWHERE:
             return place
-        if not plan.has_checkpoints or name.startswith(RUNTIME):
-            return self._out.stub(self._out.pointer(place))
-        stub = self._out.checkpoint(self._out.pointer(place))
+        is_checked = plan.has_checkpoints and not name.startswith(RUNTIME)
+        stub = (self._out.checkpoint if is_checked else self._out.stub)(self._out.pointer(place))
         self._calls[name] = stub[1]
         return stub
 
@@ -322,7 +323,7 @@ class _Layout:
             self._resolvers,
             self._in_order(Content.CONSTRUCTORS),
             self._in_order(Content.DESTRUCTORS)[::-1],
-            tuple(self._frames) * plan.unwinds,
+            tuple(self._frames) * (plan.unwinds and EXCEPTIONS in SYSTEM.features),
             Description(tuple(self._frames), self._functions(shown_as), lines).pack(),
             self._calls,
             self._objects() if lines else (),

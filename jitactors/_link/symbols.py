@@ -1,18 +1,14 @@
 """Symbols that come from outside: libraries, the process and the compiler's runtime."""
 
-import errno
 import functools
-import os
 from collections.abc import Iterable
 
 from .._errors import LinkError
 from .._platform import libraries
-from .._platform.libraries import PROCESS
+from .._platform.host import SYSTEM
 from .._protocol.patterns import pattern
 
 _STATIC_ONLY = ("atexit", "at_quick_exit", "pthread_atfork")
-# __builtin_cpu_supports and target_clones use these. libgcc_s has them, but hidden from dlsym.
-_VERSIONED = {"__cpu_model": b"GCC_4.8.0", "__cpu_indicator_init": b"GCC_4.8.0"}
 _SIGNS_OF_THROWING = "__cxa_throw", "rust_eh_personality"
 # LLVM knows these, whether or not this machine's C library has them.
 _RARE_BUILTIN = pattern(
@@ -33,8 +29,6 @@ def are_open(names: Iterable[str]) -> bool:
 
 def open_libraries(names: Iterable[str]) -> None:
     """This reads files and runs their code, so use a thread."""
-    # First, or a library that brings both unwinders would bind libgcc's inner calls to LLVM's.
-    _runtime("libgcc_s.so.1")
     for name in names:
         try:
             handle = libraries.open_library(name)
@@ -52,7 +46,7 @@ def _those_installed(names: Iterable[str]) -> list[int]:
             handles.append(libraries.open_library(name))
         except OSError as error:
             # An absent library's symbols are reported as undefined. Other trouble may pass.
-            if os.strerror(errno.ENOENT) not in str(error):
+            if not libraries.is_absent(error):
                 raise LinkError(f"cannot open the library {name!r}: {error}") from None
     return handles
 
@@ -66,28 +60,13 @@ def in_libraries(name: str, listed: Iterable[str]) -> tuple[int, int] | None:
     """The address of `name` for code linked with these open libraries, and the handle it is in."""
     for library in listed:
         for handle in _handles[library]:
-            if address := libraries.find_symbol(handle, name, _VERSIONED.get(name)):
-                first = libraries.find_symbol(PROCESS, name)
-                is_interposed = first not in (0, address) and _interposes(first, address, handle)
-                return (first, PROCESS) if is_interposed else (address, handle)
+            if address := libraries.find_symbol(handle, name):
+                first = libraries.find_symbol(libraries.PROCESS, name)
+                is_interposed = first not in (0, address) and libraries.interposes(
+                    first, address, handle
+                )
+                return (first, libraries.PROCESS) if is_interposed else (address, handle)
     return None
-
-
-def _interposes(first: int, found: int, handle: int) -> bool:
-    """Whether the process's first definition beats one that was found through a listed library.
-
-    It must where everything else uses it: a preloaded malloc, or the executable's copy of a
-    variable. Only a listed library's own definitions override the rest of the process.
-    """
-    winner, loser = libraries.definition_at(first), libraries.definition_at(found)
-    if winner is None or loser is None:
-        return False
-    return (
-        loser.library != libraries.identity(handle)
-        or loser.library == libraries.c_library()
-        or winner.library in libraries.preloaded()
-        or (winner.is_data and winner.library == libraries.executable())
-    )
 
 
 def locate(name: str, listed: Iterable[str] = ()) -> tuple[int, int] | None:
@@ -96,9 +75,9 @@ def locate(name: str, listed: Iterable[str] = ()) -> tuple[int, int] | None:
         return found
     if name in _found:
         return _found[name]
-    for library in (None, *libraries.RUNTIME_LIBRARIES):
-        for handle in _runtime(library) if library else [PROCESS]:
-            if address := libraries.find_symbol(handle, name, _VERSIONED.get(name)):
+    for library in (None, *SYSTEM.runtime_libraries):
+        for handle in _runtime(library) if library else [libraries.PROCESS]:
+            if address := libraries.find_symbol(handle, name):
                 return _found.setdefault(name, (address, handle))
     return None
 
@@ -109,30 +88,15 @@ def find(name: str, listed: Iterable[str] = ()) -> int:
     return found[0] if found else 0
 
 
-@functools.lru_cache(maxsize=1024)
-def is_thread_local(address: int) -> bool:
-    """For what `locate` found: each thread's copy lies outside every library's file."""
-    return libraries.definition_at(address) is None
-
-
-def is_function(address: int) -> bool:
-    found = libraries.definition_at(address)
-    return bool(found and not found.is_data)
-
-
 def is_in_c_library(name: str) -> bool:
     """Whether libc or libm has it, apart from the names that they reserve."""
-    libm = _runtime(libraries.RUNTIME_LIBRARIES[0])  # which links to libc
+    libm = _runtime(SYSTEM.runtime_libraries[0])  # which links to libc
     return not name.startswith("_") and any(libraries.find_symbol(each, name) for each in libm)
 
 
 def is_mathematical(name: str) -> bool:
     """Whether libm itself has it."""
-    return any(
-        (found := libraries.definition_at(libraries.find_symbol(each, name)))
-        and found.library == libraries.identity(each)
-        for each in _runtime(libraries.RUNTIME_LIBRARIES[0])
-    )
+    return any(libraries.defines(each, name) for each in _runtime(SYSTEM.runtime_libraries[0]))
 
 
 @functools.lru_cache(maxsize=1 << 14)

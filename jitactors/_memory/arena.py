@@ -5,20 +5,19 @@ pages that have gone back to the system. All of it lies within 2 GiB, which is a
 reach for its data.
 """
 
-import ctypes
 import errno
 import logging
 import os
 
 from .._errors import JitError
-from .._platform import fork, libraries, pages
+from .._platform import fork, memory, pages
 from .._platform.host import HOST, SUPPORTED
 from .._protocol.image import round_up
 from . import code_ranges
 from .free_space import FreeSpace, Span
 
 MAX_HALF = 1 << 30
-GRAIN = 16  # every block's size and address is a multiple of this
+GRAIN = 16
 
 _FORBIDDEN = (errno.EPERM, errno.EACCES, errno.ENOSYS, errno.EINVAL)
 
@@ -32,28 +31,20 @@ class CodeWriter:
     """Puts bytes into code pages, and makes them safe to run."""
 
     def __init__(self, start: int, size: int, anonymous: bool) -> None:
-        call = HOST.membarrier_call
-        self.after_write = [] if call is None else [pages.instruction_barrier(call)]
-        self.pages = _map_code(start, size, anonymous)
+        self.pages = memory.code_pages(start, size, anonymous)
 
     def write(self, address: int, code: bytes) -> None:
         with fork.lock:  # or the child's copy could miss code that it goes on to call
-            self.overwrite(address, code)
+            self.pages.write(address, code)
 
-    def overwrite(self, address: int, code: bytes) -> None:
-        """For code that nothing can reach. It takes no lock, so a finalizer may call it."""
-        self.pages.write(address, code)
-        for step in self.after_write if code else ():
-            step(address, len(code))
-
-
-def _map_code(start: int, size: int, anonymous: bool) -> pages.SharedCode | pages.AnonymousCode:
-    if anonymous:
+    def detach(self, snapshot: list[tuple[int, bytes]] | None) -> None:
         try:
-            return pages.AnonymousCode(start, size)
-        except OSError as error:
-            _log.warning("perf will not name generated code, nor a debugger stop in it: %s", error)
-    return pages.SharedCode(start, size)
+            self.pages.detach(self.pages.snapshot() if snapshot is None else snapshot)
+        except (OSError, MemoryError) as error:
+            _log.error(
+                "this forked child has no copy of generated code, and must not call any: %s",
+                repr(error),
+            )
 
 
 class Arena:
@@ -66,18 +57,15 @@ class Arena:
         with fork.lock:
             self._map(anonymous)
             _open_arenas.add(self)
-        try:
-            self._cope_with_emulators()
-        except OSError as error:
-            self.close()
-            raise JitError(f"cannot write to the memory for code: {error}") from None
+        # Every block's size and address is a multiple of its half's. Code's comes second.
+        self.grains = GRAIN, self.writer.pages.grain
         self.code_space = FreeSpace(self._start, self.checkpoint, pages.PAGE_SIZE)
         self.data_space = FreeSpace(self._data_start, self._data_start + half, pages.PAGE_SIZE)
         self._range = code_ranges.add(self._start, self.checkpoint, is_glue)
 
     def _map(self, anonymous: bool) -> None:
         try:
-            self._start = pages.map_data(2 * self._half)
+            self._start = memory.map_data(2 * self._half)
         except OSError as error:
             raise JitError(f"cannot reserve {2 * self._half} bytes of addresses: {error}") from None
         self._data_start = self._start + self._half
@@ -85,7 +73,7 @@ class Arena:
         try:
             self.writer = CodeWriter(self._start, self.checkpoint - self._start, anonymous)
         except OSError as error:
-            pages.unmap(self._start, 2 * self._half)
+            memory.unmap(self._start, 2 * self._half)
             if error.errno not in _FORBIDDEN:
                 raise JitError(
                     f"cannot create a {self._half}-byte file for code: {error}"
@@ -94,22 +82,6 @@ class Arena:
                 f"this system does not allow executable memory ({error}). "
                 f"jitactors needs it, and supports {SUPPORTED}"
             ) from None
-
-    def _cope_with_emulators(self) -> None:
-        """One may keep its translation of code after the file changes. Test for that."""
-        code = self.writer.pages
-        names = "Py_IsInitialized", "PyErr_Occurred"
-        true_then_false = [libraries.find_symbol(libraries.PROCESS, name) for name in names]
-        if not (isinstance(code, pages.SharedCode) and all(true_then_false)):
-            return
-        pages.store_words(self._data_start, true_then_false)
-        for slot in (self._data_start, self._data_start + 8):
-            self.writer.write(self._start, HOST.jump_through(slot, self._start))
-            is_stale = ctypes.PYFUNCTYPE(ctypes.c_bool)(self._start)()
-        code.discard(self._start, pages.PAGE_SIZE)
-        pages.discard_pages(self._data_start, pages.PAGE_SIZE)
-        if is_stale:
-            self.writer.after_write.append(code.map_again)
 
     @property
     def inherited(self) -> bool:
@@ -125,16 +97,18 @@ class Arena:
 
     def take(self, code: bool, size: int, alignment: int) -> int | None:
         """Return the address of a new block, or None if no free run fits it."""
-        found = (self.code_space if code else self.data_space).take(size, alignment)
-        if found is None:
+        space = self.code_space if code else self.data_space
+        if (found := space.take(size, alignment)) is None:
             return None
         address, fresh = found
-        if code and fresh:
+        if fresh:
             try:
-                self._fill_with_traps(fresh[0], address)
-                self._fill_with_traps(address + size, fresh[1])
+                memory.commit(fresh[0], fresh[1] - fresh[0])
+                if code:
+                    self._fill_with_traps(fresh[0], address)
+                    self._fill_with_traps(address + size, fresh[1])
             except Exception:
-                self.code_space.give_back(address, address + size)
+                space.give_back(address, address + size)
                 raise
         return address
 
@@ -145,7 +119,7 @@ class Arena:
         edges: list[Span] = [(start, end)]
         if empty:
             edges = [(start, empty[0]), (empty[1], end)]
-            discard = self.writer.pages.discard if code else pages.discard_pages
+            discard = self.writer.pages.discard if code else memory.discard_pages
             discard(empty[0], empty[1] - empty[0])
         try:
             for first, last in edges:
@@ -158,14 +132,15 @@ class Arena:
 
     def _fill_with_traps(self, start: int, end: int) -> None:
         if start < end:
-            self.writer.overwrite(start, HOST.trap * ((end - start) // len(HOST.trap)))
+            # Without the lock, since a finalizer may get here. Nothing can reach this code.
+            self.writer.pages.write(start, HOST.trap * ((end - start) // len(HOST.trap)))
 
     def close(self) -> None:
         _open_arenas.remove(self)
         if self._range:
             code_ranges.remove(self._range)
         self.writer.pages.close()
-        pages.unmap(self._start, 2 * self._half)
+        memory.unmap(self._start, 2 * self._half)
 
 
 def _copy_before_fork() -> None:
@@ -182,19 +157,7 @@ def _after_fork(in_child: bool) -> None:
     while _snapshots:
         arena, snapshot = _snapshots.popitem()
         if in_child and arena in _open_arenas:
-            _detach(arena.writer.pages, snapshot)
-
-
-def _detach(
-    code: pages.SharedCode | pages.AnonymousCode, snapshot: list[tuple[int, bytes]] | None
-) -> None:
-    try:
-        code.detach(code.snapshot() if snapshot is None else snapshot)
-    except (OSError, MemoryError) as error:
-        _log.error(
-            "this forked child has no copy of generated code, and must not call any: %s",
-            repr(error),
-        )
+            arena.writer.detach(snapshot)
 
 
 fork.hold_lock_during_fork(_copy_before_fork, _after_fork)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from .._errors import MemoryLimitError
 from .allocation import Need
-from .arena import GRAIN, Arena
+from .arena import Arena
 
 _MAX_SLACK = 32 << 20
 
@@ -28,7 +28,8 @@ class Ledger:
 
     def reserve(self, needs: Sequence[Need]) -> tuple[int, ...]:
         """Return an address for each need, or raise MemoryLimitError and keep none."""
-        sizes = [size + -size % GRAIN or GRAIN for _, size, _ in needs]
+        grains = self.arena.grains
+        sizes = [size + -size % grains[code] or grains[code] for code, size, _ in needs]
         if self.code_bytes + sum(sizes) > self._limit:
             raise MemoryLimitError(
                 f"the module needs {sum(sizes)} bytes, but {self.code_bytes} are in use "

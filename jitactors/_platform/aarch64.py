@@ -3,6 +3,7 @@
 Page() is 4 KiB by definition, whatever the kernel's page size.
 """
 
+import functools
 import re
 from collections.abc import Callable, Mapping
 from struct import pack, pack_into, unpack_from
@@ -90,11 +91,14 @@ _LDR_X16_X16 = 0xF9400210
 _BR_X16 = 0xD61F0200
 _BRK = 0xD4200000
 _LOAD = _ADRP_X16, _LDR_X16_X16
-_COMPARE_WITH_THREAD = 0xD53BD051, 0xEB11021F  # mrs x17, tpidr_el0; cmp x16, x17
+_MRS_TPIDR, _MRS_TPIDRRO = 0xD53BD040, 0xD53BD060  # into x0. macOS has its thread in the second
+_CMP_X16_X17, _RET = 0xEB11021F, 0xD65F03C0
 _SKIP_IF_EQUAL, _SKIP_UNLESS_EQUAL = 0x54000080, 0x54000081  # three instructions
 
 _CHECKPOINT = Stub(
-    pack("<9I", *_LOAD, *_COMPARE_WITH_THREAD, _SKIP_IF_EQUAL, *_LOAD, _BR_X16, 0x4A41),  # udf
+    pack(
+        "<9I", *_LOAD, _MRS_TPIDR | 17, _CMP_X16_X17, _SKIP_IF_EQUAL, *_LOAD, _BR_X16, 0x4A41
+    ),  # udf
     to_slot=((20, 275, 0), (24, 286, 0)),
     to_checkpoint=((0, 275, 0), (4, 286, 0)),
 )
@@ -115,8 +119,8 @@ _EXITS = Exits(
 )
 
 
-def _detour(address: int, thread: int, own: int, other: int) -> bytes:
-    test = *_LOAD, *_COMPARE_WITH_THREAD, _SKIP_UNLESS_EQUAL
+def _detour(read: int, address: int, thread: int, own: int, other: int) -> bytes:
+    test = *_LOAD, read | 17, _CMP_X16_X17, _SKIP_UNLESS_EQUAL
     code = bytearray(pack("<11I", *test, *_LOAD, _BR_X16, *_LOAD, _BR_X16))
     for offset, word in ((0, thread), (20, own), (32, other)):
         _adrp(code, offset, word, address + offset)
@@ -124,9 +128,13 @@ def _detour(address: int, thread: int, own: int, other: int) -> bytes:
     return bytes(code)
 
 
-def _trampoline(context: int, target: int) -> bytes:
-    # ldr x15, context; ldr x16, target; br x16. LLVM passes `nest` in x15.
-    return pack("<4I2Q", 0x5800008F, 0x580000B0, _BR_X16, _BRK, context, target)
+# LLVM passes `nest` in x15, and up to LLVM 20 in x18, which macOS reserves.
+_MOV_X18_X15, _NOP = 0xAA0F03F2, 0xD503201F
+
+
+def _trampoline(copy: int, context: int, target: int) -> bytes:
+    # ldr x15, context; ldr x16, target; copy; br x16
+    return pack("<4I2Q", 0x5800008F, 0x580000B0, copy, _BR_X16, context, target)
 
 
 _ORDERS = {
@@ -248,10 +256,10 @@ AARCH64 = Architecture(
     checkpoint_jump_size=12,
     registers=_REGISTERS,
     exits=_EXITS,
-    detour=_detour,
+    detour=functools.partial(_detour, _MRS_TPIDR),
     detour_size=44,
-    thread_pointer=pack("<2I", 0xD53BD040, 0xD65F03C0),  # mrs x0, tpidr_el0; ret
-    trampoline=_trampoline,
+    thread_pointer=pack("<2I", _MRS_TPIDR, _RET),
+    trampoline=functools.partial(_trampoline, _MOV_X18_X15),
     trampoline_size=32,
     baselines={"generic": ()},
     helper=_helper,
@@ -259,4 +267,11 @@ AARCH64 = Architecture(
     vector_features=(),
     has_global_stack_guard=True,
     membarrier_call=283,
+)
+AARCH64_MACOS = AARCH64._replace(
+    detour=functools.partial(_detour, _MRS_TPIDRRO),
+    thread_pointer=pack("<2I", _MRS_TPIDRRO, _RET),
+    trampoline=functools.partial(_trampoline, _NOP),
+    features=lambda capabilities: {},
+    membarrier_call=None,
 )

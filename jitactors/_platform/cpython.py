@@ -2,16 +2,23 @@
 
 import ctypes
 import functools
+import struct
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from .._errors import JitError
+from . import pages
 from .host import unsupported
 
 _Class = TypeVar("_Class", bound=type)
 
+IS_FREE_THREADED = "free-threading" in sys.version
+
 # Where thunks find things, as "function_index" or "tuple_items". Workers are sent a copy.
 OFFSETS: dict[str, int] = {
+    "is_free_threaded": int(IS_FREE_THREADED),
+    "words_before_type": object.__basicsize__ // 8 - 1,
     "object_type": object.__basicsize__ - 8,
     "object_size": object.__basicsize__,  # or a float's value, or an int's count of digits
     "object_digits": object.__basicsize__ + 8,
@@ -24,6 +31,10 @@ _PY_TP_CALL, _PY_TP_DOC, _PY_TP_MEMBERS = 50, 56, 72
 _BASETYPE, _HAVE_VECTORCALL = 1 << 10, 1 << 11
 _METH_FASTCALL = 0x80
 _WORD = 8
+# Without the GIL, an object starts with its owning thread, flags, the owner's count, and the count
+# of all other threads. That has two bits of state below it.
+_HEADER = struct.Struct("<QIIq")
+_LOCAL_COUNT, _SHARED_COUNT, _MERGED = 12, 16, 3
 
 
 class _Member(ctypes.Structure):
@@ -66,6 +77,40 @@ def api(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
     return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
 
 
+def _word(obj: object, offset: int) -> int:
+    return ctypes.c_ssize_t.from_address(id(obj) + offset).value
+
+
+def check_layouts() -> None:
+    """Raise unless objects are laid out as thunks assume."""
+    size, digits = OFFSETS["object_size"], OFFSETS["object_digits"]
+    pair, tags = (None, probe := object()), (8, 10) if sys.version_info >= (3, 12) else (1, -1)
+    found = {
+        "an object's type": _word(probe, OFFSETS["object_type"]) == id(object),
+        "a reference count": _is_count_readable(probe),
+        "a float": ctypes.c_double.from_address(id(half := 0.5) + size).value == half,
+        "an int": (_word(1000, size), _word(-1000, size)) == tags
+        and sys.int_info.bits_per_digit == 30
+        and ctypes.c_uint32.from_address(id(large := 2**30 - 1) + digits).value == large,
+        "a tuple": (_word(pair, size), _word(pair, OFFSETS["tuple_items"] + _WORD))
+        == (2, id(probe)),
+        "bytes": _word(b"abc", size) == 3,
+        "a type's name": _word(int, OFFSETS["type_name"]) > 1 << 12
+        and ctypes.string_at(_word(int, OFFSETS["type_name"])) == b"int",
+    }
+    if unknown := [what for what, is_as_assumed in found.items() if not is_as_assumed]:
+        raise JitError(
+            f"jitactors does not run on this Python, {sys.version.split()[0]}: "
+            f"it does not know its layout of {' or '.join(unknown)}"
+        )
+
+
+def _is_count_readable(obj: object) -> bool:
+    own, shared = reference_counts(obj)
+    before, holders = own.value + (shared.value >> 2), [obj] * 3
+    return bool(own.value + (shared.value >> 2) == before + len(holders))
+
+
 def keep_forever(*objects: object) -> None:
     """Keep these alive even through interpreter exit, since native code points to them."""
     api("Py_IncRef", None, ctypes.py_object)(objects)
@@ -84,8 +129,9 @@ def native(
         if unsupported():
             return base
         offsets = {name: base.__basicsize__ + _WORD * i for i, name in enumerate(words)}
-        for name in slots:  # a member descriptor's sixth word points to its definition
-            member = ctypes.c_size_t.from_address(id(vars(base)[name]) + 5 * _WORD).value
+        for name in slots:  # a member descriptor's fourth field points to its definition
+            member = _word(vars(base)[name], object.__basicsize__ + 3 * _WORD)
+            OFFSETS[f"{prefix}_{name.lstrip('_')}_member"] = member
             OFFSETS[f"{prefix}_{name.lstrip('_')}"] = _Member.from_address(member).offset
         OFFSETS.update({f"{prefix}_{name.lstrip('_')}": at for name, at in offsets.items()})
         return _subclass(base, offsets, called_through) if words else base
@@ -133,9 +179,32 @@ def builtin(name: str, address: int) -> Callable[..., Any]:
     return made
 
 
-def reference_count(obj: object) -> ctypes.c_ssize_t:
-    """A live view of the count. Reading its `value` is no call, so it never passes the GIL on."""
-    return ctypes.c_ssize_t.from_address(id(obj))
+def reference_counts(obj: object) -> tuple[Any, Any]:
+    """Live views of its count, which is `own.value + (shared.value >> 2)`.
+
+    To read them is no call, so it never passes the GIL on.
+    """
+    if not IS_FREE_THREADED:
+        return ctypes.c_uint32.from_address(id(obj)), ctypes.c_ssize_t()
+    own = ctypes.c_uint32.from_address(id(obj) + _LOCAL_COUNT)
+    return own, ctypes.c_ssize_t.from_address(id(obj) + _SHARED_COUNT)
+
+
+def count_address(obj: object) -> int:
+    """That of its reference count. Without the GIL there is no one count, so this says many."""
+    return ctypes.addressof(_MANY) if IS_FREE_THREADED else id(obj)
+
+
+_MANY = ctypes.c_ssize_t(1 << 30)
+
+
+def disown(obj: object) -> None:
+    """Let any thread free a new object at once. Otherwise that waits for the one that made it.
+
+    Only without the GIL, and no other thread may have it yet.
+    """
+    _, flags, own, shared = _HEADER.unpack(ctypes.string_at(id(obj), _HEADER.size))
+    pages.write_data(id(obj), _HEADER.pack(0, flags, 0, (own + (shared >> 2)) << 2 | _MERGED))
 
 
 _thread_state = api("PyThreadState_Get", ctypes.c_size_t)

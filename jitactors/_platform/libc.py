@@ -1,4 +1,4 @@
-"""The C library's functions, with their types."""
+"""The functions of a POSIX system's C library, with their types."""
 
 import ctypes
 import functools
@@ -17,16 +17,15 @@ def libc() -> ctypes.PyDLL:
         ("madvise", integer, (word, word, integer)),
         ("fallocate", integer, (integer, integer, word, word)),
         ("pwrite", ctypes.c_ssize_t, (integer, text, word, word)),
-        ("memmove", word, (word, text, word)),
-        ("memset", word, (word, integer, word)),
+        ("mprotect", integer, (word, word, integer)),
         ("memmem", word, (word, word, text, word)),
         ("dlsym", word, (word, text)),
         ("dlvsym", word, (word, text, text)),
         ("dladdr1", integer, (word, pointer, pointer, integer)),
         ("getauxval", word, (word,)),
     ):
-        function = getattr(library, name)
-        function.restype, function.argtypes = result, arguments
+        if function := getattr(library, name, None):  # some are glibc's own
+            function.restype, function.argtypes = result, arguments
     return library
 
 

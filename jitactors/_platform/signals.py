@@ -1,4 +1,4 @@
-"""Signal handlers, alternate stacks and the timers that interrupt one thread."""
+"""Signal handlers, alternate stacks and the timers that interrupt one thread. Linux only."""
 
 import ctypes
 import functools
@@ -7,8 +7,8 @@ import struct
 import threading
 import time
 
-from . import pages
 from .libc import checked, libc
+from .linux import memory
 
 FAULTS = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGTRAP")
 TICK = "SIGURG"  # by default it is ignored, and debuggers let it pass
@@ -58,7 +58,7 @@ class AlternateStack:
     """Handlers run on it, so they still can once the thread's own stack is full."""
 
     def __init__(self) -> None:
-        self._start = pages.map_data(_STACK_SIZE)
+        self._start = memory.map_data(_STACK_SIZE)
 
     def use(self) -> None:
         """On the calling thread."""
@@ -67,7 +67,7 @@ class AlternateStack:
 
     def close(self) -> None:
         if libc().sigaltstack(struct.pack("PiN", 0, _SS_DISABLE, 0), None) == 0:
-            pages.unmap(self._start, _STACK_SIZE)
+            memory.unmap(self._start, _STACK_SIZE)
 
 
 def new_timer() -> int:

@@ -1,5 +1,6 @@
 """x86-64, in the letters of the System V psABI: S symbol, A addend, P place, G + GOT its slot."""
 
+import functools
 from collections.abc import Mapping
 from struct import pack, pack_into
 
@@ -41,13 +42,14 @@ _RELOCATIONS = {
 
 
 _READ_THREAD_POINTER = b"\x64\x48\x8b\x04\x25\0\0\0\0"  # mov rax, fs:[0]
+_READ_THREAD_BLOCK = b"\x65\x48\x8b\x04\x25\x30\0\0\0"  # mov rax, gs:[0x30], on Windows
 
 
-def _detour(address: int, thread: int, own: int, other: int) -> bytes:
+def _detour(read: bytes, address: int, thread: int, own: int, other: int) -> bytes:
     # push rax; mov rax, fs:[0]; cmp rax, [thread]; pop rax; jne +6; jmp [own]; jmp [other]
     return pack(
         "<13si5si2si",
-        *(b"\x50" + _READ_THREAD_POINTER + b"\x48\x3b\x05", thread - (address + 17)),
+        *(b"\x50" + read + b"\x48\x3b\x05", thread - (address + 17)),
         *(b"\x58\x75\x06\xff\x25", own - (address + 26)),
         *(b"\xff\x25", other - (address + 32)),
     )
@@ -123,7 +125,7 @@ X86_64 = Architecture(
     checkpoint_jump_size=6,
     registers=_REGISTERS,
     exits=_EXITS,
-    detour=_detour,
+    detour=functools.partial(_detour, _READ_THREAD_POINTER),
     detour_size=32,
     thread_pointer=_READ_THREAD_POINTER + b"\xc3",
     trampoline=_trampoline,
@@ -134,4 +136,48 @@ X86_64 = Architecture(
     vector_features=("avx", "avx512f", "avx512bw"),
     has_global_stack_guard=False,
     membarrier_call=None,
+)
+
+
+# Windows has no library of these. It passes an i128 by address, and returns one in a vector
+# register. LLVM itself expands each operation on a wider integer.
+_WIDE_DIVISIONS = {"__divti3": "sdiv", "__udivti3": "udiv", "__modti3": "srem", "__umodti3": "urem"}
+_WIDE_CONVERSIONS = {
+    name: (operation, kind)
+    for letters, kind in (("sf", "float"), ("df", "double"))
+    for name, operation in {
+        f"__floatti{letters}": "sitofp",
+        f"__floatunti{letters}": "uitofp",
+        f"__fix{letters}ti": "fptosi",
+        f"__fixuns{letters}ti": "fptoui",
+    }.items()
+}
+_RETURN_I128 = """%narrow = trunc i256 %wide to i128
+  %result = bitcast i128 %narrow to <2 x i64>
+  ret <2 x i64> %result"""
+
+
+def _windows_helper(name: str, features: Mapping[str, bool]) -> str | None:
+    operation, kind = _WIDE_CONVERSIONS.get(name, (_WIDE_DIVISIONS.get(name, ""), ""))
+
+    def widened(x: str) -> str:
+        extension = "sext" if operation[0] == "s" else "zext"
+        return f"%{x}.own = load i128, ptr %{x}.at  %{x} = {extension} i128 %{x}.own to i256"
+
+    if not operation:
+        return _cpu_features(name, features)
+    if not kind:
+        return f"""define <2 x i64> @{name}(ptr %a.at, ptr %b.at) nounwind {{
+          {widened("a")} {widened("b")} %wide = {operation} i256 %a, %b {_RETURN_I128} }}"""
+    if operation.startswith("fp"):
+        return f"""define <2 x i64> @{name}({kind} %x) nounwind {{
+          %wide = {operation} {kind} %x to i256 {_RETURN_I128} }}"""
+    return f"""define {kind} @{name}(ptr %a.at) nounwind {{
+      {widened("a")} %result = {operation} i256 %a to {kind}  ret {kind} %result }}"""
+
+
+X86_64_WINDOWS = X86_64._replace(
+    detour=functools.partial(_detour, _READ_THREAD_BLOCK),
+    thread_pointer=_READ_THREAD_BLOCK + b"\xc3",
+    helper=_windows_helper,
 )

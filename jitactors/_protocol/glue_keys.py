@@ -10,7 +10,10 @@ THREADS, GUARDS = "threads", "guards"
 RUNTIME = "jitactors.runtime."  # how the names of the routines under that key start
 THREAD_DESTRUCTOR_COUNT = "jitactors.thread_destructors"  # a variable in programs that have any
 # What code generation may refer to unasked, and a worker can supply if no library does.
-HELPER_PREFIXES = ("__trunc", "__extend", "__aarch64_", "__cpu_features2", "__init_cpu_features")
+HELPER_PREFIXES = (
+    *("__trunc", "__extend", "__float", "__fix", "__divti3", "__udivti3", "__modti3", "__umodti3"),
+    *("__aarch64_", "__cpu_features2", "__init_cpu_features"),
+)
 
 
 @functools.lru_cache(maxsize=1024)  # so that exports share one string

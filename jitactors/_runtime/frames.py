@@ -46,9 +46,9 @@ _spare_records: list[Any] = []
 
 
 @functools.cache
-def thread_key() -> ctypes.c_uint:
+def thread_key() -> ctypes.c_size_t:
     """Under which glue finds the calling thread's record."""
-    return ctypes.c_uint(processes.new_thread_key())
+    return ctypes.c_size_t(processes.new_thread_key())
 
 
 class Thread:

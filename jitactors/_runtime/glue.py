@@ -11,11 +11,11 @@ from .._errors import LinkError
 from .._link import call_frames, code_map, debugger, patch, symbols, unwind
 from .._memory import code_ranges
 from .._memory.arena import GRAIN, Arena
-from .._platform import cpython, fork
-from .._platform.host import HOST
+from .._platform import cpython, fork, pages
+from .._platform.host import HOST, SYSTEM
 from .._protocol import glue_keys
 from .._protocol.image import FIXUP, Description, Image, round_up
-from . import arguments, callbacks, doorbell, frames, traps
+from . import arguments, call_leases, callbacks, doorbell, frames, traps
 
 _ARENA_SIZE = 2 << 20
 _ALIGNMENT = 64
@@ -38,14 +38,16 @@ def _python_symbols() -> dict[str, int]:
     cells["thread_key"] = frames.thread_key()
     functions = (
         *(arguments.truth, arguments.address, arguments.is_complex, frames.prepare),
-        *(arguments.pointer_target, arguments.wide_integer),
+        *(arguments.pointer_target, arguments.wide_integer, callbacks.Binding.bad_result),
+        call_leases.take,
         *(traps.on_fault, traps.on_tick, traps.on_throw, traps.on_catch),
     )
-    objects = {"live_callbacks": callbacks.LIVE, **{each.__name__: each for each in functions}}
+    objects: dict[str, object] = {each.__name__: each for each in functions}
     objects["arrow_method"] = sys.intern("__arrow_c_array__")
-    cpython.keep_forever(cells, objects)
+    cpython.keep_forever(cells, objects, [callbacks.LIVE])
     found = {name: ctypes.addressof(cell) for name, cell in cells.items()}
     found.update({name: id(each) for name, each in objects.items()})
+    found["live_callbacks"] = cpython.count_address(callbacks.LIVE)
     return {f"jitactors.python.{name}": address for name, address in found.items()}
 
 
@@ -64,32 +66,37 @@ def install(keys: list[str], names: list[str], image: Image) -> None:
         if all(name in addresses for name in (*keys, *names)):
             return
         start = _write(image)
-        found = dict.fromkeys(keys, 0)
-        found.update(zip(names, (start + offset for _, offset in image.entries), strict=True))
-        # One update, so that another thread never sees a key without the symbols under it.
-        addresses.update({name: at for name, at in found.items() if name not in addresses})
+        for name, (_, offset) in zip(names, image.entries, strict=True):
+            addresses.setdefault(name, start + offset)
+        for key in keys:  # last, so that no thread sees a key without the symbols under it
+            addresses.setdefault(key, 0)
 
 
 def _find(name: str) -> int:
+    name = SYSTEM.glue_names.get(name, name)
     if address := _python_symbols().get(name) or addresses.get(name) or symbols.find(name):
         return address
     raise LinkError(f"this Python does not export {name}, which calls to generated code need")
 
 
-def _arena_with_room(size: int) -> Arena:
-    if not _arenas or _arenas[-1].inherited or _arenas[-1].code_space.largest < size + _ALIGNMENT:
-        _arenas.append(Arena(max(_ARENA_SIZE, 2 * size), is_glue=True))
-    return _arenas[-1]
+def _take_code(size: int) -> tuple[Arena, int, int]:
+    """Return the block's start and end."""
+    room = size + _ALIGNMENT + pages.PAGE_SIZE
+    if not _arenas or _arenas[-1].inherited or _arenas[-1].code_space.largest < room:
+        _arenas.append(Arena(max(_ARENA_SIZE, 2 * room), is_glue=True))
+    size = round_up(size, _arenas[-1].grains[True])
+    start = _arenas[-1].take(True, size, _ALIGNMENT)
+    assert start is not None
+    return _arenas[-1], start, start + size
 
 
 def _write(image: Image) -> int:
     """Return the address of the code. Glue has no initialised data."""
     externals = [_find(name) for name, _ in image.externals]
-    size = round_up(len(image.code) + code_map.trailer_size(image), GRAIN)
-    arena, code = _arena_with_room(size), bytearray(image.code)
-    start, data_size = arena.take(True, size, _ALIGNMENT), round_up(image.data_size, GRAIN)
+    arena, start, end = _take_code(len(image.code) + code_map.trailer_size(image))
+    code, data_size = bytearray(image.code), round_up(image.data_size, GRAIN)
     data = arena.take(False, data_size, _ALIGNMENT) if data_size else 0
-    assert start is not None and data is not None
+    assert data is not None
     try:
         bases = patch.bases(image, start, data, externals)
         patch.apply(HOST, image, FIXUP.iter_unpack(image.fixups), [code], bases)
@@ -98,7 +105,7 @@ def _write(image: Image) -> int:
             if failure := ctypes.PYFUNCTYPE(ctypes.c_int)(start + offset)():
                 raise OSError(failure, os.strerror(failure))
     except Exception:
-        arena.give_back(start, start + size)
+        arena.give_back(start, end)
         if data:
             arena.give_back(data, data + data_size)
         raise
@@ -127,9 +134,7 @@ def show_to_debugger() -> None:
 def add_code(code: bytes) -> int:
     """Return the address of a few instructions, which stay for good."""
     with fork.lock:
-        size = round_up(len(code) + len(code_map.PLAIN_TRAILER), GRAIN)
-        start = (arena := _arena_with_room(size)).take(True, size, GRAIN)
-        assert start is not None
+        arena, start, _ = _take_code(len(code) + len(code_map.PLAIN_TRAILER))
         arena.writer.write(start, code + code_map.PLAIN_TRAILER)
         return start
 

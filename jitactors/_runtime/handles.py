@@ -165,23 +165,24 @@ def _names(module: Any) -> str:
     return f"{shown} and {more} more" if more > 0 else shown
 
 
-@native("function", "_thunk", "_index", slots=("_gate",), called_through="_thunk")
+@native("function", "_thunk", "_index", slots=("_gate", "_holder"), called_through="_thunk")
 class Function(Handle):
     """A callable export of a module. `fn(*args)` holds the GIL, and works from any thread."""
 
-    __slots__ = ("_export", "_gate", "_module")
+    __slots__ = ("_export", "_gate", "_holder", "_module")
     _thunk: int
     _index: int
 
     def __init__(self, module: Any, export: Export) -> None:
         self._module = module
         self._export = export
+        self._holder = None
         self._gate, self._index = module.entrance(export)
         self._thunk = glue.addresses[export.thunk_key]
 
     def close(self) -> None:
         """Drop this one holder. Idempotent, never blocks, and safe from any thread."""
-        self._gate = self._module = None
+        self._gate = self._holder = self._module = None
 
     if TYPE_CHECKING:
 

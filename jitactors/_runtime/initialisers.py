@@ -7,7 +7,6 @@ import sys
 from collections.abc import Sequence
 
 from .._platform import pages, processes
-from .._platform.libc import libc
 from .._protocol.image import Image
 from . import routines
 from .destructors import MortalProgram
@@ -43,9 +42,8 @@ class Initialisers:
             if isinstance(program, MortalProgram):
                 program.arm(self._destructors, self._entries)
             self._resolve()
-            environment = ctypes.c_size_t.in_dll(libc(), "environ")
             for constructor in self._constructors:
-                arguments = len(_argv) - 1, ctypes.addressof(_argv), environment.value
+                arguments = len(_argv) - 1, ctypes.addressof(_argv), processes.environment()
                 routines.call(program, constructor, arguments)
         del leases
 

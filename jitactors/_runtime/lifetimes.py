@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from .._errors import NotLoadedError
 from .._memory.allocation import Allocation, Blocks
 from .._platform import cpython, pages
-from . import imports
+from . import call_leases, imports
 from .callbacks import Binding
 from .entries import Linkage
 from .exports import Export, Exports
@@ -155,7 +155,7 @@ class ModuleState:
     """What a module's owner publishes, and handles point to. It is loaded while it has a lease."""
 
     __slots__ = (
-        *("__weakref__", "anchor", "exports", "imports", "is_tiering"),
+        *("__weakref__", "anchor", "callers", "exports", "imports", "is_tiering"),
         *("lease", "level", "membership", "name", "owner", "space"),
     )
     calls: int  # counted by thunks, which report the step from zero
@@ -171,13 +171,16 @@ class ModuleState:
         # Whoever keeps an address in the module keeps this too, and takes it before the lease.
         self.anchor = object()
         self.space: Any = None  # a weak reference to the namespace that it is a member of
+        self.callers: Any = None  # for `call_leases`
         self.is_tiering = False
         self.calls = 1
 
     # For holders, on any thread
 
     def current(self) -> Lease:
-        if (lease := self.lease) is None:
+        with call_leases.exclusion:
+            lease = self.lease
+        if lease is None:
             raise NotLoadedError(
                 f"the code of module {self.name!r} was freed; reoptimize() brings it back"
             )
@@ -207,7 +210,13 @@ class ModuleState:
 
     @property
     def is_anchored(self) -> bool:
-        return cpython.reference_count(self.anchor).value > 1
+        own, shared = cpython.reference_counts(self.anchor)
+        return bool(own.value + (shared.value >> 2) > 1)
+
+    def publish(self, lease: Lease | None) -> None:
+        with call_leases.exclusion:
+            self.lease = lease
+            call_leases.revoke(self)
 
     def start(self, program: Program, level: int, exports: Exports) -> Program | None:
         """Make `program` the module's own, and return the one that this retires."""
@@ -218,7 +227,8 @@ class ModuleState:
             old.successor = lease
             old.program.retire(lease)
         program.stubs.point_to(program.entries(level))
-        self.lease, self.level = lease, program.highest_level(level)
+        self.publish(lease)
+        self.level = program.highest_level(level)
         self.exports = exports  # after the lease: a new export needs the new, longer table
         return old.program if old else None
 
@@ -243,13 +253,16 @@ class ModuleState:
     def renew(self) -> None:
         """For calls from now on, let go of the leases that the imports no longer offer."""
         if old := self.lease:
-            self.lease = old.successor = Lease(old.program, old.table)
+            old.successor = Lease(old.program, old.table)
+            self.publish(old.successor)
 
     def unload(self) -> Program | None:
         """Let go of the code and return its program, unless something has its address."""
-        lease, anchors = self.lease, cpython.reference_count(self.anchor)
-        # One statement with no call in it, so no other thread runs between the test and the store.
-        self.lease = lease if anchors.value > 1 else None
+        lease, (own, shared) = self.lease, cpython.reference_counts(self.anchor)
+        with call_leases.exclusion:
+            # One statement with no call in it, so the GIL does not pass between test and store.
+            self.lease = lease if own.value + (shared.value >> 2) > 1 else None
+            call_leases.revoke(self)
         if lease is None or self.lease:
             return None
         self.level = None

@@ -6,6 +6,7 @@ from typing import Any
 
 from .._errors import CompileError, LinkError, SignatureError
 from .._link import symbols
+from .._platform import libraries
 from .._protocol import glue_keys, library_names, signature
 from .._protocol.image import OPTIONAL, PREEMPTIBLE, REQUIRED
 from .._protocol.orders import DATA, THREAD_LOCAL, Compiled, Target
@@ -100,14 +101,14 @@ class LinkContext:
         self.dependencies = Dependencies(modules, tuple(filter(None, bindings)), self.imports)
 
     def _take_from_libraries(self, name: str) -> None:
-        libraries, address = self.imports.libraries, None
+        inlined, address = self.imports.libraries, None
         if name.startswith(library_names.PREFIX):  # code that was inlined needs it
             number, own_name, is_stub = library_names.parts(name)
-            address = libraries[number].address(own_name, is_stub)
-            if not address and (found := libraries[number].locate(own_name)):
+            address = inlined[number].address(own_name, is_stub)
+            if not address and (found := inlined[number].locate(own_name)):
                 address = self._address_of(name, found[0], found[1], own_name)
         elif name not in self.imports.surroundings.shadowed and (
-            library := next((each for each in libraries if name in each), None)
+            library := next((each for each in inlined if name in each), None)
         ):
             library.check(name, self.interface.declared[name], self.name)
             address = library.address(name)
@@ -201,7 +202,7 @@ class LinkContext:
         found = {}
         for name, meaning in self.image.externals:
             at = meaning == PREEMPTIBLE and symbols.in_libraries(name, self.spec.libraries)
-            if at and not symbols.is_function(at[0]):
+            if at and not libraries.is_function(at[0]):
                 found[name] = self._address_of(name, *at)
         for linkage in self.linkages:
             found.update(linkage.addresses)
@@ -244,10 +245,10 @@ class LinkContext:
 
     def _address_of(self, name: str, address: int, library: int, own_name: str = "") -> int:
         # In inlined code a thread-local has been lowered already, and looks like any variable.
-        is_lowered = own_name and symbols.is_thread_local(address)
+        is_lowered = own_name and libraries.is_thread_local(address)
         declared = THREAD_LOCAL if is_lowered else self._declared(name)
         if declared in (DATA, THREAD_LOCAL):
-            _check_thread_local(name, declared == THREAD_LOCAL, symbols.is_thread_local(address))
+            _check_thread_local(name, declared == THREAD_LOCAL, libraries.is_thread_local(address))
         if declared == THREAD_LOCAL:
             return thread_locals.of_library(library, own_name or name)
         return address

@@ -71,8 +71,9 @@ class NamespaceState(ModuleState):
     def _publish(self, lease: Lease) -> None:
         guarded = Lease(lease.program, 0)
         guarded.imports, guarded.guard = (lease,), self._guard
-        self._gates[False].lease, self._gates[True].lease = lease, guarded
-        self.lease = guarded
+        self._gates[False].publish(lease)
+        self._gates[True].publish(guarded)
+        self.publish(guarded)
 
     def start_guarding(self, guard: int) -> None:
         """A name may come to mean any member, so with one guarded member all calls by name are."""

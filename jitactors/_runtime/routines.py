@@ -25,4 +25,4 @@ def call(program: Program, address: int, arguments: tuple[int, int, int] = (0, 0
     try:
         Function(gate, _EXPORT).nogil(*arguments)
     finally:
-        gate.lease = None  # a traceback must not hold the program
+        gate.publish(None)  # a traceback must not hold the program

@@ -8,10 +8,10 @@ from .._errors import MemoryLimitError
 from .._link import elf, layout
 from .._link.graph import LinkGraph
 from .._link.layout import LinkPlan
-from .._platform.host import HOST
+from .._platform.host import HOST, SYSTEM
 from .._protocol.image import Image
 from .._protocol.orders import Compiled
-from . import helpers, sharing
+from . import far_references, helpers, sharing
 from .glue import source
 from .llvm import Context, Module
 from .prepare import Prepared
@@ -31,7 +31,14 @@ def whole(context: Context, prepared: Prepared) -> tuple[Any, ...]:
 def emit(context: Context, module: Module, opt: int, needs_passes: bool) -> bytes:
     if needs_passes:
         context.optimize(module, opt)
-    return context.emit_object(module, opt)
+    return to_object(context, module, opt)
+
+
+def to_object(context: Context, module: Module, opt: int, portable: bool = False) -> bytes:
+    if SYSTEM.has_got or (lowered := far_references.lowered(context, module)) is None:
+        return context.emit_object(module, opt, portable)
+    with lowered:
+        return context.emit_object(lowered, opt, portable)
 
 
 def link(context: Context, objects: Sequence[bytes], plan: LinkPlan, support: Support) -> Image:
@@ -52,7 +59,7 @@ def within_limit(context: Context, image: Image) -> Image:
 @functools.lru_cache(maxsize=16)
 def _support_graph(context: Context, support: Support) -> LinkGraph:
     with Module(context.header + support.text()) as module:
-        return elf.read(context.emit_object(module, 0, portable=True), HOST.elf_machine)
+        return elf.read(to_object(context, module, 0, portable=True), HOST.elf_machine)
 
 
 def listing(context: Context, module: Module, opt: int, needs_passes: bool) -> tuple[Any, ...]:
@@ -76,5 +83,5 @@ def glue(
         if flaw := module.flaw():
             raise ValueError(flaw)
         opt = int(len(keys) <= _MOST_GLUE_OPTIMISED)
-        graph = elf.read(context.emit_object(module, opt, portable=True), HOST.elf_machine)
+        graph = elf.read(to_object(context, module, opt, portable=True), HOST.elf_machine)
     return names, tuple(layout.lay_out([graph], HOST, LinkPlan(names, has_checkpoints=False)))

@@ -6,10 +6,10 @@ An entry appears by rename, so a reader sees all of it or none. Trouble is never
 import contextlib
 import marshal
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
-from .._protocol.cache_folder import distrust
+from .._platform import folders
 from .._protocol.image import round_up
 from .._protocol.orders import CompileUnit, Target
 from .._protocol.patterns import pattern
@@ -42,15 +42,9 @@ class Cache:
     def _checksum(self, name: str, payload: bytes) -> bytes:
         return self._sha256(name.encode() + payload).digest()
 
-    @contextlib.contextmanager
-    def _opened(self) -> Iterator[int]:
-        # Checked at each use, and used by descriptor, so it cannot be swapped after the check.
-        folder = os.open(self._folder, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            _trust(folder)
-            yield folder
-        finally:
-            os.close(folder)
+    def _opened(self) -> contextlib.closing[folders.Folder]:
+        """It is checked at each use."""
+        return contextlib.closing(folders.Folder(self._folder))
 
     def has(self, name: str) -> bool:
         """Whether `get` is likely to find it."""
@@ -60,7 +54,7 @@ class Cache:
         """Return a packed build, or None."""
         try:
             with self._opened() as folder:
-                data = _read(folder, name)
+                data = folder.read(name, _ENTRY_LIMIT)
         except FileNotFoundError:
             return None
         except OSError as error:
@@ -95,44 +89,27 @@ class Cache:
             self._warn(trouble)
 
 
-def _trust(descriptor: int) -> None:
-    if reason := distrust(os.fstat(descriptor)):
-        raise PermissionError(0, reason)
-
-
-def _read(folder: int, name: str) -> bytes:
-    entry = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
-    try:
-        _trust(entry)
-        with contextlib.suppress(OSError):
-            os.utime(entry)  # the least recently used go first
-        size = os.fstat(entry).st_size
-        return os.read(entry, size) if size <= _ENTRY_LIMIT else b""
-    finally:
-        os.close(entry)
-
-
-def _write(folder: int, name: str, data: bytes) -> None:
+def _write(folder: folders.Folder, name: str, data: bytes) -> None:
     temporary = f"{name}.{os.urandom(8).hex()}"
-    descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
     try:
-        with open(descriptor, "wb") as file:
-            file.write(data)
-        os.replace(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
+        folder.create(temporary, data)
+        folder.rename(temporary, name)
     except OSError:
         with contextlib.suppress(OSError):
-            os.unlink(temporary, dir_fd=folder)
+            folder.remove(temporary)
         raise
 
 
-def _trim(folder: int) -> None:
+def _trim(folder: folders.Folder) -> None:
+    """The least recently used go first."""
     entries = []
-    for name in filter(_OURS.fullmatch, os.listdir(folder)):
+    for entry in folder.entries():
         with contextlib.suppress(FileNotFoundError):  # another process is trimming too
-            status = os.stat(name, dir_fd=folder, follow_symlinks=False)
-            entries.append((status.st_mtime, round_up(status.st_size, _BLOCK), name))
+            if _OURS.fullmatch(entry.name) and not entry.is_dir(follow_symlinks=False):
+                status = entry.stat(follow_symlinks=False)
+                entries.append((status.st_mtime, round_up(status.st_size, _BLOCK), entry.name))
     room = SIZE_LIMIT * 3 // 4  # the rest is for what is written before the next trim
     for _, size, name in sorted(entries, reverse=True):
         if (room := room - size) < 0:
-            with contextlib.suppress(FileNotFoundError, IsADirectoryError):
-                os.unlink(name, dir_fd=folder)
+            with contextlib.suppress(FileNotFoundError):
+                folder.remove(name)

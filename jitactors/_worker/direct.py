@@ -6,7 +6,7 @@ finds that the source is valid, and needs no other edit. Both must give each sym
 
 from .._protocol.orders import CompileUnit
 from .._protocol.patterns import pattern
-from . import intake, sharing
+from . import build, intake, sharing
 from .ir import lexer
 from .llvm import Context, Module
 from .prepare import Prepared
@@ -30,7 +30,7 @@ def emit(context: Context, unit: CompileUnit) -> bytes | None:
         module.set_target(context.triple, context.layout)
         _share_everything(module)
         context.inline_what_must_be(module)
-        return context.emit_object(module, 0)
+        return build.to_object(context, module, 0)
 
 
 def check(context: Context, unit: CompileUnit) -> tuple[bool, list[tuple[str, str]]]:

@@ -6,7 +6,7 @@ import re
 import unicodedata
 
 from .._errors import CompileError
-from .._platform.host import HOST
+from .._platform.host import HOST, SYSTEM
 from .._protocol.patterns import pattern
 from . import old_layout
 from .ir import lexer, old_syntax
@@ -20,8 +20,8 @@ _WIDE_ENCODINGS = (  # UTF-32's little-endian mark starts with UTF-16's, so it c
 )
 _UNDECODED = pattern("[\ud800-\udfff]")
 _FILE_NAME = pattern(r"[^\n;{}=]+\.(?:ll|bc)\s*")
-_FOREIGN_SYSTEM = pattern(
-    r"windows|win32|mingw|cygwin|darwin|macos|ios|bsd|solaris|fuchsia|uefi|x32|ilp32"
+_SYSTEM_WORDS = pattern(
+    r"linux|windows|win32|mingw|cygwin|darwin|macos|ios|bsd|solaris|fuchsia|uefi|x32|ilp32"
 )
 _MAX_QUOTE = 200
 _RETIRED_ADVICE = (
@@ -158,7 +158,7 @@ def _triple_problem(context: Context, triple: str) -> str | None:
     architecture, _, rest = triple.partition("-")
     if architecture not in (*HOST.names, "unknown"):
         return f"is for another architecture, and this machine is {context.triple}"
-    if _FOREIGN_SYSTEM.search(rest):
+    if not set(_SYSTEM_WORDS.findall(rest)).issubset(SYSTEM.triple_words):
         return f"is for another system's ABI, and this machine is {context.triple}"
     return None
 
@@ -170,7 +170,7 @@ def _layout_problem(context: Context, layout: str) -> str | None:
         Module(f"target datalayout = {lexer.quoted(layout)}").close()
     except ParseError as error:
         return f"is malformed: {error.message}"
-    ours = context.layout.split("-")
+    ours = [*context.layout.split("-"), SYSTEM.mangling]
     for item in layout.split("-"):
         if item == "E":
             return "is big-endian, and this machine is little-endian"

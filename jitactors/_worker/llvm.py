@@ -6,7 +6,7 @@ from typing import Any
 
 from .._errors import CompileError
 from .._platform import processes
-from .._platform.host import HOST
+from .._platform.host import HOST, SYSTEM
 from .._protocol.orders import Target
 from .._protocol.patterns import pattern
 from .._version import IMAGE_REVISION, VERSION
@@ -207,7 +207,7 @@ class Context:
             initialise()
         # Or invalid IR with debug information aborts in the parser, before it can be verified.
         set_options("-disable-auto-upgrade-debug-info")
-        self.triple: str = api.text_from(api.process_triple)
+        self.triple = SYSTEM.triple or api.text_from(api.process_triple)
         detected = {e[1:]: e[0] == "+" for e in api.text_from(api.host_features).split(",") if e}
         self.host_features = {**detected, **HOST.features(processes.hardware_capabilities())}
         self._cpu = api.text_from(api.host_cpu)

@@ -13,7 +13,8 @@ from llvmlite.utils import get_library_name
 
 VERSION: str = llvmlite.__version__
 
-_library = ctypes.PyDLL(os.path.join(llvmlite.__path__[0], "binding", get_library_name()))
+# Its calls release the GIL, so that a watchdog thread can run.
+_library = ctypes.CDLL(os.path.join(llvmlite.__path__[0], "binding", get_library_name()))
 
 Text = ctypes.c_char_p
 _Pointer, _Int, _Size = ctypes.c_void_p, ctypes.c_int, ctypes.c_size_t

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from .._errors import CompileError
 from .._link import symbols
 from .._link.layout import LinkPlan
+from .._platform.host import require
+from .._platform.systems import EXCEPTIONS
 from .._protocol.glue_keys import RUNTIME
 from .._protocol.orders import THREAD_LOCAL, CompileUnit, Interface
 from .._protocol.patterns import pattern
@@ -16,6 +18,7 @@ from .llvm import Context, Module
 from .support import NO_SUPPORT, Support
 
 _CALL = pattern(rf"\n  (?:%{lexer.NAME} = )?(?:\w*tail )?(?:call|invoke) (.*)")
+_THROWERS = "__cxa_throw", "_CxxThrowException"
 _WEAK = "weak", "linkonce", "common", "extern_weak"
 _CALLEE = pattern(rf'([@%]{lexer.NAME})\(|( asm (?:(?!unwind)\w+ )*")')
 
@@ -134,6 +137,8 @@ class Prepared:
         )
         unused = tuple(e.name for e in self._visible if e.name in declared and e.token not in used)
         catches = any(" personality " in each.after for each in index.functions())
+        if catches or not declared.keys().isdisjoint(_THROWERS):
+            require(EXCEPTIONS)
         calls_out = unwinds or self.assembly.exists
         return Interface(
             tuple(exports),

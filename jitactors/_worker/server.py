@@ -1,16 +1,14 @@
-"""The worker's loop: read an order, carry it out under the time limit, answer."""
+"""Carry out each order under the time limit, and keep the worker's memory in bounds."""
 
 import gc
-import os
-import select
 import time
 from collections.abc import Callable
 from typing import Any
 
 from .._errors import CompileError, JitError
-from .._platform import processes
+from .._platform import confinement
 from .._platform.host import HOST
-from .._protocol import orders, wire
+from .._protocol import orders
 from .._protocol.orders import CompileUnit
 from . import build, inlining, merge, sources
 from .cache import Cache
@@ -23,47 +21,14 @@ _LEAST_GLUE_TIME_LIMIT = 10.0  # so that a strict compile_timeout cannot starve 
 _MAX_GROWTH = 32 << 20
 _KEEPS_A_SOURCE_FOR = 30.0  # idle seconds, for further promotions
 _PAUSE, _BUSY_FOR_LONG = 0.5, 10.0
-_NICENESS, _BACKGROUND_NICENESS = 3, 10  # where cores are short, the event loop goes first
 
 Result = tuple[int, Any]
 
 
-def serve(socket: int) -> None:
-    reader = wire.FrameReader()
-
-    def receive() -> tuple[Any, ...] | None:
-        while data := os.read(socket, 1 << 18):
-            if (value := reader.feed(data)) is not None:
-                return value
-        return None
-
-    def send(value: tuple[Any, ...], may_be_large: bool = False) -> None:
-        for frame in wire.frames(value) if may_be_large else [wire.frame(value)]:
-            data = memoryview(frame)
-            while data:
-                data = data[os.write(socket, data) :]
-
-    def stays_idle(seconds: float) -> bool:
-        poller = select.poll()
-        poller.register(socket, select.POLLIN)
-        return not poller.poll(seconds * 1000)
-
-    if (settings := receive()) is None:
-        return
-    server = _Server(orders.WorkerSettings._make(settings))
-    send(tuple(server.context.target))
-    while (order := receive()) is not None:
-        send(tuple(server.answer(order)), may_be_large=order[0] != orders.BUILD)
-        del order  # it may be a huge source
-        server.tidy(stays_idle)
-
-
-class _Server:
+class Server:
     """A background worker's time limits count CPU time, since a busy host can starve it."""
 
     def __init__(self, settings: orders.WorkerSettings) -> None:
-        processes.confine_worker(settings.memory_limit)
-        os.nice(_BACKGROUND_NICENESS if settings.background else _NICENESS)
         self._settings = settings
         self._warnings: list[str] = []
         self.context = _context_for(settings)
@@ -72,8 +37,9 @@ class _Server:
         )
         self._promoter: Any = None
         gc.freeze()
-        gc.set_threshold(50_000)  # a large module is many objects, and no cycles
-        self._recycle_at = processes.private_bytes() + min(_MAX_GROWTH, settings.memory_limit // 4)
+        self._recycle_at = confinement.private_bytes() + min(
+            _MAX_GROWTH, settings.memory_limit // 4
+        )
         self._room_for_libraries = settings.memory_limit // 8
         self._needs_recycling = self._was_small = False
         self._overweight_since: float | None = None
@@ -110,17 +76,17 @@ class _Server:
         if (now := time.monotonic()) < self._next_weighing:
             return
         self._next_weighing = now + 0.05
-        if processes.private_bytes() <= self._recycle_at:
+        if confinement.private_bytes() <= self._recycle_at:
             self._overweight_since = None
             return
         self._overweight_since = self._overweight_since or now
         if self._was_small or stays_idle(_PAUSE) or now > self._overweight_since + _BUSY_FOR_LONG:
-            processes.return_free_memory()
-            self._needs_recycling = processes.private_bytes() > self._recycle_at
+            confinement.return_free_memory()
+            self._needs_recycling = confinement.private_bytes() > self._recycle_at
             self._overweight_since = None
 
     def _attempt(self, limit: float, step: Callable[..., Result], *arguments: Any) -> Result:
-        processes.die_after(limit, self._settings.background)
+        confinement.die_after(limit, self._settings.background)
         try:
             return step(*arguments)
         except JitError as error:
@@ -133,7 +99,7 @@ class _Server:
             message = f"jitactors could not process this source: {error!r}"
             return orders.FAILED, tuple(orders.Failure.of(CompileError(message)))
         finally:
-            processes.die_after(0, self._settings.background)
+            confinement.die_after(0, self._settings.background)
 
     # Small units
 
@@ -234,10 +200,10 @@ class _Server:
         return orders.DONE, tuple(self._promoter.split(hot, *rest)) if hot else None
 
     def _library(self, key: bytes, fields: tuple[Any, ...]) -> Result:
-        before = processes.private_bytes()
+        before = confinement.private_bytes()
         inlining.keep(key, Prepared(self.context, CompileUnit._make(fields)))
         # Or a large one would look like a leak. A worker that has seen many is still recycled.
-        grown = min(max(processes.private_bytes() - before, 0), self._room_for_libraries)
+        grown = min(max(confinement.private_bytes() - before, 0), self._room_for_libraries)
         self._recycle_at += grown
         self._room_for_libraries -= grown
         return orders.DONE, None

@@ -6,6 +6,7 @@ It is compiled apart, and linked into the first build. Later builds reach it by 
 from collections.abc import Collection
 from typing import NamedTuple
 
+from .._platform.host import SYSTEM
 from .._protocol.glue_keys import RUNTIME, THREAD_DESTRUCTOR_COUNT
 from .._protocol.patterns import pattern
 from .ir import lexer
@@ -60,7 +61,6 @@ run:
   call void %function(ptr %first, ptr %second)
   br label %look
 done:
-  call void @__cxa_finalize(ptr @__dso_handle) ; this removes fork and quick-exit handlers
   ret void
 }
 
@@ -72,12 +72,16 @@ _EXIT_FUNCTIONS = {
     "__cxa_atexit": ("ptr %f, ptr %a, ptr %dso", "@jitactors.push(ptr %f, ptr %a, ptr null)"),
     "atexit": ("ptr %f", "@jitactors.push(ptr %f, ptr null, ptr null)"),
     "on_exit": ("ptr %f, ptr %a", "@jitactors.push(ptr %f, ptr null, ptr %a)"),
+}
+_FINALIZE = "call void @__cxa_finalize(ptr @__dso_handle)\n"  # this takes back the next two
+_HANDLED_FUNCTIONS = {
     "at_quick_exit": ("ptr %f", "@__cxa_at_quick_exit(ptr %f, ptr @__dso_handle)"),
     "pthread_atfork": (
         "ptr %a, ptr %b, ptr %c",
         "@__register_atfork(ptr %a, ptr %b, ptr %c, ptr @__dso_handle)",
     ),
 }
+_EXIT_FUNCTIONS |= _HANDLED_FUNCTIONS if SYSTEM.has_dso_handles else {}
 _EXIT_NAMES = frozenset([*_EXIT_FUNCTIONS, "__dso_handle"])
 
 # A thread's destructors count as holders, so that the program outlasts them.
@@ -86,25 +90,25 @@ _THREAD_CORE = f"""
 @jitactors.has_key_destructors = internal global i1 false
 declare i32 @{RUNTIME}at_thread_exit(ptr, ptr, ptr)
 declare i32 @{RUNTIME}create_key(ptr, ptr, ptr)
-declare i32 @{RUNTIME}set_key(i32, ptr, ptr, ptr)
+declare i32 @{RUNTIME}set_key(i64, ptr, ptr, ptr)
 """
 _AT_THREAD_EXIT = f"@{RUNTIME}at_thread_exit(ptr %f, ptr %object, ptr @{THREAD_DESTRUCTOR_COUNT})"
-_THREAD_EXIT_NAMES = ("__cxa_thread_atexit", "__cxa_thread_atexit_impl")
+_THREAD_EXIT_NAMES = ("__cxa_thread_atexit", "__cxa_thread_atexit_impl", "_tlv_atexit")
 _RUST_THREAD_EXIT = pattern(r"_[ZR]N.*3std3sys12thread_local11destructors.*8register")
 _CREATE_KEY = (
     "ptr %key, ptr %f",
     f"@{RUNTIME}create_key(ptr %key, ptr %f, ptr @jitactors.has_key_destructors)",
 )
 _SET_KEY = (
-    "i32 %key, ptr %value",
-    f"@{RUNTIME}set_key(i32 %key, ptr %value, ptr @jitactors.has_key_destructors, "
+    "i64 %key, ptr %value",
+    f"@{RUNTIME}set_key(i64 %key, ptr %value, ptr @jitactors.has_key_destructors, "
     f"ptr @{THREAD_DESTRUCTOR_COUNT})",
 )
 _KEY_FUNCTIONS = {"pthread_key_create": _CREATE_KEY, "pthread_setspecific": _SET_KEY}
 _THREAD_ROUTINES = {
     **dict.fromkeys(_THREAD_EXIT_NAMES, (0, "void")),
     "pthread_key_create": (1, "void"),
-    "pthread_create": (2, "ptr"),
+    **dict.fromkeys(("pthread_create", "CreateThread", "_beginthreadex"), (2, "ptr")),
 }
 
 
@@ -146,7 +150,7 @@ class Support(NamedTuple):
         declare void @{RUNTIME}unregister(ptr, ptr)
         define internal void @jitactors.last() nounwind {{
           call void @jitactors.exit()
-          {releases} ret void
+          {_FINALIZE * SYSTEM.has_dso_handles} {releases} ret void
         }}
         ; First, as exit() does; and last, for handlers that destructors registered.
         @llvm.global_dtors = appending global [2 x {{ i32, ptr, ptr }}] [

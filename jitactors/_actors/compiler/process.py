@@ -5,8 +5,6 @@ import functools
 import importlib.util
 import os
 import signal
-import socket
-import subprocess
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -14,7 +12,8 @@ from typing import Any
 import trio
 
 from ..._errors import CompilerCrashed
-from ..._platform import fork, processes
+from ..._platform import fork, supervision
+from ..._platform.sockets import NO_SIGNAL
 from ..._protocol import wire
 from ..._protocol.orders import BUILD, Order, Target, WorkerSettings
 
@@ -24,7 +23,7 @@ _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__fil
 _PROGRAM = (
     "import sys; package = sys.modules['jitactors'] = type(sys)('jitactors'); "
     "package.__path__ = sys.argv[1:2]; sys.path.append(sys.argv[2]); "
-    "from jitactors._worker.start import main; main(*map(int, sys.argv[3:]))"
+    "from jitactors._worker.start import main; main(int(sys.argv[3]), sys.argv[4])"
 )
 _START_TIME_LIMIT = 120.0
 _TICK = 1.0  # seconds between looks at a busy worker
@@ -55,12 +54,11 @@ def _llvmlite_folder() -> str:
     return os.path.dirname(os.path.dirname(spec.origin))
 
 
-def _command(channel: int) -> list[str]:
+def _arguments() -> list[str]:
     """It ignores what the application was told to ignore, and no warning can stop it."""
     flags = ["-S", "-P", "-Wignore", *["-E"] * sys.flags.ignore_environment]
     flags += ["-B"] * bool(sys.flags.dont_write_bytecode)
-    arguments = [_PACKAGE, _llvmlite_folder(), str(channel), str(os.getpid())]
-    return [sys.executable or "", *flags, "-c", _PROGRAM, *arguments]
+    return [*flags, "-c", _PROGRAM, _PACKAGE, _llvmlite_folder(), str(os.getpid())]
 
 
 class Process:
@@ -70,7 +68,7 @@ class Process:
         try:
             with fork.lock:  # a forked child would keep the worker's ends open, and Popen waiting
                 self._spawn()
-        except OSError as error:
+        except (OSError, RuntimeError) as error:  # the second is for want of a thread
             raise CompilerCrashed(f"a compiler's worker cannot start: {error}") from None
         self.pid = self._child.pid
         self.target: Target | None = None
@@ -84,29 +82,16 @@ class Process:
         self._is_ticking = self._is_doomed = False
         self._ending = trio.Lock()
         with contextlib.suppress(OSError):  # if it is dead already, `greet` says why
-            self._socket.send(wire.frame(tuple(settings)), socket.MSG_NOSIGNAL)
+            self._socket.send(wire.frame(tuple(settings)), NO_SIGNAL)
 
     def _spawn(self) -> None:
         # Started from the event loop's own thread, because the worker dies with that thread.
-        with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
-            self._timer = ours.enter_context(open(processes.open_timer(), "rb", buffering=0))
-            self._socket, remote = _socket_pair(ours, theirs)
-            self._errors, remote_errors = _socket_pair(ours, theirs)
-            while remote.fileno() < 3:  # the application has closed a standard stream
-                remote = theirs.enter_context(remote.dup())
-            remote.setblocking(True)  # whatever socket.setdefaulttimeout says
-            remote_errors.setblocking(True)
-            self._child = subprocess.Popen(
-                _command(remote.fileno()),
-                stdin=subprocess.DEVNULL,
-                stdout=remote_errors.fileno(),
-                stderr=remote_errors.fileno(),
-                pass_fds=[remote.fileno()],
-                # Ctrl-C is for the application. A new session would also keep it away, but Linux
-                # schedules sessions apart, and the worker's niceness would then mean nothing.
-                process_group=0,
-            )
-            ours.pop_all()
+        with contextlib.ExitStack() as stack:
+            self._timer = stack.enter_context(contextlib.closing(supervision.Timer()))
+            child = supervision.Child(_arguments())
+            stack.pop_all()
+        self._child, self._finish = child.popen, child.finish
+        self._socket, self._errors = child.socket, child.errors
 
     # Orders
 
@@ -126,7 +111,7 @@ class Process:
         frames = iter([wire.frame(order)]) if order[0] == BUILD else wire.frames(order)
         data = memoryview(next(frames))
         try:
-            sent = self._socket.send(data, socket.MSG_NOSIGNAL)
+            sent = self._socket.send(data, NO_SIGNAL)
         except OSError:
             sent = 0
         self._unsent = data[sent:], frames
@@ -148,7 +133,7 @@ class Process:
     async def _send(self, data: memoryview) -> None:
         while data:
             try:
-                data = data[self._socket.send(data, socket.MSG_NOSIGNAL) :]
+                data = data[self._socket.send(data, NO_SIGNAL) :]
             except BlockingIOError:
                 await trio.lowlevel.wait_writable(self._socket)
             except OSError:
@@ -179,8 +164,8 @@ class Process:
 
     def _set_timer(self, seconds: float) -> None:
         if not self._timer.closed:
-            processes.set_timer(self._timer.fileno(), seconds)
-            self._is_ticking = bool(seconds)
+            self._timer.set(seconds)
+            self._is_ticking = True
 
     def kill_unless_it_answers(self, seconds: float) -> None:
         self._is_doomed = True
@@ -195,7 +180,7 @@ class Process:
             with contextlib.suppress(trio.ClosedResourceError):
                 while not (self._ending.locked() or self._timer.closed or self.has_stalled):
                     await trio.lowlevel.wait_readable(self._timer)
-                    if self._timer.closed or self._ending.locked() or not self._timer.read(8):
+                    if self._timer.closed or self._ending.locked() or not self._timer.has_expired():
                         continue  # it has been set again since
                     if self._is_doomed:
                         break
@@ -206,7 +191,7 @@ class Process:
     def _tick(self) -> None:
         self._is_ticking = False
         if self._patience is not None:
-            before, self._cpu_time = self._cpu_time, processes.cpu_time(self.pid)
+            before, self._cpu_time = self._cpu_time, supervision.cpu_time(self.pid)
             self._stalled_for = self._stalled_for + _TICK if before == self._cpu_time else 0.0
             self.has_stalled = self._stalled_for > self._patience
             self._set_timer(_TICK)
@@ -260,6 +245,7 @@ class Process:
                 await trio.lowlevel.wait_readable(self._timer)
             except OSError:
                 self._child.wait()  # it has been killed, so this blocks only for a moment
+        self._finish()
         self._read_words()
         for end in (self._socket, self._errors, self._timer):
             trio.lowlevel.notify_closing(end)
@@ -268,13 +254,6 @@ class Process:
     def disown(self) -> None:
         """In a forked child: forget the parent's worker without touching it."""
         self._child.returncode = 0
-        for end in (self._socket, self._errors, self._timer):
-            end.close()
-
-
-def _socket_pair(
-    ours: contextlib.ExitStack, theirs: contextlib.ExitStack
-) -> tuple[socket.socket, socket.socket]:
-    near, far = socket.socketpair()
-    ours.enter_context(near).setblocking(False)
-    return near, theirs.enter_context(far)
+        self._timer.disown()
+        self._socket.close()
+        self._errors.close()

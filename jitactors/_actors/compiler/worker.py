@@ -3,14 +3,13 @@
 import contextlib
 import logging
 import re
-import signal
 import time
 from typing import Any
 
 import trio
 
 from ..._errors import CompilerCrashed, CompileTimeout
-from ..._platform.processes import TIMEOUT_SIGNALS
+from ..._platform import supervision
 from ..._protocol import orders
 from ..._protocol.orders import Order, Target, WorkerSettings
 from ..messages import Withdrawn
@@ -19,7 +18,6 @@ from .process import Died, Process
 
 _GRACE = 0.15  # seconds that an unwanted order gets to finish, since a restart costs about as much
 _ATTEMPTS = 8  # for one order, and for restarts that no order has asked for
-_OWN_FAULTS = ("SIGABRT", "SIGSEGV", "SIGBUS", "SIGILL", "SIGTRAP")
 _LEAST_BACKGROUND_PATIENCE = 60.0  # on a busy host it can get no CPU for a long while
 _OUT_OF_MEMORY = re.compile(
     r"out of memory|bad_alloc|MemoryError|[Aa]llocation failed|to map segment"
@@ -28,13 +26,9 @@ _OUT_OF_MEMORY = re.compile(
 _log = logging.getLogger("jitactors")
 
 
-def _is_by(death: Died, signals: tuple[str, ...]) -> bool:
-    return any(-death.status == getattr(signal, name) for name in signals)
-
-
 def _is_fault(death: Died) -> bool:
     """Whether the worker ended by itself, and was not killed from outside."""
-    return (death.status > 0 or _is_by(death, _OWN_FAULTS)) if death.status else bool(death.words)
+    return supervision.is_fault(death.status) if death.status else bool(death.words)
 
 
 class Worker:
@@ -156,7 +150,7 @@ class Worker:
         """Raise, unless the death may have come from outside and is worth another attempt."""
         settings = self._settings
         is_lost_and_late = not death.status and seconds >= settings.compile_timeout
-        if process.has_stalled or _is_by(death, TIMEOUT_SIGNALS) or is_lost_and_late:
+        if process.has_stalled or supervision.is_timeout(death.status) or is_lost_and_late:
             raise CompileTimeout(
                 f"compiling took longer than compile_timeout, which is {settings.compile_timeout} s"
             )

@@ -1,8 +1,8 @@
 ; Routines that turn Python objects into pointers. %view is a Py_buffer.
 
 %view = type { ptr, ptr, i64, i64, i32, i32, ptr, ptr, ptr, ptr, ptr }
-%ndarray = type { i64, ptr, ptr, i32, ptr, ptr, ptr, ptr, i32 }
-%dtype = type { i64, ptr, ptr, i8, i8, i8, i8, i32 }
+%ndarray = type { [$words_before_type x i64], ptr, ptr, i32, ptr, ptr, ptr, ptr, i32 }
+%dtype = type { [$words_before_type x i64], ptr, ptr, i8, i8, i8, i8, i32 }
 @ndarray.name = private constant [14 x i8] c"numpy.ndarray\00"
 
 ; Some exporters ignore what they are asked for, so check what they gave. %order is 'C' or 'A'.
@@ -42,8 +42,7 @@ entry:
   %none = icmp eq ptr %object, @_Py_NoneStruct
   br i1 %none, label %yes, label %classify
 classify:
-  %type.at = getelementptr i8, ptr %object, i64 8
-  %type = load ptr, ptr %type.at
+  %type = load ptr, ptr %object->type
   %int = icmp eq ptr %type, @PyLong_Type
   %unpinned = icmp eq ptr %view, null
   br i1 %int, label %number, label %maybe.buffer
@@ -129,8 +128,7 @@ no:
 define i1 @jitactors.array(ptr %object, ptr %view, i32 %writable, i32 %ndim,
     i64 %size, i64 %alignment, i64 %letters, i64 %standard) nounwind {
 entry:
-  %type.at = getelementptr i8, ptr %object, i64 8
-  %type = load ptr, ptr %type.at
+  %type = load ptr, ptr %object->type
   %ndarray = load ptr, ptr @jitactors.python.ndarray
   %known = icmp eq ptr %type, %ndarray
   br i1 %known, label %numpy, label %general
@@ -162,9 +160,16 @@ numpy: ; its buffer export costs more than the rest of the call, so read its fie
   %fast = and i1 %fast3, %flagged
   br i1 %fast, label %borrow, label %general
 borrow:
+  br i1 $is_free_threaded, label %retain, label %count
+retain:
+  call void @Py_IncRef(ptr %object)
+  br label %describe
+count:
   %references = load i64, ptr %object
   %more = add i64 %references, 1
   store i64 %more, ptr %object
+  br label %describe
+describe:
   %data = extractvalue %ndarray %array, 2
   %shape = extractvalue %ndarray %array, 4
   %owner.at = getelementptr %view, ptr %view, i64 0, i32 1
@@ -251,10 +256,8 @@ entry:
   %unknown = icmp eq ptr %known, null
   br i1 %unknown, label %name, label %done
 name:
-  %type.at = getelementptr i8, ptr %object, i64 8
-  %type = load ptr, ptr %type.at
-  %name.at = getelementptr i8, ptr %type, i64 24
-  %text = load ptr, ptr %name.at
+  %type = load ptr, ptr %object->type
+  %text = load ptr, ptr %type->name
   %difference = call i32 @strcmp(ptr %text, ptr @ndarray.name)
   %named = icmp eq i32 %difference, 0
   br i1 %named, label %compare, label %done

@@ -1,7 +1,6 @@
 ; Routines that callbacks and guards use.
 
-@bad_result.name = private constant [11 x i8] c"bad_result\00"
-@one_object = private constant [4 x i8] c"(O)\00"
+@jitactors.python.bad_result = external global i8
 @no_call = private constant [79 x i8]
     c"jitactors: a noreturn callback has no enclosing call of a Function to raise in\00"
 
@@ -12,9 +11,7 @@ entry:
   %boxed = icmp eq ptr %error, null
   br i1 %boxed, label %call, label %drop
 call:
-  %function.at = getelementptr i8, ptr %binding, i64 $binding_function
-  %function = load ptr, ptr %function.at
-  call void @Py_IncRef(ptr %function)
+  %function = call ptr @PyMember_GetOne(ptr %binding, ptr inttoptr (i64 $binding_function_member to ptr))
   %returned = call ptr @PyObject_Vectorcall(ptr %function, ptr %args, i64 %count, ptr null)
   call void @Py_DecRef(ptr %function)
   br label %drop
@@ -64,8 +61,8 @@ done:
 
 define ptr @jitactors.current() nounwind {
 entry:
-  %key = load i32, ptr @jitactors.python.thread_key
-  %thread = call ptr @pthread_getspecific(i32 %key)
+  %key = load i64, ptr @jitactors.python.thread_key
+  %thread = call ptr @pthread_getspecific(i64 %key)
   %absent = icmp eq ptr %thread, null
   br i1 %absent, label %none, label %look
 look:
@@ -136,8 +133,11 @@ entry:
   br i1 %raised, label %route, label %explain
 explain:
   call void @PyErr_Clear()
-  call ptr (ptr, ptr, ptr, ...)
-      @PyObject_CallMethod(ptr %binding, ptr @bad_result.name, ptr @one_object, ptr %result)
+  %args = alloca [2 x ptr]
+  %second = getelementptr ptr, ptr %args, i64 1
+  store ptr %binding, ptr %args
+  store ptr %result, ptr %second
+  call ptr @PyObject_Vectorcall(ptr @jitactors.python.bad_result, ptr %args, i64 2, ptr null)
   br label %route
 route:
   %exits = load i1, ptr %binding->exits

@@ -6,7 +6,6 @@
 ; _runtime/frames.py describes a frame, and a thread's record.
 
 @refuse.name = private constant [8 x i8] c"_refuse\00"
-@prepare.format = private constant [4 x i8] c"OKK\00"
 
 ; Let Python work out what is wrong with a call, and raise it.
 define ptr @jitactors.refuse(ptr %fn, ptr %args, i64 %flagged, ptr %mode) nounwind {
@@ -19,7 +18,7 @@ entry:
   %none = icmp eq ptr %keywords, null
   br i1 %none, label %explain, label %measure
 measure:
-  %size.at = getelementptr i8, ptr %keywords, i64 16
+  %size.at = getelementptr i8, ptr %keywords, i64 $object_size
   %size = load i64, ptr %size.at
   %empty = icmp eq i64 %size, 0
   br i1 %empty, label %again, label %explain
@@ -38,6 +37,29 @@ failed:
   ret ptr null
 }
 
+; Call function(object, first, second). Glue has no variable arguments, whose ABI differs on macOS.
+define ptr @jitactors.call(ptr %function, ptr %object, i64 %first, i64 %second) nounwind {
+entry:
+  %args = alloca [3 x ptr]
+  %one = call ptr @PyLong_FromUnsignedLong(i64 %first)
+  %two = call ptr @PyLong_FromUnsignedLong(i64 %second)
+  %a = insertvalue [3 x ptr] poison, ptr %object, 0
+  %b = insertvalue [3 x ptr] %a, ptr %one, 1
+  %c = insertvalue [3 x ptr] %b, ptr %two, 2
+  store [3 x ptr] %c, ptr %args
+  %error = call ptr @PyErr_Occurred()
+  %boxed = icmp eq ptr %error, null
+  br i1 %boxed, label %call, label %done
+call:
+  %returned = call ptr @PyObject_Vectorcall(ptr %function, ptr %args, i64 3, ptr null)
+  br label %done
+done:
+  %result = phi ptr [null, %entry], [%returned, %call]
+  call void @Py_DecRef(ptr %one)
+  call void @Py_DecRef(ptr %two)
+  ret ptr %result
+}
+
 ; The builtin released(function, arguments, cancel_address).
 define ptr @jitactors.released(ptr %self, ptr %args, i64 %three) nounwind {
   %all = load [3 x ptr], ptr %args
@@ -47,7 +69,7 @@ define ptr @jitactors.released(ptr %self, ptr %args, i64 %three) nounwind {
   %address = call i64 @PyLong_AsUnsignedLongLong(ptr %cancel)
   %bits = or i64 %address, 1
   %mode = inttoptr i64 %bits to ptr
-  %count.at = getelementptr i8, ptr %tuple, i64 16
+  %count.at = getelementptr i8, ptr %tuple, i64 $object_size
   %count = load i64, ptr %count.at
   %items = getelementptr i8, ptr %tuple, i64 $tuple_items
   %thunk.at = getelementptr i8, ptr %fn, i64 $function_thunk
@@ -59,8 +81,8 @@ define ptr @jitactors.released(ptr %self, ptr %args, i64 %three) nounwind {
 ; Return false, with an exception set, if the call must not start.
 define i1 @jitactors.enter(ptr %frame, ptr %module, ptr %lease, ptr %mode, i64 %calls) nounwind {
 entry:
-  %key = load i32, ptr @jitactors.python.thread_key
-  %known = call ptr @pthread_getspecific(i32 %key)
+  %key = load i64, ptr @jitactors.python.thread_key
+  %known = call ptr @pthread_getspecific(i64 %key)
   %guard = load i64, ptr %lease->guard
   %guarded = icmp ne i64 %guard, 0
   %is.known = icmp ne ptr %known, null
@@ -74,10 +96,9 @@ check:
   %due = and i1 %noticed, %guarded
   br i1 %due, label %prepare, label %link
 prepare:
-  %prepared = call ptr (ptr, ptr, ...) @PyObject_CallFunction(
-      ptr @jitactors.python.prepare, ptr @prepare.format, ptr %module, i64 %calls, i64 %guard)
+  %prepared = call ptr @jitactors.call(ptr @jitactors.python.prepare, ptr %module, i64 %calls, i64 %guard)
   call void @Py_DecRef(ptr %prepared)
-  %made = call ptr @pthread_getspecific(i32 %key)
+  %made = call ptr @pthread_getspecific(i64 %key)
   %failed = icmp eq ptr %prepared, null
   br i1 %failed, label %refuse, label %link
 refuse:
@@ -234,8 +255,7 @@ check:
 ; Convert anything but an exact float. NumPy's complex numbers would convert, and lose a part.
 define i1 @jitactors.real(ptr %object, ptr %out) nounwind {
 entry:
-  %type.at = getelementptr i8, ptr %object, i64 8
-  %type = load ptr, ptr %type.at
+  %type = load ptr, ptr %object->type
   %int = icmp eq ptr %type, @PyLong_Type
   br i1 %int, label %convert, label %classify
 classify:

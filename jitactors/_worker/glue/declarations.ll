@@ -7,14 +7,15 @@
 @PyLong_Type = external global i8
 @PyFloat_Type = external global i8
 @PyExc_Exception = external global ptr
-@jitactors.python.thread_key = external global i32
-@jitactors.python.live_callbacks = external global i64 ; two more than their number
+@jitactors.python.thread_key = external global i64
+@jitactors.python.live_callbacks = external global i64 ; two more than their number, or any more
 @jitactors.python.ndarray = external global ptr
 @jitactors.python.truth = external global i8
 @jitactors.python.address = external global i8
 @jitactors.python.pointer_target = external global i8
 @jitactors.python.is_complex = external global i8
 @jitactors.python.doorbell = external global i32
+@jitactors.python.take = external global i8
 @jitactors.python.prepare = external global i8
 @jitactors.python.arm = external global ptr
 @jitactors.python.personality = external global ptr
@@ -41,15 +42,14 @@ declare i64 @PyLong_AsLongLongAndOverflow(ptr, ptr)
 declare i64 @PyLong_AsUnsignedLongLong(ptr)
 declare ptr @PyLong_FromLong(i64) nonlazybind
 declare ptr @PyLong_FromUnsignedLong(i64) nonlazybind
+declare ptr @PyMember_GetOne(ptr, ptr) nonlazybind
 declare ptr @PyNumber_Index(ptr)
-declare ptr @PyObject_CallFunction(ptr, ptr, ...)
-declare ptr @PyObject_CallMethod(ptr, ptr, ptr, ...)
 declare ptr @PyObject_CallOneArg(ptr, ptr)
 declare ptr @PyObject_GetAttrString(ptr, ptr)
 declare i32 @PyObject_GetBuffer(ptr, ptr, i32)
 declare ptr @PyObject_Vectorcall(ptr, ptr, i64, ptr)
 declare ptr @PyType_GetSlot(ptr, i32)
 declare i32 @PyType_IsSubtype(ptr, ptr)
-declare ptr @pthread_getspecific(i32) nonlazybind
-declare i32 @pthread_setspecific(i32, ptr)
+declare ptr @pthread_getspecific(i64) nonlazybind
+declare i32 @pthread_setspecific(i64, ptr)
 declare i32 @strcmp(ptr, ptr)

@@ -4,10 +4,6 @@ import sys
 
 from ..._protocol.value_types import Type
 
-# Up to this release, a small int is known to be a tag word followed by one 30-bit digit.
-_KNOWN_INT_LAYOUT = sys.version_info < (3, 15) and sys.int_info.bits_per_digit == 30
-
-
 _VIEW_OWNER = 8
 
 
@@ -135,13 +131,11 @@ class Emitter:
 
     def _unbox_integer(self, obj: str, scalar: Type) -> str:
         slow, done = self.name(), self.name()
-        incoming = []
-        if _KNOWN_INT_LAYOUT:
-            small = self._small_integer(obj, slow)
-            if scalar.kind == "unsigned" and scalar.bits == 64:
-                self.require(self.let(f"icmp sge i64 {small}, 0"))
-            incoming.append((small, self.block))
-        self.do(f"br label %{done if _KNOWN_INT_LAYOUT else slow}")
+        small = self._small_integer(obj, slow)
+        if scalar.kind == "unsigned" and scalar.bits == 64:
+            self.require(self.let(f"icmp sge i64 {small}, 0"))
+        quick = small, self.block
+        self.do(f"br label %{done}")
         self.start(slow)
         status = self.let(f"call i32 @jitactors.integer(ptr {obj}, ptr %out)")
         large = self.let("load i64, ptr %out")
@@ -150,7 +144,7 @@ class Emitter:
         if takes_large and scalar.kind == "unsigned":
             above = self.let(f"icmp eq i32 {status}, 1")
             self.require(self.let(f"or i1 {above}, {self.let(f'icmp sge i64 {large}, 0')}"))
-        return self.narrow(self.join("i64", done, *incoming, (large, self.block)), scalar)
+        return self.narrow(self.join("i64", done, quick, (large, self.block)), scalar)
 
     def _small_integer(self, obj: str, otherwise: str) -> str:
         self.require(self._is_exactly(obj, "PyLong_Type"), otherwise)

@@ -18,6 +18,7 @@ declare i32 @backtrace(ptr, i32)
 declare i32 @raise(i32)
 declare ptr @signal(i32, ptr)
 declare i32 @timer_settime(ptr, i32, ptr, ptr)
+declare ptr @PyObject_CallFunction(ptr, ptr, ...)
 declare void @PyErr_SetInterrupt()
 declare void @PyErr_SetObject(ptr, ptr)
 
@@ -132,8 +133,8 @@ done:
 ; The call ended, or ran Python, before a withheld Ctrl-C could stop it.
 define internal void @deliver.withheld() nounwind {
 entry:
-  %key = load i32, ptr @jitactors.python.thread_key
-  %thread = call ptr @pthread_getspecific(i32 %key)
+  %key = load i64, ptr @jitactors.python.thread_key
+  %thread = call ptr @pthread_getspecific(i64 %key)
   %unknown = icmp eq ptr %thread, null
   br i1 %unknown, label %done, label %look
 look:

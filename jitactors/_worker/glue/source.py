@@ -10,7 +10,7 @@ import os
 import re
 from collections.abc import Mapping
 
-from ..._platform.host import HOST
+from ..._platform.host import HOST, SYSTEM
 from ..._protocol.glue_keys import CALLBACK, GUARDS, THUNK
 from ..._protocol.patterns import pattern
 from ..._protocol.signature import from_key
@@ -27,6 +27,8 @@ _CONSTANTS = {
     "checkpoint_jump_size": HOST.checkpoint_jump_size,
     "take_exit": HOST.exits.take,
     "scratch": HOST.exits.scratch,
+    "start_threads": SYSTEM.start_threads,
+    "key_rounds": SYSTEM.key_rounds,
 }
 
 
@@ -46,8 +48,9 @@ def generate(keys: list[str], offsets: dict[str, int]) -> tuple[list[str], str]:
             pieces.append(_read(routines))
         else:
             pieces += [f"declare {head} nonlazybind" for head, _ in definitions]
+    thunk = functools.partial(thunks.thunk, is_free_threaded=bool(offsets["is_free_threaded"]))
     for key in keys:
-        for prefix, write in ((THUNK, thunks.thunk), (CALLBACK, thunks.callback)):
+        for prefix, write in ((THUNK, thunk), (CALLBACK, thunks.callback)):
             if key.startswith(prefix):
                 names.append(key)
                 pieces.append(write(key, from_key(key.removeprefix(prefix))))

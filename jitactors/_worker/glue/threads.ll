@@ -13,7 +13,7 @@
 ; next, function (null once it has run), argument, its program's count
 %destructor = type { ptr, ptr, ptr, ptr }
 
-@key = internal global i32 0
+@key = internal global i64 0
 @mutex = internal global [8 x i64] zeroinitializer
 @threads = internal global ptr null
 @last.index = internal global i64 0
@@ -28,21 +28,15 @@ declare void @free(ptr)
 declare i32 @pthread_key_create(ptr, ptr)
 declare i32 @pthread_mutex_lock(ptr)
 declare i32 @pthread_mutex_unlock(ptr)
-declare i32 @__register_atfork(ptr, ptr, ptr, ptr)
 declare i64 @write(i32, ptr, i64)
 
 ; Return 0, or the number of an error.
 define internal i32 @start() nounwind {
-entry:
-  %failure = call i32 @pthread_key_create(ptr @key, ptr @end.thread)
-  %created = icmp eq i32 %failure, 0
-  br i1 %created, label %hook, label %done
-hook:
-  %second = call i32 @__register_atfork(ptr @lock, ptr @unlock, ptr @unlock, ptr null)
-  ret i32 %second
-done:
+  %failure = call i32 @start.threads(ptr @key, ptr @end.thread, ptr @mutex, ptr @lock, ptr @unlock)
   ret i32 %failure
 }
+
+$start_threads
 
 define internal void @lock() nounwind {
   call i32 @pthread_mutex_lock(ptr @mutex)
@@ -70,13 +64,13 @@ done:
 ; The calling thread's record.
 define internal ptr @this.thread() nounwind {
 entry:
-  %key = load i32, ptr @key
-  %known = call ptr @pthread_getspecific(i32 %key)
+  %key = load i64, ptr @key
+  %known = call ptr @pthread_getspecific(i64 %key)
   %new = icmp eq ptr %known, null
   br i1 %new, label %make, label %done
 make:
   %thread = call ptr @zeros(i64 48)
-  call i32 @pthread_setspecific(i32 %key, ptr %thread)
+  call i32 @pthread_setspecific(i64 %key, ptr %thread)
   call void @lock()
   %first = load ptr, ptr @threads
   %next.at = getelementptr %record, ptr %thread, i64 0, i32 2
@@ -108,8 +102,8 @@ entry:
   %absent = icmp eq ptr %variable, null
   br i1 %absent, label %done, label %find, !prof !1
 find:
-  %key = load i32, ptr @key
-  %thread = call ptr @pthread_getspecific(i32 %key)
+  %key = load i64, ptr @key
+  %thread = call ptr @pthread_getspecific(i64 %key)
   %new = icmp eq ptr %thread, null
   br i1 %new, label %first, label %measure, !prof !1
 measure:
@@ -359,7 +353,7 @@ create:
 }
 
 ; The C library calls a key's destructor itself. An empty entry keeps the program until then.
-define i32 @jitactors.runtime.set_key(i32 %key, ptr %value, ptr %has.destructors, ptr %count) nounwind {
+define i32 @jitactors.runtime.set_key(i64 %key, ptr %value, ptr %has.destructors, ptr %count) nounwind {
 entry:
   %flag = load i1, ptr %has.destructors
   %set = icmp ne ptr %value, null
@@ -383,7 +377,7 @@ hold:
   call i32 @jitactors.runtime.at_thread_exit(ptr null, ptr null, ptr %count)
   br label %done
 done:
-  %result = call i32 @pthread_setspecific(i32 %key, ptr %value)
+  %result = call i32 @pthread_setspecific(i64 %key, ptr %value)
   ret i32 %result
 }
 
@@ -417,21 +411,21 @@ done:
 }
 
 ; The C library goes through the keys up to four times. Other keys' destructors may use
-; thread-locals and programs, so those last until the third round.
+; thread-locals and programs, so those last until the last sure round.
 define internal void @end.thread(ptr %thread) nounwind {
 entry:
-  %key = load i32, ptr @key
-  call i32 @pthread_setspecific(i32 %key, ptr %thread)
+  %key = load i64, ptr @key
+  call i32 @pthread_setspecific(i64 %key, ptr %thread)
   %list.at = getelementptr %record, ptr %thread, i64 0, i32 4
   call void @run.destructors(ptr %list.at)
   %rounds.at = getelementptr %record, ptr %thread, i64 0, i32 5
   %rounds = load i64, ptr %rounds.at
   %more = add i64 %rounds, 1
   store i64 %more, ptr %rounds.at
-  %last = icmp eq i64 %more, 3
+  %last = icmp eq i64 %more, $key_rounds
   br i1 %last, label %finish, label %done
 finish:
-  call i32 @pthread_setspecific(i32 %key, ptr null)
+  call i32 @pthread_setspecific(i64 %key, ptr null)
   %list = load ptr, ptr %list.at
   call void @forget.thread(ptr %thread)
   call void @release.programs(ptr %list)

@@ -1,13 +1,16 @@
 """Write the IR of thunks (Python to native) and callbacks (native to Python), for a signature."""
 
-from ..._platform.host import HOST
+from ..._platform.host import HOST, SYSTEM
+from ..._platform.systems import GUARD
 from ..._protocol.signature import Signature
 from ..._protocol.value_types import Type
 from . import parameters
 from .emitter import Emitter
 
+_MOST_CALLS_COUNTED = 10_000  # without the GIL, since threads would contend for the count
 
-def thunk(name: str, signature: Signature) -> str:
+
+def thunk(name: str, signature: Signature, is_free_threaded: bool) -> str:
     """Convert the arguments, take a lease, call, give it back. Whatever fails goes to `refuse`."""
     out = Emitter(takes_buffers=True)
     out.do("%out = alloca i64")
@@ -17,7 +20,12 @@ def thunk(name: str, signature: Signature) -> str:
     _check_shape_of_call(out, len(signature.arguments))
     # Converting can run Python code that closes the function, so the lease comes afterwards.
     values = parameters.convert(out, signature)
-    _call_under_lease(out, name, signature, values)
+    calls = (_take_call_lease if is_free_threaded else _take_lease)(out)
+    _call_under_lease(out, name, signature, values, calls)
+    if is_free_threaded:
+        out.do("call void @Py_DecRef(ptr %holder)")
+    else:
+        _drop_lease(out)
     out.lines += out.releases
     out.do("ret ptr %result")
     out.start("refuse")
@@ -41,7 +49,8 @@ def _framed(name: str, signature: Signature) -> str:
     """
     exits, out = HOST.exits, Emitter()
     values = [f"%a{number}" for number in range(len(signature.parameters))]
-    out.do('call void asm sideeffect ".cfi_personality 0x1b, personality", ""()')
+    if GUARD in SYSTEM.features:
+        out.do('call void asm sideeffect ".cfi_personality 0x1b, personality", ""()')
     constraints = f"r,~{{{exits.scratch}}},~{{memory}}"
     out.do(f'call void asm sideeffect "{exits.mark}", "{constraints}"(ptr %frame->exit_sp)')
     if value := _call(out, "%code", signature, values):
@@ -75,16 +84,48 @@ def _check_shape_of_call(out: Emitter, count: int) -> None:
     out.start("convert")
 
 
-def _call_under_lease(out: Emitter, name: str, signature: Signature, values: list[str]) -> None:
-    """Leave the new reference, or null, in %result. Under the GIL, all this is atomic."""
+def _take_lease(out: Emitter) -> str:
+    """Define %module and %lease, and return the calls so far. Under the GIL, all this is atomic."""
     out.do("%module = load ptr, ptr %function->gate")
     out.require(out.let("icmp ne ptr %module, @_Py_NoneStruct"))
     out.do("%lease = load ptr, ptr %module->lease")
     out.require(out.let("icmp ne ptr %lease, @_Py_NoneStruct"))
     _add(out, "%lease", 1)
+    return _add(out, "%module->calls", 1)
+
+
+def _take_call_lease(out: Emitter) -> str:
+    """The same without the GIL, through the handle's own %holder: see _runtime/call_leases.py."""
+    member = "ptr inttoptr (i64 $function_holder_member to ptr)"
+    kept = out.let(f"call ptr @PyMember_GetOne(ptr %function, {member})"), out.block
+    out.likely(out.let(f"icmp ne ptr {kept[0]}, @_Py_NoneStruct"), "held", "take")
+    out.start("take")
+    taken = out.let("call ptr @PyObject_CallOneArg(ptr @jitactors.python.take, ptr %function)")
+    out.require(out.let(f"icmp ne ptr {taken}, null"), "interrupted")
+    out.require(out.let(f"icmp ne ptr {taken}, @_Py_NoneStruct"))
+    fresh = out.block
+    out.do("br label %held")
+    out.start("interrupted")
+    out.lines += [*out.releases, "ret ptr null"]
+    out.start("held")
+    out.do(f"%holder = phi ptr [{kept[0]}, %{kept[1]}], [{taken}, %{fresh}]")
+    out.do("%module = load ptr, ptr %holder->gate")
+    out.do("%lease = load ptr, ptr %holder->lease")
+    calls = out.let("load i64, ptr %module->calls")
+    out.likely(out.let(f"icmp uge i64 {calls}, {_MOST_CALLS_COUNTED}"), "counted", "count")
+    out.start("count")
+    _add(out, "%module->calls", 1)
+    out.do("br label %counted")
+    out.start("counted")
+    return calls
+
+
+def _call_under_lease(
+    out: Emitter, name: str, signature: Signature, values: list[str], calls: str
+) -> None:
+    """Leave the new reference, or null, in %result."""
     table, index = out.let("load ptr, ptr %lease->table"), out.let("load i64, ptr %function->index")
     code = out.let(f"load ptr, ptr {out.let(f'getelementptr ptr, ptr {table}, i64 {index}')}")
-    calls = _add(out, "%module->calls", 1)
     out.require(out.let(f"icmp ne i64 {calls}, 0"), "framed")
     callbacks = out.let(f"sub i64 {out.let('load i64, ptr @jitactors.python.live_callbacks')}, 2")
     reachable = out.let(f"and i64 {callbacks}, {out.let('load i64, ptr %lease->calls_out')}")
@@ -109,6 +150,9 @@ def _call_under_lease(out: Emitter, name: str, signature: Signature, values: lis
         f"[{each}, %{block}]" for each, block in (plain, framed, ("null", "raised"))
     )
     out.do(f"%result = phi ptr {incoming}")
+
+
+def _drop_lease(out: Emitter) -> None:
     out.require(out.let(f"icmp ne i32 {out.let('load i32, ptr %lease')}, 1"), "last")
     _add(out, "%lease", -1)
     out.do("br label %done")

@@ -2,7 +2,6 @@
 
 @PyTuple_Type = external global i8
 @jitactors.python.wide_integer = external global i8
-@wide.format = private constant [4 x i8] c"OKK\00"
 
 declare ptr @PyTuple_New(i64) nonlazybind
 declare ptr @PyBytes_AsString(ptr)
@@ -63,8 +62,8 @@ fail:
 ; Store an integer's bytes. %kind is 0 for either sign, 1 for signed and 2 for unsigned.
 define i1 @jitactors.wide_integer(ptr %object, i64 %bits, i64 %kind, ptr %out) nounwind {
 entry:
-  %bytes = call ptr (ptr, ptr, ...) @PyObject_CallFunction(
-      ptr @jitactors.python.wide_integer, ptr @wide.format, ptr %object, i64 %bits, i64 %kind)
+  %bytes = call ptr @jitactors.call(
+      ptr @jitactors.python.wide_integer, ptr %object, i64 %bits, i64 %kind)
   %fits = icmp ne ptr %bytes, null
   br i1 %fits, label %copy, label %done
 copy:

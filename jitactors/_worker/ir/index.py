@@ -5,7 +5,6 @@ The printed form shows them all, in one spelling, with each entity starting a li
 """
 
 import re
-from collections.abc import Iterable
 
 from ..._protocol.patterns import pattern
 from . import lexer
@@ -98,10 +97,11 @@ class Entity:
             setattr(twin, field, value)
         return twin
 
-    def text(self) -> str:
-        """It has no COMDAT: those mean nothing once the sources are linked."""
+    def text(self, keeps_comdat: bool = False) -> str:
+        """A COMDAT means nothing once the sources are linked, except a section of its own."""
         prefix = f"{self.linkage} {self.scope}" if self.linkage else self.scope
-        after = _COMDAT.sub("", self.after) if " comdat" in self.after else self.after
+        drops_comdat = " comdat" in self.after and not keeps_comdat
+        after = _COMDAT.sub("", self.after) if drops_comdat else self.after
         if not self.is_function:
             return f"@{self.token} = {prefix}{self.middle}{self.kind} {after}"
         head = f"{self.kind} {prefix}{self.middle}@{self.token}{after}"
@@ -117,6 +117,7 @@ class Index:
         self.assembly: list[str] = []
         self.attributes: list[str] = []
         self.metadata = ""
+        self._comdats: list[str] = []
         self.renames: dict[str, str] = {}  # from token to token
         self.relinked: set[str] = set()  # the tokens with a new name, linkage or visibility
         self.is_edited = False
@@ -151,7 +152,9 @@ class Index:
             self.attributes.append(line)
         elif line.startswith("module asm "):
             self.assembly.append(line)
-        elif line[0] not in ";$}":
+        elif line[0] == "$":
+            self._comdats.append(line)
+        elif line[0] not in ";}":
             raise ValueError(f"cannot read the line {line[:200]!r}")
 
     def add(self, entity: Entity) -> Entity:
@@ -190,13 +193,13 @@ class Index:
         entity.linkage, entity.scope = linkage, scope
         self.relinked.add(entity.token)
 
-    def text(self, entities: Iterable[Entity] | None = None, metadata: str | None = None) -> str:
-        """The module as it is now, or one with other contents. It has no triple or layout."""
-        chosen = list(self.entities.values() if entities is None else entities)
+    def text(self, keeps_comdats: bool = False) -> str:
+        """The module as it is now. It has no triple or layout."""
         lines = [*self.assembly, *[f"{name} = type {each}" for name, each in self.types.items()]]
         # Variables go first: a block's number cannot be used once its function has been read.
-        lines += [each.text() for each in sorted(chosen, key=lambda each: each.is_function)]
-        lines += [*self.attributes, self.metadata if metadata is None else metadata]
+        ordered = sorted(self.entities.values(), key=lambda each: each.is_function)
+        lines += [each.text(keeps_comdats) for each in ordered]
+        lines += [*self._comdats * keeps_comdats, *self.attributes, self.metadata]
         return lexer.renamed("\n".join(lines), self.renames)
 
 

@@ -7,13 +7,16 @@ import os
 import re
 from typing import NamedTuple
 
-from .libc import checked, libc
+from ..libc import checked, libc
+from ..posix import libraries as posix
+from ..posix.libraries import PROCESS as PROCESS
+from ..posix.libraries import is_absent as is_absent
 
-PROCESS = 0  # the handle of the global scope
-RUNTIME_LIBRARIES = ("libm.so.6", "libgcc_s.so.1", "libatomic.so.1", "librt.so.1")
 # What a linker name brings besides its own library, since the linker script lists that too.
 COMPANIONS = {"m": ("libmvec.so.1",)}
 
+# __builtin_cpu_supports and target_clones use these. libgcc_s has them, but hidden from dlsym.
+_VERSIONED = {"__cpu_model": b"GCC_4.8.0", "__cpu_indicator_init": b"GCC_4.8.0"}
 _RTLD_DL_SYMENT, _RTLD_DL_LINKMAP, _RTLD_DI_LINKMAP = 1, 2, 2
 _STT_OBJECT = _MFD_CLOEXEC = 1
 
@@ -21,33 +24,58 @@ _STT_OBJECT = _MFD_CLOEXEC = 1
 class Definition(NamedTuple):
     """Where an address lies."""
 
-    library: int  # as `identity` gives it
+    library: int  # as `_identity` gives it
     is_data: bool
 
 
-def find_symbol(handle: int, name: str, version: bytes | None = None) -> int:
+def find_symbol(handle: int, name: str) -> int:
     """The address of a symbol, or 0. For a thread-local, that of the calling thread's copy."""
     encoded = name.encode(errors="surrogateescape")
     address: int = libc().dlsym(handle, encoded)
-    if version and not address:
-        address = libc().dlvsym(handle, encoded, version)
+    if not address and name in _VERSIONED:
+        address = libc().dlvsym(handle, encoded, _VERSIONED[name])
     return address
 
 
 def open_library(name: str) -> int:
-    """Open a library by path, file name or linker name ("stdc++"). It is never closed."""
-    from ctypes.util import find_library  # slow to import, and seldom needed
+    # First, or a library that brings both unwinders would bind libgcc's inner calls to LLVM's.
+    with contextlib.suppress(OSError):
+        ctypes.CDLL("libgcc_s.so.1")
+    return posix.open_library(name)
 
-    if "/" in name or ".so" in name:
-        return ctypes.CDLL(name)._handle
-    try:
-        return ctypes.CDLL(f"lib{name}.so")._handle
-    except OSError:
-        # The unversioned file is often absent, or is a linker script.
-        with contextlib.suppress(FileNotFoundError):  # which find_library can let out
-            if versioned := find_library(name):
-                return ctypes.CDLL(versioned)._handle
-        raise
+
+def interposes(first: int, found: int, handle: int) -> bool:
+    """Whether the process's first definition beats one that was found through a listed library.
+
+    It must where everything else uses it: a preloaded malloc, or the executable's copy of a
+    variable. Only a listed library's own definitions override the rest of the process.
+    """
+    winner, loser = _definition_at(first), _definition_at(found)
+    if winner is None or loser is None:
+        return False
+    return (
+        loser.library != _identity(handle)
+        or loser.library == _identity(ctypes.CDLL("libc.so.6")._handle)
+        or winner.library in _preloaded()
+        or (winner.is_data and winner.library == _identity(libc()._handle))
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def is_thread_local(address: int) -> bool:
+    """For what `find_symbol` found: each thread's copy lies outside every library's file."""
+    return _definition_at(address) is None
+
+
+def is_function(address: int) -> bool:
+    found = _definition_at(address)
+    return bool(found and not found.is_data)
+
+
+def defines(handle: int, name: str) -> bool:
+    """Whether the library itself has it, and not just one that it links to."""
+    found = _definition_at(find_symbol(handle, name))
+    return bool(found and found.library == _identity(handle))
 
 
 def open_from_memory(contents: bytes) -> int:
@@ -61,14 +89,14 @@ def open_from_memory(contents: bytes) -> int:
         raise
 
 
-def identity(handle: int) -> int:
+def _identity(handle: int) -> int:
     """The library's entry in the dynamic linker's list."""
     entry = ctypes.c_size_t()
     libc().dlinfo(ctypes.c_void_p(handle), _RTLD_DI_LINKMAP, ctypes.byref(entry))
     return entry.value
 
 
-def definition_at(address: int) -> Definition | None:
+def _definition_at(address: int) -> Definition | None:
     """None if no library's file covers the address, as for a thread-local."""
     info, library, symbol = (ctypes.c_size_t * 4)(), ctypes.c_size_t(), ctypes.c_size_t()
     if not libc().dladdr1(address, info, ctypes.byref(library), _RTLD_DL_LINKMAP):
@@ -87,16 +115,8 @@ def library_at(address: int) -> int:
     return PROCESS
 
 
-def executable() -> int:
-    return identity(libc()._handle)
-
-
-def c_library() -> int:
-    return identity(ctypes.CDLL("libc.so.6")._handle)
-
-
 @functools.cache
-def preloaded() -> frozenset[int]:
+def _preloaded() -> frozenset[int]:
     """The libraries that LD_PRELOAD or the system's list put before all others."""
     with open("/proc/self/environ", "rb") as file:  # as it was at the start
         names = b" ".join(re.findall(rb"(?:^|\0)LD_PRELOAD=([^\0]*)", file.read()))
@@ -105,5 +125,5 @@ def preloaded() -> frozenset[int]:
     found = set()
     for name in names.replace(b":", b" ").split():
         with contextlib.suppress(OSError):  # the dynamic linker has ignored it too
-            found.add(identity(ctypes.CDLL(os.fsdecode(name), os.RTLD_NOLOAD)._handle))
+            found.add(_identity(ctypes.CDLL(os.fsdecode(name), os.RTLD_NOLOAD)._handle))
     return frozenset(found)

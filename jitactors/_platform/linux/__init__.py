@@ -1,0 +1,1 @@
+"""The back end for Linux with glibc. It builds on the one for POSIX."""

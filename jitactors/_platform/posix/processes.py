@@ -1,0 +1,36 @@
+"""This process: its cores, its threads' keys, and the C library's state."""
+
+import ctypes
+import os
+
+from ..libc import libc
+
+
+def usable_cores() -> int:
+    return os.cpu_count() or 1
+
+
+def hardware_capabilities() -> tuple[int, int]:
+    """The kernel's two words of them, on Linux. Elsewhere nothing asks."""
+    return (libc().getauxval(16), libc().getauxval(26)) if hasattr(libc(), "getauxval") else (0, 0)
+
+
+def new_thread_key() -> int:
+    key = ctypes.c_size_t()  # as wide as any system's
+    if code := libc().pthread_key_create(ctypes.byref(key), None):
+        raise OSError(code, os.strerror(code))
+    return key.value
+
+
+def set_thread_value(key: int, value: int) -> None:
+    if code := libc().pthread_setspecific(ctypes.c_size_t(key), ctypes.c_void_p(value)):
+        raise OSError(code, os.strerror(code))
+
+
+def environment() -> int:
+    """The address of the C library's array of strings."""
+    return ctypes.c_size_t.in_dll(libc(), "environ").value
+
+
+def flush_c_streams() -> None:
+    libc().fflush(None)
