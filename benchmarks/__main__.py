@@ -6,10 +6,10 @@ from collections import defaultdict
 
 from tqdm import tqdm
 
-from . import program_tables, report, small_tables
+from . import hosting_tables, program_tables, report, small_tables
 from .fresh import measure
 
-GROUPS = {"programs": program_tables, "small": small_tables}
+GROUPS = {"programs": program_tables, "small": small_tables, "hosting": hosting_tables}
 
 
 def medians(plan: report.Plan, once: report.Plan, rounds: int) -> report.Medians:

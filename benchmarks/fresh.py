@@ -20,6 +20,18 @@ def measure(name: str, *arguments: Any, python: str = sys.executable) -> dict[st
     return figures
 
 
+def conda_python(name: str, *packages: str) -> str:
+    """The interpreter of an environment from conda-forge, which is made once."""
+    import subprocess
+
+    import programs
+
+    if not (prefix := programs.BUILT / name).exists():
+        create = "micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge"
+        subprocess.run([*create, *packages], check=True, stdout=subprocess.DEVNULL)
+    return str(prefix / "bin" / "python")
+
+
 if __name__ == "__main__":
     module, _, function = sys.argv[1].partition(".")
     run = getattr(importlib.import_module(f"benchmarks.{module}"), function)

@@ -118,6 +118,9 @@ class Mcjit:
         self._engines: dict[int, tuple[Any, Any]] = {}
         self._names = (f"f{number}" for number in itertools.count())
 
+    def open(self, libraries: list[str]) -> None:
+        """It sees the process's symbols already."""
+
     def compile(self, source: str, opt: int) -> Any:
         if opt not in self._engines:
             machine = _new_machine(opt)

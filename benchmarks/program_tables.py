@@ -1,23 +1,17 @@
 """What to measure of real programs, and the tables and the plot that show it."""
 
 import heapq
-import subprocess
-
-import programs
 
 from . import report
-from .fresh import measure
+from .fresh import conda_python, measure
 from .report import Medians, Plan, at_most, duration, table
 
 TITLES = {"lua": "Lua", "sqlite": "SQLite", "jsoncpp": "JsonCpp"}
 
 
 def _on_conda_forge() -> Medians:
-    prefix = programs.BUILT / "conda"
-    if not prefix.exists():
-        create = "micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge"
-        subprocess.run([*create, "python=3.11", "llvmlite=0.50"], check=True)
-    return measure("stock.program", "lua", 2, python=str(prefix / "bin" / "python"))
+    python = conda_python("conda", "python=3.11", "llvmlite=0.50")
+    return measure("stock.program", "lua", 2, python=python)
 
 
 PLAN: Plan = {}

@@ -1,10 +1,15 @@
 """What to measure of small sources and of calls, and the tables and plots that show it."""
 
+from . import row
+from .fresh import conda_python, measure
 from .report import Medians, Plan, at_least, at_most, bar_charts, duration, table
 
 TITLES = {
     "tiny0": "tiny functions at O0",
     "tiny2": "tiny functions at O2",
+    "query0": "queries at O0",
+    "query2": "queries at O2",
+    "numba2": "numba's IR at O2",
     "kernel2": "loop kernels at O2",
 }
 COMPILERS = {"ours": "jitactors", "pool": "process pool", "lljit": "LLJIT", "mcjit": "MCJIT"}
@@ -13,8 +18,13 @@ COMPILERS = {"ours": "jitactors", "pool": "process pool", "lljit": "LLJIT", "mcj
 WORKLOADS = {
     "tiny0": ("tiny", 0, 1000, 5000, 1.3),
     "tiny2": ("tiny", 2, 500, 2000, 1.6),
+    "query0": ("query", 0, 700, 3000, 2.2),
+    "query2": ("query", 2, 400, 1500, 2.2),
+    "numba2": ("numba", 2, 200, 500, 1),
     "kernel2": ("kernel", 2, 150, 300, 1.7),
 }
+
+FREE_THREADED = "free-threaded", "python-freethreading=3.14", "llvmlite", "attrs", "trio"
 
 PLAN: Plan = {}
 for workload, (kind, opt, theirs, ours, _) in WORKLOADS.items():
@@ -41,6 +51,10 @@ PLAN |= {
     "vectorised": ("calls.arrays", 2000),
     "tiered": ("calls.tiered",),
     "threads": ("calls.threads",),
+    "loop": ("calls.guarded_loop",),
+    "pairs": ("calls.pairs",),
+    "arrow": ("calls.arrow",),
+    "free threads": lambda: measure("free_threads.calls", python=conda_python(*FREE_THREADED)),
 }
 # The time for each should stay level: a title, the measurement, and the smaller size.
 LINEAR = {
@@ -53,84 +67,79 @@ for key, (_, step, size) in LINEAR.items():
     PLAN |= {f"{key} {count}": (*step, count) for count in (size, 10 * size)}
 ONCE: Plan = {"memory many": ("ours.memory", 100_000)}
 
-Row = list[str]
-
-
-def _rates(what: str, ours: float, peer: str, theirs: float, limit: float) -> Row:
-    ratio = at_least(limit, f"{what}, against {peer}", ours / theirs)
-    return [what, f"{ours:,.0f}/s", f"{peer} {theirs:,.0f}/s", f"{ratio} the rate"]
-
-
-def _faster(what: str, ours: float, peer: str, theirs: float, limit: float | None = None) -> Row:
-    ratio = at_least(limit, f"{what}, against {peer}", theirs / ours)
-    return [what, duration(ours), f"{peer} {duration(theirs)}", f"{ratio} as fast"]
-
-
-def _time(what: str, ours: float, peer: str, theirs: float, limit: float) -> Row:
-    ratio = at_most(limit, f"{what}, against {peer}", ours / theirs)
-    return [what, duration(ours), f"{peer} {duration(theirs)}", f"{ratio} the time"]
-
-
-def _alone(what: str, seconds: float, milliseconds: float) -> Row:
-    at_most(milliseconds, f"{what}, in ms", seconds * 1000)
-    return [what, duration(seconds), "", ""]
-
 
 def _compiling(m: Medians) -> list[list[str]]:
     rows = []
     for key, title in TITLES.items():
         what, ours = f"Throughput, {title}", m[f"{key} ours rate"]
         best, peer = max((m[f"{key} {each} rate"], COMPILERS[each]) for each in ("lljit", "mcjit"))
-        rows.append(_rates(what, ours, peer, best, WORKLOADS[key][-1]))
-        rows.append(_rates(what, ours, "process pool", m[f"{key} pool rate"], 1))
+        rows.append(row.rates(what, ours, peer, best, WORKLOADS[key][-1]))
+        rows.append(row.rates(what, ours, "process pool", m[f"{key} pool rate"], 1))
     stock = m["latency lljit seconds"]
     return [
         *rows,
-        _time("Application CPU for a tiny compile", m["tiny0 ours cpu"], "LLJIT", stock, 0.25),
-        _time("One tiny O0 compile", m["latency ours seconds"], "LLJIT", stock, 1.4),
-        _faster(
+        row.time("Application CPU for a tiny compile", m["tiny0 ours cpu"], "LLJIT", stock, 0.17),
+        row.time("One tiny O0 compile", m["latency ours seconds"], "LLJIT", stock, 1.4),
+        row.faster(
             'First call of a `"tiered"` kernel, back to back',
             *(m["first ours seconds"], "LLJIT at O3", m["first lljit seconds"], 7),
         ),
-        _faster(
+        row.faster(
             'First call of a `"tiered"` kernel, after a pause',
             *(m["rested ours seconds"], "LLJIT at O3", m["first lljit seconds"], 7),
         ),
-        _faster(
+        row.faster(
             "Cached load of a kernel", m["cache load"], "compiling at O2", m["cache compile"], 20
         ),
-        _time(
+        row.time(
             "`open_jit` to first call",
-            *(m["start ours seconds"], "import and first compile", m["start lljit seconds"], 4),
+            *(m["start ours seconds"], "import and first compile", m["start lljit seconds"], 1.3),
         ),
-        _alone("Event-loop lateness, p99, tiny at O0", m["lateness tiny0 seconds"], 10),
-        _alone("Event-loop lateness, p99, kernels at O2", m["lateness kernel2 seconds"], 10),
-        _alone("Cancelled hang to next result", m["cancellation seconds"], 500),
+        row.alone("Event-loop lateness, p99, tiny at O0", m["lateness tiny0 seconds"], 3),
+        row.alone("Event-loop lateness, p99, kernels at O2", m["lateness kernel2 seconds"], 10),
+        row.alone("Cancelled hang to next result", m["cancellation seconds"], 500),
     ]
 
 
 def _calling(m: Medians) -> list[list[str]]:
     ints, what = m["integers jitactors"], "Call with two ints"
     return [
-        _faster(what, ints, "ctypes", m["integers ctypes"], 10),
-        _faster(what, ints, "cffi", m["integers cffi"]),
-        _faster(what, ints, "numba", m["integers numba"], 4),
-        _time(what, ints, "`operator.add`", m["integers operator"], 1.3),
-        _time("The same, after swaps", m["integers swapped"], "never swapped", ints, 1.1),
-        _faster("The same, with `nogil`", m["integers nogil"], "ctypes", m["integers ctypes"]),
-        _faster("Call with two arrays", m["arrays jitactors"], "numba", m["arrays numba"], 1.3),
-        _faster(
+        row.faster(what, ints, "ctypes", m["integers ctypes"], 10),
+        row.faster(what, ints, "cffi", m["integers cffi"]),
+        row.faster(what, ints, "numba", m["integers numba"], 4),
+        row.time(what, ints, "`operator.add`", m["integers operator"], 1.3),
+        row.time("The same, after swaps", m["integers swapped"], "never swapped", ints, 1.1),
+        row.faster("The same, with `nogil`", m["integers nogil"], "ctypes", m["integers ctypes"]),
+        row.time("The same, guarded", m["integers guarded"], "unguarded", ints, 1.5),
+        row.time("A guarded loop", m["loop guarded"], "unguarded", m["loop plain"], 1.02),
+        row.faster("Call that returns a pair", m["pairs jitactors"], "numba", m["pairs numba"], 3),
+        row.time(
+            "Call with an Arrow column",
+            m["arrow jitactors"],
+            "pyarrow's export",
+            m["arrow export"],
+            1.5,
+        ),
+        row.faster("Call with two arrays", m["arrays jitactors"], "numba", m["arrays numba"], 1.3),
+        row.faster(
             "Vectorised kernel, 2,000 items",
             *(m["vectorised jitactors"], "numba", m["vectorised numba"], 1),
         ),
-        _time(
+        row.time(
             'A `"tiered"` kernel, once at O3', m["tiered tiered"], "direct O3", m["tiered 3"], 1.05
         ),
-        _faster("Each of two `in_thread` calls", m["threads two"], "one", m["threads one"], 1.8),
+        row.faster("Each of two `in_thread` calls", m["threads two"], "one", m["threads one"], 1.8),
+        row.faster(
+            "Plain calls from two threads, on free-threaded 3.14",
+            m["free threads two"],
+            "one thread",
+            m["free threads one"],
+            1.7,
+        ),
     ]
 
 
-def _memory(m: Medians) -> Row:
+def _memory(m: Medians) -> row.Row:
     what = "Resident memory for a live tiny function"
     ours, theirs = m["memory ours bytes"], m["memory lljit bytes"]
     ratio = at_least(20, what, theirs / ours)
@@ -143,6 +152,8 @@ def _scaling(m: Medians) -> str:
         small, large = (m[f"{key} {count} seconds"] for count in (size, 10 * size))
         at_most(1.6, title.format(10 * size) + ", for each", large / small)
         rows.append([title.format(size), duration(small), duration(large)])
+    sizes = [f"{m[f'functions {count} bytes']:.0f} B" for count in (500, 5000)]
+    rows.insert(1, ["Their code", *sizes])
     small, large = m["memory ours seconds"], m["memory many seconds"]
     rows.append(["10,000 live modules, O0", duration(small), duration(large)])
     rows.append(["To free them", duration(m["memory ours free"]), duration(m["memory many free"])])
@@ -159,13 +170,13 @@ def _projection(m: Medians) -> str:
         application = m[f"{key} ours cpu"]
         worker = 2 / m[f"{key} ours rate"] - application  # what is left of the two cores
         cells = duration(application), duration(worker), f"{1 / application:,.0f}/s"
-        rows.append([title.capitalize()[0] + title[1:], *cells, f"{worker / application:.0f}"])
+        rows.append([title, *cells, f"{worker / application:.0f}"])
     header = ["Work", "Application CPU", "Worker CPU", "Projected ceiling", "Compilers to reach it"]
     return table(header, rows)
 
 
 def sections(m: Medians) -> dict[str, str]:
-    header = ["Measure", "jitactors", "Peer", "Ratio"]
+    header = row.HEADER
     return {
         "compiling": table(header, [*_compiling(m), _memory(m)]),
         "calling": table(header, _calling(m)),
@@ -182,6 +193,7 @@ def plots(m: Medians) -> None:
                 name: m[f"{key} {each} rate"] for each, name in COMPILERS.items()
             }
             for key, title in TITLES.items()
+            if key in ("query0", "query2", "kernel2")
         },
     )
     callers = ("operator", "jitactors", "numba", "cffi", "ctypes")

@@ -24,7 +24,18 @@ TASKS, THREADS, SLOTS = 96, 4, 1500
 SAMPLES, KILL_EVERY = 100, 2000
 STOCK_CYCLES = 20_000  # enough to show their slope; LLJIT's cycles get slower as it leaks
 LARGE_EVERY, HOT = 1000, 300_000  # one cycle in so many is split, or is promoted
+FEATURE_EVERY = 10
 MAX_GROWTH, MAX_WORKER = 50, 256 << 20
+
+FAULT = "define void @fault() { call void @llvm.trap()  ret void }"
+THREAD_LOCAL = """
+@value = thread_local global i64 VALUE
+define i64 @f() { %value = load volatile i64, ptr @value  ret i64 %value }
+"""
+CALLER = """
+declare i64 @add(i64, i64)
+define i64 @f() { %value = call i64 @add(i64 VALUE, i64 0)  ret i64 %value }
+"""
 
 
 def program(value: int, size: int) -> str:
@@ -56,6 +67,8 @@ class Soak:
         self.workers: dict[int, int] = {}
         self.profiled: collections.deque[Any] = collections.deque(maxlen=8)  # for their promotion
         self.most_live = 0
+        self.library: jitactors.Module
+        self.space: jitactors.Namespace
 
     def size(self) -> int:
         return 0 if self.random.random() < 0.8 else int(2 ** self.random.uniform(6, 17))
@@ -69,11 +82,13 @@ class Soak:
         module, value = None, number
         opt: Any = self.random.choices([0, 2, "tiered"], [94, 5, 1])[0]
         with self.risk():
-            if number % LARGE_EVERY:
+            if number % FEATURE_EVERY == 1:
+                module = await self.make_with_feature(number)
+            elif number % LARGE_EVERY:
                 module = await self.jit.compile(program(number, self.size()), opt=opt)
             else:
                 module = await self.make_large(number)
-        if module and number % LARGE_EVERY and self.random.random() < 0.05:
+        if module and number % FEATURE_EVERY > 1 and self.random.random() < 0.05:
             with self.risk():
                 if self.random.random() < 0.6:
                     await self.jit.replace(module, program(-number, self.size()))
@@ -86,6 +101,23 @@ class Soak:
         if number % (self.cycles // SAMPLES) == 0:
             await self.sample(number)
         return (module["f"], value) if module else None
+
+    async def make_with_feature(self, number: int) -> jitactors.Module:
+        jit, feature = self.jit, self.random.randrange(4)
+        self.counts["modules with other features"] += 1
+        if feature == 0:
+            module = await jit.compile(program(number, 0) + FAULT, opt=0, guard=True)
+            with contextlib.suppress(jitactors.Trap):
+                module["fault"]()
+                self.counts["wrong answers"] += 1
+            return module
+        if feature == 1:
+            return await jit.compile(THREAD_LOCAL.replace("VALUE", str(number)), opt=0)
+        caller = CALLER.replace("VALUE", str(number))
+        if feature == 2:
+            return await jit.compile(caller, opt=1, inline_from=[self.library])
+        await jit.compile(sources.ADD, opt=0, namespace=self.space)  # a redefinition
+        return await jit.compile(caller, opt=0, imports=self.space)
 
     async def make_large(self, number: int) -> jitactors.Module:
         opt: Any = self.random.choice([1, "tiered"])
@@ -141,6 +173,7 @@ async def run(cycles: int) -> Soak:
     async with jitactors.open_jit(compilers=2, memory_limit=ARENA) as jit:
         with tqdm(total=cycles, unit=" cycles", disable=None) as progress:
             soak = Soak(jit, cycles, progress)
+            soak.library, soak.space = await jit.compile(sources.ADD), await jit.namespace()
             async with trio.open_nursery() as nursery:
                 for _ in range(TASKS):
                     nursery.start_soon(soak.task)
@@ -148,6 +181,7 @@ async def run(cycles: int) -> Soak:
                     nursery.start_soon(trio.to_thread.run_sync, soak.thread)
         soak.kept.clear()
         soak.profiled.clear()
+        del soak.library, soak.space
         await jit.wait_idle()
         soak.counts["promotions"] = (await jit.statistics()).promoted_functions
         soak.counts["bytes left"] = (await jit.statistics()).code_bytes
@@ -181,7 +215,15 @@ def main() -> int:
         samples = measure("stock.churn", peer, min(cycles, STOCK_CYCLES), 20)
         lines[f"stock {peer.upper()}"] = {int(cycle): size for cycle, size in samples.items()}
     failures = ("wrong answers", "lost requests", "refusals", "bytes left")
-    events = ("cycles", "cancellations", "swaps", "large modules", "promotions", "killed workers")
+    events = (
+        "cycles",
+        "cancellations",
+        "swaps",
+        "large modules",
+        "promotions",
+        "modules with other features",
+        "killed workers",
+    )
     rows = [[name.capitalize(), f"{soak.counts[name]:,}"] for name in (*events, *failures)]
     rows.append(["Most live code, of 16 MiB", f"{soak.most_live / 2**20:.1f} MiB"])
     rows.append(["Largest worker", f"{max(soak.workers.values()) / 2**20:.0f} MiB resident"])

@@ -180,5 +180,11 @@ define i64 @{name}(i64 %a, i64 %b) {{
 """
 
 
+def from_numba(number: int) -> str:
+    from . import numba_ir  # which takes seconds to import
+
+    return numba_ir.source(number)
+
+
 # Each one's f(0, 0) reads nothing, and returns 0.
-MAKERS = {"tiny": tiny, "query": query, "kernel": kernel}
+MAKERS = {"tiny": tiny, "query": query, "numba": from_numba, "kernel": kernel}

@@ -12,6 +12,8 @@ def throughput(peer: str, kind: str, opt: int, count: int) -> Figures:
     from .peers import PEERS
 
     engine, make = PEERS[peer](), sources.MAKERS[kind]
+    if kind in ("query", "numba"):
+        engine.open([])
     kept = list(engine.compile_all(map(make, range(-20, 0)), opt))
     texts = [make(number) for number in range(count)]
     start = time.perf_counter()

@@ -17,7 +17,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 def snippets(page):
     """Each with its line numbers kept, for tracebacks."""
-    text = page.read_text()
+    text = page.read_text("utf-8")
     return [
         "\n" * text.count("\n", 0, found.start(1)) + found[1]
         for found in re.finditer(r"^```python\n(.*?)^```$", text, re.MULTILINE | re.DOTALL)
@@ -41,17 +41,19 @@ async def test_snippets_run(page, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(), flags=re.DOTALL)
+    prose = re.sub(r"```.*?```|`.*?`", "", page.read_text("utf-8"), flags=re.DOTALL)
     for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / path if path else page
         assert target.exists()
         if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w-]", "", h.lower().replace(" ", "-")) for h in headings]
 
 
 def test_the_reference_has_every_public_name():
-    reference = (ROOT / "docs" / "api.md").read_text()
-    classes = jitactors.Jit, jitactors.Module, jitactors.Function, jitactors.Artifact
+    reference = (ROOT / "docs" / "api.md").read_text("utf-8")
+    classes = [
+        getattr(jitactors, e) for e in ("Jit", "Module", "Function", "Namespace", "Artifact")
+    ]
     names = [*jitactors.__all__, *(name for each in classes for name in dir(each))]
     assert [name for name in names if name[0] != "_" and name not in reference] == []

@@ -166,3 +166,84 @@ def test_histories(tmp_path):
         run(lambda: Histories(jit), settings=budget)
         assert jit.statistics().code_bytes == 0
         assert EMULATED or jit.statistics().promoted_functions
+
+
+NAMES = st.integers(0, 3)
+
+
+def member(name, value, callees):
+    """Functions call only those with higher numbers, so that a call ends."""
+    lines = [f"declare i64 @f{each}()" for each in callees]
+    lines += [f"define i64 @f{name}() {{", f"%v0 = add i64 {value}, 0"]
+    for n, each in enumerate(callees):
+        lines += [f"%r{n} = call i64 @f{each}()", f"%v{n + 1} = add i64 %v{n}, %r{n}"]
+    return "\n".join([*lines, f"ret i64 %v{len(callees)}", "}"])
+
+
+class NamespaceHistories(RuleBasedStateMachine):
+    """A member lives while it is the newest of its name, or has a handle."""
+
+    def __init__(self, jit):
+        super().__init__()
+        self.jit, self.space = jit, jit.namespace()
+        self.newest = {}  # by name: its value and its callees
+        self.handles = []  # (Module, name, definition)
+
+    def result(self, definition):
+        value, callees = definition
+        return value + sum(self.result(self.newest[each]) for each in callees)
+
+    def check_call(self, function, definition):
+        try:
+            expected = self.result(definition)
+        except KeyError:
+            with pytest.raises(jitactors.LinkError):
+                function()
+        else:
+            assert function() == expected
+
+    @rule(name=NAMES, value=PICK, callees=st.sets(NAMES), opt=LEVELS, keeps=st.booleans())
+    def define(self, name, value, callees, opt, keeps):
+        definition = [value, sorted(each for each in callees if each > name)]
+        module = self.jit.compile(member(name, *definition), opt=opt, namespace=self.space)
+        self.newest[name] = definition
+        self.handles += [(module, name, definition)] * keeps
+
+    @rule(name=NAMES)
+    def fail_to_define(self, name):
+        source = "@missing = external global i64  @p = global ptr @missing\n" + member(name, 0, [])
+        with pytest.raises(jitactors.LinkError):
+            self.jit.compile(source, namespace=self.space)
+
+    @precondition(lambda self: self.handles)
+    @rule(number=PICK, opt=st.integers(0, 3))
+    def reoptimize(self, number, opt):
+        self.jit.reoptimize(self.handles[number % len(self.handles)][0], opt)
+
+    @precondition(lambda self: self.handles)
+    @rule(number=PICK)
+    def close(self, number):
+        self.handles.pop(number % len(self.handles))[0].close()
+
+    @invariant()
+    def calls_and_memory_follow_the_model(self):
+        for name, definition in self.newest.items():
+            self.check_call(self.space[f"f{name}"], definition)
+        for module, name, definition in self.handles:
+            self.check_call(module[f"f{name}"], definition)
+        self.jit.wait_idle()
+        alive = {*map(id, self.newest.values()), *[id(each[2]) for each in self.handles]}
+        statistics = self.jit.statistics()
+        assert (statistics.modules, statistics.retired_bytes) == (len(alive), 0)
+
+    def teardown(self):
+        for handle in (self.space, *[each[0] for each in self.handles]):
+            handle.close()
+
+
+def test_histories_of_a_namespace():
+    with jitactors.blocking.open_jit(compilers=2) as jit:
+        budget = settings(max_examples=3 if EMULATED else 20, stateful_step_count=25)
+        run(lambda: NamespaceHistories(jit), settings=budget)
+        jit.wait_idle()
+        assert jit.statistics().code_bytes == 0

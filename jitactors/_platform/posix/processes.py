@@ -29,6 +29,10 @@ def set_thread_value(key: int, value: int) -> None:
 
 def environment() -> int:
     """The address of the C library's array of strings."""
+    if hasattr(libc(), "_NSGetEnviron"):  # macOS, where only an executable can name the variable
+        return int(
+            ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_size_t))(("_NSGetEnviron", libc()))()[0]
+        )
     return ctypes.c_size_t.in_dll(libc(), "environ").value
 
 
