@@ -22,7 +22,7 @@ async def make_square() -> jitactors.Function:
         # This process holds the LLVM context. The code is in our own memory, so it does not care.
         worker = (await jit.statistics()).compilers[0].pid
         assert worker is not None
-        os.kill(worker, signal.SIGKILL)
+        os.kill(worker, signal.SIGTERM)
         while not (await jit.statistics()).restarts:
             await trio.sleep(0.01)
         print(f"after its compiler was killed: square(6) = {square(6)}")

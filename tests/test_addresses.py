@@ -8,7 +8,7 @@ import pytest
 import jitactors
 
 from .programs import ir_from, needs
-from .support import address_of, constant, portable, x86_only
+from .support import address_of, constant, portable, posix_only, x86_only
 
 # It returns 0 from an O0 build, and 1 from an optimised one.
 PROBE = """{
@@ -171,6 +171,7 @@ async def test_other_threads_call_the_old_program_while_constructors_run(jit):
     pointer = None
 
 
+@posix_only
 async def test_a_thread_that_a_constructor_starts_runs_its_own_program(jit):
     def source(version):
         return f"""

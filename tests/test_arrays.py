@@ -120,7 +120,9 @@ def frozen(data):
 @pytest.mark.parametrize("name", ELEMENTS)
 def test_each_element_type_takes_its_own_dtypes_only(module, route, name):
     odd = ["c", "S1", "U1", "V8", "O", "M8[s]", "m8[s]", "f4,f4", [("x", "f8")]]
-    for dtype in map(np.dtype, [*"?bBhHiIlLqQefdgFD", "<f8", *odd]):
+    for dtype in map(
+        np.dtype, [*"?bBhHiIlLqQefdFD", *"g" * (np.longdouble().itemsize > 8), "<f8", *odd]
+    ):
         data = route(np.zeros(3, dtype))
         if dtype == ELEMENTS[name]:
             assert module[name](data) == data.ctypes.data
@@ -227,7 +229,7 @@ def test_typed_buffers_from_the_standard_library(module):
     grid = (ctypes.c_double * 2 * 3)()
     assert module["rows"](grid) == ctypes.addressof(grid)
     assert module["rows"](memoryview(grid).cast("B").cast("d", (3, 2))) == ctypes.addressof(grid)
-    for numbers in (array.array("l", [1]), array.array("q", [1])):
+    for numbers in [array.array(e, [1]) for e in "lq" if array.array(e).itemsize == 8]:
         assert module["i64"](numbers) == numbers.buffer_info()[0]
 
 

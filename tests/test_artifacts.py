@@ -12,7 +12,7 @@ import pytest
 import jitactors
 from jitactors import Artifact
 
-from .support import ADD, COUNTER, ROOT, constant, forwarder, run_script, x86_only
+from .support import ADD, COUNTER, ROOT, constant, forwarder, glibc_only, run_script, x86_only
 
 FIRST = """
 define i64 @first(ptr %items, i64 %n) {
@@ -142,6 +142,7 @@ async def test_options_come_from_the_artifact_unless_load_gives_them(jit):
     assert await compiles(jit) == 1
 
 
+@glibc_only
 async def test_libraries_are_opened_at_load(jit):
     artifact = await jit.build(USES_CXX, libraries=["no-such-library"])
     with pytest.raises(jitactors.LinkError, match="no-such-library"):

@@ -1,11 +1,11 @@
 """`cache_dir`, and identical sources that are in flight together."""
 
 import os
-import resource
 import shutil
 import stat
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 import trio
 
@@ -14,7 +14,7 @@ from jitactors._platform.host import HOST
 from jitactors._protocol.orders import CompileUnit, Target
 from jitactors._worker import cache
 
-from .support import ADD, COUNTER, constant, run_script
+from .support import ADD, COUNTER, constant, glibc_only, posix_only, run_script
 
 COSINE = """
 declare double @cos(double)
@@ -143,6 +143,7 @@ def test_it_stays_bounded_under_one_long_lived_writer(folder, monkeypatch):
 
 
 @pytest.mark.parametrize("mode", [0o770, 0o702, 0o1777], ids=oct)
+@posix_only
 async def test_a_folder_that_others_can_write_to_is_refused(tmp_path, mode):
     tmp_path.chmod(mode)
     with pytest.raises(jitactors.JitError, match="other users can write"):
@@ -151,6 +152,7 @@ async def test_a_folder_that_others_can_write_to_is_refused(tmp_path, mode):
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder away")
+@posix_only
 async def test_another_users_folder_is_refused(tmp_path):
     os.chown(tmp_path, 12345, -1)
     with pytest.raises(jitactors.JitError, match="another user"):
@@ -158,6 +160,7 @@ async def test_another_users_folder_is_refused(tmp_path):
             pass
 
 
+@posix_only
 async def test_what_becomes_writable_later_is_not_used(cached, folder, caplog):
     await cached.compile(ADD)
     for builds, path in enumerate([*folder.iterdir(), folder], 2):
@@ -198,14 +201,15 @@ async def test_it_may_be_deleted_at_any_time(cached, folder, caplog):
     assert (await counts(cached), warnings(caplog)) == ((2, 1), [])
 
 
+@glibc_only
 async def test_a_full_disk_is_one_warning(cached, folder, caplog):
     worker = (await cached.statistics()).compilers[0].pid
-    soft, hard = resource.prlimit(worker, resource.RLIMIT_FSIZE)
-    resource.prlimit(worker, resource.RLIMIT_FSIZE, (10, hard))
+    soft, hard = psutil.Process(worker).rlimit(psutil.RLIMIT_FSIZE)
+    psutil.Process(worker).rlimit(psutil.RLIMIT_FSIZE, (10, hard))
     assert [await value(cached, constant(each)) for each in range(3)] == [0, 1, 2]
     assert warnings(caplog) == [f"cannot write to the cache in {folder}: File too large"]
     assert list(folder.iterdir()) == []
-    resource.prlimit(worker, resource.RLIMIT_FSIZE, (soft, hard))
+    psutil.Process(worker).rlimit(psutil.RLIMIT_FSIZE, (soft, hard))
     assert [await value(cached, constant(3)) for _ in range(2)] == [3, 3]
     assert await counts(cached) == (4, 1)
 

@@ -2,8 +2,8 @@
 
 import itertools
 import os
-import signal
 
+import psutil
 import pytest
 import trio
 
@@ -18,6 +18,7 @@ from .support import (
     code_bytes,
     constant,
     eventually,
+    glibc_only,
     linux_only,
     mappings,
     native_only,
@@ -93,6 +94,7 @@ async def test_a_swap_cancelled_at_any_step_happens_only_if_it_returns(kind):
         assert module.opt == (None if kind == "free" else 1)
 
 
+@glibc_only
 async def test_opening_cancelled_at_any_step_leaks_nothing():
     async def open_and_close():
         async with jitactors.open_jit(compilers=1):
@@ -128,7 +130,7 @@ async def test_cancelled_requests_leave_the_queue_and_a_hang_gives_its_compiler_
 async def test_a_twin_survives_the_cancellation_of_the_request_that_it_waits_for(leader_is_running):
     async with jitactors.open_jit(compilers=1) as jit, trio.open_nursery() as nursery:
         pid = (await jit.statistics()).compilers[0].pid
-        os.kill(pid, signal.SIGSTOP)
+        psutil.Process(pid).suspend()
         send, receive = trio.open_memory_channel(2)
         if not leader_is_running:
             await jit.send(messages.Compile(constant(1)), reply_to=trio.open_memory_channel(1)[0])
@@ -138,7 +140,7 @@ async def test_a_twin_survives_the_cancellation_of_the_request_that_it_waits_for
         nursery.cancel_scope.cancel()
         with trio.CancelScope(shield=True):
             await trio.testing.wait_all_tasks_blocked()
-            os.kill(pid, signal.SIGCONT)
+            psutil.Process(pid).resume()
             assert (await receive.receive()).unwrap()["add"](1, 2) == 3
 
 

@@ -15,6 +15,7 @@ from .support import (
     constant,
     glibc_only,
     linux_only,
+    posix_only,
     x86_only,
 )
 
@@ -34,6 +35,8 @@ def group_of(row):
         return "slow"
     if row["file"] == "programs/unwind_through_jit.ll":
         return "exceptions"
+    if row["file"] == "programs/far_host_data.ll":
+        return "posix"
     return "x86" if row["file"] in X86_ONLY else row["file"].partition("/")[0]
 
 
@@ -58,6 +61,7 @@ async def outcomes(jit, row, opt):
         "saved",
         "slow",
         pytest.param("x86", marks=[x86_only, glibc_only]),
+        pytest.param("posix", marks=posix_only),
         pytest.param("exceptions", marks=linux_only),
     ],
 )

@@ -13,7 +13,7 @@ import jitactors
 from jitactors._api import cli as _cli
 from jitactors._platform import processes
 
-from .support import ADD, CRASH, PATIENCE, ROOT, forwarder, python
+from .support import ADD, CRASH, PATIENCE, ROOT, forwarder, posix_only, python
 from .test_calls import identity
 
 PROGRAM = (
@@ -108,12 +108,14 @@ def test_run_prints_the_result_alone(command, source, words, output):
     assert command("run", source(PROGRAM), *words.split()) == (0, output, "")
 
 
+@posix_only
 def test_main_gets_its_arguments_byte_for_byte(source):
     words = [sys.executable, "-m", "jitactors", "run", source(PROGRAM), "main", " a ", "", b"\xff"]
     finished = subprocess.run(words, capture_output=True, cwd=ROOT, timeout=PATIENCE)
     assert (finished.returncode, finished.stdout, finished.stderr) == (0, b"[ a ][][\xff]4\n", b"")
 
 
+@posix_only
 def test_main_may_take_the_environment(command, source):
     program = """
     @environ = external global ptr
@@ -168,7 +170,7 @@ def test_an_error_is_a_short_message(command, source, text, words, message):
 def test_a_missing_file(tmp_path):
     finished = python("-m", "jitactors", "run", tmp_path / "absent.ll")
     assert (finished.returncode, finished.stdout) == (1, "")
-    assert finished.stderr == f"jitactors: {tmp_path}/absent.ll: No such file or directory\n"
+    assert finished.stderr == f"jitactors: {tmp_path / 'absent.ll'}: No such file or directory\n"
 
 
 @pytest.mark.parametrize(
@@ -200,6 +202,7 @@ def start(*words, **options):
     return subprocess.Popen(words, cwd=ROOT, stderr=subprocess.PIPE, **options)
 
 
+@posix_only
 def test_a_closed_pipe_ends_it_quietly(source):
     reader, writer = os.pipe()
     os.close(reader)
@@ -207,6 +210,7 @@ def test_a_closed_pipe_ends_it_quietly(source):
         assert (process.stderr.read(), process.wait()) == (b"", 128 + signal.SIGPIPE)
 
 
+@posix_only
 def test_ctrl_c_ends_native_code(source):
     program = """
     declare i64 @write(i32, ptr, i64)

@@ -9,7 +9,7 @@ import pytest
 import jitactors
 
 from .faults import CHECKED, GET, out_of_range
-from .support import code_bytes, python
+from .support import code_bytes, posix_only, python
 
 RAISES = {"out_of_range": jitactors.callback("void(i64)", out_of_range)}
 
@@ -94,6 +94,7 @@ async def test_nothing_is_held_afterwards(jit, no_collector):
 
 
 @pytest.mark.parametrize("is_nested", [False, True])
+@posix_only
 def test_with_no_enclosing_call_the_process_ends_and_says_why(is_nested):
     """A call further out does not count: Python's frames lie between."""
     script = f"""if True:

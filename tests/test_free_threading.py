@@ -25,9 +25,8 @@ def test_the_gil_stays_off():
 
 def test_calls_race_drops_swaps_callbacks_promotions_and_redefinitions(quick_switching):
     def call(step):
-        for number in itertools.count():
-            if done.is_set():
-                return number
+        step()
+        while not done.is_set():
             step()
 
     def plain():
@@ -69,7 +68,8 @@ def test_calls_race_drops_swaps_callbacks_promotions_and_redefinitions(quick_swi
                     jit.compile(constant(1 + number % 2, "g"), namespace=space, opt=0)
             finally:
                 done.set()
-            assert all([each.result() for each in calls])
+            for each in calls:
+                each.result()
         jit.wait_idle()
         assert (jit.statistics().retired_bytes, profiled.opt) == (0, 3)
 

@@ -8,7 +8,7 @@ import pytest
 import jitactors
 from jitactors import blocking
 
-from .support import constant, native_only, run_script
+from .support import constant, native_only, posix_only, run_script
 
 
 @pytest.mark.parametrize("has_started", [False, True])
@@ -27,6 +27,7 @@ def test_ctrl_c_as_the_jits_thread_starts_leaves_no_thread(has_started, monkeypa
     assert not threads[0].is_alive()
 
 
+@posix_only
 def test_ctrl_c_at_any_moment_of_a_load_leaks_nothing():
     output = run_script("""
         import gc, random, signal, sys, warnings, jitactors
@@ -60,6 +61,7 @@ def test_ctrl_c_at_any_moment_of_a_load_leaks_nothing():
 
 
 @native_only
+@posix_only
 def test_a_fork_while_a_worker_starts_inherits_none_of_its_ends():
     """A child that kept the pipe on which Popen waits would stop the Jit for as long as it ran."""
     output = run_script("""

@@ -2,10 +2,10 @@
 
 import itertools
 import os
-import signal
 import sys
 import threading
 
+import psutil
 import pytest
 import trio
 
@@ -126,7 +126,7 @@ async def test_closing_answers_thousands_of_callers(steps):
 async def test_a_stopped_worker_does_not_hang_its_request(monkeypatch):
     monkeypatch.setattr("jitactors._actors.compiler.process._TICK", 0.05)
     async with jitactors.open_jit(compilers=1, compile_timeout=8 if EMULATED else 0.5) as jit:
-        os.kill((await jit.statistics()).compilers[0].pid, signal.SIGSTOP)
+        psutil.Process((await jit.statistics()).compilers[0].pid).suspend()
         with trio.fail_after(PATIENCE), pytest.raises(jitactors.CompileTimeout):
             await jit.compile(constant(1), opt=0)
         assert (await jit.compile(constant(2), opt=0))["f"]() == 2

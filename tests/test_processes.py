@@ -8,7 +8,9 @@ import trio
 
 import jitactors
 
-from .support import ADD, constant, linux_only, mappings, native_only, run_script
+from .support import ADD, constant, linux_only, mappings, native_only, posix_only, run_script
+
+pytestmark = posix_only
 
 PRELUDE = """
 import os, sys, threading, warnings, trio, jitactors

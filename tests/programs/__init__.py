@@ -4,6 +4,7 @@ import functools
 import pathlib
 import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -13,7 +14,10 @@ FOLDER = pathlib.Path(__file__).parent
 
 
 def needs(tool):
-    return pytest.mark.skipif(EMULATED or not shutil.which(tool), reason=f"it needs {tool}")
+    return pytest.mark.skipif(
+        EMULATED or sys.platform != "linux" or not shutil.which(tool),
+        reason=f"it needs {tool}, on Linux",
+    )
 
 
 def output_of(*command, **options):

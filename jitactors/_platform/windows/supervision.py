@@ -35,7 +35,7 @@ class Child:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                creationflags=subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW,
+                creationflags=subprocess.DETACHED_PROCESS,  # Ctrl-C is for the application
             )
             ours.enter_context(self.popen)
             ours.callback(self.popen.kill)

@@ -121,7 +121,7 @@ class Index:
         self.renames: dict[str, str] = {}  # from token to token
         self.relinked: set[str] = set()  # the tokens with a new name, linkage or visibility
         self.is_edited = False
-        self._read(lexer.escaped(printed[max(printed.find("\n\n"), 0) :]))
+        self._read(lexer.escaped(printed.partition("\n\n")[2]))  # less the file's name and target
 
     def _read(self, text: str) -> None:
         position = 0
