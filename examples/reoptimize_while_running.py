@@ -19,7 +19,7 @@ define i64 @bump() {
 
 def keep_calling(bump: jitactors.Function, stop: threading.Event) -> None:
     calls = wrong = 0
-    while not stop.is_set():
+    while not (calls and stop.is_set()):
         calls += 1
         wrong += bump.nogil() != calls
     print(f"{calls} calls, {wrong} wrong")

@@ -121,7 +121,8 @@ def test_gdb_names_code_that_has_no_debug_information():
 @native_only
 def test_a_forked_child_has_a_perf_map_of_its_own():
     output = run_script("""
-        import os, pathlib, jitactors
+        import os, pathlib, warnings, jitactors
+        warnings.simplefilter("ignore")
         from tests.support import ADD
         def report():
             path = pathlib.Path(f"/tmp/perf-{os.getpid()}.map")

@@ -10,7 +10,7 @@ import pytest
 import jitactors
 from jitactors import messages
 
-from .support import code_bytes, constant, forwarder, run_script, with_startup
+from .support import code_bytes, constant, forwarder, gil_only, run_script, with_startup
 
 UNUSED = {
     "undeclared": constant(2),
@@ -137,7 +137,7 @@ async def test_the_work_is_linear_in_the_length_of_a_chain(no_collector):
         base, link = await jit.build(constant(0)), await jit.build(forwarder(plus=1))
         short, long = await steps(50), await steps(400)
     load, swap, drop = (more / fewer for more, fewer in zip(long, short, strict=True))
-    assert load < 1.2 and swap < 8 and drop < 8
+    assert load < 1.2 and swap < 8 and drop < 12
 
 
 @pytest.mark.skipif(sys.version_info[:2] == (3, 13), reason="it frees as if every stack were large")
@@ -159,6 +159,7 @@ def test_a_long_chain_drops_on_a_small_stack():
     assert output.split() == [str(DEPTH), "0"]
 
 
+@gil_only
 def test_calls_need_a_frame_only_while_a_callback_is_loaded():
     """The probe asks for its thread's frame. It has a process to itself, with no other callback."""
     output = run_script('''

@@ -109,7 +109,7 @@ def test_a_holder_taken_at_any_step_of_an_unload_has_live_code():
         with blocking.open_jit(compilers=1) as jit:
             module = jit.compile(constant(7), opt=0)
             f = module["f"]
-            for step in range(1, 12):  # noqa: B007 - the hook reads it
+            for step in range(1, 25):  # noqa: B007 - the hook reads it
                 steps.clear()
                 freed = jit.free_generated_code([module])
                 assert bool(freed) != bool(kept)

@@ -44,7 +44,14 @@ VECTOR = """%one = insertelement <4 x i32> <i32 1, i32 2, i32 3, i32 NUMBER>, i3
 %sum = call i32 @llvm.vector.reduce.add.v4i32(<4 x i32> %product)
 %r = sext i32 %sum to i64
 ret i64 %r"""
-OPERATIONS = "add", "sub", "mul", "xor", "udiv", "urem"
+
+
+def operation(case):
+    name = ("add", "sub", "mul", "xor", "udiv", "urem")[case]
+    return (
+        f"%v{case} = load i64, ptr @three  %r{case} = {name} i64 NUMBER, %v{case}  ret i64 %r{case}"
+    )
+
 
 # Each source, and what f(3) returns for each NUMBER.
 MERGED = [
@@ -61,7 +68,7 @@ MERGED = [
     (through_double("call double @llvm.pow.f64(double NUMBER.0, double %d)"), lambda n: n**3),
     (through_double("frem double NUMBER.0, %d"), lambda n: int(math.fmod(n, 3))),
     (function(VECTOR), lambda n: n + 130),
-    (switch(lambda c: f"%r{c} = {OPERATIONS[c]} i64 NUMBER, %x\n ret i64 %r{c}"), lambda n: n ^ 3),
+    ("@three = global i64 3\n" + switch(operation), lambda n: n ^ 3),
     (helper('@"\\01raw"', ""), lambda n: 3 * n),
     (helper("@labs", ""), lambda n: 3 * n),
     (

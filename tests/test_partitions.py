@@ -8,7 +8,7 @@ import trio
 import jitactors
 
 from . import large, programs
-from .support import ADD, COUNTER, CRASH, HANG, PATIENCE, code_bytes, eventually, with_startup
+from .support import ADD, COUNTER, CRASH, HANG, PATIENCE, code_bytes, eventually, kill, with_startup
 
 # Its callers lie at both ends of the source, and so in different partitions.
 SHARED = """
@@ -160,12 +160,12 @@ async def has_worked(jit):
 
 
 async def test_it_survives_a_killed_worker():
-    async def kill():
+    async def kill_one():
         await eventually(lambda: has_worked(jit))
         kill(pid)
 
     async with jitactors.open_jit(compilers=2) as jit, trio.open_nursery() as nursery:
         pid = (await jit.statistics()).compilers[1].pid
-        nursery.start_soon(kill)
+        nursery.start_soon(kill_one)
         module = await jit.compile(large.split(COUNTER))
         assert (module["bump"](), module.variable("count", ctypes.c_int64).value) == (1, 1)

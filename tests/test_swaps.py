@@ -199,9 +199,9 @@ async def test_two_replacements_at_once_cannot_make_a_cycle(jit):
     for module, imported in ((one, other), (other, one)):
         request = messages.Replace(module, forwarder(plus=1), imports={"g": imported["f"]})
         await jit.send(request, reply_to=send)
-    (await receive.receive()).unwrap()
+    replies = [await receive.receive(), await receive.receive()]
     with pytest.raises(jitactors.LinkError, match="cycle"):
-        (await receive.receive()).unwrap()
+        replies[0].unwrap() or replies[1].unwrap()
     assert sorted([one["f"](), other["f"]()]) == [1, 2]
 
 

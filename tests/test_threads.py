@@ -14,7 +14,7 @@ import trio
 import jitactors
 import jitactors.blocking
 
-from .support import ADD, PATIENCE, code_bytes, eventually, portable
+from .support import ADD, PATIENCE, code_bytes, eventually, gil_only, portable
 
 SIGNATURES = {"spin": "i64(mut u8[3], cancel)", "peek": "u8(cancel)"}
 ENTERED, SAW_CANCEL, MAY_RETURN = range(3)
@@ -128,6 +128,7 @@ def test_a_callback_sees_the_callers_context(module, run):
     ("raised", "seen"),
     [(LookupError, LookupError), (SystemExit, SystemExit), (StopIteration, RuntimeError)],
 )
+@gil_only
 def test_a_callbacks_exception_comes_through_and_leaves_no_cycle(module, run, raised, seen):
     def errand():
         raise raised

@@ -1,6 +1,7 @@
 """Wait for the process's destructor thread."""
 
 import functools
+import time
 
 from .._runtime import destructors
 from .mailbox import Ingress, wait_for_thread
@@ -8,7 +9,9 @@ from .mailbox import Ingress, wait_for_thread
 
 async def wait_for_destructors(ingress: Ingress, jit: object, patience: float = 0.5) -> bool:
     """Return whether a Jit's dropped programs have gone. The patience is real time."""
-    if not destructors.has_programs(jit):
-        return True
-    start = functools.partial(destructors.notify_when_done, jit, patience)
-    return bool(await wait_for_thread(ingress, start))
+    deadline = time.monotonic() + patience
+    while destructors.has_programs(jit):
+        start = functools.partial(destructors.notify_when_done, jit, deadline - time.monotonic())
+        if (is_done := await wait_for_thread(ingress, start)) is not None:
+            return bool(is_done)
+    return True

@@ -32,15 +32,16 @@ class System:
     def __init__(
         self, compilers: int, settings: WorkerSettings, perf_map: bool, on_fork: Callable[[], None]
     ) -> None:
-        self.identity = object()  # what modules know their Jit by, without keeping it alive
         self._on_fork = on_fork  # for the child
         self._settings = settings
-        self._load_options = LoadOptions(self.identity, perf_map, settings.debug)
         self.ingress = Ingress()
         self._inboxes = [Inbox(self.ingress) for _ in range(compilers + 3)]
         self.dispatcher, self._to_allocator, self._to_registrar, *self._to_compilers = (
             e.mailbox for e in self._inboxes
         )
+        # What modules know their Jit by, without keeping it alive. To call it wakes this thread.
+        self.identity = functools.partial(self.dispatcher.post, None)
+        self._load_options = LoadOptions(self.identity, perf_map, settings.debug)
         # perf names only anonymous code, and gdb cannot put a breakpoint in a shared mapping.
         anonymous = perf_map or settings.debug
         self._allocator = Allocator(self._inboxes[1], settings.image_limit, anonymous)

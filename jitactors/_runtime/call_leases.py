@@ -2,16 +2,14 @@
 
 A thunk cannot borrow the module's lease then, and threads would contend for its count. So each
 Function keeps a holder of its own, from its first call until the module's lease changes.
+Nothing here takes a lock, which Ctrl-C could leave held.
 """
 
 import contextlib
 import weakref
 from typing import Any
 
-from .._platform import cpython, fork
-
-# It stands in for the GIL, around each change of a module's lease and the tests that depend on it.
-exclusion: Any = fork.lock if cpython.IS_FREE_THREADED else contextlib.nullcontext()
+from .._platform import cpython
 
 
 @cpython.native("holder", slots=("gate", "lease"))
@@ -26,22 +24,26 @@ class Holder:
 
 
 def take(function: Any) -> Holder | None:
-    """For a thunk whose function has none. None means that the call must be refused."""
-    with exclusion:
-        if (gate := function._gate) is None or gate.lease is None:
-            return None
-        cpython.disown(holder := Holder(gate, gate.lease))
-        if gate.callers is None:
-            gate.callers = weakref.WeakSet()
-        gate.callers.add(function)
+    """For a thunk whose function has none that is current. None means: refuse the call."""
+    if (gate := function._gate) is None or (lease := gate.lease) is None:
+        return None
+    cpython.disown(holder := Holder(gate, lease))
+    try:
         function._holder = holder
-    if function._gate is None:  # it was closed meanwhile
-        function._holder = None
+        gate.callers.add(weakref.ref(function, gate.callers.discard))
+    finally:
+        if gate.lease is not lease or function._gate is None:  # `revoke` or `close` may have been
+            function._holder = None
     return holder
 
 
-def revoke(gate: Any) -> None:
-    """Under `exclusion`, once its lease has changed."""
-    callers, gate.callers = gate.callers, None
-    for function in callers or ():
-        function._holder = None
+def no_callers() -> set[Any] | None:
+    return set() if cpython.IS_FREE_THREADED else None
+
+
+def revoke(callers: set[Any] | None) -> None:
+    """Once their module's lease has changed."""
+    while callers:
+        with contextlib.suppress(KeyError):  # the last has just gone
+            if function := callers.pop()():
+                function._holder = None

@@ -18,7 +18,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
-from .._platform import fork
+from .._platform import cpython, fork
 from . import doorbell, routines, thread_locals
 from .lifetimes import NO_DEPENDENCIES, Dependencies, Lease, Program
 from .stubs import Stubs
@@ -47,7 +47,7 @@ class MortalProgram(Program):
     destructors: Sequence[int]  # empty until its constructors start
     entries_at_start: Sequence[int]
     successor: Lease
-    watch: "weakref.ref[MortalProgram]"
+    watch: "_Watch"
 
     def arm(self, destructors: Sequence[int], entries: Sequence[int]) -> None:
         self.destructors, self.entries_at_start = destructors, entries
@@ -76,6 +76,12 @@ class Group(MortalProgram):
         return self.members()
 
 
+class _Watch(weakref.ref[MortalProgram]):
+    """Without the GIL one may outlive its use, and still report its program's end."""
+
+    is_spent = False
+
+
 class _Job:
     """A dropped program, or a step in the imports between two. Its importers go first."""
 
@@ -92,7 +98,8 @@ class _Waiter(NamedTuple):
 
     jit: object
     deadline: float
-    notify: Callable[[bool], None]
+    notify: Callable[[bool | None], None]
+    has_waited: bool = False
 
 
 class DestructorThread:
@@ -107,8 +114,8 @@ class DestructorThread:
         self._is_started = False
         # The cycle collector clears weak references first, then finalizes in no useful order. So
         # their callbacks say which programs it found, and how many to wait for before sorting.
-        self._watches: dict[object, set[weakref.ref[MortalProgram]]] = {}  # by Jit
-        self._expected: set[weakref.ref[MortalProgram]] = set()
+        self._watches: dict[object, set[_Watch]] = {}  # by Jit
+        self._expected: set[_Watch] = set()
         self._collected: list[MortalProgram] = []
         self._ready: queue.SimpleQueue[_Job] = queue.SimpleQueue()
         self._pending: collections.Counter[object] = collections.Counter()  # ready or running
@@ -127,7 +134,7 @@ class DestructorThread:
                 self._is_started = True
             program = make()
             program.jit, program.pid, program.destructors = jit, os.getpid(), ()
-            program.watch = weakref.ref(program, self._expected.add)
+            program.watch = _Watch(program, self._expected.add)
             self._watches.setdefault(jit, set()).add(program.watch)
         return program
 
@@ -135,7 +142,7 @@ class DestructorThread:
         return jit in self._watches or jit in self._pending
 
     def notify_when_done(
-        self, jit: object, patience: float, notify: Callable[[bool], None]
+        self, jit: object, patience: float, notify: Callable[[bool | None], None]
     ) -> None:
         waiter = _Waiter(jit, time.monotonic() + patience, notify)
         self._inbox.put(functools.partial(self._waiters.append, waiter))
@@ -147,10 +154,15 @@ class DestructorThread:
             is_busy = self._waiters or not self._ready.empty()
             with contextlib.suppress(queue.Empty):
                 self._handle(self._inbox.get(timeout=_BLOCKED_AFTER / 2 if is_busy else None))
-            if self._collected and not self._expected:
+            if self._inbox.empty() and not self._expects_more() and self._collected:
                 self._sort_collected()
             self._add_runner_if_blocked()
             self._answer_waiters()
+
+    def _expects_more(self) -> bool:
+        expected = list(self._expected)
+        self._expected.difference_update([each for each in expected if each.is_spent])
+        return not all(each.is_spent for each in expected)
 
     def _handle(self, item: MortalProgram | Callable[[], None]) -> None:
         if not isinstance(item, MortalProgram):
@@ -159,6 +171,7 @@ class DestructorThread:
             self._pending[item.jit] += 1
             watch, jit = item.watch, item.jit
             del item.watch
+            watch.is_spent = True
             with self._starting:
                 self._watches[jit].discard(watch)
                 if not self._watches[jit]:
@@ -209,6 +222,8 @@ class DestructorThread:
                 if not each.importers:
                     (self._schedule if each.program else done.append)(each)
         self._count_down(job.jit)
+        if cpython.IS_FREE_THREADED and callable(job.jit):
+            job.jit()  # only its own thread can free what the program held
 
     def _postpone(self, job: _Job, count: int) -> None:
         """Keep a program until the threads that have its destructors pending have ended."""
@@ -240,9 +255,13 @@ class DestructorThread:
         now = time.monotonic()
         for waiter in list(self._waiters):
             is_done = waiter.jit not in self._pending and self._inbox.empty()
+            self._waiters.remove(waiter)
             if is_done or now > waiter.deadline:
-                self._waiters.remove(waiter)
-                waiter.notify(is_done)
+                waiter.notify(is_done and (None if waiter.has_waited else True))
+            else:
+                self._waiters.append(
+                    waiter._replace(has_waited=waiter.jit in self._pending or waiter.has_waited)
+                )
 
     # For runners
 
@@ -312,10 +331,11 @@ def new_group(
     return _thread.adopt(make, jit)
 
 
-def notify_when_done(jit: object, patience: float, notify: Callable[[bool], None]) -> None:
+def notify_when_done(jit: object, patience: float, notify: Callable[[bool | None], None]) -> None:
     """Call `notify`, from any thread, once the programs that a Jit has dropped so far have gone.
 
-    It is told False if they take longer than `patience`, in real time.
+    It is told True if there were none, False if they take longer than `patience` in real time, and
+    else None: without the GIL, their imports may only now be dropped.
     """
     _thread.notify_when_done(jit, patience, notify)
 

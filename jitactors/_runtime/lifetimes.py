@@ -12,6 +12,7 @@ Invariants:
 """
 
 import itertools
+import time
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -155,7 +156,7 @@ class ModuleState:
     """What a module's owner publishes, and handles point to. It is loaded while it has a lease."""
 
     __slots__ = (
-        *("__weakref__", "anchor", "callers", "exports", "imports", "is_tiering"),
+        *("__weakref__", "anchor", "callers", "exports", "imports", "is_tiering", "is_unloading"),
         *("lease", "level", "membership", "name", "owner", "space"),
     )
     calls: int  # counted by thunks, which report the step from zero
@@ -171,16 +172,17 @@ class ModuleState:
         # Whoever keeps an address in the module keeps this too, and takes it before the lease.
         self.anchor = object()
         self.space: Any = None  # a weak reference to the namespace that it is a member of
-        self.callers: Any = None  # for `call_leases`
+        self.callers = call_leases.no_callers()
+        self.is_unloading = False
         self.is_tiering = False
         self.calls = 1
 
     # For holders, on any thread
 
     def current(self) -> Lease:
-        with call_leases.exclusion:
-            lease = self.lease
-        if lease is None:
+        while self.is_unloading:  # which only a Python without the GIL can see
+            time.sleep(0)
+        if (lease := self.lease) is None:
             raise NotLoadedError(
                 f"the code of module {self.name!r} was freed; reoptimize() brings it back"
             )
@@ -214,9 +216,8 @@ class ModuleState:
         return bool(own.value + (shared.value >> 2) > 1)
 
     def publish(self, lease: Lease | None) -> None:
-        with call_leases.exclusion:
-            self.lease = lease
-            call_leases.revoke(self)
+        self.lease = lease
+        call_leases.revoke(self.callers)
 
     def start(self, program: Program, level: int, exports: Exports) -> Program | None:
         """Make `program` the module's own, and return the one that this retires."""
@@ -259,10 +260,11 @@ class ModuleState:
     def unload(self) -> Program | None:
         """Let go of the code and return its program, unless something has its address."""
         lease, (own, shared) = self.lease, cpython.reference_counts(self.anchor)
-        with call_leases.exclusion:
-            # One statement with no call in it, so the GIL does not pass between test and store.
-            self.lease = lease if own.value + (shared.value >> 2) > 1 else None
-            call_leases.revoke(self)
+        # These statements make no call, so nothing else runs on this thread, nor with the GIL.
+        self.is_unloading = True
+        self.lease = lease if own.value + (shared.value >> 2) > 1 else None
+        self.is_unloading = False
+        call_leases.revoke(self.callers)
         if lease is None or self.lease:
             return None
         self.level = None

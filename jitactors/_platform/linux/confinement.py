@@ -18,6 +18,8 @@ def confine(parent: int, memory_limit: int, niceness: int) -> None:
     if os.getppid() != parent:  # it ended before we asked
         os._exit(1)
     os.nice(niceness)
+    _, resident, _, _, _, data, _ = _pages()
+    memory_limit += max(data - resident, 0) * PAGE_SIZE  # without the GIL, Python reserves a GiB
     _, ceiling = resource.getrlimit(resource.RLIMIT_DATA)
     if ceiling != resource.RLIM_INFINITY:
         memory_limit = min(memory_limit, ceiling)
@@ -36,9 +38,13 @@ def die_after(seconds: float, of_cpu_time: bool) -> None:
 
 def private_bytes() -> int:
     """This process's resident memory, less the pages that it shares with files."""
+    _, resident, shared, *_ = _pages()
+    return (resident - shared) * PAGE_SIZE
+
+
+def _pages() -> list[int]:
     with open("/proc/self/statm", "rb", buffering=0) as file:
-        _, resident, shared, *_ = file.read().split()
-    return (int(resident) - int(shared)) * PAGE_SIZE
+        return list(map(int, file.read().split()))
 
 
 def return_free_memory() -> None:

@@ -97,9 +97,14 @@ def _take_lease(out: Emitter) -> str:
 def _take_call_lease(out: Emitter) -> str:
     """The same without the GIL, through the handle's own %holder: see _runtime/call_leases.py."""
     member = "ptr inttoptr (i64 $function_holder_member to ptr)"
-    kept = out.let(f"call ptr @PyMember_GetOne(ptr %function, {member})"), out.block
-    out.likely(out.let(f"icmp ne ptr {kept[0]}, @_Py_NoneStruct"), "held", "take")
+    kept = out.let(f"call ptr @PyMember_GetOne(ptr %function, {member})")
+    out.require(out.let(f"icmp ne ptr {kept}, @_Py_NoneStruct"), "take")
+    current = out.load("ptr", out.load("ptr", kept, "$holder_gate"), "$module_lease")
+    is_current = out.let(f"icmp eq ptr {out.load('ptr', kept, '$holder_lease')}, {current}")
+    out.likely(is_current, "held", "take")
+    checked = out.block
     out.start("take")
+    out.do(f"call void @Py_DecRef(ptr {kept})")
     taken = out.let("call ptr @PyObject_CallOneArg(ptr @jitactors.python.take, ptr %function)")
     out.require(out.let(f"icmp ne ptr {taken}, null"), "interrupted")
     out.require(out.let(f"icmp ne ptr {taken}, @_Py_NoneStruct"))
@@ -108,7 +113,7 @@ def _take_call_lease(out: Emitter) -> str:
     out.start("interrupted")
     out.lines += [*out.releases, "ret ptr null"]
     out.start("held")
-    out.do(f"%holder = phi ptr [{kept[0]}, %{kept[1]}], [{taken}, %{fresh}]")
+    out.do(f"%holder = phi ptr [{kept}, %{checked}], [{taken}, %{fresh}]")
     out.do("%module = load ptr, ptr %holder->gate")
     out.do("%lease = load ptr, ptr %holder->lease")
     calls = out.let("load i64, ptr %module->calls")
