@@ -89,7 +89,7 @@ def check_layouts() -> None:
         "an object's type": _word(probe, OFFSETS["object_type"]) == id(object),
         "a reference count": _is_count_readable(probe),
         "a float": ctypes.c_double.from_address(id(half := 0.5) + size).value == half,
-        "an int": (_word(1000, size), _word(-1000, size)) == tags
+        "an int": (_word(1 << 20, size), _word(-1 << 20, size)) == tags
         and sys.int_info.bits_per_digit == 30
         and ctypes.c_uint32.from_address(id(large := 2**30 - 1) + digits).value == large,
         "a tuple": (_word(pair, size), _word(pair, OFFSETS["tuple_items"] + _WORD))
