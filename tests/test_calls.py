@@ -219,7 +219,12 @@ def test_a_pointer_from_a_buffer(module):
         ("add", (1, 2.0), TypeError, r"add\(\): argument 2 must be an integer, not float"),
         ("add", ("1", None), TypeError, "argument 1 must be an integer, not str"),
         ("add", (1, np.zeros(2)), TypeError, "argument 2: only integer scalar arrays"),
-        ("add", (1, Index("x")), TypeError, "argument 2: __index__ returned non-int"),
+        (
+            "add",
+            (1, Index("x")),
+            TypeError,
+            "argument 2: .*__index__.* (returned non-int|must return an int)",
+        ),
         ("i1", (2,), OverflowError, "argument 1 is 2, which is not a bool"),
         ("i1", (None,), TypeError, "argument 1 must be a bool, not NoneType"),
         ("i1", (1.0,), TypeError, "argument 1 must be a bool, not float"),

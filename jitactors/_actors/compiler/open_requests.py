@@ -1,7 +1,6 @@
 """The jobs that a compiler holds, each of which it must answer exactly once."""
 
-import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import trio
@@ -46,14 +45,27 @@ class OpenRequests:
                 self.answer(request, Withdrawn())
         return group
 
-    @contextlib.contextmanager
-    def serving(self, group: Group) -> Iterator[None]:
+    def serving(self, group: Group) -> "_Serving":
         """However the block ends, every job that is left in the group gets a reply."""
-        failure: Exception | None = None
-        with trio.CancelScope() as group.scope:
-            try:
-                yield
-            except Exception as error:
-                failure = as_failure(error)
-        for request in list(group):
-            self.answer(request, copy_of(failure) if failure else Withdrawn())
+        return _Serving(self, group)
+
+
+class _Serving:
+    """Not a generator, with which Python 3.12 puts a swallowed exception's frames in a cycle."""
+
+    def __init__(self, requests: OpenRequests, group: Group) -> None:
+        self._requests = requests
+        self._group = group
+
+    def __enter__(self) -> None:
+        self._scope = self._group.scope = trio.CancelScope().__enter__()
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> bool:
+        failure = as_failure(error) if isinstance(error, Exception) else None
+        if failure or not error:
+            self._scope.__exit__(None, None, None)
+        elif not self._scope.__exit__(kind, error, traceback):
+            return False
+        for request in list(self._group):
+            self._requests.answer(request, copy_of(failure) if failure else Withdrawn())
+        return True
