@@ -14,7 +14,7 @@ from jitactors._platform.host import HOST
 from jitactors._protocol.orders import CompileUnit, Target
 from jitactors._worker import cache
 
-from .support import ADD, COUNTER, constant, glibc_only, posix_only, run_script
+from .support import ADD, COUNTER, WINDOWS, constant, glibc_only, posix_only, run_script
 
 COSINE = """
 declare double @cos(double)
@@ -151,7 +151,7 @@ async def test_a_folder_that_others_can_write_to_is_refused(tmp_path, mode):
             pass
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder away")
+@pytest.mark.skipif(WINDOWS or os.geteuid() != 0, reason="only root can give a folder away")
 @posix_only
 async def test_another_users_folder_is_refused(tmp_path):
     os.chown(tmp_path, 12345, -1)

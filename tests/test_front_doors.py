@@ -16,7 +16,17 @@ import pytest
 import jitactors
 from jitactors import aio, blocking
 
-from .support import ADD, COUNTER, CRASH, HANG, PATIENCE, constant, forwarder, run_script
+from .support import (
+    ADD,
+    COUNTER,
+    CRASH,
+    HANG,
+    PATIENCE,
+    constant,
+    forwarder,
+    posix_only,
+    run_script,
+)
 
 METHODS = [name for name in dir(aio.Jit) if not name.startswith("_")]
 
@@ -78,7 +88,7 @@ def door(request):
 
 
 def children():
-    return {each.pid for each in psutil.Process().children() if "conhost" not in each.name()}
+    return {each.pid for each in psutil.Process().children()}
 
 
 @pytest.fixture(autouse=True)
@@ -228,6 +238,7 @@ def test_closing_wakes_the_threads_that_wait():
     assert [type(each.exception()) for each in waiting] == [jitactors.ClosedError] * 2
 
 
+@posix_only
 def test_ctrl_c_cancels_a_blocking_request():
     main = threading.get_ident()
     ctrl_c = threading.Timer(0.2, signal.pthread_kill, [main, signal.SIGINT])
@@ -267,6 +278,7 @@ def test_a_jit_that_is_never_closed_lets_python_exit():
     assert run_script(script) == "0\n"
 
 
+@posix_only
 def test_a_forked_child_has_the_code_but_not_the_jit():
     script = """
     import asyncio, contextlib, os, warnings

@@ -10,7 +10,7 @@ import pytest
 import jitactors
 from jitactors import messages
 
-from .support import code_bytes, constant, forwarder, gil_only, run_script, with_startup
+from .support import code_bytes, constant, forwarder, gil_only, posix_only, run_script, with_startup
 
 UNUSED = {
     "undeclared": constant(2),
@@ -160,6 +160,7 @@ def test_a_long_chain_drops_on_a_small_stack():
 
 
 @gil_only
+@posix_only
 def test_calls_need_a_frame_only_while_a_callback_is_loaded():
     """The probe asks for its thread's frame. It has a process to itself, with no other callback."""
     output = run_script('''

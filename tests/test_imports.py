@@ -23,6 +23,7 @@ from .support import (
     constant,
     forwarder,
     native_only,
+    posix_only,
 )
 from .test_calls import identity
 
@@ -115,6 +116,7 @@ async def test_what_python_cannot_call_can_be_imported(jit):
     assert (await jit.compile(source, imports={"g": pairs["make"]}))["f"]() == 4
 
 
+@posix_only
 async def test_the_module_comes_first_then_imports_then_the_process(jit):
     imports = {"random": (await jit.compile(constant(-2)))["f"]}
     source = forwarder(to="random")
@@ -175,6 +177,7 @@ async def test_an_import_is_never_taken_for_a_builtin(
         assert (await jit.compile(source, imports=imports, opt=opt))["f"]() == 77
 
 
+@posix_only
 async def test_optimisation_makes_no_calls_to_an_import(jit, capfd):
     source = """
     @line = private constant [2 x i8] c"\\0A\\00"

@@ -57,7 +57,10 @@ def test_libraries_do_not_bypass_a_preloaded_malloc():
 @x86_only
 def test_libraries_do_not_bypass_a_copy_relocation(tmp_path):
     setting = sysconfig.get_config_var
-    if not setting("Py_ENABLE_SHARED"):
+    if (
+        not os.path.exists(shared := f"{setting('LIBDIR')}/{setting('INSTSONAME')}")
+        or ".so" not in shared
+    ):
         pytest.skip("it needs a shared libpython")
     library = shared_library(tmp_path / "libcopied.so", "int copied = 1;")
     main = """extern int copied, opterr;
@@ -66,7 +69,7 @@ def test_libraries_do_not_bypass_a_copy_relocation(tmp_path):
     host, folder = tmp_path / "host", setting("LIBDIR")
     output_of(
         *("clang", "-fno-pic", "-no-pie", "-o", host, "-x", "c", "-", "-x", "none", library),
-        *(f"{folder}/{setting('INSTSONAME')}", f"-Wl,-rpath,{folder}"),
+        *(shared, f"-Wl,-rpath,{folder}"),
         input=main.encode(),
     )
     source = ir_from("extern int copied, opterr; int f(void) { return copied + opterr; }")

@@ -10,7 +10,7 @@ import pytest
 
 from jitactors import LinkError, MemoryLimitError
 
-from .support import code_bytes, constant, forwarder, linux_only, run_script, x86_only
+from .support import code_bytes, constant, forwarder, glibc_only, linux_only, run_script, x86_only
 
 
 async def test_one_error_names_every_undefined_symbol(jit):
@@ -31,6 +31,7 @@ async def test_one_error_names_every_undefined_symbol(jit):
     assert await code_bytes(jit) == 0
 
 
+@glibc_only
 async def test_libraries_by_name(jit):
     source = forwarder(to="_ZSt13get_terminatev")
     for name in ("stdc++", "libstdc++.so.6"):

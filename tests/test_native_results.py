@@ -11,7 +11,7 @@ from jitactors import CompileError, LinkError, SignatureError
 from jitactors._worker.helpers import helper
 
 from .programs import ir_from, needs
-from .support import constant, run_script, x86_only
+from .support import constant, posix_only, run_script, x86_only
 from .test_merging import together
 
 
@@ -128,6 +128,7 @@ def test_invalid_debug_information_is_dropped(blocking_jit, right, wrong):
 
 
 @x86_only
+@posix_only
 async def test_a_naked_function_is_never_inlined(jit):
     source = """define internal i64 @minus(i64 %a, i64 %b) naked noinline optnone {
       call void asm sideeffect "movq %rdi, %rax; subq %rsi, %rax; ret", ""()
@@ -180,6 +181,7 @@ def test_a_stub_keeps_every_argument_register(blocking_jit, convention):
     assert list(seen) == list(range(100, 100 + count))
 
 
+@posix_only
 async def test_an_import_wins_over_the_chain_that_llvm_defines(jit):
     source = """@llvm_gc_root_chain = external global ptr
     declare ptr @first_root()

@@ -27,6 +27,7 @@ from .support import (
     eventually,
     kill,
     native_only,
+    posix_only,
 )
 
 FOLDABLE = """
@@ -74,6 +75,7 @@ async def test_inspect_follows_the_level_and_the_program(jit):
     assert "ret i64 9" in (await jit.inspect(module)).ir
 
 
+@posix_only
 async def test_restarts_are_logged_and_counted(jit, caplog):
     with pytest.raises(jitactors.CompilerCrashed):
         await jit.compile(CRASH)

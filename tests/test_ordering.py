@@ -15,7 +15,7 @@ from jitactors._actors.dispatcher.states import TRANSITIONS, RequestStates, Stat
 from jitactors._actors.dispatcher.turns import Turns
 from jitactors._actors.mailbox import Inbox, Ingress
 
-from .support import EMULATED, HANG, PATIENCE, constant, eventually, with_startup
+from .support import EMULATED, HANG, PATIENCE, constant, eventually, posix_only, with_startup
 
 
 async def test_what_was_posted_arrives_before_what_is_sent():
@@ -79,6 +79,7 @@ async def test_a_rebuild_uses_an_idle_compiler():
         assert (module.opt, module["f"]()) == (3, 1)
 
 
+@posix_only
 async def test_a_slow_file_holds_up_only_its_own_module(tmp_path):
     os.mkfifo(path := tmp_path / "slow.ll")
     async with jitactors.open_jit(compilers=1) as jit:
@@ -92,6 +93,7 @@ async def test_a_slow_file_holds_up_only_its_own_module(tmp_path):
         assert one["f"]() == 3
 
 
+@posix_only
 async def test_closing_answers_a_request_that_waits_for_a_file(tmp_path):
     async def ask():
         with pytest.raises(jitactors.ClosedError):

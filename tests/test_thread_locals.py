@@ -404,3 +404,14 @@ async def test_hash_maps_and_drops_in_rust(jit):
     assert module["distinct_squares"](101) == 51
     assert in_new_thread(lambda: module["distinct_squares"](7) + module["touch"]()) == 11
     assert module["dropped"]() == 7
+
+
+async def test_one_function_with_a_thread_local_and_a_retired_expression(jit):
+    source = """@t = thread_local global i64 40
+    @g = global i64 0
+    define i64 @f() {
+      %t = load i64, ptr @t
+      %r = add i64 %t, select (i1 icmp eq (ptr @g, ptr null), i64 1, i64 2)
+      ret i64 %r
+    }""".replace("\n    ", "\n")
+    assert (await jit.compile(source, opt=0))["f"]() == 42

@@ -40,7 +40,7 @@ def _may_be_far(entity: Entity) -> bool:
 
 
 def _with_loads(body: str, entries: dict[str, str]) -> str:
-    hoister = Hoister()
+    hoister = Hoister("far")
     loads = {to: hoister.let(f"load volatile ptr, ptr @{entry}") for to, entry in entries.items()}
 
     def lower_line(line: str) -> str:

@@ -75,7 +75,7 @@ def _describe(index: Index, variable: Entity) -> None:
 
 def _lowered(body: str, tokens: set[str]) -> str:
     """Older IR uses a variable directly. That address is worked out once, at the entry."""
-    hoister, copies = Hoister(), dict[str, str]()
+    hoister, copies = Hoister("local"), dict[str, str]()
 
     def copy(found: re.Match[str]) -> str:
         if found[1] in tokens and found[1] not in copies:

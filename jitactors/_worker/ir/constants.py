@@ -23,11 +23,13 @@ VALUE = "%jitactors.value."  # how the names of the new instructions start
 class Hoister:
     """For one function, in escaped text."""
 
-    def __init__(self) -> None:
+    def __init__(self, purpose: str) -> None:
+        """A function may meet one for each purpose, which keeps their names apart."""
+        self._stem = f"{VALUE}{purpose}."
         self.instructions: list[str] = []
 
     def let(self, instruction: str) -> str:
-        name = f"{VALUE}{len(self.instructions)}"
+        name = f"{self._stem}{len(self.instructions)}"
         self.instructions.append(f" {name} = {instruction} ")
         return name
 

@@ -21,7 +21,7 @@ def _without_retired_expressions(function: str) -> str:
     start, end = function.find("\n"), function.find("\n}")
     if not 0 <= start < end:
         return function
-    hoister = Hoister()
+    hoister = Hoister("old")
     lines = [
         hoister.hoist(line, RETIRED.search) if RETIRED.search(line) else line
         for line in function[start:end].split("\n")
