@@ -101,7 +101,7 @@ def command(capfd):
         ("flag true", "True\n"),
         ("nothing", ""),
         ("", "1\n"),
-        ("main a -1 - -- -O -- é", "[a][-1][-][-O][--][é]7\n"),
+        pytest.param("main a -1 - -- -O -- é", "[a][-1][-][-O][--][é]7\n", marks=posix_only),
     ],
 )
 def test_run_prints_the_result_alone(command, source, words, output):

@@ -24,7 +24,7 @@ from jitactors._runtime.handles import Handle
 from jitactors._runtime.imports import NOTHING
 from jitactors._runtime.lifetimes import ModuleState
 
-from .support import HANG, constant, eventually, forwarder, linux_only, with_startup
+from .support import HANG, constant, eventually, forwarder, linux_only, posix_only, with_startup
 
 ADDRESSES = (Mailbox, ReplyTo, trio.MemorySendChannel)
 PUBLISHED = (Handle, ModuleState)
@@ -110,6 +110,7 @@ def check_ownership(jit):
     assert owners[RequestTable.__name__] == {jitactors.Jit}
 
 
+@posix_only
 async def test_no_actor_reaches_anothers_state():
     async def two_wait():
         return (await jit.statistics()).queue_depth == 2

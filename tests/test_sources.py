@@ -9,11 +9,11 @@ from llvmlite import ir
 
 import jitactors
 from jitactors import CompileError, LinkError
-from jitactors._platform.host import HOST
+from jitactors._platform.host import HOST, SYSTEM
 
 from .support import ADD, constant, forwarder, x86_only
 
-MACHINE = HOST.names[0]
+MACHINE, OS = HOST.names[0], SYSTEM.triple_words[0]
 # The answer is 42 only if the i64 and the i128 are placed as this machine's layout says.
 OFFSETS = """; café
 @text = constant [3 x i8] c";\\0D\\0A"
@@ -63,7 +63,7 @@ async def test_every_form_of_a_source_gives_the_same_answer(jit, tmp_path):
         memoryview(OFFSETS.encode()),
         OFFSETS.replace("ptr getelementptr ({i8, i64}, ptr", "i64* getelementptr ({i8, i64}, i8*"),
         f'target datalayout = "{OLD_LAYOUT}"\n' + OFFSETS.replace("i8, i128", "i128, i128"),
-        f'target datalayout = ""\ntarget triple = "{MACHINE}-pc-linux-gnu"\n{OFFSETS}',
+        f'target datalayout = ""\ntarget triple = "{MACHINE}-pc-{OS}-gnu"\n{OFFSETS}',
         f'; target triple = "wasm32"\nsource_filename = "a;b"\n{OFFSETS}',
         *(bitcode(constant(42)), built, path, bitcode_path, [path], (OFFSETS, ADD)),
     ]
@@ -153,7 +153,7 @@ async def test_refusals_name_the_cause(jit):
 
 async def test_an_error_points_at_its_line_and_column(jit):
     bad = 'define i64 @f() {\n\t%"é" = add i64 1, %missing\n  ret i64 0\n}\n'
-    preamble = f'; one\ntarget triple = "{MACHINE}-linux-gnu"\n'
+    preamble = f'; one\ntarget triple = "{MACHINE}-{OS}-gnu"\n'
     for source, line in [
         (bad, 2),
         (bad.replace("\n", "\r\n").encode("utf-16"), 2),
@@ -272,5 +272,7 @@ async def test_a_carriage_return_ends_lines_only_where_there_are_no_newlines(jit
 async def test_a_reserved_name_and_a_misnamed_library_are_explained(jit):
     with pytest.raises(jitactors.CompileError, match=r"\.Lf cannot be exported"):
         await jit.compile("define void @.Lf() { ret void }")
-    with pytest.raises(jitactors.LinkError, match=r"'libm': liblibm\.so"):
+    with pytest.raises(
+        jitactors.LinkError, match=f"'libm': .*{SYSTEM.library_file.format('libm')}"
+    ):
         await jit.compile("define void @f() { ret void }", libraries=["libm"])

@@ -83,6 +83,7 @@ def fake_python(tmp_path, body):
     return str(script)
 
 
+@posix_only
 async def test_a_worker_that_cannot_start_is_an_error_from_open_jit(tmp_path, monkeypatch):
     for executable, words in (
         (fake_python(tmp_path, "echo no LLVM here >&2; exit 3"), "status 3: no LLVM here"),
@@ -94,6 +95,7 @@ async def test_a_worker_that_cannot_start_is_an_error_from_open_jit(tmp_path, mo
                 pass
 
 
+@posix_only
 async def test_a_worker_that_cannot_restart_makes_no_loop(tmp_path, monkeypatch):
     async with jitactors.open_jit(compilers=1) as jit:
         with monkeypatch.context() as patch:
@@ -248,6 +250,7 @@ async def test_no_worker_outlives_the_application(how):
     ],
 )
 @native_only
+@posix_only
 def test_workers_cope_with_the_applications_habits(habit):
     output = run_script(f"""
         import logging, os, signal, socket, time, jitactors

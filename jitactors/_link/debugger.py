@@ -73,10 +73,11 @@ def symbol_file(address: int) -> bytes:
 
 @functools.cache
 def _interface() -> tuple[_Descriptor, int]:
-    file = elf_writer.shared_library(
-        _FUNCTION, HOST.thread_pointer, _DESCRIPTOR, struct.pack("I20x", 1)
-    )
-    library = libraries.open_from_memory(file)
+    library = libraries.PROCESS  # Python has the pair from 3.15, and gdb then reads only its list
+    if not all(libraries.find_symbol(library, each) for each in (_FUNCTION, _DESCRIPTOR)):
+        version = struct.pack("I20x", 1)
+        file = elf_writer.shared_library(_FUNCTION, HOST.thread_pointer, _DESCRIPTOR, version)
+        library = libraries.open_from_memory(file)
     descriptor = _Descriptor.from_address(libraries.find_symbol(library, _DESCRIPTOR))
     return descriptor, libraries.find_symbol(library, _FUNCTION)
 
