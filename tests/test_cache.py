@@ -62,7 +62,7 @@ async def test_a_second_jit_compiles_nothing(cached, folder):
         await tier_up(second)
         assert (await counts(cached), await counts(second)) == ((2, 0), (0, 2))
     modes = [stat.S_IMODE(each.stat().st_mode) for each in (folder, *folder.iterdir())]
-    assert modes == [0o700, 0o600, 0o600]
+    assert WINDOWS or modes == [0o700, 0o600, 0o600]
 
 
 async def test_sources_that_were_built_together_are_found_apart(cached):
@@ -186,7 +186,7 @@ async def test_a_damaged_entry_is_a_miss_and_is_mended(cached, folder, caplog):
         lambda: (entry.unlink(), os.mkfifo(entry, 0o600)),
         lambda: (entry.unlink(), entry.symlink_to(other)),
     ]
-    for number, damage in enumerate(damages, 1):
+    for number, damage in enumerate(damages[:4] if WINDOWS else damages, 1):
         damage()
         assert [await value(cached, constant(1)) for _ in range(2)] == [1, 1]
         assert await counts(cached) == (2 + number, number)

@@ -4,10 +4,10 @@ import asyncio
 import contextlib
 import inspect
 import logging
-import os
 import pathlib
 import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -369,7 +369,7 @@ async def replace_and_cancel_too_late(jit, module, value, cancel):
 
     def hold_the_loop():
         while f() != value:
-            os.sched_yield()
+            time.sleep(0)
         cancel()
 
     loop = asyncio.get_running_loop()

@@ -72,7 +72,8 @@ async def test_a_request_whose_worker_was_killed_is_tried_again(how):
         with contextlib.suppress(psutil.Error):
             worker.resume()
         await eventually(lambda: not is_running(pid))
-        getattr(psutil.Process(await worker_pid(jit)), how)()  # and the next, perhaps as it starts
+        with contextlib.suppress(psutil.NoSuchProcess):  # and the next, perhaps as it starts
+            getattr(psutil.Process(await worker_pid(jit) or pid), how)()
         assert (await receive.receive()).unwrap()["add"](1, 2) == 3
 
 

@@ -11,7 +11,7 @@ import trio
 import jitactors
 from jitactors import messages
 
-from .support import COUNTER, HANG, code_bytes, constant, eventually, forwarder
+from .support import COUNTER, HANG, code_bytes, constant, eventually, forwarder, posix_only
 
 # Quick at O0. At O3 the whole loop is unrolled, which takes many minutes.
 SLOW_AT_O3 = """
@@ -328,6 +328,7 @@ async def test_going_back_to_a_build_does_not_wait_for_a_busy_worker():
         assert module["optimised"]() is False
 
 
+@posix_only
 async def test_a_replace_from_a_file_is_not_overtaken(jit, tmp_path):
     module = await jit.compile(constant(0))
     os.mkfifo(slow_file := tmp_path / "source.ll")

@@ -19,6 +19,7 @@ from .support import (
     c_library,
     code_bytes,
     eventually,
+    glibc_only,
     linux_only,
     native_only,
     run_script,
@@ -240,11 +241,11 @@ async def test_a_declaration_must_agree_with_its_definition(jit):
         (USER, {"t": c_int64()}),
         (plain, {"t": variable}),
         ([plain, "@t = thread_local global i64 0"], None),
-        (USER.replace("@t", "@environ"), None),
+        (USER.replace("@t", "@Py_Version"), None),
     ):
         with pytest.raises(LinkError, match="thread-local") as caught:
             await jit.compile(source, imports=imports)
-        assert list(caught.value.symbols) in (["t"], ["environ"])
+        assert list(caught.value.symbols) in (["t"], ["Py_Version"])
         del caught
 
 
@@ -324,6 +325,8 @@ async def test_destructors_run_newest_first_when_their_thread_ends(jit):
 
 @pytest.mark.parametrize("registration", REGISTRATIONS)
 async def test_a_pending_destructor_keeps_its_own_program(jit, registration):
+    if WINDOWS and "pthread" in with_destructor(1, registration):
+        pytest.skip("it needs POSIX")
     log = c_int64()
     module = await jit.compile(with_destructor(1, registration), imports={"log": log}, opt=0)
     with NativeThread() as thread:
@@ -342,6 +345,7 @@ async def test_a_pending_destructor_keeps_its_own_program(jit, registration):
 
 
 @native_only
+@glibc_only
 def test_memory_stays_flat_over_many_programs_and_threads():
     """Each copy has 64 KiB, so to leak them would cost tens of megabytes."""
     printed = run_script("""

@@ -9,7 +9,7 @@ import trio
 import jitactors
 from jitactors import blocking, messages
 
-from .support import ADD, HANG, PATIENCE, is_running, python, run_script
+from .support import ADD, HANG, PATIENCE, is_running, posix_only, python, run_script
 
 
 def test_it_opens_once_at_its_first_request_and_closes_on_demand():
@@ -59,6 +59,7 @@ def test_one_that_is_open_at_exit_is_quiet():
     wait_until_gone(int(finished.stdout))
 
 
+@posix_only
 def test_a_forked_child_opens_its_own():
     output = run_script("""
         import os, warnings, jitactors

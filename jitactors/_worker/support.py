@@ -6,6 +6,7 @@ It is compiled apart, and linked into the first build. Later builds reach it by 
 from collections.abc import Collection
 from typing import NamedTuple
 
+from .._link import symbols
 from .._platform.host import SYSTEM
 from .._protocol.glue_keys import RUNTIME, THREAD_DESTRUCTOR_COUNT
 from .._protocol.patterns import pattern
@@ -121,7 +122,7 @@ class Support(NamedTuple):
     @classmethod
     def of(cls, declared: Collection[str], thread_locals: Collection[str]) -> "Support":
         names = [each for each in declared if each in _EXIT_NAMES or _is_thread_exit(each)]
-        if all(each in declared for each in _KEY_FUNCTIONS):
+        if all(each in declared and symbols.find(each) for each in _KEY_FUNCTIONS):
             names += _KEY_FUNCTIONS
         return cls(tuple(sorted(names)), tuple(thread_locals))
 
