@@ -99,10 +99,10 @@ class SharedCode(_Code):
     def _cope_with_emulators(self) -> None:
         """One may keep its translation of code after the file changes. Test for that."""
         start = self._origin
-        for name in ("Py_IsInitialized", "PyErr_Occurred"):  # true, and then false
-            target = ctypes.c_size_t.from_buffer_copy(ctypes.pythonapi[name]).value
-            self.write(start, HOST.trampoline(0, target))
-            is_stale = ctypes.PYFUNCTYPE(ctypes.c_bool)(start)()
+        no_error = ctypes.c_size_t.from_buffer_copy(ctypes.pythonapi["PyErr_Occurred"]).value
+        for code in (HOST.thread_pointer, HOST.trampoline(0, no_error)):  # not null, and then null
+            self.write(start, code)
+            is_stale = ctypes.PYFUNCTYPE(ctypes.c_size_t)(start)()
         self.discard(start, PAGE_SIZE)
         if is_stale:
             self._after_write.append(self._map_again)

@@ -1,6 +1,7 @@
 """Within a worker: its limits. The application's job object ends it with the application."""
 
 import ctypes
+import locale
 import select
 import socket
 import sys
@@ -31,6 +32,7 @@ class Channel:
 def confine(parent: int, memory_limit: int, niceness: int) -> None:
     kernel.SetPriorityClass(THIS_PROCESS, _BELOW_NORMAL if niceness < 10 else _IDLE)
     kernel.SetErrorMode(_NO_DIALOGUES)
+    locale.setlocale(locale.LC_CTYPE, "C")  # LLVM's lexer asks it which bytes are letters
     ceiling = private_bytes() + memory_limit
     watchdog.start(lambda: False, lambda: private_bytes() > ceiling)
 
