@@ -6,6 +6,7 @@ from typing import Any
 from . import probes, sources
 
 Figures = dict[str, float]
+_programs: list[Any] = []  # LLJIT would free code whose destructors libc then runs at exit
 
 
 def throughput(peer: str, kind: str, opt: int, count: int) -> Figures:
@@ -80,6 +81,7 @@ def build_program(name: str, opt: int) -> tuple[Any, float]:
     engine.open(program.libraries)
     start = time.perf_counter()
     run = engine.compile(program.bitcode.read_bytes(), opt, "run")
+    _programs.append(run)
     return run, time.perf_counter() - start
 
 
