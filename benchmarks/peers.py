@@ -59,7 +59,8 @@ def multiplied(bitcode: bytes, count: int) -> bytes:
     for number in range(1, count):
         copy = llvm.parse_bitcode(bitcode)
         for value in (*copy.functions, *copy.global_variables):
-            if value.name and not value.is_declaration:
+            elsewhere = value.is_declaration or value.linkage == llvm.Linkage.available_externally
+            if value.name and not elsewhere:
                 value.name += f".{number}"
         whole.link_in(copy)
     return bytes(whole.as_bitcode())
