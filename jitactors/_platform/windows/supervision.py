@@ -29,7 +29,7 @@ class Child:
             self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             self.errors, forwarded = sockets.pair(ours, ours)
             self._job = _new_job(ours)
-            self.popen: Any = subprocess.Popen(
+            popen: Any = subprocess.Popen(
                 # In a virtual environment, sys.executable only launches this one.
                 [vars(sys)["_base_executable"], *arguments, "standard input"],
                 stdin=subprocess.PIPE,
@@ -37,11 +37,11 @@ class Child:
                 stderr=subprocess.STDOUT,
                 creationflags=subprocess.DETACHED_PROCESS,  # Ctrl-C is for the application
             )
-            ours.enter_context(self.popen)
-            ours.callback(self.popen.kill)
-            checked(kernel.AssignProcessToJobObject(self._job, int(self.popen._handle)))
-            with self.popen.stdin as channel:
-                channel.write(remote.share(self.popen.pid))
+            self.popen = ours.enter_context(popen)
+            ours.callback(popen.kill)
+            checked(kernel.AssignProcessToJobObject(self._job, int(popen._handle)))
+            with popen.stdin as channel:
+                channel.write(remote.share(popen.pid))
             self._forwarder = threading.Thread(
                 target=self._forward, args=(forwarded,), name="jitactors errors", daemon=True
             )
