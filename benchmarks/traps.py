@@ -103,6 +103,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.traps", description=__doc__)
     parser.add_argument("--thousands", type=int, default=1000, help="of traps; a multiple of 4")
     traps = 1000 * parser.parse_args().thousands
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     counts = trio.run(churn, traps, traps // 100)
     print(text := report.table(["Guards", "Result"], [[e, f"{n:,}"] for e, n in counts.items()]))
     report.publish("traps", text)

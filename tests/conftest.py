@@ -1,4 +1,5 @@
 import gc
+import signal
 import sys
 
 import pytest
@@ -8,6 +9,10 @@ from jitactors._platform.host import SYSTEM
 from jitactors.blocking import open_jit
 
 pytest_plugins = ["pytester"]
+
+# A shell's background job ignores Ctrl-C, as would the programs that the tests interrupt.
+if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded",
