@@ -165,9 +165,6 @@ class Index:
         """Those that have a body."""
         return [each for each in self.entities.values() if each.kind == "define"]
 
-    def in_bodies(self, text: str) -> bool:
-        return any(text in each.body for each in self.entities.values())
-
     def attributes_of(self, function: Entity) -> str:
         """The line of its attribute group, or an empty string."""
         found = _GROUP.search(function.after) if self.attributes else None
