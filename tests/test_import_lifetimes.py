@@ -105,6 +105,18 @@ async def test_a_long_chain_loads_swaps_and_drops(has_destructors, no_collector,
     assert caplog.messages == []
 
 
+async def test_wait_idle_outlasts_every_chain_of_destructors(jit, no_collector):
+    artifact = await jit.build(with_startup(forwarder(plus=1)))
+    note = jitactors.callback("i64(i64)", abs)
+    for _ in range(10):  # without the GIL, each link of a chain races with the wait
+        top = await jit.compile(constant(0))
+        for _ in range(60):
+            top = await jit.load(artifact, imports={"g": top["f"], "note": note})
+        del top
+        await jit.wait_idle()
+        assert await code_bytes(jit) == 0
+
+
 @contextlib.contextmanager
 def counting_steps(counts):
     """Append the number of calls and returns that this thread makes in the block."""

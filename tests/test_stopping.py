@@ -190,6 +190,32 @@ def test_ctrl_c_stops_a_loop(front):
     assert interrupted(FRONTS[front]) == ["stopped"] * 8
 
 
+@pytest.mark.parametrize(("presses", "expected"), [(1, ["stopped"]), (2, ["stopped", "cancelled"])])
+def test_under_asyncio_the_first_ctrl_c_in_a_callback_stops_the_call_alone(presses, expected):
+    script = f"""
+    import time
+    def step(_):
+        for _ in range({presses}):
+            signal.raise_signal(signal.SIGINT)
+            time.sleep(0.01)
+        return 0
+    async def main():
+        async with jitactors.aio.open_jit(compilers=1) as jit:
+            imports = {{"step": jitactors.callback("i64(i64)", step)}}
+            module = await jit.compile(CALLS_BACK, imports=imports, guard=True)
+            try:
+                module["spin_over"](0, 0)
+            except KeyboardInterrupt:
+                print("stopped")
+            try:
+                await asyncio.sleep(0.01)
+            except asyncio.CancelledError:
+                print("cancelled")
+    asyncio.run(main())
+    """
+    assert interrupted(script) == expected
+
+
 def test_a_later_handler_of_ctrl_c_decides():
     script = """
     presses = []

@@ -11,7 +11,12 @@ async def wait_for_destructors(ingress: Ingress, jit: object, patience: float = 
     """Return whether a Jit's dropped programs have gone. The patience is real time."""
     deadline = time.monotonic() + patience
     while destructors.has_programs(jit):
+        before = destructors.finished_count(jit)
         start = functools.partial(destructors.notify_when_done, jit, deadline - time.monotonic())
-        if (is_done := await wait_for_thread(ingress, start)) is not None:
-            return bool(is_done)
+        if not await wait_for_thread(ingress, start):
+            return False
+        # Without the GIL, the imports of a program that has just gone are dropped only when this
+        # thread next runs. So ask again, until a round finds that nothing more has gone.
+        if destructors.finished_count(jit) == before:
+            break
     return True

@@ -98,8 +98,7 @@ class _Waiter(NamedTuple):
 
     jit: object
     deadline: float
-    notify: Callable[[bool | None], None]
-    has_waited: bool = False
+    notify: Callable[[bool], None]
 
 
 class DestructorThread:
@@ -119,6 +118,7 @@ class DestructorThread:
         self._collected: list[MortalProgram] = []
         self._ready: queue.SimpleQueue[_Job] = queue.SimpleQueue()
         self._pending: collections.Counter[object] = collections.Counter()  # ready or running
+        self.finished: weakref.WeakKeyDictionary[object, int] = weakref.WeakKeyDictionary()
         self._waiters: list[_Waiter] = []
         self._runners = 0
         self._progress_at = 0.0
@@ -142,7 +142,7 @@ class DestructorThread:
         return jit in self._watches or jit in self._pending
 
     def notify_when_done(
-        self, jit: object, patience: float, notify: Callable[[bool | None], None]
+        self, jit: object, patience: float, notify: Callable[[bool], None]
     ) -> None:
         waiter = _Waiter(jit, time.monotonic() + patience, notify)
         self._inbox.put(functools.partial(self._waiters.append, waiter))
@@ -221,6 +221,7 @@ class DestructorThread:
                 each.importers -= 1
                 if not each.importers:
                     (self._schedule if each.program else done.append)(each)
+        self.finished[job.jit] = self.finished.get(job.jit, 0) + 1
         self._count_down(job.jit)
         if cpython.IS_FREE_THREADED and callable(job.jit):
             job.jit()  # only its own thread can free what the program held
@@ -255,13 +256,9 @@ class DestructorThread:
         now = time.monotonic()
         for waiter in list(self._waiters):
             is_done = waiter.jit not in self._pending and self._inbox.empty()
-            self._waiters.remove(waiter)
             if is_done or now > waiter.deadline:
-                waiter.notify(is_done and (None if waiter.has_waited else True))
-            else:
-                self._waiters.append(
-                    waiter._replace(has_waited=waiter.jit in self._pending or waiter.has_waited)
-                )
+                self._waiters.remove(waiter)
+                waiter.notify(is_done)
 
     # For runners
 
@@ -331,13 +328,17 @@ def new_group(
     return _thread.adopt(make, jit)
 
 
-def notify_when_done(jit: object, patience: float, notify: Callable[[bool | None], None]) -> None:
+def notify_when_done(jit: object, patience: float, notify: Callable[[bool], None]) -> None:
     """Call `notify`, from any thread, once the programs that a Jit has dropped so far have gone.
 
-    It is told True if there were none, False if they take longer than `patience` in real time, and
-    else None: without the GIL, their imports may only now be dropped.
+    It is told False if they take longer than `patience` in real time.
     """
     _thread.notify_when_done(jit, patience, notify)
+
+
+def finished_count(jit: object) -> int:
+    """How many of a Jit's programs have been destroyed."""
+    return _thread.finished.get(jit, 0)
 
 
 def has_programs(jit: object) -> bool:

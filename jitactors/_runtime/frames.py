@@ -34,6 +34,7 @@ CallFrame = cpython.record(
 ThreadRecord = cpython.record(
     "thread",
     "frame",  # the innermost, or 0 while Python runs
+    "suspended",  # how many of its guarded calls are running Python
     "depth",  # the address of Python's count
     "notices",
     "timer",

@@ -39,6 +39,7 @@ entry:
   br i1 %absent, label %done, label %unlink
 unlink:
   %thread = load ptr, ptr %frame->thread
+  call void @count.suspended(ptr %frame, i64 1)
   store volatile ptr null, ptr %thread->frame
   call void @jitactors.disarm(ptr %frame)
   br label %done
@@ -53,9 +54,21 @@ entry:
 link:
   %thread = load ptr, ptr %frame->thread
   store volatile ptr %frame, ptr %thread->frame
+  call void @count.suspended(ptr %frame, i64 -1)
   call void @jitactors.poll(ptr %frame)
   br label %done
 done:
+  ret void
+}
+
+define internal void @count.suspended(ptr %frame, i64 %change) nounwind {
+  %guard = load ptr, ptr %frame->guard
+  %unguarded = icmp eq ptr %guard, null
+  %step = select i1 %unguarded, i64 0, i64 %change
+  %thread = load ptr, ptr %frame->thread
+  %old = load volatile i64, ptr %thread->suspended
+  %new = add i64 %old, %step
+  store volatile i64 %new, ptr %thread->suspended
   ret void
 }
 

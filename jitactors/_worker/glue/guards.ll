@@ -105,7 +105,8 @@ wait:
   ret void
 }
 
-; Ctrl-C, on any thread.
+; Ctrl-C, on any thread. asyncio's handler would cancel the task as well as stop the call, so the
+; first press during a call is withheld from it. A second is not, in case the call cannot stop.
 define void @jitactors.on_interrupt(
     ptr nest %previous, i32 %signal, ptr %info, ptr %context) nounwind {
 entry:
@@ -114,9 +115,16 @@ entry:
   br i1 %unknown, label %pass, label %look
 look:
   %frame = load volatile ptr, ptr %thread->frame
-  %in.call = icmp ne ptr %frame, null
+  %suspended = load volatile i64, ptr %thread->suspended
+  %in.code = icmp ne ptr %frame, null
+  %in.callback = icmp ne i64 %suspended, 0
+  %in.call = or i1 %in.code, %in.callback
+  %notices = load volatile i64, ptr %thread->notices
+  %earlier = and i64 %notices, $notice_withheld
+  %is.first = icmp eq i64 %earlier, 0
   %withholds = load i1, ptr %previous->withholds
-  %is.withheld = and i1 %in.call, %withholds
+  %may.withhold = and i1 %withholds, %is.first
+  %is.withheld = and i1 %in.call, %may.withhold
   br i1 %is.withheld, label %notify, label %pass
 pass:
   call i1 @pass.on(ptr %previous, i32 %signal, ptr %info, ptr %context)
@@ -130,13 +138,17 @@ done:
   ret void
 }
 
-; The call ended, or ran Python, before a withheld Ctrl-C could stop it.
+; The call ended before a withheld Ctrl-C could stop it. One in a callback stops when that returns.
 define internal void @deliver.withheld() nounwind {
 entry:
   %key = load i64, ptr @jitactors.python.thread_key
   %thread = call ptr @pthread_getspecific(i64 %key)
   %unknown = icmp eq ptr %thread, null
-  br i1 %unknown, label %done, label %look
+  br i1 %unknown, label %done, label %check
+check:
+  %suspended = load volatile i64, ptr %thread->suspended
+  %in.callback = icmp ne i64 %suspended, 0
+  br i1 %in.callback, label %done, label %look
 look:
   %others = xor i64 $notice_withheld, -1
   %notices = atomicrmw and ptr %thread->notices, i64 %others seq_cst
