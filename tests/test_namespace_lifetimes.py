@@ -239,3 +239,46 @@ async def test_the_collector_frees_a_cycle_through_a_callback(jit):
     await jit.wait_idle()
     gc.collect()
     assert (notes, await code_bytes(jit)) == ([3, 2, 1, 0], 0)
+
+
+async def test_two_members_that_load_at_once_cannot_make_a_cycle_of_imports(jit):
+    spaces = [await space_of(jit, constant(1, name)) for name in "ab"]
+    refusals = []
+
+    async def add(number):
+        try:
+            source = forwarder("g", "ba"[number])
+            await jit.compile(source, namespace=spaces[number], imports=spaces[1 - number])
+        except jitactors.LinkError as error:
+            refusals.append(str(error))
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(add, 0)
+        nursery.start_soon(add, 1)
+    assert ["cycle of imports" in each for each in refusals] == [True]
+    spaces.clear()
+    assert await modules(jit) == 0
+
+
+async def test_a_member_that_fails_to_load_leaves_no_import_behind(jit):
+    first, second = [await space_of(jit, constant(1, name)) for name in "ab"]
+    broken = forwarder("g", "b") + "\n@x = external global i8\n@p = global ptr @x"
+    with pytest.raises(jitactors.LinkError, match="undefined symbol"):
+        await jit.compile(broken, namespace=first, imports=second)
+    await jit.compile(forwarder("g", "a"), namespace=second, imports=first)
+    assert second["g"]() == first["a"]()
+
+
+@pytest.mark.parametrize("turns", range(14))
+async def test_the_jit_closes_at_any_step_of_a_join(jit, turns):
+    artifact = await jit.build(constant(1))
+    with trio.fail_after(PATIENCE):
+        async with jitactors.open_jit(compilers=1) as closing:
+            space = await closing.namespace()
+            await closing.load(artifact, namespace=space)
+            send, receive = trio.open_memory_channel(1)
+            await closing.send(jitactors.messages.Load(artifact, namespace=space), send)
+            for _ in range(turns):
+                await trio.lowlevel.checkpoint()
+    assert space["f"]() == 1
+    assert isinstance(receive.receive_nowait(), jitactors.Reply)

@@ -75,10 +75,12 @@ class Registrar:
             detours = await self._write(proposal)
             if request.id not in self._lines.get(space, ()):
                 return
+            if request.joins:
+                space.claim_imports(request)
+                self._proposals[space] = proposal
             link.reply_to.give(space.table.open(proposal, detours))
             self._retire(space)
             if request.joins:
-                self._proposals[space] = proposal
                 return
         except Exception as error:
             link.reply_to.give(as_failure(error))
@@ -100,8 +102,8 @@ class Registrar:
         if request in (line := self._lines.get(space, {})):
             had_turn = next(iter(line)) == request
             del line[request]
-            if had_turn:
-                self._proposals.pop(space, None)
+            if had_turn and (proposal := self._proposals.pop(space, None)):
+                space.release_imports(proposal.request)
             if not line:
                 del self._lines[space]
             elif had_turn:

@@ -21,7 +21,6 @@ from .lifetimes import (
     ModuleState,
     Program,
     new_id,
-    reaches,
 )
 from .proposals import LinkRequest
 from .spec import ModuleSpec
@@ -84,11 +83,6 @@ class LinkContext:
         wanted = [name for name, meaning in self.image.externals if meaning <= PREEMPTIBLE]
         wanted += declared.keys() - self.interface.unused
         self.imports = offer.narrowed(sorted(wanted))
-        if self.joins and reaches(self.imports.modules, self.joins):
-            raise LinkError(
-                f"module {self.name!r} imports a module that imports its namespace, which would "
-                "make a cycle of imports; make that module a member"
-            )
         # Until it joins, its constructors and destructors need the namespace as importers do.
         modules = self.imports.modules + (self.joins,) * bool(self.joins)
         for name in offer.libraries and declared:
@@ -147,6 +141,7 @@ class LinkContext:
             exports=self.exports,
             variables={e: image.shared[e][2] for e in interface.variables if e in image.shared},
             runs_early=bool(image.constructors or image.resolvers),
+            imported=self.imports.modules,
         )
 
     def link(self, linkage: Linkage, preview: Preview) -> None:

@@ -7,16 +7,19 @@ Members refer to each other only through entries, so cycles of calls are no cycl
 Every call into a namespace takes the same lease, so to retire a member renews just that one.
 """
 
+import collections
 import weakref
 from collections.abc import Callable
 from typing import Any
 
+from .._errors import LinkError
 from .._platform import cpython
 from . import destructors, entries
 from .exports import Export
 from .imports import Import, ImportedAddress, ImportedFunction, Offer
-from .lifetimes import Dependencies, Lease, Membership, ModuleState, Owner, new_id
+from .lifetimes import Dependencies, Lease, Membership, ModuleState, Owner, new_id, reaches
 from .name_table import NameTable
+from .proposals import LinkRequest
 
 
 class Reminder:
@@ -89,6 +92,19 @@ class NamespaceState(ModuleState):
         old.imports = *members, *others
         old.successor = Lease(old.program, 0)
         self._publish(old.successor)
+
+    def claim_imports(self, request: LinkRequest) -> None:
+        """They count from before its source loads, or two that load at once could make a cycle."""
+        if reaches(request.imported, self):
+            raise LinkError(
+                f"module {request.name!r} imports a module that imports its namespace, which would "
+                "make a cycle of imports; make that module a member"
+            )
+        self.table.imported.update(request.imported)
+
+    def release_imports(self, request: LinkRequest) -> None:
+        self.table.imported -= collections.Counter(request.imported)
+        self.publish_imports()
 
     def publish_imports(self) -> None:
         """So that a cycle of imports through the namespace can be found, and refused."""

@@ -10,6 +10,7 @@ from .._protocol.signature import compatible
 from . import entries
 from .entries import Entry, Linkage, Preview
 from .exports import Export, Exports
+from .lifetimes import ModuleState
 from .stubs import Detours
 from .symbol_table import Variable
 
@@ -26,6 +27,7 @@ class LinkRequest(NamedTuple):
     exports: Exports = {}  # noqa: RUF012
     variables: Mapping[str, int] = {}  # with their sizes
     runs_early: bool = False  # whether it has constructors or resolvers
+    imported: Sequence[ModuleState] = ()
 
     def callers(self, name: str) -> tuple[str, ...]:
         """The exports that lead to a declared function."""

@@ -211,11 +211,13 @@ class Compiler:
     async def _link_new(self, group: Group, context: LinkContext) -> None:
         with self._requests.serving(group):
             for request in list(group):
-                await self._load_alone(request, context)
+                await self._load_alone(group, request, context)
 
-    async def _load_alone(self, request: ReplyTo, context: LinkContext) -> None:
+    async def _load_alone(self, group: Group, request: ReplyTo, context: LinkContext) -> None:
         async with self._pipeline.linking(context):
-            module = self._create(context, await self._pipeline.load(context))
+            loaded = await self._pipeline.load(context)
+            await group.commit()
+            module = self._create(context, loaded)
             held = await self._pipeline.join(context, module) if context.joins else module
         self._requests.answer(request, Module(held))
 
@@ -231,7 +233,7 @@ class Compiler:
             finally:
                 self._dispatcher.send(m.Built(tuple(outcomes.items())))
             for context in self._check_new(group, outcomes).values():
-                await self._load_alone(request, context)
+                await self._load_alone(group, request, context)
 
     def _publish(self, request: ReplyTo, context: LinkContext, loaded: Loaded) -> None:
         self._requests.answer(request, Module(self._create(context, loaded)))

@@ -14,6 +14,12 @@ class Group(dict[ReplyTo, Any]):
     """The unanswered jobs that one task serves."""
 
     scope: trio.CancelScope | None = None  # while the task can be interrupted
+    is_committed = False
+
+    async def commit(self) -> None:
+        """From here on no job can be withdrawn. Unlike a shield, this lets the Jit close."""
+        await trio.lowlevel.checkpoint_if_cancelled()
+        self.is_committed = True
 
 
 class OpenRequests:
@@ -38,7 +44,7 @@ class OpenRequests:
 
     def cancel(self, request: ReplyTo) -> Group | None:
         """Return the job's group, if it is here."""
-        if (group := self._groups.get(request)) is not None:
+        if (group := self._groups.get(request)) is not None and not group.is_committed:
             if len(group) == 1 and group.scope:
                 group.scope.cancel()  # it is answered once its task has let go of everything
             else:

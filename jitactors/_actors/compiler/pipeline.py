@@ -237,8 +237,7 @@ class Pipeline:
 
     async def join(self, context: LinkContext, module: ModuleState) -> object:
         """Return what its handles must point to."""
-        with trio.CancelScope(shield=True):
-            hold: object = await self._registrar.ask(m.Join, context.joins, module)
+        hold: object = await self._registrar.ask(m.Join, context.joins, module)
         return hold
 
     async def load(self, context: LinkContext) -> Loaded:
