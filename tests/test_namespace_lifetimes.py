@@ -248,7 +248,11 @@ async def test_two_members_that_load_at_once_cannot_make_a_cycle_of_imports(jit)
     async def add(number):
         try:
             source = forwarder("g", "ba"[number])
-            await jit.compile(source, namespace=spaces[number], imports=spaces[1 - number])
+            await jit.compilers[0].ask(
+                jitactors.messages.Compile(
+                    source, namespace=spaces[number], imports=spaces[1 - number]
+                )
+            )
         except jitactors.LinkError as error:
             refusals.append(str(error))
 
