@@ -22,6 +22,8 @@ _DEBUG_NODE = pattern(r"^(!\d+ = )(?:distinct )?!DI.*|^!llvm\.dbg\.cu .*", re.MU
 _MAYBE_LARGE = pattern(r" = alloca (?:[\[{<%]|\w+, i\d)")
 _DIRECT_ACCESS = pattern(r'(!"direct-access-external-data", i32 )\d+')
 _VECTOR = pattern(r"<(\d+) x (\w+)>")
+# Nearly all C++ has it, with no unwind table. To add one would rule out the direct build.
+_ENDS_THE_PROCESS = "__clang_call_terminate"
 _SPARE_NODE = "!2000000000"
 _CPU_TESTS = ("__cpu_model", "__cpu_features2", "__aarch64_cpu_features")
 
@@ -142,6 +144,8 @@ def require_unwind_tables(index: Index, opt: int) -> None:
         index.is_edited |= not is_implied
     for function in index.functions():
         own = index.attributes_of(function)
+        if function.name == _ENDS_THE_PROCESS:
+            continue
         if " uwtable " not in own and not (is_implied and " nounwind " not in own):
             function.after, index.is_edited = types.with_attributes(function, " uwtable"), True
 
