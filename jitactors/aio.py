@@ -42,6 +42,12 @@ async def open_jit(**options: Any) -> AsyncIterator[Jit]:
 
     However the block ends, its workers and its thread have ended too. Handles keep working.
     """
+    import asyncio
+
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        raise RuntimeError("this needs asyncio; under trio, use jitactors.open_jit") from None
     thread = LoopThread(options)
     try:
         await _wait(thread, thread.opening)

@@ -1,7 +1,6 @@
 """The Jit for plain threads. Its actors run under trio in a thread of their own."""
 
 import functools
-import inspect
 import os
 import threading
 import weakref
@@ -132,7 +131,7 @@ def open_jit(**options: Any) -> Jit:
 
     It closes at the end of that block, on `close`, or when it is dropped. Handles keep working.
     """
-    inspect.signature(_jit.open_jit).bind(**options)  # so that a misspelt one is reported here
+    _jit.open_jit(**options)  # this opens nothing, but it reports a misspelt option now
     return Jit(options)
 
 

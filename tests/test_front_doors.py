@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
+import trio
 
 import jitactors
 from jitactors import aio, blocking
@@ -443,3 +444,8 @@ async def test_in_thread_under_asyncio(jit):
     assert (task.cancelled(), state[0]) == (True, 2)
     del module, task
     assert (await jit.statistics()).modules == 0
+
+
+def test_the_asyncio_front_says_that_it_is_not_for_trio():
+    with pytest.raises(RuntimeError, match="this needs asyncio"):
+        trio.run(jitactors.aio.open_jit().__aenter__)

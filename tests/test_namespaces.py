@@ -283,3 +283,9 @@ def test_the_other_fronts_and_life_after_the_jit():
         space = jit.namespace()
         jit.compile(source + " ret double %r }", namespace=space)
     assert space.clone()["f"]() == math.cos(1)
+
+
+async def test_a_variable_cannot_be_defined_later(jit):
+    space = await jit.namespace()
+    with pytest.raises(LinkError, match=r"symbol: w .*the namespace.*only a function"):
+        await jit.compile("@w = external global i64\n@p = global ptr @w", namespace=space)

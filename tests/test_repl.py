@@ -45,7 +45,7 @@ def test_errors_leave_the_prompt_working():
     expected = {
         "(define (f n) (g n)) (f 1)": "LinkError: undefined symbol: g",
         "(define (g n) (/ 7 n)) (f 0)": "ZeroDivisionError",
-        "(f 1 2)": "SignatureError",
+        "(f 1 2)": "BadProgram: f takes 1 argument",
         "(define (g a b) a)": "SignatureError",
         "(nothing)": "LinkError",
         "(+ f 1)": "TypeError: a function is used as a number",
@@ -102,3 +102,7 @@ def test_ctrl_c_stops_a_runaway_loop():
         finally:
             repl.kill()
     assert (repl.returncode, output.split()) == (0, ["interrupted", ">", "3", ">"])
+
+
+def test_input_that_ends_inside_a_form_is_reported():
+    assert "never closed" in answers("(+ 1")[0]

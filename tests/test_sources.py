@@ -147,6 +147,7 @@ async def test_refusals_name_the_cause(jit):
         (b"\x7fELF\2\1\1\0", "ELF file"),
         ("kernels/add.ll", r"pathlib.Path\('kernels/add.ll'\)"),
         (b"add.bc", "file name"),
+        ("#include <stdio.h>\nint main() {}", "looks like C"),
     ]:
         assert re.search(cause, str(await refusal(jit, source))), source
 
@@ -276,3 +277,8 @@ async def test_a_reserved_name_and_a_misnamed_library_are_explained(jit):
         jitactors.LinkError, match=f"'libm': .*{SYSTEM.library_file.format('libm')}"
     ):
         await jit.compile("define void @f() { ret void }", libraries=["libm"])
+
+
+async def test_an_artifact_is_no_source(jit):
+    with pytest.raises(TypeError, match="pass it to load"):
+        await jit.compile(await jit.build(ADD))

@@ -88,3 +88,8 @@ async def test_statistics_count_failed_requests(jit):
         await jit.compile(HANG)
     await jit.compile(ADD)
     assert (await jit.statistics()).failed_requests == 4
+
+
+def test_a_misspelt_option_is_reported_at_once():
+    with pytest.raises(TypeError, match=r"open_jit\(\) got an unexpected keyword argument 'guard'"):
+        jitactors.blocking.open_jit(guard=True)

@@ -4,10 +4,12 @@
     curl 127.0.0.1:8000/query -d '{"where": "price > 99.9", "select": ["id", "price * quantity"]}'
     curl 127.0.0.1:8000/statistics
 
-It needs the `examples` extra.
+A query may also have a "limit" of rows (100) and a "deadline" in seconds (30). The service needs
+the `examples` extra.
 """
 
 import argparse
+import errno
 import functools
 import signal
 
@@ -40,8 +42,10 @@ def read_table(path: str) -> Table:
         )
     except (OSError, ValueError, pa.ArrowException) as error:
         raise SystemExit(f"cannot read {path}: {error}") from None
-    if not (table.num_columns and all(each in COLUMN_TYPES for each in table.schema.types)):
-        raise SystemExit(f"{path} must hold int64 and float64 columns")
+    others = [f"{e.name} is {e.type}" for e in table.schema if e.type not in COLUMN_TYPES]
+    if others or not table.num_columns:
+        found = ", ".join(others) or "it has none"
+        raise SystemExit(f"{path} must hold int64 and float64 columns, but {found}")
     return {name: table[name].combine_chunks() for name in table.column_names}
 
 
@@ -61,13 +65,20 @@ async def serve(table: Table, port: int, capacity: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Serve compiled queries over Arrow columns.")
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--port", type=int, default=8000, help="0 picks a free one")
     parser.add_argument("--table", help="an Arrow IPC or .npz file, in place of the sample")
     parser.add_argument("--capacity", type=int, default=128, help="how many kernels to keep")
     options = parser.parse_args()
     table = read_table(options.table) if options.table else sample_table()
-    trio.run(serve, table, options.port, options.capacity)
+    try:
+        trio.run(serve, table, options.port, options.capacity)
+    except ExceptionGroup as group:
+        if not group.subgroup(lambda e: getattr(e, "errno", None) == errno.EADDRINUSE):
+            raise
+        raise SystemExit(f"port {options.port} is in use") from None
 
 
 if __name__ == "__main__":

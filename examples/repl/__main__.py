@@ -29,8 +29,11 @@ def read() -> list[Form]:
     while True:
         try:
             return [":status"] if text.strip() == ":status" else parse(text)
-        except Unfinished:
-            text += "\n" + input("  ")
+        except Unfinished as unfinished:
+            try:
+                text += "\n" + input("  ")
+            except EOFError:
+                raise unfinished from None
 
 
 def interact(interpreter: Interpreter) -> None:

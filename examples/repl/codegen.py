@@ -180,6 +180,8 @@ class _Body:
     def _call(self, callee: Form, arguments: Sequence[Form], scope: Scope) -> ir.Value:
         builder = self.builder
         if isinstance(callee, str) and callee not in scope and callee not in self._unit.variables:
+            if (arity := self._unit.arities.get(callee, len(arguments))) != len(arguments):
+                raise BadProgram(f"{callee} takes {arity} argument(s), not {len(arguments)}")
             # It need not be defined yet, and may be defined again.
             function = self._unit.function(FUNCTION + callee, WORD, len(arguments))
             return builder.call(function, [self._value(each, scope) for each in arguments])

@@ -45,8 +45,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     run.add_argument("function", nargs="?", default="main", help="the default is main")
     run.add_argument("arguments", nargs="*", default=[], metavar="ARG")
-    inspect.add_argument("-S", "--assembly", action="store_true", help="print assembly, not IR")
-    inspect.add_argument(
+    instead = inspect.add_mutually_exclusive_group()
+    instead.add_argument("-S", "--assembly", action="store_true", help="print assembly, not IR")
+    instead.add_argument(
         "--remarks", action="store_true", help="print what was inlined and vectorised, or why not"
     )
     return parser

@@ -62,6 +62,8 @@ def _read(source: Any, so_far: int) -> str | bytes:
             content = file.read(size + 1 if size else MAX_SOURCE_BYTES + 1)  # a pipe has no size
     elif (ir := sys.modules.get("llvmlite.ir")) and isinstance(source, ir.Module):
         content = str(source)
+    elif type(source).__name__ == "Artifact":
+        raise TypeError("an Artifact is not a source; pass it to load")
     else:
         raise TypeError(
             "a source must be IR text, bytes, a path object, an llvmlite.ir.Module or a list of "

@@ -117,6 +117,8 @@ def _parameter(text: str) -> Parameter:
                 f"the length {found[1]} must be an integer of up to 64 bits, not {found[2]}"
             )
         return Parameter("length", length, found[1])
+    if text.split()[:2] in (["mut", "arrow"], ["arrow", "mut"]):
+        raise ValueError("an Arrow column cannot be mut")
     if text == "void":
         raise ValueError("a parameter cannot be void; leave the parentheses empty")
     return Parameter("value", value_types.declared(text))

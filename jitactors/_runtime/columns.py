@@ -8,6 +8,17 @@ from .._platform.cpython import api
 from .._protocol.signature import Parameter
 from .._protocol.value_types import ARROW_FORMATS
 
+_UNSUPPORTED = {
+    "+s": "struct (a record batch is one, so pass its columns)",
+    "+l": "list",
+    "+L": "large list",
+    "+m": "map",
+    "d:": "decimal",
+    "n": "null",
+    "vu": "string view",
+    "vz": "binary view",
+}
+
 _contents = api("PyCapsule_GetPointer", ctypes.c_size_t, ctypes.py_object, ctypes.c_char_p)
 
 
@@ -37,4 +48,5 @@ def check(column: Parameter, obj: Any) -> tuple[int, ...]:
 
 def _name_of(text: str) -> str:
     without_zone = "".join(text.partition(":")[:2])
-    return next((name for name, each in ARROW_FORMATS.items() if each == without_zone), repr(text))
+    names = {each: name for name, each in ARROW_FORMATS.items()} | _UNSUPPORTED
+    return names.get(without_zone, f"{text!r} (in Arrow's C data interface)")

@@ -225,10 +225,19 @@ class LinkContext:
         if undefined:
             raise LinkError(
                 f"undefined symbol{'s' * (len(undefined) > 1)}: {', '.join(sorted(undefined))} "
-                "(not in the module, imports, libraries or the process)",
+                f"(not in {self._places_searched()})",
                 undefined,
             )
         return addresses
+
+    def _places_searched(self) -> str:
+        places = ["the module", "imports"]
+        if self.imports.libraries:
+            places.append("the exports of inline_from")
+        if self.spaces:
+            places.append("the namespace")
+        advice = "; only a function can be defined later" if self.joins else ""
+        return f"{', '.join(places)}, libraries or the process{advice}"
 
     def _from_outside(self, name: str) -> int:
         if found := symbols.locate(name, self.spec.libraries):

@@ -72,7 +72,8 @@ class Proposal:
 
     def define_variable_again(self, name: str, first: Variable, owner: str) -> None:
         request = self.request
-        both = f"module {request.name!r} defines the variable {name}, and so does module {owner!r}"
+        other = "an earlier member" if owner == request.name else f"module {owner!r}"
+        both = f"module {request.name!r} defines the variable {name}, and so does {other}"
         if name not in request.interface.weak:
             raise LinkError(both, [name])
         if request.variables[name] > first.size:

@@ -20,6 +20,7 @@ _WIDE_ENCODINGS = (  # UTF-32's little-endian mark starts with UTF-16's, so it c
 )
 _UNDECODED = pattern("[\ud800-\udfff]")
 _FILE_NAME = pattern(r"[^\n;{}=]+\.(?:ll|bc)\s*")
+_C_SOURCE = pattern(r"^(?:#include\b|(?:int|long|void|double) \w+\()", re.MULTILINE)
 _SYSTEM_WORDS = pattern(
     r"linux|windows|win32|mingw|cygwin|darwin|macos|ios|bsd|solaris|fuchsia|uefi|x32|ilp32"
 )
@@ -186,6 +187,8 @@ def _located(text: str, error: ParseError) -> CompileError:
         return CompileError(
             f"the source looks like a file name, not IR; pass pathlib.Path({text.strip()!r})"
         )
+    if "top-level entity" in error.message and _C_SOURCE.search(text):
+        error.message += "; this looks like C, which `clang -c -emit-llvm` turns into IR"
     if error.line is None or error.column is None:
         return CompileError(error.message)
     lines = text.split("\n")
