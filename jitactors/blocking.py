@@ -39,7 +39,10 @@ class _Waiting(Methods):
         with self._locks.setdefault(os.getpid(), threading.RLock()):
             if self.is_closed and not self.thread:
                 raise ClosedError("the Jit is closed")
-            return self.thread or self._threads.setdefault(os.getpid(), _open(self._options))
+            thread = self.thread or self._threads.setdefault(os.getpid(), _open(self._options))
+        if self.is_closed:  # meanwhile, by a signal handler
+            _close(thread)
+        return thread
 
     def close(self, waits: bool = True) -> None:
         with self._locks.setdefault(os.getpid(), threading.RLock()):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import ctypes
 import inspect
 import logging
 import pathlib
@@ -449,3 +450,35 @@ async def test_in_thread_under_asyncio(jit):
 def test_the_asyncio_front_says_that_it_is_not_for_trio():
     with pytest.raises(RuntimeError, match="this needs asyncio"):
         trio.run(jitactors.aio.open_jit().__aenter__)
+
+
+def test_a_cancelled_close_lets_the_loop_run():
+    source = """
+    @gate = external global i8
+    @llvm.global_dtors = appending global [1 x {i32, ptr, ptr}]
+      [{i32, ptr, ptr} {i32 1, ptr @end, ptr null}]
+    define internal void @end() {
+      br label %wait
+    wait:
+      %state = load volatile i1, ptr @gate
+      br i1 %state, label %done, label %wait
+    done:
+      ret void
+    }"""
+    gate = ctypes.c_bool()
+
+    async def use(leaving):
+        async with aio.open_jit(compilers=1) as jit:
+            (await jit.compile(source, imports={"gate": gate})).close()
+            leaving.set()
+
+    async def main():
+        task = asyncio.create_task(use(leaving := asyncio.Event()))
+        await leaving.wait()
+        task.cancel()
+        await asyncio.sleep(0.1)
+        was_waiting, gate.value = not task.done(), True
+        await asyncio.wait([task])
+        assert (was_waiting, task.cancelled()) == (True, True)
+
+    asyncio.run(main())

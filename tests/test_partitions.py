@@ -155,6 +155,30 @@ async def test_a_small_request_passes_a_large_one_which_can_be_cancelled():
         assert (statistics.code_bytes, statistics.modules, statistics.queue_depth) == (0, 0, 0)
 
 
+async def test_a_cancelled_build_leaves_no_worker_reading_its_source():
+    needs_an_edit = "@t = thread_local global i64 0\n"
+    async with jitactors.open_jit(compilers=2, compile_timeout=1000) as jit:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(lambda: jit.compile(HANG + needs_an_edit + large.padding(), opt=0))
+            await eventually(lambda: has_worked(jit))
+            nursery.cancel_scope.cancel()
+        with trio.fail_after(PATIENCE):
+            for compiler in jit.compilers:
+                assert (await compiler.ask(jitactors.messages.Compile(ADD)))["add"](1, 2) == 3
+
+
+async def test_identical_large_requests_share_a_timeout():
+    async def time_out():
+        with pytest.raises(jitactors.CompileTimeout):
+            await jit.compile(HANG + large.padding(2000))
+
+    async with jitactors.open_jit(compilers=2, compile_timeout=0.5) as jit:
+        async with trio.open_nursery() as nursery:
+            for _ in range(6):
+                nursery.start_soon(time_out)
+        assert (await jit.statistics()).restarts < 6
+
+
 async def has_worked(jit):
     return (await jit.statistics()).compile_seconds
 

@@ -1,5 +1,6 @@
 """A large tiered module goes up by function."""
 
+import ctypes
 import logging
 import threading
 
@@ -195,3 +196,31 @@ async def test_threads_call_while_promotions_land(jit):
             done.set()
     assert wrong == []
     module.close()
+
+
+async def test_a_function_that_was_inlined_goes_up_while_an_old_frame_calls_it(jit, promoted):
+    source = """
+    @stop = global i8 0
+    define internal i64 @step(i64 %x) { %y = add i64 %x, 3  ret i64 %y }
+    define i64 @run() {
+    entry:
+      br label %loop
+    loop:
+      %x = phi i64 [0, %entry], [%y, %loop]
+      %y = call i64 @step(i64 %x)
+      %stops = load volatile i1, ptr @stop
+      br i1 %stops, label %done, label %loop
+    done:
+      ret i64 %y
+    }"""
+    module = await jit.compile(large.profiled(source), opt="tiered")
+
+    async def are_both_up():
+        return promoted() == ["run", "step"]
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(module["run"].in_thread)
+        try:
+            await eventually(are_both_up)
+        finally:
+            module.variable("stop", ctypes.c_bool).value = True

@@ -8,6 +8,7 @@ import re
 from ctypes import c_int64
 
 import pytest
+import trio
 from llvmlite.binding import llvm_version_info
 
 from jitactors import LinkError
@@ -18,6 +19,7 @@ from .support import (
     WINDOWS,
     c_library,
     code_bytes,
+    constant,
     eventually,
     glibc_only,
     linux_only,
@@ -342,6 +344,86 @@ async def test_a_pending_destructor_keeps_its_own_program(jit, registration):
         return await code_bytes(jit) == 0
 
     await eventually(is_freed)
+
+
+CALLS_AT_THE_END = """
+    @t = internal thread_local global i64 0
+    @seen = global i64 0
+    declare i64 @f()
+    define internal void @end(ptr %object) { %v = call i64 @f()  store i64 %v, ptr @seen  ret void }
+    """ + REGISTRATIONS["thread_atexit"]
+
+
+def waits_at_a_gate(result):
+    return f"""
+    @gate = external global i64
+    define i64 @f() {{
+      store volatile i64 1, ptr @gate
+      br label %wait
+    wait:
+      %state = load volatile i64, ptr @gate
+      %is.open = icmp eq i64 %state, 2
+      br i1 %is.open, label %done, label %wait
+    done:
+      ret i64 {result}
+    }}"""
+
+
+async def retired_bytes(jit):
+    return (await jit.statistics()).retired_bytes
+
+
+@pytest.mark.parametrize("in_namespace", [False, True])
+async def test_a_running_destructor_keeps_the_import_that_it_is_in(jit, in_namespace):
+    gate, space = c_int64(), await jit.namespace() if in_namespace else None
+    library = await jit.compile(waits_at_a_gate(1), imports={"gate": gate}, namespace=space)
+    user = await jit.compile(CALLS_AT_THE_END, imports=space or {"f": library["f"]})
+
+    async def is_inside():
+        return gate.value == 1
+
+    async def is_freed():
+        return await retired_bytes(jit) == 0
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(trio.to_thread.run_sync, in_new_thread, user["arm"])
+        try:
+            await eventually(is_inside)
+            if in_namespace:
+                library.close()
+                await jit.compile(constant(2), namespace=space)
+            else:
+                await jit.replace(library, constant(2))
+            await jit.wait_idle()
+            assert await retired_bytes(jit) > 0
+        finally:
+            gate.value = 2
+    assert user.variable("seen", c_int64).value == 1
+    await eventually(is_freed)
+
+
+async def test_a_pending_destructor_keeps_no_retired_import(jit):
+    library = await jit.compile(constant(1))
+    with NativeThread() as thread:
+        with await jit.compile(CALLS_AT_THE_END, imports={"f": library["f"]}) as user:
+            thread.run(user["arm"])
+        await jit.wait_idle()
+        await jit.replace(library, constant(2))
+
+        async def is_freed():
+            return await retired_bytes(jit) == 0
+
+        await eventually(is_freed)
+
+
+async def test_what_a_global_destructor_arms_goes_while_other_drops_keep_coming(jit):
+    ends = """@llvm.global_dtors = appending global [1 x {i32, ptr, ptr}]
+        [{i32, ptr, ptr} {i32 1, ptr @arm, ptr null}]"""
+    other, log = await jit.build(with_destructor(2)), c_int64()
+    (await jit.compile(f"{with_destructor(1)}\n{ends}", imports={"log": log})).close()
+    with trio.fail_after(PATIENCE):
+        while not log.value:
+            (await jit.load(other, imports={"log": log})).close()
 
 
 @native_only

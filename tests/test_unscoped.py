@@ -93,3 +93,15 @@ async def test_statistics_count_failed_requests(jit):
 def test_a_misspelt_option_is_reported_at_once():
     with pytest.raises(TypeError, match=r"open_jit\(\) got an unexpected keyword argument 'guard'"):
         jitactors.blocking.open_jit(guard=True)
+
+
+def test_a_close_on_the_opening_thread_is_not_lost(monkeypatch):
+    jit, really_open = blocking.open_jit(compilers=1), blocking._open
+
+    def interrupted(options):
+        jit.close()  # as a signal handler would
+        return really_open(options)
+
+    monkeypatch.setattr(blocking, "_open", interrupted)
+    with pytest.raises(jitactors.ClosedError):
+        jit.compile(ADD)

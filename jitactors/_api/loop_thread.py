@@ -98,7 +98,7 @@ class LoopThread:
         if request is self.opening:
             self._stopping = True  # first: either the run sees this, or we see its token
             self._call_soon(request.scope.cancel)
-        elif not self._call_soon(self._cancel, request):
+        elif request is not self.closing and not self._call_soon(self._cancel, request):
             request.finish()
 
     def stop(self) -> bool:

@@ -8,7 +8,6 @@ hands programs to runner threads, and starts another whenever all of those are b
 import collections
 import contextlib
 import functools
-import logging
 import os
 import queue
 import threading
@@ -19,61 +18,15 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
 from .._platform import cpython, fork
-from . import doorbell, routines, thread_locals
-from .lifetimes import NO_DEPENDENCIES, Dependencies, Lease, Program
+from . import doorbell, thread_locals
+from .lifetimes import NO_DEPENDENCIES, Dependencies, Program
+from .mortal_programs import Group, MortalProgram, destroy
 from .stubs import Stubs
 from .symbol_table import SymbolTable
 
-_log = logging.getLogger("jitactors")
-_Mortal = TypeVar("_Mortal", bound="MortalProgram")
+_Mortal = TypeVar("_Mortal", bound=MortalProgram)
 _BLOCKED_AFTER = 0.05  # seconds in which no runner has finished anything
-_RUNNER_LINGERS = 0.2
-
-
-class MortalProgram(Program):
-    """A program with destructors."""
-
-    __slots__ = (
-        "__weakref__",
-        "destructors",
-        "entries_at_start",
-        "jit",
-        "pid",
-        "successor",
-        "watch",
-    )
-    jit: object
-    pid: int
-    destructors: Sequence[int]  # empty until its constructors start
-    entries_at_start: Sequence[int]
-    successor: Lease
-    watch: "_Watch"
-
-    def arm(self, destructors: Sequence[int], entries: Sequence[int]) -> None:
-        self.destructors, self.entries_at_start = destructors, entries
-
-    def parts(self) -> Sequence[Program]:
-        """Those whose destructors run when this goes, in the order that they were constructed."""
-        return [self]
-
-    @property
-    def runs_after_retirement(self) -> bool:
-        return True
-
-    def retire(self, successor: Lease) -> None:
-        # A thread's destructor takes no detour, so a stub may lead it into a later program.
-        if self.symbols.takes_export_addresses and thread_locals.destructor_count(self.symbols):
-            self.successor = successor
-
-
-class Group(MortalProgram):
-    """Programs that may call each other, so that none is freed until all are destroyed."""
-
-    __slots__ = ("members",)
-    members: Callable[[], Sequence[Program]]
-
-    def parts(self) -> Sequence[Program]:
-        return self.members()
+_RUNNER_LASTS = 0.2  # a destructor may give it a thread-local object, which waits for its end
 
 
 class _Watch(weakref.ref[MortalProgram]):
@@ -88,7 +41,6 @@ class _Job:
     def __init__(self, program: MortalProgram | None) -> None:
         self.program = program
         self.jit = program and program.jit
-        self.leases = program and program.dependencies.leases()  # as for any call in flight
         self.imports: list[_Job] = []
         self.importers = 0  # that have yet to finish
 
@@ -119,6 +71,7 @@ class DestructorThread:
         self._ready: queue.SimpleQueue[_Job] = queue.SimpleQueue()
         self._pending: collections.Counter[object] = collections.Counter()  # ready or running
         self.finished: weakref.WeakKeyDictionary[object, int] = weakref.WeakKeyDictionary()
+        self._postponed: dict[int, _Job] = {}  # by the address of the count that each waits for
         self._waiters: list[_Waiter] = []
         self._runners = 0
         self._progress_at = 0.0
@@ -228,15 +181,18 @@ class DestructorThread:
 
     def _postpone(self, job: _Job, count: int) -> None:
         """Keep a program until the threads that have its destructors pending have ended."""
-
-        def resume() -> None:
-            if doorbell.listeners.pop(count, None):
-                self._schedule(job)
-
+        self._postponed[count] = job
+        resume = functools.partial(self._resume, count)
         doorbell.listeners[count] = functools.partial(self._inbox.put, resume)
         if not thread_locals.has_pending_destructors(count):  # it may have rung already
             resume()
         self._count_down(job.jit)
+
+    def _resume(self, count: int) -> None:
+        """To do this too early is harmless: the job is postponed again."""
+        if job := self._postponed.pop(count, None):
+            del doorbell.listeners[count]
+            self._schedule(job)
 
     def _add_runner_if_blocked(self) -> None:
         now = time.monotonic()
@@ -263,47 +219,18 @@ class DestructorThread:
     # For runners
 
     def _run_jobs(self) -> None:
+        end = time.monotonic() + _RUNNER_LASTS
         with contextlib.suppress(queue.Empty):
-            while True:
-                self._inbox.put(self._run_job(self._ready.get(timeout=_RUNNER_LINGERS)))
+            while (left := end - time.monotonic()) > 0:
+                self._inbox.put(self._run_job(self._ready.get(timeout=left)))
         self._inbox.put(self._runner_left)
 
     def _run_job(self, job: _Job) -> Callable[[], None]:
         assert job.program
-        if count := _destroy(job.program):
+        if count := destroy(job.program):
             return functools.partial(self._postpone, job, count)
-        job.program = job.leases = None  # first, so that what it alone held is in the inbox
+        job.program = None  # first, so that what it alone held is in the inbox
         return functools.partial(self._finished, job)
-
-
-def _destroy(whole: MortalProgram) -> int:
-    """Return 0 when done, or else the address of the count of thread destructors to wait for."""
-    parts = whole.parts()
-    for program in reversed(parts):
-        if isinstance(program, MortalProgram) and (count := _run_destructors(program)):
-            return count
-    # Break any cycle through a callback, which would wait for another collection.
-    for program in parts:
-        for binding in program.dependencies.bindings:
-            binding.disarm()
-    return 0
-
-
-def _run_destructors(program: MortalProgram) -> int:
-    count = thread_locals.destructor_count(program.symbols)
-    with contextlib.ExitStack() as stack:
-        if program.destructors and program.symbols.takes_export_addresses:
-            stack.enter_context(program.stubs.leading_this_thread_to(program.entries_at_start))
-        remaining = program.destructors = collections.deque(program.destructors)
-        # Any destructor may construct a thread-local object, on this very thread.
-        while not (count and thread_locals.has_pending_destructors(count)):
-            if not remaining:
-                return 0
-            try:
-                routines.call(program, remaining.popleft())
-            except Exception as error:
-                _log.error("a destructor was cut short by %s", repr(error))
-    return count
 
 
 _thread = DestructorThread()

@@ -25,6 +25,7 @@ addresses: dict[str, int] = {}  # by key and by symbol; a file of routines has a
 cells: dict[str, Any] = {
     **{name: ctypes.c_void_p() for name in ("ndarray", "arm", "personality")},
     "doorbell": doorbell.descriptor,
+    "ending_threads": ctypes.c_size_t(),
     "code_ranges": code_ranges.first,
     "main_thread": frames.main_thread,
 }

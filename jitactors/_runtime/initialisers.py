@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from .._platform import pages, processes
 from .._protocol.image import Image
 from . import routines
-from .destructors import MortalProgram
 from .entries import Preview
 from .lifetimes import Program
+from .mortal_programs import MortalProgram
 
 _Resolver = ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_uint64, ctypes.c_void_p)
 _HAS_SECOND_ARGUMENT = 1 << 62  # in an AArch64 resolver's first. x86-64 resolvers take none

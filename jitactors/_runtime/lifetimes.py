@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 from .._errors import NotLoadedError
 from .._memory.allocation import Allocation, Blocks
 from .._platform import cpython, pages
-from . import call_leases, imports
+from . import call_leases, ending_threads, imports
 from .callbacks import Binding
 from .entries import Linkage
 from .exports import Export, Exports
@@ -229,6 +229,8 @@ class ModuleState:
             old.program.retire(lease)
         program.stubs.point_to(program.entries(level))
         self.publish(lease)
+        if old:
+            ending_threads.keep(old)
         self.level = program.highest_level(level)
         self.exports = exports  # after the lease: a new export needs the new, longer table
         return old.program if old else None

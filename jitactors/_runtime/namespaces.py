@@ -14,10 +14,11 @@ from typing import Any
 
 from .._errors import LinkError
 from .._platform import cpython
-from . import destructors, entries
+from . import destructors, ending_threads, entries
 from .exports import Export
 from .imports import Import, ImportedAddress, ImportedFunction, Offer
 from .lifetimes import Dependencies, Lease, Membership, ModuleState, Owner, new_id, reaches
+from .mortal_programs import MortalProgram
 from .name_table import NameTable
 from .proposals import LinkRequest
 
@@ -85,13 +86,14 @@ class NamespaceState(ModuleState):
     def retire(self, members: list[ModuleState], others: list[object]) -> None:
         """Keep these for the calls that are in flight, and no longer."""
         programs = [each.current().program for each in members]
-        if mortal := [each for each in programs if isinstance(each, destructors.MortalProgram)]:
+        if mortal := [each for each in programs if isinstance(each, MortalProgram)]:
             around = Dependencies((self,))  # their destructors may call what is left
             others.append(destructors.new_group(mortal.copy, self.owner.jit, around))
         old = self._gates[False].current()
         old.imports = *members, *others
         old.successor = Lease(old.program, 0)
         self._publish(old.successor)
+        ending_threads.keep(old)
 
     def claim_imports(self, request: LinkRequest) -> None:
         """They count from before its source loads, or two that load at once could make a cycle."""

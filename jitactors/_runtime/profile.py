@@ -39,9 +39,8 @@ class Profile:
         self._heat, self._counters, self._has_rung = map(symbols.extent, profiles.SYMBOLS)
         self._settled: set[int] = set()  # promoted, or given up on
         self._hot: set[int] = set()  # and not yet settled
-        self._targets = [-each for each in self._heats()]  # the work at which each rings
-        self._costs = [each // profiles.FIRST_RATIO for each in self._targets]
-        self._forgotten = 0  # the work of functions whose count has started again
+        self._costs = [each // profiles.FIRST_RATIO for each in self._read()[1]]
+        self._discounted = [0] * len(names)  # the heat that a function had when it was inlined
         self._inlined: set[str] = set()  # promoted only within their callers
         self._table = array.array("Q", entries)
         self.promotions: list[tuple[Allocation, int, Mapping[str, int]]] = []
@@ -65,25 +64,24 @@ class Profile:
         One that has rung, but does too small a part of the work, is set to ring again later.
         """
         pages.store_word(self._has_rung[0], 0)
-        heats = self._heats()
-        marked = [n for n, heat in enumerate(heats) if heat < profiles.HOT // 2]
-        work = sum(heats) - len(marked) * profiles.HOT + sum(self._targets) + self._forgotten
-        ratio = min(max(work * _SHARE, profiles.FIRST_RATIO), _RATIO_THAT_ALWAYS_PAYS)
-        for number in marked:
+        heats, thresholds = self._read()
+        ratio = min(max(sum(heats) * _SHARE, profiles.FIRST_RATIO), _RATIO_THAT_ALWAYS_PAYS)
+        for number in [n for n, each in enumerate(thresholds) if each == profiles.MARKED]:
             if number not in self._settled and number not in self._hot:
-                done = heats[number] - profiles.HOT + self._targets[number]
+                done = heats[number] - self._discounted[number]
                 if done >= (needed := int(ratio * self._costs[number])):
                     self._hot.add(number)
                 else:
-                    self._ring_at(number, done, max(needed, done * 5 // 4))
+                    self._ring_at(number, max(needed, done * 5 // 4))
         return {self._names[number]: number for number in sorted(self._hot)}
 
-    def _heats(self) -> "array.array[int]":
-        return array.array("q", ctypes.string_at(self._heat[0], 8 * len(self._names)))
+    def _read(self) -> tuple[Sequence[int], Sequence[int]]:
+        """The heats and the thresholds."""
+        words = array.array("q", ctypes.string_at(*self._heat))
+        return words[::2], words[1::2]
 
-    def _ring_at(self, number: int, done: int, target: int) -> None:
-        self._targets[number] = target
-        pages.store_word(self._heat[0] + 8 * number, done - target)
+    def _ring_at(self, number: int, work: int) -> None:
+        pages.store_word(self._heat[0] + 16 * number + 8, self._discounted[number] + work)
 
     def sample(self) -> tuple[dict[str, int], list[str], bytes]:
         """What is hot; which of those were inlined, so have other callers too; the counters."""
@@ -108,14 +106,14 @@ class Profile:
         for name in exports.keys() & bodies.keys():
             self._table[exports[name].number] = code + bodies[name]
         self._hot.difference_update(hot.values())
+        heats, _ = self._read()
         for name, number in hot.items():
             if name in bodies:
                 self._settled.add(number)
             else:
                 self._inlined.add(name)
-                heat = pages.load_words(self._heat[0] + 8 * number, 1)[0] - profiles.HOT % 2**64
-                self._forgotten += max(heat, 0) + self._targets[number]
-                self._ring_at(number, 0, self._targets[number])
+                self._discounted[number] = heats[number]
+                self._ring_at(number, profiles.FIRST_RATIO * self._costs[number])
 
     def point_slots(self) -> None:
         """After they have been pointed to the first build."""

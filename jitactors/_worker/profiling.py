@@ -1,7 +1,7 @@
 """Counters for the first tier, and the branch weights that they give to the next.
 
-A function has a *heat*, which its entries and its loops' back edges raise from below zero. At
-zero it is marked hot, and the doorbell rings. It also has *counters*: one for its entry, two
+A function has a *heat*, which its entries and its loops' back edges raise. At a
+threshold it is marked, and the doorbell rings. It also has *counters*: one for its entry, two
 for each conditional branch, and one for each block that a switch or an indirect jump leads to.
 """
 
@@ -39,17 +39,19 @@ _ROUTINES = f"""
 @{profiles.HAS_RUNG} = hidden global i64 0
 declare void @{RUNTIME}ring(ptr)
 
-; Threads may lose each other's updates. A mark that is lost is made again.
+; Threads may lose each other's updates.
 define hidden void @jitactors.warm(i64 %function, i64 %step) nounwind uwtable {{
 entry:
-  %at = getelementptr i64, ptr @{profiles.HEAT}, i64 %function
+  %at = getelementptr [2 x i64], ptr @{profiles.HEAT}, i64 %function
   %old = load atomic i64, ptr %at monotonic, align 8
   %new = add i64 %old, %step
   store atomic i64 %new, ptr %at monotonic, align 8
-  %is.hot = icmp sge i64 %new, 0
+  %threshold.at = getelementptr i64, ptr %at, i64 1
+  %threshold = load atomic i64, ptr %threshold.at monotonic, align 8
+  %is.hot = icmp sge i64 %new, %threshold
   br i1 %is.hot, label %mark, label %done, !prof !{{!"branch_weights", i32 1, i32 2000}}
 mark:
-  store atomic i64 {profiles.HOT}, ptr %at monotonic, align 8
+  store atomic i64 {profiles.MARKED}, ptr %threshold.at monotonic, align 8
   %has.rung = atomicrmw xchg ptr @{profiles.HAS_RUNG}, i64 1 seq_cst
   %is.first = icmp eq i64 %has.rung, 0
   br i1 %is.first, label %ring, label %done
@@ -73,10 +75,11 @@ def places(functions: Sequence[Entity]) -> tuple[Places, int]:
 
 def storage(functions: Sequence[Entity], counters: int) -> str:
     """The IR of the heats, the counters and the routines that raise them."""
-    heats = [profiles.first_heat(instructions(each)) for each in functions]
-    values = ", ".join([f"i64 {each}" for each in heats])
+    values = ", ".join(
+        [f"i64 0, i64 {profiles.first_threshold(instructions(e))}" for e in functions]
+    )
     return f"""{_ROUTINES}
-    @{profiles.HEAT} = hidden global [{len(heats)} x i64] [{values}]
+    @{profiles.HEAT} = hidden global [{2 * len(functions)} x i64] [{values}]
     @{profiles.COUNTERS} = hidden global [{counters} x i64] zeroinitializer"""
 
 

@@ -230,6 +230,8 @@ class Compiler:
                 if job := group.get(request):
                     spec = job.spec if job.imports else None
                     outcomes[request] = await self._pipeline.build(job.unit, spec, is_urgent=True)
+            except Exception as error:  # which identical requests share
+                outcomes[request] = as_failure(error)
             finally:
                 self._dispatcher.send(m.Built(tuple(outcomes.items())))
             for context in self._check_new(group, outcomes).values():

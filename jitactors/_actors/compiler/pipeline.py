@@ -38,8 +38,8 @@ class PendingWork:
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
-    def close(self, cancel: bool = True) -> None:
-        if self._reply_to and cancel:
+    def close(self) -> None:
+        if self._reply_to:
             self._dispatcher.send(m.Cancel(self._reply_to))
         self._reply_to = None
         self._receive.close()
@@ -113,7 +113,8 @@ class Pipeline:
         status, value = result = await splitting.result()
         if status != orders.DONE or (split := Split._make(value)).pieces is not None:
             # With a worker of its own the scout is nearly done, and a new worker would cost more.
-            scouting.close(cancel=status == orders.FAILED or self._compilers == 1)
+            if self._compilers == 1:
+                scouting.close()
             return await self._finish(result, spec)
         async with self._making_glue(_thunk_keys(split.exports, spec)):
             obj = await _value_or_none(scouting)

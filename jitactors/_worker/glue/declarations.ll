@@ -15,6 +15,7 @@
 @jitactors.python.pointer_target = external global i8
 @jitactors.python.is_complex = external global i8
 @jitactors.python.doorbell = external global i32
+@jitactors.python.ending_threads = external global i64
 @jitactors.python.take = external global i8
 @jitactors.python.prepare = external global i8
 @jitactors.python.arm = external global ptr

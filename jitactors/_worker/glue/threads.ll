@@ -384,6 +384,11 @@ done:
 ; Run the newest first. One that registers another is followed by that one.
 define internal void @run.destructors(ptr %list.at) nounwind {
 entry:
+  %first = load ptr, ptr %list.at
+  %none = icmp eq ptr %first, null
+  br i1 %none, label %done, label %begin
+begin:
+  atomicrmw add ptr @jitactors.python.ending_threads, i64 2 seq_cst
   br label %restart
 restart:
   %head = load ptr, ptr %list.at
@@ -391,7 +396,7 @@ restart:
 look:
   %node = phi ptr [%head, %restart], [%next, %examine], [%next, %run]
   %end = icmp eq ptr %node, null
-  br i1 %end, label %done, label %examine
+  br i1 %end, label %finish, label %examine
 examine:
   %fields = load %destructor, ptr %node
   %next = extractvalue %destructor %fields, 0
@@ -406,6 +411,9 @@ run:
   %new.head = load ptr, ptr %list.at
   %same = icmp eq ptr %new.head, %head
   br i1 %same, label %look, label %restart
+finish:
+  call void @count.down(ptr @jitactors.python.ending_threads)
+  br label %done
 done:
   ret void
 }
@@ -464,7 +472,7 @@ define internal void @release.programs(ptr %list) nounwind {
 entry:
   br label %look
 look:
-  %node = phi ptr [%list, %entry], [%next, %count], [%next, %ring]
+  %node = phi ptr [%list, %entry], [%next, %count]
   %end = icmp eq ptr %node, null
   br i1 %end, label %done, label %count
 count:
@@ -472,12 +480,20 @@ count:
   %next = extractvalue %destructor %fields, 0
   %count.at = extractvalue %destructor %fields, 3
   call void @free(ptr %node)
-  %old = atomicrmw sub ptr %count.at, i64 2 seq_cst
-  %awaited = icmp eq i64 %old, 3
-  br i1 %awaited, label %ring, label %look
-ring:
-  call void @jitactors.runtime.ring(ptr %count.at)
+  call void @count.down(ptr %count.at)
   br label %look
+done:
+  ret void
+}
+
+define internal void @count.down(ptr %count) nounwind {
+entry:
+  %old = atomicrmw sub ptr %count, i64 2 seq_cst
+  %awaited = icmp eq i64 %old, 3
+  br i1 %awaited, label %ring, label %done
+ring:
+  call void @jitactors.runtime.ring(ptr %count)
+  br label %done
 done:
   ret void
 }
