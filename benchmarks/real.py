@@ -129,5 +129,5 @@ def partitions(name: str) -> Figures:
     objects = [
         timed(f"piece {n}", large.emit, context, Piece(*e)) for n, e in enumerate(split.pieces)
     ]
-    timed("link", large.link, context, split.link, objects)
+    timed("link", large.link, context, split.link_inputs, objects)
     return figures

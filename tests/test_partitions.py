@@ -97,6 +97,51 @@ async def test_inspect_lists_every_partition_with_its_inlining(jit):
         assert "atomicrmw" in inspection.ir.partition(f"@{name}(")[2].partition("\n}")[0]
 
 
+@pytest.mark.parametrize(
+    ("attributes", "words", "is_inlined"),
+    [("", 16, True), ("null_pointer_is_valid", 16, False), ("", 4096, False)],
+)
+async def test_a_wrapper_is_inlined_only_where_llvm_would(jit, attributes, words, is_inlined):
+    source = f"""
+    define internal i64 @wrapper(i64 %x) {attributes} {{
+      %local = alloca [{words} x i64]
+      %at = getelementptr i64, ptr %local, i64 %x
+      store volatile i64 %x, ptr %at
+      %r = load volatile i64, ptr %at
+      ret i64 %r
+    }}
+    define i64 @alternate(i64 %n) {{
+      %is_last = icmp eq i64 %n, 0
+      br i1 %is_last, label %last, label %more
+    last:
+      ret i64 0
+    more:
+      %fewer = sub i64 %n, 1
+      %rest = call i64 @alternate(i64 %fewer)
+      %own = call i64 @wrapper(i64 %n)
+      %r = sub i64 %own, %rest
+      ret i64 %r
+    }}"""
+    module = await jit.compile(large.split(source))
+    assert module["alternate"](10) == 5
+    assert ("wrapper" not in (await jit.inspect(module)).assembly) == is_inlined
+
+
+async def test_a_tree_of_wrappers_is_not_inlined_whole(jit):
+    levels = [
+        f"define internal void @level{n}() {{ {f'call void @level{n - 1}() ' * 2} ret void }}"
+        for n in range(1, 26)
+    ]
+    source = """
+    @count = global i64 0
+    define internal void @level0() { atomicrmw add ptr @count, i64 1 monotonic  ret void }
+    define void @deep() { call void @level25()  ret void }
+    define i64 @shallow() { call void @level10()  %r = load i64, ptr @count  ret i64 %r }
+    """
+    module = await jit.compile(large.split("\n".join([source, *levels])))
+    assert module["shallow"]() == 1024
+
+
 async def test_constructors_and_destructors_run_once(jit):
     notes = []
     note = jitactors.callback("i64(i64)", lambda value: notes.append(value) or 0)

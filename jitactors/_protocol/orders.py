@@ -111,7 +111,7 @@ class Split(NamedTuple):
     """A large unit, ready to be shared out."""
 
     exports: tuple[tuple[str, str], ...]
-    link: bytes  # what the worker that links the objects needs besides them
+    link_inputs: bytes  # what the worker that links the objects needs besides them
     pieces: tuple[tuple[Any, ...], ...] | None  # None if the direct object is all that there is
     cache_key: str | None = None
 

@@ -24,9 +24,8 @@ class CallGraph:
         self.roots: dict[Entity, None] = {}  # which need a symbol of their own
         for entity in index.entities.values():
             if entity.kind != "define":
-                self.roots.update(
-                    dict.fromkeys(self.callees(entity) * (entity.token not in confined))
-                )
+                if entity.token not in confined:
+                    self.roots.update(dict.fromkeys(self.callees(entity)))
             elif entity.name in names or " section " in entity.after:
                 self.roots[entity] = None
         self.callers: dict[Entity, list[Entity]] = {}
@@ -43,7 +42,8 @@ class CallGraph:
             caller, callees = path[-1]
             if (callee := next(callees, None)) is None:
                 path.pop()
-                yield from [caller] if caller else ()
+                if caller:
+                    yield caller
                 continue
             if callee not in self.callers:
                 self.callers[callee] = []
@@ -65,7 +65,7 @@ class CallGraph:
             if self.has(function, "alwaysinline"):
                 costs[function] = 0
             elif not (self.has(function, "noinline") or "\n  indirectbr " in function.body):
-                cost = _optimised_size(function) + sum(
+                cost = optimised_size(function) + sum(
                     costs.get(e, 0) for e in self.callees(function)
                 )
                 if cost <= limit * (1.4 if self.has(function, "inlinehint") else 1):
@@ -94,7 +94,7 @@ def exports_reaching(index: Index, visible: list[Entity]) -> dict[str, tuple[str
     return found
 
 
-def _optimised_size(function: Entity) -> float:
+def optimised_size(function: Entity) -> float:
     """An estimate. IR with no alloca has been optimised already."""
     body = function.body
     shares = _OVERHEAD | (_OVERHEAD_OF_VARIABLES if " = alloca " in body else {})

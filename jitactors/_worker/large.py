@@ -23,7 +23,8 @@ _LEAST_TO_SPLIT, _LEAST_TO_PROFILE = 10_000, 4000
 # Of a function that is copied to its callers, as estimated. LLVM then decides what to inline.
 _MOST_TO_COPY, _MOST_TO_COPY_IF_COLD = 140, 15
 _LEAST_CALLS_TO_COPY = 300
-_OF_NO_USE_AT_O0 = pattern(r"\n  call void @llvm\.lifetime\..*"), pattern(r", !tbaa !\d+")
+_LIFETIME_MARKER = pattern(r"\n  call void @llvm\.lifetime\..*")
+_ALIASING_TAG = pattern(r", !tbaa !\d+")
 
 
 def split(prepared: Prepared, may_be_direct: bool) -> Split | None:
@@ -45,10 +46,10 @@ def split(prepared: Prepared, may_be_direct: bool) -> Split | None:
         interface = interface._replace(profiled=tuple(where))
         plan = plan._replace(shared=[*plan.shared, *profiles.SYMBOLS], calls_through_slots=True)
         extra.append(Piece(profiling.storage(functions, counters).encode(), 1, False))
-    copied = graph.inlinable(_MOST_TO_COPY * bool(unit.opt))
+    copied = graph.inlinable(_MOST_TO_COPY if unit.opt else 0)
     splitter = Splitter(prepared, graph, copied, private=() if is_profiled else copied)
-    homed = [e for e in prepared.index.functions() if e in graph.callers and e.is_defined]
-    partitions = splitter.split([e for e in homed if not splitter.needs_no_home(e)], least=2)
+    defined = [e for e in prepared.index.functions() if e in graph.callers and e.is_defined]
+    partitions = splitter.split([e for e in defined if not splitter.is_only_copied(e)], least=2)
     variables = splitter.variables()  # for a later build too, so that the two agree on linkage
     cutter, made = pieces.Cutter(prepared.index), []
     for partition in partitions:
@@ -87,15 +88,15 @@ def _with_slots(prepared: Prepared, graph: CallGraph) -> tuple[LinkPlan, list[En
 def _split(
     interface: Interface, plan: LinkPlan, support: Support, made: list[Piece] | None
 ) -> Split:
-    recipe: Any = tuple(interface), tuple(plan), tuple(support)
+    link_inputs: Any = tuple(interface), tuple(plan), tuple(support)
     pieces = None if made is None else tuple(map(tuple, made))
-    return Split(interface.exports, marshal.dumps(recipe), pieces)
+    return Split(interface.exports, marshal.dumps(link_inputs), pieces)
 
 
 def open_piece(context: Context, piece: Piece) -> Module:
     text = piece.text.decode()
-    for regex in _OF_NO_USE_AT_O0 if piece.opt == 0 else ():
-        text = regex.sub("", text)
+    if piece.opt == 0:  # only the optimiser reads these, and they are slow to parse
+        text = _ALIASING_TAG.sub("", _LIFETIME_MARKER.sub("", text))
     if piece.counted:
         text = profiling.instrumented(Index(text), piece.counted)
     return Module(context.header + text)
@@ -106,8 +107,8 @@ def emit(context: Context, piece: Piece) -> bytes:
         return build.emit(context, module, piece.opt, piece.needs_passes)
 
 
-def link(context: Context, recipe: bytes, objects: Sequence[bytes]) -> tuple[Any, ...]:
-    interface, plan, support = marshal.loads(recipe)
+def link(context: Context, link_inputs: bytes, objects: Sequence[bytes]) -> tuple[Any, ...]:
+    interface, plan, support = marshal.loads(link_inputs)
     image = build.link(context, objects, LinkPlan(*plan), Support(*support))
     return Compiled(image, Interface(*interface)).pack()
 
@@ -136,15 +137,15 @@ class Promoter:
         copied = self._tiny | {e for e in self._small if profile.entries(e) >= _LEAST_CALLS_TO_COPY}
         # A copy that is not inlined stays optimised, which cold code need not be.
         splitter = Splitter(self._prepared, graph, copied, private=copied.intersection(wanted))
-        homed = [
+        defined = [
             each
             for each in wanted
             if each.name in insisted
-            or not splitter.needs_no_home(each)
+            or not splitter.is_only_copied(each)
             or any(e not in wanted and profile.entries(e) for e in graph.callers[each])
         ]
         made = []
-        for partition in splitter.split(homed, least=1):
+        for partition in splitter.split(defined, least=1):
             text = self._cutter.text(splitter.entities(partition, profile.annotated))
             made.append(Piece(text.encode(), self.unit.opt, True))
         interface = self._prepared.interface._replace(

@@ -6,8 +6,9 @@ called. All variables are in one partition of their own. The split depends on th
 
 from collections.abc import Callable, Collection, Iterable
 
+from . import wrappers
 from .call_graph import CallGraph, instructions
-from .ir import pieces
+from .ir import pieces, types
 from .ir.index import Entity
 from .prepare import Prepared
 from .sharing import HIDDEN
@@ -33,7 +34,7 @@ class Splitter:
         self,
         prepared: Prepared,
         graph: CallGraph,
-        copied: Collection[Entity],
+        copied: set[Entity],
         private: Collection[Entity],
     ) -> None:
         self._prepared = prepared
@@ -41,6 +42,7 @@ class Splitter:
         self._graph = graph
         self._copied = copied
         self._private = private
+        self._wrappers = wrappers.find(self._index, graph, copied)
         self._used_elsewhere: set[Entity] = set()
         # These must be defined beside a function.
         self._companions: dict[Entity, list[Entity]] = {}
@@ -57,7 +59,7 @@ class Splitter:
             return target if target.kind == "define" else self._host_of(target)
         return None
 
-    def needs_no_home(self, function: Entity) -> bool:
+    def is_only_copied(self, function: Entity) -> bool:
         """Whether every caller can have a private copy."""
         return function in self._private and function not in self._graph.roots
 
@@ -124,15 +126,21 @@ class Splitter:
     def _stand_in(self, entity: Entity, may_copy: bool) -> Entity:
         if not entity.is_defined:
             return entity
-        if may_copy and self.needs_no_home(entity):
-            return entity.copy(linkage="internal", scope="")
+        if may_copy and self.is_only_copied(entity):
+            return self._copy(entity, "internal", "")
         self._used_elsewhere.add(entity)
         scope = entity.scope if entity.is_variable else HIDDEN
         if may_copy and (entity in self._copied or self._is_foldable(entity)):
-            return entity.copy(linkage="available_externally", scope=scope)
+            return self._copy(entity, "available_externally", scope)
         stand_in = pieces.declaration(entity)
         stand_in.scope = scope
         return stand_in
+
+    def _copy(self, entity: Entity, linkage: str, scope: str) -> Entity:
+        copy = entity.copy(linkage=linkage, scope=scope)
+        if entity in self._wrappers:
+            copy.after = types.with_attributes(entity, " alwaysinline")
+        return copy
 
     def _is_foldable(self, entity: Entity) -> bool:
         is_constant = entity.kind == "constant" and entity.linkage == "weak_odr"

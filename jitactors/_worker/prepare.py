@@ -63,7 +63,7 @@ class Prepared:
             attributes.drop_debug_information(index)
         attributes.require_unwind_tables(index, unit.opt)
         attributes.extend_bool_results(index)
-        thread_locals.keep_routines_at_home(index)
+        thread_locals.pin_thread_routines(index)
         self._thread_locals = set(thread_locals.lower(index))
         self.tables = block_addresses.confine(index)
         self._visible = [e for e in index.entities.values() if _is_visible(e)]

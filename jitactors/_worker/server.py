@@ -179,10 +179,10 @@ class Server:
 
         return orders.DONE, large.emit(self.context, orders.Piece(*piece))
 
-    def _link(self, recipe: bytes, cache_key: str | None, *objects: bytes) -> Result:
+    def _link(self, link_inputs: bytes, cache_key: str | None, *objects: bytes) -> Result:
         from . import large
 
-        return self._finished(cache_key, large.link(self.context, recipe, objects))
+        return self._finished(cache_key, large.link(self.context, link_inputs, objects))
 
     def _finished(self, cache_key: str | None, packed: Any) -> Result:
         if self._cache and cache_key:

@@ -95,7 +95,7 @@ def _lowered(body: str, tokens: set[str]) -> str:
     return hoister.prepend(body)
 
 
-def keep_routines_at_home(index: Index) -> None:
+def pin_thread_routines(index: Index) -> None:
     """An export's address follows `replace`, but a thread must start and end in its own program.
 
     A detour cannot see to that, since it knows only the thread that runs the constructors.

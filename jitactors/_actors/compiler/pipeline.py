@@ -162,7 +162,7 @@ class Pipeline:
         return results
 
     async def _link(self, split: Split, objects: list[bytes]) -> m.Outcome:
-        order = orders.LINK, split.link, split.cache_key, *objects
+        order = orders.LINK, split.link_inputs, split.cache_key, *objects
         return outcome_of(await self._submit(order, is_urgent=True).result())
 
     async def read_for_promotion(self, unit: CompileUnit) -> None:
