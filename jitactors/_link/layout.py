@@ -17,13 +17,11 @@ from .._protocol.glue_keys import RUNTIME
 from .._protocol.image import CODE, DATA, NOWHERE, ZEROS, Description, Image, Place, round_up
 from . import call_frames, line_table
 from .graph import ABSOLUTE, COMMON, UNDEFINED, Content, Kind, LinkGraph, Section, Symbol
+from .placement import WRITABLE, Placement, SectionId
 from .segments import Segments
 
-_SectionId = tuple[int, int]  # the graph, and the section in it
-
-_WRITABLE = (Content.VARIABLES, Content.ZEROS)
 _INSTRUCTIONS = (Content.CODE,)
-_INSTRUCTIONS_AND_DATA = (Content.CODE, Content.READ_ONLY, *_WRITABLE)
+_INSTRUCTIONS_AND_DATA = (Content.CODE, Content.READ_ONLY, *WRITABLE)
 _ROUTINES = (Content.CONSTRUCTORS, Content.DESTRUCTORS)
 
 
@@ -73,7 +71,7 @@ def cut_out(
     layout = _Layout([graph], architecture, plan)
     layout.place_roots({(0, index): graph.sections[index] for index in sections})
     result = layout.finish(shown_as)
-    return result if all(index in sections for _, index in layout.placed) else None
+    return result if all(index in sections for _, index in layout.sections.placed) else None
 
 
 class _Layout:
@@ -89,78 +87,37 @@ class _Layout:
         self._elsewhere = frozenset(plan.shared if plan.later else ())
         self._preemptible = frozenset(plan.preemptible)
         self._out = Segments(architecture)
-        self.placed: dict[_SectionId, Place] = {}
-        self._unrelocated: list[_SectionId] = []
+        self.sections = Placement(graphs, self._out)
         self._made: dict[object, Place] = {}  # commons, constants and IFUNC stubs
-        self._bounds: dict[str, Place] = {}  # __start_ and __stop_ symbols
         self._slots: dict[str, Place] = {}
         self._calls: dict[str, int] = {}
-        self._frames: list[int] = []
         self._resolvers: list[tuple[Place, Place]] = []
         self._routines: dict[Content, list[tuple[int, Place]]] = {}  # with their priorities
 
     # Sections
 
-    def place_roots(self, sections: Mapping[_SectionId, Section]) -> None:
+    def place_roots(self, sections: Mapping[SectionId, Section]) -> None:
         """Instructions go last, beside their stubs."""
         wanted = _INSTRUCTIONS if self._plan.later else _INSTRUCTIONS_AND_DATA
-        if named := {
-            k: e for k, e in sections.items() if e.name[:1] != "." and e.content in wanted
-        }:
-            self._place_named(named)
+        named = {k: e for k, e in sections.items() if e.name[:1] != "." and e.content in wanted}
+        self.sections.place_named(named)
         code = []
         for key, section in sections.items():
             if section.content is Content.CODE:
                 code.append(key)
             elif section.content in wanted or self._is_needed_table(section):
-                self._section(key)
+                self.sections.place(key)
         for key in code:
-            self._section(key)
-        for (number, _), section in sections.items() if not self._plan.later else ():
+            self.sections.place(key)
+        if self._plan.later:  # only the first build's constructors and destructors run
+            return
+        for (number, _), section in sections.items():
             if section.content in _ROUTINES:
                 self._add_routines(number, section)
 
     def _is_needed_table(self, section: Section) -> bool:
         is_table = section.content is Content.FRAMES
         return is_table and (self._plan.unwinds or not call_frames.is_trivial(section.data))
-
-    def _place_named(self, sections: dict[_SectionId, Section]) -> None:
-        """Sections of one name are one array, so they are all writable if any is."""
-        arrays: dict[str, list[_SectionId]] = {}
-        for key, section in sections.items():
-            arrays.setdefault(section.name, []).append(key)
-        for name, keys in arrays.items():
-            segment = DATA if any(sections[key].content in _WRITABLE for key in keys) else CODE
-            for key in keys:
-                section = sections[key]
-                if section.content is Content.ZEROS and len(keys) == 1:
-                    place = self._section(key)
-                elif section.content is Content.CODE and segment == DATA:
-                    raise LinkError(f"section {name} asks to be both writable and executable")
-                else:
-                    contents = section.data.ljust(section.size, b"\0")
-                    place = self.placed[key] = self._out.append(
-                        segment, contents, section.alignment
-                    )
-                    self._unrelocated.append(key)
-                self._bounds.setdefault("__start_" + name, place)
-                self._bounds["__stop_" + name] = place[0], place[1] + section.size
-
-    def _section(self, key: _SectionId) -> Place:
-        if key not in self.placed:
-            self.placed[key] = self._place(self._graphs[key[0]].sections[key[1]])
-            self._unrelocated.append(key)
-        return self.placed[key]
-
-    def _place(self, section: Section) -> Place:
-        if section.content is Content.ZEROS:
-            return self._out.append_zeros(section.size, section.alignment)
-        if section.content is Content.FRAMES:
-            place = self._out.append(CODE, section.data + bytes(4), 8)  # a zero length ends it
-            self._frames.append(place[1])
-            return place
-        segment = DATA if section.content is Content.VARIABLES else CODE
-        return self._out.append(segment, section.data, section.alignment)
 
     def _add_routines(self, number: int, section: Section) -> None:
         routines = self._routines.setdefault(section.content, [])
@@ -182,7 +139,8 @@ class _Layout:
         if symbol.section == UNDEFINED:
             if (found := self._find(symbol.name)) is None:
                 meaning = image.OPTIONAL if symbol.is_weak else image.REQUIRED
-                return self._bounds.get(symbol.name) or self._out.external(symbol.name, meaning)
+                bound = self.sections.bounds.get(symbol.name)
+                return bound or self._out.external(symbol.name, meaning)
             number, symbol = found
         if symbol.kind is Kind.THREAD_LOCAL:
             raise LinkError(f"assembly cannot use the thread-local {symbol.name}", [symbol.name])
@@ -192,7 +150,7 @@ class _Layout:
             if symbol not in self._made:
                 self._made[symbol] = self._out.append_zeros(symbol.size, symbol.value or 1)
             return self._made[symbol]
-        base, offset = self._section((number, symbol.section))
+        base, offset = self.sections.place((number, symbol.section))
         place = base, offset + symbol.value
         return self._ifunc_stub(symbol, place) if symbol.kind is Kind.RESOLVER else place
 
@@ -254,10 +212,10 @@ class _Layout:
 
     def _pooled_constant(self, number: int, symbol: Symbol, addend: int) -> Place | None:
         """Copy one entry from a pool of constants that is not otherwise wanted."""
-        if symbol.section < 0 or (number, symbol.section) in self.placed or not symbol.is_local:
+        if symbol.section < 0 or not symbol.is_local:
             return None
         pool = self._graphs[number].sections[symbol.section]
-        if not pool.entry_size:
+        if not pool.entry_size or (number, symbol.section) in self.sections.placed:
             return None
         position = symbol.value + (addend if symbol.kind is Kind.SECTION else 0)
         start = position - position % pool.entry_size
@@ -268,9 +226,9 @@ class _Layout:
 
     # Relocations
 
-    def _relocate(self, key: _SectionId) -> None:
+    def _relocate(self, key: SectionId) -> None:
         number, graph = key[0], self._graphs[key[0]]
-        segment, start = self.placed[key]
+        segment, start = self.sections.placed[key]
         section = graph.sections[key[1]]
         targets: dict[tuple[int, int], Place] = {}
         near_the_end = len(section.data) - 8
@@ -302,10 +260,11 @@ class _Layout:
         entries = [] if plan.partial else [self._body(name) for name in plan.exports]
         shared = {} if plan.later else self._shared()
         bodies = self._bodies()
-        while self._unrelocated:
-            self._relocate(self._unrelocated.pop())
+        while self.sections.unrelocated:
+            self._relocate(self.sections.unrelocated.pop())
         code, data = out.contents
         lines = self._lines()
+        frames = tuple(self.sections.frames)
         zeros_offset = round_up(len(data), out.alignments[ZEROS])
         return Image(
             bytes(code),
@@ -323,8 +282,8 @@ class _Layout:
             self._resolvers,
             self._in_order(Content.CONSTRUCTORS),
             self._in_order(Content.DESTRUCTORS)[::-1],
-            tuple(self._frames) * (plan.unwinds and EXCEPTIONS in SYSTEM.features),
-            Description(tuple(self._frames), self._functions(shown_as), lines).pack(),
+            frames if plan.unwinds and EXCEPTIONS in SYSTEM.features else (),
+            Description(frames, self._functions(shown_as), lines).pack(),
             self._calls,
             self._objects() if lines else (),
         )
@@ -336,8 +295,8 @@ class _Layout:
                 shared[name] = *self._definition(*found), found[1].size
                 if name in self._preemptible:  # even if only Python, or a later build, uses it
                     self._out.external(name, image.PREEMPTIBLE)
-            elif name in self._bounds:
-                shared[name] = *self._bounds[name], 0
+            elif name in self.sections.bounds:
+                shared[name] = *self.sections.bounds[name], 0
         for name, (stub_name, _) in self._plan.stubbed.items():
             if name != stub_name or name in shared:
                 continue
@@ -365,14 +324,14 @@ class _Layout:
     def _functions(self, shown_as: Callable[[str], str]) -> list[tuple[str, int, int]]:
         return [
             (shown_as(symbol.name), offset + symbol.value, symbol.size)
-            for (number, index), (base, offset) in self.placed.items()
+            for (number, index), (base, offset) in self.sections.placed.items()
             if base == CODE
             for symbol in self._graphs[number].sections[index].functions
         ]
 
     def _lines(self) -> tuple[tuple[int, str, int], ...]:
         rows = [
-            (self.placed[number, section][1] + offset, file, line)
+            (self.sections.placed[number, section][1] + offset, file, line)
             for number, graph in enumerate(self._graphs)
             if graph.has_lines
             for section, offset, file, line in line_table.rows(graph)
@@ -381,8 +340,9 @@ class _Layout:
         return tuple(sorted(rows, key=lambda row: (row[0], bool(row[2]))))
 
     def _objects(self) -> tuple[tuple[bytes, dict[int, Place]], ...]:
+        placed = self.sections.placed
         return tuple(
-            (graph.file, {index: at for (n, index), at in self.placed.items() if n == number})
+            (graph.file, {index: at for (n, index), at in placed.items() if n == number})
             for number, graph in enumerate(self._graphs)
         )
 
