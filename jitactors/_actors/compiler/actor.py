@@ -3,7 +3,6 @@
 Between a swap and its reply there is no await. So one that fails or is cancelled changed nothing.
 """
 
-import attrs
 import trio
 
 from ..._errors import JitError
@@ -24,6 +23,7 @@ from .memory_manager import MemoryManager
 from .module_set import ModuleSet, check_for_cycle
 from .open_requests import Group, OpenRequests
 from .pipeline import PendingGlue, Pipeline, outcome_of
+from .swaps import Swaps
 from .tiering import Tiering
 from .worker import Worker
 
@@ -64,6 +64,7 @@ class Compiler:
             for in_background in (False, True)
         )
         self._tiering = Tiering(self._modules, background, self._check, dispatcher, nursery)
+        self._swaps = Swaps(self._modules, self._pipeline, self._check, memory, self._tiering)
 
     async def run(self) -> None:
         self._workers[0].start_early()
@@ -91,7 +92,7 @@ class Compiler:
             case m.Used():
                 self._tiering.start(message)
             case m.Unload(reply_to, modules):
-                reply_to.give([each for each in modules if self._unload(each)])
+                reply_to.give([each for each in modules if self._swaps.unload(each)])
             case m.RenewLeases(reply_to, modules):
                 self._modules.renew_leases(modules)
                 reply_to.give(None)
@@ -276,56 +277,21 @@ class Compiler:
         self._dispatcher.send(m.Finished(request))
 
     async def _result_of(self, job: m.ModuleJob | m.InspectUnit) -> object:
-        if isinstance(job, m.InspectUnit):
-            return await self._pipeline.inspect(job.unit)
-        module, spec = job.module, self._modules[job.module]
-        if isinstance(job, m.Replace):
-            offer = job.imports or module.imports
-            libraries = module.imports.libraries if job.libraries is None else job.libraries
-            offer = offer.beside(offer.space, None, libraries)
-            await self._start_afresh(module, spec.changed(job.changes), offer)
-        elif isinstance(job, m.Reoptimize):
-            await self._reoptimize(module, attrs.evolve(spec, opt=job.opt))
-        else:
-            unit = spec.first_build(module.imports.surroundings)
-            level = unit.opt if module.level is None else module.level
-            return await self._pipeline.inspect(unit._replace(opt=level))
+        match job:
+            case m.InspectUnit():
+                return await self._pipeline.inspect(job.unit)
+            case m.Replace():
+                await self._swaps.replace(job)
+            case m.Reoptimize():
+                await self._swaps.reoptimize(job)
+            case _:
+                return await self._inspect(job.module)
         return None
 
-    async def _start_afresh(self, module: ModuleState, spec: ModuleSpec, imports: Offer) -> None:
-        outcome = await self._pipeline.build(spec.first_build(imports.surroundings), spec)
-        context = self._check(outcome, spec, imports, module)
-        async with self._pipeline.linking(context):
-            loaded = await self._pipeline.load(context)
-        if retired := self._modules.start(module, context, loaded):
-            self._memory.retire(retired)
-        self._took_effect(module, spec)
-
-    async def _reoptimize(self, module: ModuleState, spec: ModuleSpec) -> None:
-        if module.lease is None:
-            await self._start_afresh(module, spec, module.imports)
-            return
-        program, level = module.lease.program, spec.opt
-        if level != "tiered":
-            if not program.builds[level]:
-                unit = spec.later_build(module.imports.surroundings, level)
-                outcome = await self._pipeline.build(unit, None)
-                context = self._check(outcome, spec, module.imports, module, later=True)
-                (await self._pipeline.load(context)).add_to_program(level)
-            module.switch(level)
-        self._took_effect(module, spec)
-
-    def _took_effect(self, module: ModuleState, spec: ModuleSpec) -> None:
-        self._modules[module] = spec
-        self._tiering.reset(module, spec.opt == "tiered")
-        if self._modules.announce(module):
-            module.note_use()  # calls to a member are not counted
-
-    def _unload(self, module: ModuleState) -> bool:
-        if program := None if module.space else module.unload():
-            self._memory.retire(program)
-            self._tiering.reset(module, is_tiered=False)
-        return program is not None
+    async def _inspect(self, module: ModuleState) -> object:
+        unit = self._modules[module].first_build(module.imports.surroundings)
+        level = unit.opt if module.level is None else module.level
+        return await self._pipeline.inspect(unit._replace(opt=level))
 
     # Reports, and the end
 
