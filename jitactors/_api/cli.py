@@ -140,7 +140,9 @@ def _message(error: Exception) -> object:
         return f"{error.filename}: {error.strerror}"
     if isinstance(error, Trap):
         shown = [f"  {each}" for each in error.frames[:_MOST_FRAMES]]
-        return "\n".join([str(error), *shown, *["  ..."] * (len(error.frames) > _MOST_FRAMES)])
+        if len(error.frames) > _MOST_FRAMES:
+            shown.append("  ...")
+        return "\n".join([str(error), *shown])
     return error.args[0] if isinstance(error, KeyError) else error
 
 

@@ -113,4 +113,5 @@ class ActorRef:
     def __repr__(self) -> str:
         subject = self._admission.subject
         name = f"compiler {subject}" if isinstance(subject, int) else subject
-        return f"<{'closed ' * bool(self._table.closed)}jitactors {name}>"
+        closed = "closed " if self._table.closed else ""
+        return f"<{closed}jitactors {name}>"

@@ -68,7 +68,7 @@ async def run() -> None:
 
 
 def _complaint() -> str | None:
-    flags = ["-S", "-Wignore", *["-E"] * sys.flags.ignore_environment]
+    flags = ["-S", "-Wignore", "-E"] if sys.flags.ignore_environment else ["-S", "-Wignore"]
     command = [sys.executable or "", *flags, "-c", _PROGRAM, *map(os.fspath, sys.path)]
     try:
         done = subprocess.run(command, capture_output=True, input=b"", timeout=_TIME_LIMIT)

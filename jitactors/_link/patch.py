@@ -30,4 +30,4 @@ def apply(
             external = base >= FIRST_EXTERNAL
             name = image.externals[base - FIRST_EXTERNAL][0] if external else "the module's memory"
             message = f"{relocation.name} cannot reach {name}: {error}"
-            raise LinkError(message, [name] * external) from None
+            raise LinkError(message, [name] if external else []) from None

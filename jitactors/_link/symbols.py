@@ -76,7 +76,8 @@ def locate(name: str, listed: Iterable[str] = ()) -> tuple[int, int] | None:
     if name in _found:
         return _found[name]
     for library in (None, *SYSTEM.runtime_libraries):
-        for handle in _runtime(library) if library else [libraries.PROCESS]:
+        handles = _runtime(library) if library else [libraries.PROCESS]
+        for handle in handles:
             if address := libraries.find_symbol(handle, name):
                 return _found.setdefault(name, (address, handle))
     return None

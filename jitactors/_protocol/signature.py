@@ -40,8 +40,9 @@ class Parameter(NamedTuple):
 
     def __str__(self) -> str:
         if self.shape:
-            prefix = "arrow " if self.role == "arrow" else "mut " * self.mutable
-            return f"{prefix}{self.type}[{', '.join(map(str, self.shape))}]{'?' * self.optional}"
+            prefix = "arrow " if self.role == "arrow" else "mut " if self.mutable else ""
+            suffix = "?" if self.optional else ""
+            return f"{prefix}{self.type}[{', '.join(map(str, self.shape))}]{suffix}"
         if self.role == "length":
             return f"{self.name}: {self.type}"
         return "cancel" if self.role == "cancel" else str(self.type)

@@ -85,7 +85,7 @@ class Type(NamedTuple):
     @property
     def letters(self) -> str:
         """The struct module's codes for this kind. The item size is checked apart."""
-        return _LETTERS[self.kind] + "c" * (self.bits == 8)
+        return _LETTERS[self.kind] + ("c" if self.bits == 8 else "")
 
     @property
     def size(self) -> int:
@@ -112,7 +112,8 @@ class Type(NamedTuple):
 
     def __str__(self) -> str:
         if self.kind == "tuple":
-            return f"({', '.join(map(str, self.fields))}{',' * (len(self.fields) == 1)})"
+            listed = ", ".join(map(str, self.fields))
+            return f"({listed},)" if len(self.fields) == 1 else f"({listed})"
         if self.is_integer:
             return f"{'u' if self.reads_unsigned else 'i'}{self.bits}"
         if self.kind in ("float", "complex"):

@@ -250,7 +250,9 @@ def _check_lengths(
     array: Parameter, shape: tuple[int, ...], number: int, lengths: dict[str, tuple[int, int]]
 ) -> None:
     for axis, (wanted, length) in enumerate(zip(array.shape, shape, strict=True)):
-        found = f"has {length} item{'s' * (length != 1)}" + f" on axis {axis}" * (len(shape) > 1)
+        found = "has 1 item" if length == 1 else f"has {length} items"
+        if len(shape) > 1:
+            found += f" on axis {axis}"
         if isinstance(wanted, int):
             if length != wanted:
                 raise ValueError(f"{found}, but {array} needs {wanted}")

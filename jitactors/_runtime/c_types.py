@@ -109,10 +109,12 @@ def variable(ctype: Any, found: Variable, holder: object) -> Any:
 
 def real_address(value: Any, address: int) -> tuple[int, bool]:
     """What generated code must use for a ctypes object, and whether that is a thread-local."""
+    if not _stand_ins:
+        return address, False
     whole = getattr(value, "_obj", value)  # of a byref
     while getattr(whole, "_b_base_", None) is not None:  # of a field or an item
         whole = whole._b_base_
-    for start in (address, ctypes.addressof(whole)) if _stand_ins else ():
+    for start in (address, ctypes.addressof(whole)):
         if (stand_in := _stand_ins.get(start)) is not None:
             found = stand_in.real
             if found.kind == "constant" and 0 <= address - start <= stand_in.size:

@@ -12,27 +12,28 @@ from typing import Any
 from .._platform import cpython
 
 
-@cpython.native("holder", slots=("gate", "lease"))
+@cpython.native("holder", slots=("lease", "lease_source"))
 class Holder:
     """It never changes, so a thunk that holds it may borrow its fields."""
 
-    __slots__ = ("gate", "lease")
+    __slots__ = ("lease", "lease_source")
 
-    def __init__(self, gate: object, lease: object) -> None:
-        self.gate = gate
+    def __init__(self, lease_source: object, lease: object) -> None:
+        self.lease_source = lease_source
         self.lease = lease
 
 
 def take(function: Any) -> Holder | None:
     """For a thunk whose function has none that is current. None means: refuse the call."""
-    if (gate := function._gate) is None or (lease := gate.lease) is None:
+    if (source := function._lease_source) is None or (lease := source.lease) is None:
         return None
-    cpython.disown(holder := Holder(gate, lease))
+    cpython.disown(holder := Holder(source, lease))
     try:
         function._holder = holder
-        gate.callers.add(weakref.ref(function, gate.callers.discard))
+        source.callers.add(weakref.ref(function, source.callers.discard))
     finally:
-        if gate.lease is not lease or function._gate is None:  # `revoke` or `close` may have been
+        # `revoke` or `close` may have run before the holder was stored.
+        if source.lease is not lease or function._lease_source is None:
             function._holder = None
     return holder
 

@@ -165,11 +165,11 @@ def _names(module: Any) -> str:
     return f"{shown} and {more} more" if more > 0 else shown
 
 
-@native("function", "_thunk", "_index", slots=("_gate", "_holder"), called_through="_thunk")
+@native("function", "_thunk", "_index", slots=("_lease_source", "_holder"), called_through="_thunk")
 class Function(Handle):
     """A callable export of a module. `fn(*args)` holds the GIL, and works from any thread."""
 
-    __slots__ = ("_export", "_gate", "_holder", "_module")
+    __slots__ = ("_export", "_holder", "_lease_source", "_module")
     _thunk: int
     _index: int
 
@@ -177,12 +177,12 @@ class Function(Handle):
         self._module = module
         self._export = export
         self._holder = None
-        self._gate, self._index = module.entrance(export)
+        self._lease_source, self._index = module.call_target(export)
         self._thunk = glue.addresses[export.thunk_key]
 
     def close(self) -> None:
         """Drop this one holder. Idempotent, never blocks, and safe from any thread."""
-        self._gate = self._holder = self._module = None
+        self._lease_source = self._holder = self._module = None
 
     if TYPE_CHECKING:
 

@@ -80,7 +80,9 @@ class Offer:
             offer.used = {name: self.joins.from_within(each) for name, each in offer.used.items()}
             offer.libraries = tuple([each.from_within(self.joins) for each in self.libraries])
         functions = (each for each in offer.used.values() if isinstance(each, ImportedFunction))
-        modules = [each.module for each in functions] + [self.space] * bool(self.space)
+        modules = [each.module for each in functions]
+        if self.space:
+            modules.append(self.space)
         modules += [module for each in offer.libraries for module in each.modules]
         offer.modules = tuple(dict.fromkeys(modules))
         return offer

@@ -192,7 +192,7 @@ class ModuleState:
     def state(self) -> "ModuleState":
         return self
 
-    def entrance(self, export: Export) -> tuple["ModuleState", int]:
+    def call_target(self, export: Export) -> tuple["ModuleState", int]:
         """Whose lease a thunk takes, and where the lease's table has the code."""
         return self, export.number
 

@@ -84,9 +84,10 @@ class LinkContext:
         wanted += declared.keys() - self.interface.unused
         self.imports = offer.narrowed(sorted(wanted))
         # Until it joins, its constructors and destructors need the namespace as importers do.
-        modules = self.imports.modules + (self.joins,) * bool(self.joins)
-        for name in offer.libraries and declared:
-            self._take_from_libraries(name)
+        modules = (*self.imports.modules, self.joins) if self.joins else self.imports.modules
+        if offer.libraries:
+            for name in declared:
+                self._take_from_libraries(name)
         checked = [*self.interface.unused, *(self.imports.used if self.joins else ())]
         for name in filter(offer.__contains__, checked):
             self._check(name, offer.peek(name))
@@ -223,8 +224,9 @@ class LinkContext:
             if not address and meaning != OPTIONAL:
                 undefined.append(name)
         if undefined:
+            noun = "symbols" if len(undefined) > 1 else "symbol"
             raise LinkError(
-                f"undefined symbol{'s' * (len(undefined) > 1)}: {', '.join(sorted(undefined))} "
+                f"undefined {noun}: {', '.join(sorted(undefined))} "
                 f"(not in {self._places_searched()})",
                 undefined,
             )

@@ -107,12 +107,14 @@ class NameTable:
     def _check_callers(self, name: str, proposal: Proposal) -> None:
         new, misfits = proposal.request.exports[name].signature.prototype, []
         for entry in self._entries.get(name, ()):
-            for key, module in () if compatible(entry.prototype, new) else entry.callers.items():
+            if compatible(entry.prototype, new):
+                continue
+            for key, module in entry.callers.items():
                 member = self._members[key]
                 functions = member.uses[entry]
                 left = [e for e in functions if e in member.current and e not in proposal.defined]
                 if left or not functions:
-                    who = f"{', '.join(left)} in " * bool(left)
+                    who = f"{', '.join(left)} in " if left else ""
                     misfits.append(f"{who}module {module!r} declares it as {entry.prototype}")
         if misfits:
             raise SignatureError(
@@ -290,4 +292,6 @@ def _refuse_as_undefined(entry: Entry, callers: Iterable[str]) -> None:
 
 def _listed(items: Iterable[str]) -> str:
     first = list(itertools.islice(items, _MOST_NAMES_SHOWN + 1))
-    return "; ".join(first[:_MOST_NAMES_SHOWN]) + "; and more" * (len(first) > _MOST_NAMES_SHOWN)
+    if len(first) > _MOST_NAMES_SHOWN:
+        first[-1] = "and more"
+    return "; ".join(first)

@@ -40,7 +40,7 @@ class Reminder:
 class NamespaceState(ModuleState):
     """What the registrar publishes. To thunks and importers it is a module, with every export."""
 
-    __slots__ = ("_gates", "_guard", "definitions", "table", "undefined", "variables")
+    __slots__ = ("_guard", "_lease_sources", "definitions", "table", "undefined", "variables")
 
     def __init__(self, owner: Owner, reminder: type[Reminder]) -> None:
         super().__init__("namespace", owner, Membership(new_id()))
@@ -48,8 +48,11 @@ class NamespaceState(ModuleState):
         self.table = table = NameTable(lambda action: reminder(reference, action))
         self.exports, self.variables = table.exports, table.variables
         self.definitions, self.undefined = table.definitions, table.undefined
-        # Members' own handles go through these: the first, or for a guarded member the second.
-        self._gates = [ModuleState(self.name, owner, self.membership) for _ in range(2)]
+        # A call through a member's own handle takes its lease from here, by whether it is guarded.
+        self._lease_sources = {
+            is_guarded: ModuleState(self.name, owner, self.membership)
+            for is_guarded in (False, True)
+        }
         self._guard = 0
         self._publish(Lease(destructors.new_group(table.programs, owner.jit), 0))
 
@@ -58,8 +61,8 @@ class NamespaceState(ModuleState):
     def address(self, export: Export) -> int:
         return entries.stub_address(export.number)
 
-    def gate(self, is_guarded: bool) -> ModuleState:
-        return self._gates[is_guarded]
+    def lease_source(self, is_guarded: bool) -> ModuleState:
+        return self._lease_sources[is_guarded]
 
     def from_within(self, value: Import) -> Import:
         """The same import, but without the hold on this namespace that would make a cycle."""
@@ -75,8 +78,8 @@ class NamespaceState(ModuleState):
     def _publish(self, lease: Lease) -> None:
         guarded = Lease(lease.program, 0)
         guarded.imports, guarded.guard = (lease,), self._guard
-        self._gates[False].publish(lease)
-        self._gates[True].publish(guarded)
+        self._lease_sources[False].publish(lease)
+        self._lease_sources[True].publish(guarded)
         self.publish(guarded)
 
     def start_guarding(self, guard: int) -> None:
@@ -89,7 +92,7 @@ class NamespaceState(ModuleState):
         if mortal := [each for each in programs if isinstance(each, MortalProgram)]:
             around = Dependencies((self,))  # their destructors may call what is left
             others.append(destructors.new_group(mortal.copy, self.owner.jit, around))
-        old = self._gates[False].current()
+        old = self._lease_sources[False].current()
         old.imports = *members, *others
         old.successor = Lease(old.program, 0)
         self._publish(old.successor)
@@ -119,19 +122,19 @@ class NamespaceState(ModuleState):
 class MemberHold:
     """What a member's handles and importers point to, in place of its ModuleState."""
 
-    __slots__ = ("__weakref__", "_first_slot", "_gate", "reminder", "space", "state")
+    __slots__ = ("__weakref__", "_first_slot", "_lease_source", "reminder", "space", "state")
 
     def __init__(self, space: NamespaceState, state: ModuleState, reminder: object) -> None:
         program = state.current().program
         self.space = space
         self.state = state
         self.reminder = reminder
-        self._gate = space.gate(bool(program.guard))
+        self._lease_source = space.lease_source(bool(program.guard))
         self._first_slot = program.stubs.slots // 8
 
-    def entrance(self, export: Export) -> tuple[ModuleState, int]:
-        self.note_use()  # the thunk counts the gate's calls, and not the member's
-        return self._gate, self._first_slot + export.number
+    def call_target(self, export: Export) -> tuple[ModuleState, int]:
+        self.note_use()  # the thunk counts calls for the lease's source, and not for the member
+        return self._lease_source, self._first_slot + export.number
 
     def __getattr__(self, name: str) -> Any:
         is_about_calls = name in ("lease", "current", "membership", "imports")

@@ -101,8 +101,12 @@ class Proposal:
     # Memory
 
     def needs(self) -> list[list[Need]]:
-        needs = [entries.needs(len(self.fresh), self.request.interface.alignment)]
-        return needs * bool(self.fresh) + [Detours.needs(len(self.detoured))] * bool(self.detoured)
+        needs = []
+        if self.fresh:
+            needs.append(entries.needs(len(self.fresh), self.request.interface.alignment))
+        if self.detoured:
+            needs.append(Detours.needs(len(self.detoured)))
+        return needs
 
     def write(self, memory: InFlightAllocation) -> Detours | None:
         fresh, alignment = list(self.fresh), self.request.interface.alignment

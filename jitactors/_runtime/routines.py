@@ -19,10 +19,10 @@ def call(program: Program, address: int, arguments: tuple[int, int, int] = (0, 0
         _Routine(address)(*arguments)
         return
     table = ctypes.c_size_t(address)
-    gate = ModuleState(_EXPORT.name, None, None)  # type: ignore[arg-type]
-    gate.lease = Lease(program, ctypes.addressof(table))
-    gate.lease.guard = 0
+    module = ModuleState(_EXPORT.name, None, None)  # type: ignore[arg-type]
+    module.lease = Lease(program, ctypes.addressof(table))
+    module.lease.guard = 0
     try:
-        Function(gate, _EXPORT).nogil(*arguments)
+        Function(module, _EXPORT).nogil(*arguments)
     finally:
-        gate.publish(None)  # a traceback must not hold the program
+        module.publish(None)  # a traceback must not hold the program

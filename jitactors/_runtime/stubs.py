@@ -91,7 +91,7 @@ class Stubs:
 
     def point_to(self, entries: Sequence[int]) -> None:
         """Store to every slot. Threads may be calling meanwhile."""
-        for run in self._runs() if self._earlier else (self,):
+        for run in self._runs():
             run.point_run_to(entries)
 
     def point_run_to(self, entries: Sequence[int]) -> None:

@@ -68,9 +68,12 @@ def vector_features(context: Context, index: Index, function: Entity, prototype:
         return ""
     enabled = {*context.baseline, *[e[1:] for e in context.features.split(",") if e[:1] == "+"]}
     own = _FEATURES.search(index.attributes_of(function))
-    for feature in lexer.decoded(own[1]).split(",") if own else ():
-        if feature.startswith("+avx"):  # each implies the narrower ones
-            enabled |= {feature[1:], "avx", *["avx512f"] * feature.startswith("+avx512")}
+    own_features = lexer.decoded(own[1]).split(",") if own else []
+    for feature in own_features:
+        if feature.startswith("+avx512"):  # each implies the narrower ones
+            enabled |= {feature[1:], "avx", "avx512f"}
+        elif feature.startswith("+avx"):
+            enabled |= {feature[1:], "avx"}
         elif feature[1:] in HOST.vector_features:
             enabled -= {*HOST.vector_features[HOST.vector_features.index(feature[1:]) :]}
     features = ",".join(["+" + each for each in HOST.vector_features if each in enabled])

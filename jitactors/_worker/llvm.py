@@ -223,12 +223,11 @@ class Context:
 
     @property
     def target(self) -> Target:
+        debug = ", with debug information" if self.debug else ""
         return Target(
             f"jitactors {VERSION} image {IMAGE_REVISION}.{marshal.version}, "
             f"llvmlite {api.VERSION}, "
-            f"LLVM {'.'.join(map(str, api.LLVM_RELEASE))}, {self.triple}"
-            + ", with debug information"
-            * self.debug,
+            f"LLVM {'.'.join(map(str, api.LLVM_RELEASE))}, {self.triple}{debug}",
             f"{self._cpu} {self.features}".strip(),
             frozenset(name for name, present in self.host_features.items() if present),
         )

@@ -62,8 +62,10 @@ def admit(context: Context, unit: CompileUnit, read: Read | None = None) -> Memb
         or (flags := _module_flags(index)) is None
     ):
         return None
+    if not unit.opt:  # only passes know of builtins
+        return Member(prepared, (unit.opt, flags), {})
     builtins, unusual = {}, []
-    for entity in index.entities.values() if unit.opt else ():
+    for entity in index.entities.values():
         if _may_be_builtin(entity):
             attributes = index.attributes_of(entity).partition("{")[2].removesuffix(" }")
             builtins[entity.token] = text = _NUMBERED.sub("", entity.text()) + attributes
@@ -144,7 +146,8 @@ def _text_of(member: Member, number: int, declared: set[str]) -> str:
     index, lines = member.prepared.index, []
     for entity in index.entities.values():
         if entity.token in member.builtins:
-            lines += [entity.text()] * (entity.token not in declared)
+            if entity.token not in declared:
+                lines.append(entity.text())
         elif not entity.is_special:  # the parser declares intrinsics by itself
             index.rename(entity, f"m{number}.{entity.name}")
             lines.append(_in_own_section(entity, number, index.renames[entity.token]))
@@ -185,8 +188,9 @@ def _parts(graph: LinkGraph, count: int, unwinds: bool) -> list[_Part]:
             owners[index] = parts[int(found[1])]
             owners[index].sections.append(index)
     for whole in [each for each in graph.sections if each.content is Content.FRAMES]:
-        is_needed = unwinds or not call_frames.is_trivial(whole.data)
-        for index, table in call_frames.by_section(graph, whole).items() if is_needed else ():
+        if not unwinds and call_frames.is_trivial(whole.data):
+            continue
+        for index, table in call_frames.by_section(graph, whole).items():
             owners[index].sections.append(len(graph.sections))
             graph.sections.append(table)
     for symbol in graph.symbols:

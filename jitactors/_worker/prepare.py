@@ -161,10 +161,11 @@ class Prepared:
             if entity.is_special or entity.token in self.tables:
                 continue
             if not entity.is_defined:
-                # LLVM defines the last of these itself, if the IR only declares it.
-                if entity.name.startswith(("__start_", "__stop_", "llvm_gc_root_chain")):
+                if entity.name.startswith(("__start_", "__stop_")):
                     shared.append(entity.name)
-                    preemptible += [entity.name] * entity.name.startswith("llvm")
+                elif entity.name == "llvm_gc_root_chain":  # which LLVM then defines itself
+                    shared.append(entity.name)
+                    preemptible.append(entity.name)
             elif not _has_stub(index, entity):
                 shared.append(entity.name)
                 if index.aliasee(entity).kind in ("define", "ifunc"):

@@ -29,7 +29,7 @@ def features(context: Context, cpu: str, candidates: Iterable[str]) -> tuple[str
 
 def _inlinable(context: Context, cpu: str, names: list[str]) -> tuple[str, ...]:
     """LLVM inlines a function only into one that has all of its features."""
-    base = "+64bit" * ("64bit" in names)  # or LLVM aborts over an unknown x86 processor
+    base = "+64bit" if "64bit" in names else ""  # or LLVM aborts over an unknown x86 processor
     text = "".join(
         f"""define void @callee{n}() "target-cpu"="{cpu}" "target-features"="+{name},{base}" {{
           call void asm sideeffect "", ""()

@@ -36,6 +36,16 @@ class Server:
             settings.cache_dir, self.context.target, self._warnings.append
         )
         self._promoter: Any = None
+        self._steps: dict[str, Callable[..., Result]] = {
+            orders.SPLIT: self._split,
+            orders.SCOUT: self._scout,
+            orders.EMIT: self._emit,
+            orders.LINK: self._link,
+            orders.PROMOTE: self._promote,
+            orders.LIBRARY: self._library,
+            orders.INSPECT: self._inspect,
+            orders.LIST_PIECE: self._list_piece,
+        }
         gc.freeze()
         self._recycle_at = confinement.private_bytes() + min(
             _MAX_GROWTH, settings.memory_limit // 4
@@ -61,7 +71,7 @@ class Server:
             limit = max(limit, _LEAST_GLUE_TIME_LIMIT)
             results = [self._attempt(limit, _done, build.glue, self.context, *arguments)]
         else:
-            results = [self._attempt(limit, getattr(self, "_" + kind), *arguments)]
+            results = [self._attempt(limit, self._steps[kind], *arguments)]
         if kind != orders.LIBRARY:  # the order that wanted it may want more
             inlining.forget_old()
         return results
@@ -106,7 +116,7 @@ class Server:
     def _build(self, units: list[CompileUnit]) -> list[Result | None]:
         """Build one unit, or those of several that can be merged. None means: send it alone."""
         cache, results = self._cache, dict[int, Result]()
-        for number, unit in enumerate(units) if cache else ():
+        for number, unit in enumerate(units):
             if cache and (found := cache.get(cache.key(unit))):
                 results[number] = orders.CACHED, found
         unbuilt = {number: unit for number, unit in enumerate(units) if number not in results}
@@ -137,7 +147,9 @@ class Server:
             status, parts = self._attempt(
                 limit, _done, merge.build_together, self.context, [*group.values()]
             )
-            for number, part in zip(group, parts, strict=True) if status == orders.DONE else ():
+            if status != orders.DONE:
+                continue
+            for number, part in zip(group, parts, strict=True):
                 if part:
                     results[number] = orders.COMPILED, part.pack()
         return results
@@ -145,7 +157,7 @@ class Server:
     def _whole(self, unit: CompileUnit) -> Result:
         return orders.COMPILED, build.whole(self.context, Prepared(self.context, unit))
 
-    # Large ones. Each method has its order's name.
+    # Large units
 
     def _split(self, fields: tuple[Any, ...], is_scouted: bool) -> Result:
         from . import large  # which a worker that never needs it starts sooner without

@@ -49,7 +49,9 @@ def with_pieces(module: Module, pieces: list[str]) -> tuple[Module, Index]:
 def _keeper(index: Index) -> str:
     """LLVM would drop the linkonce definitions that nothing uses yet, though a later source may."""
     kept = [f"ptr @{e.token}" for e in index.entities.values() if e.linkage.startswith("linkonce")]
-    return f"\n@{KEEPER} = appending global [{len(kept)} x ptr] [{', '.join(kept)}]" * bool(kept)
+    if not kept:
+        return ""
+    return f"\n@{KEEPER} = appending global [{len(kept)} x ptr] [{', '.join(kept)}]"
 
 
 def _linked(texts: list[str]) -> tuple[Module, Index]:

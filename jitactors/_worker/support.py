@@ -132,8 +132,12 @@ class Support(NamedTuple):
 
     def symbols(self) -> list[str]:
         """All that it defines for others."""
-        names = [*self.functions, *[THREAD_LOCAL_OWNER] * bool(self.thread_locals)]
-        return names + [THREAD_DESTRUCTOR_COUNT] * (not _EXIT_NAMES.issuperset(self.functions))
+        names = list(self.functions)
+        if self.thread_locals:
+            names.append(THREAD_LOCAL_OWNER)
+        if not _EXIT_NAMES.issuperset(self.functions):
+            names.append(THREAD_DESTRUCTOR_COUNT)
+        return names
 
     def text(self) -> str:
         pieces = [_EXIT_CORE, _THREAD_CORE * (THREAD_DESTRUCTOR_COUNT in self.symbols())]

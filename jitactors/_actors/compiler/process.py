@@ -56,8 +56,11 @@ def _llvmlite_folder() -> str:
 
 def _arguments() -> list[str]:
     """It ignores what the application was told to ignore, and no warning can stop it."""
-    flags = ["-S", "-P", "-Wignore", *["-E"] * sys.flags.ignore_environment]
-    flags += ["-B"] * bool(sys.flags.dont_write_bytecode)
+    flags = ["-S", "-P", "-Wignore"]
+    if sys.flags.ignore_environment:
+        flags.append("-E")
+    if sys.flags.dont_write_bytecode:
+        flags.append("-B")
     return [*flags, "-c", _PROGRAM, _PACKAGE, _llvmlite_folder(), str(os.getpid())]
 
 

@@ -143,7 +143,9 @@ class Tiering:
         module.take_promotion()
         self._modules.announce(module)
         self.promoted += len(names := [name for name in hot if name in loaded.bodies])
-        shown = ", ".join(names[:_MOST_NAMES_LOGGED]) + ", ..." * (len(names) > _MOST_NAMES_LOGGED)
+        shown = ", ".join(names[:_MOST_NAMES_LOGGED])
+        if len(names) > _MOST_NAMES_LOGGED:
+            shown += ", ..."
         _log.info(
             "module %r now runs %d more functions at O%d: %s",
             module.name,

@@ -114,8 +114,10 @@ class WorkerPool:
         return self._assigned.pop(compiler)
 
     def assign(self) -> list[tuple[int, list[NewProgram] | Work]]:
+        if not self.backlog:
+            return []
         assignments = []
-        for compiler in list(self._idle) if self.backlog else ():
+        for compiler in list(self._idle):
             if jobs := self.backlog.take(compiler):
                 self._idle.remove(compiler)
                 each = jobs if isinstance(jobs, list) else [jobs]

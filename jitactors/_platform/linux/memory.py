@@ -58,8 +58,10 @@ class _Code:
 
     def write(self, address: int, data: bytes) -> None:
         """Any thread may run it once this returns."""
+        if not data:
+            return
         _write_at(self._file, address - self._origin, data)
-        for step in self._after_write if data else ():
+        for step in self._after_write:
             step(address, len(data))
 
     def close(self) -> None:

@@ -183,7 +183,8 @@ class Emitter:
             value = self.let(f"{'zext' if unsigned else 'sext'} {scalar.ir} {value} to i64")
         if scalar.kind == "bool":
             return self.let(f"call ptr @PyBool_FromLong(i64 {value})")
-        return self.let(f"call ptr @PyLong_From{'Unsigned' * unsigned}Long(i64 {value})")
+        to_int = "PyLong_FromUnsignedLong" if unsigned else "PyLong_FromLong"
+        return self.let(f"call ptr @{to_int}(i64 {value})")
 
     def _box_tuple(self, value: str, kind: Type) -> str:
         count, (word, index) = len(kind.fields), _access(kind)

@@ -69,7 +69,7 @@ def _framed_arguments(code: str, signature: Signature, values: list[str]) -> str
 
 
 def _define(head: str, out: Emitter, signature: Signature) -> str:
-    features = f' "target-features"="{signature.features}"' * bool(signature.features)
+    features = f' "target-features"="{signature.features}"' if signature.features else ""
     lines = ["entry:", *out.prologue, *out.lines]
     return "\n".join([f"define {head}{features} nounwind {{", *lines, "}\n"])
 
@@ -86,7 +86,7 @@ def _check_shape_of_call(out: Emitter, count: int) -> None:
 
 def _take_lease(out: Emitter) -> str:
     """Define %module and %lease, and return the calls so far. Under the GIL, all this is atomic."""
-    out.do("%module = load ptr, ptr %function->gate")
+    out.do("%module = load ptr, ptr %function->lease_source")
     out.require(out.let("icmp ne ptr %module, @_Py_NoneStruct"))
     out.do("%lease = load ptr, ptr %module->lease")
     out.require(out.let("icmp ne ptr %lease, @_Py_NoneStruct"))
@@ -99,7 +99,7 @@ def _take_call_lease(out: Emitter) -> str:
     member = "ptr inttoptr (i64 $function_holder_member to ptr)"
     kept = out.let(f"call ptr @PyMember_GetOne(ptr %function, {member})")
     out.require(out.let(f"icmp ne ptr {kept}, @_Py_NoneStruct"), "take")
-    current = out.load("ptr", out.load("ptr", kept, "$holder_gate"), "$module_lease")
+    current = out.load("ptr", out.load("ptr", kept, "$holder_lease_source"), "$module_lease")
     is_current = out.let(f"icmp eq ptr {out.load('ptr', kept, '$holder_lease')}, {current}")
     out.likely(is_current, "held", "take")
     checked = out.block
@@ -114,7 +114,7 @@ def _take_call_lease(out: Emitter) -> str:
     out.lines += [*out.releases, "ret ptr null"]
     out.start("held")
     out.do(f"%holder = phi ptr [{kept}, %{checked}], [{taken}, %{fresh}]")
-    out.do("%module = load ptr, ptr %holder->gate")
+    out.do("%module = load ptr, ptr %holder->lease_source")
     out.do("%lease = load ptr, ptr %holder->lease")
     calls = out.let("load i64, ptr %module->calls")
     out.likely(out.let(f"icmp uge i64 {calls}, {_MOST_CALLS_COUNTED}"), "counted", "count")

@@ -65,13 +65,14 @@ def declaration(entity: Entity) -> Entity:
     """For a function, an IFUNC or a variable that another piece defines."""
     if entity.kind == "define":
         parameters, group, rest = types.function_parts(entity.after)
-        after = parameters + group + " nobuiltin" * (" nobuiltin" in rest)
+        after = parameters + group + (" nobuiltin" if " nobuiltin" in rest else "")
         return entity.copy(kind="declare", linkage="", after=after, body="")
     if entity.kind == "ifunc":
         result, _, parameters = next(lexer.split(entity.after, ",")).rpartition(" (")
         return entity.copy(kind="declare", linkage="", middle=result + " ", after="(" + parameters)
-    alignment = types.alignment(entity)
-    after = types.variable_type(entity) + f", align {alignment}" * bool(alignment)
+    after = types.variable_type(entity)
+    if alignment := types.alignment(entity):
+        after += f", align {alignment}"
     return entity.copy(linkage="external", after=after)
 
 
@@ -80,10 +81,12 @@ def bypass_aliases(index: Index, aliases: Iterable[Entity]) -> None:
     targets = {
         each.token: list(lexer.split(each.after, ","))[1].removeprefix("ptr ") for each in aliases
     }
+    if not targets:
+        return
 
     def target(found: re.Match[str]) -> str:
         return lexer.GLOBAL.sub(target, targets[found[1]]) if found[1] in targets else found[0]
 
-    for user in index.entities.values() if targets else ():
+    for user in index.entities.values():
         if user.kind != "alias" and not targets.keys().isdisjoint(user.references):
             user.set_text(lexer.GLOBAL.sub(target, user.after), lexer.GLOBAL.sub(target, user.body))
