@@ -35,7 +35,8 @@ define void @pause() {
   ret void
 }
 define i64 @recurse(i64 %n) noinline {
-  %slot = alloca i64
+  %slot = alloca [16 x i64]
+  call void asm sideeffect "", "r"(ptr %slot)
   store volatile i64 %n, ptr %slot
   %next = add i64 %n, 1
   %inner = call i64 @recurse(i64 %next)

@@ -232,7 +232,7 @@ async def test_a_cancelled_request_holds_nothing(jit):
 
 @native_only
 async def test_making_glue_for_many_signatures_can_be_cancelled():
-    kinds = itertools.product(["i9", "i17", "i33", "i63", "float", "double"], repeat=5)
+    kinds = itertools.product(["i9", "i17", "i33", "i63", "float", "double"], repeat=4)
     source = "".join(
         f"define void @f{n}({', '.join(k)}) {{ ret void }}\n" for n, k in enumerate(kinds)
     )

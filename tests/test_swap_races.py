@@ -1,6 +1,7 @@
 """Real threads call while the code under them is swapped thousands of times."""
 
 import threading
+import time
 
 import jitactors
 
@@ -45,6 +46,7 @@ def test_every_result_is_the_old_or_the_new(tmp_path, quick_switching):
                 result = route()
                 allowed = {n // 2 % VERSIONS * 40_000 for n in range(first, done[0] + 2)}
                 (seen.add if result in allowed else wrong.append)(result)
+                time.sleep(0)  # or three busy threads starve the swaps of a core
 
         threads = [threading.Thread(target=call, args=[route], daemon=True) for route in routes]
         for thread in threads:
