@@ -389,6 +389,24 @@ async def test_every_use_of_a_closed_handle_raises(jit):
         await add.in_thread(2, 3)
 
 
+async def test_a_call_at_any_step_of_a_close_runs_or_says_that_it_is_closed(jit):
+    def call_at_each_step(frame, event, arg):
+        frame.f_trace_opcodes = True
+        try:
+            outcomes.append(add(1, 2))
+        except jitactors.ClosedError:
+            outcomes.append("closed")
+        return call_at_each_step
+
+    outcomes, add = [], (await jit.compile(ADD))["add"]
+    sys.settrace(call_at_each_step)
+    try:
+        add.close()
+    finally:
+        sys.settrace(None)
+    assert (outcomes[0], outcomes[-1]) == (3, "closed")
+
+
 async def test_a_conversion_may_close_the_function(jit):
     add = (await jit.compile(ADD))["add"]
 

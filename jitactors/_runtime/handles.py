@@ -182,7 +182,8 @@ class Function(Handle):
 
     def close(self) -> None:
         """Drop this one holder. Idempotent, never blocks, and safe from any thread."""
-        self._lease_source = self._holder = self._module = None
+        # The module first: `_refuse` reads it to say why a call found no lease source.
+        self._module = self._lease_source = self._holder = None
 
     if TYPE_CHECKING:
 
