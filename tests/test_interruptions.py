@@ -1,6 +1,7 @@
 """Ctrl-C, a fork or another thread may come at any moment."""
 
 import contextlib
+import sys
 import threading
 
 import pytest
@@ -58,6 +59,26 @@ def test_ctrl_c_at_any_moment_of_a_load_leaks_nothing():
             print(left.modules, left.code_bytes, jit.load(artifact)["f"]())
     """)
     assert output == "0 0 1\n"
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 14), reason="no other Python has this moment")
+def test_ctrl_c_just_after_the_event_loops_lock_is_taken_leaves_it_free():
+    output = run_script("""
+        import contextlib, sys, jitactors
+        from tests.support import constant
+
+        def interrupt(frame, event, function):
+            if (frame.f_code.co_name, event) == ("run_sync_soon", "c_return"):
+                print(function.__name__)
+                raise KeyboardInterrupt
+
+        with jitactors.blocking.open_jit(compilers=1) as jit:
+            with contextlib.suppress(KeyboardInterrupt):
+                sys.setprofile(interrupt)
+                jit.statistics()
+            print(jit.compile(constant(2))["f"]())
+    """)
+    assert output.split() == ["__enter__", "2"]
 
 
 @native_only

@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 import trio
 
 from .._platform import fork
-from .tasks import unexpected
+from .tasks import run_soon, unexpected
 
 CHUNK = 128  # how many small steps an actor takes before it lets other tasks run
 
@@ -128,7 +128,7 @@ class Ingress:
         elif not self._is_waking and self._pid == os.getpid():
             self._is_waking = True
             try:
-                self.token.run_sync_soon(self._awake)
+                run_soon(self.token, self._awake)
             except BaseException as error:
                 self._is_waking = False
                 if not isinstance(error, trio.RunFinishedError):

@@ -1,7 +1,9 @@
 """How actors start tasks, and what becomes of an exception that nobody expected."""
 
+import contextlib
 import copy
 import logging
+import sys
 import traceback
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -51,3 +53,18 @@ def copy_of(error: Exception) -> Exception:
     twin = copy.copy(error)
     twin.__cause__ = error.__cause__
     return twin
+
+
+def run_soon(
+    token: trio.lowlevel.TrioToken, function: Callable[..., object], *arguments: object
+) -> None:
+    """`token.run_sync_soon`, for a thread that Ctrl-C may interrupt."""
+    try:
+        token.run_sync_soon(function, *arguments)
+    except BaseException as error:
+        # CPython 3.14 may run a signal handler between a `with` statement's __enter__ and its
+        # body, and then skips __exit__. Trio's lock would stay held, and stop the event loop.
+        if sys.version_info[:2] == (3, 14) and not isinstance(error, trio.RunFinishedError):
+            with contextlib.suppress(RuntimeError):  # this thread does not hold it
+                token._reentry_queue.lock.release()
+        raise

@@ -16,6 +16,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import trio
 
+from .._actors.tasks import run_soon
 from .._errors import ClosedError
 from . import jit
 
@@ -118,7 +119,7 @@ class LoopThread:
     def _call_soon(self, function: Callable[..., object], *arguments: object) -> bool:
         if self._token is not None:
             with contextlib.suppress(trio.RunFinishedError):
-                self._token.run_sync_soon(function, *arguments)
+                run_soon(self._token, function, *arguments)
                 return True
         return False
 
