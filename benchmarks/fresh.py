@@ -24,9 +24,9 @@ def conda_python(name: str, *packages: str) -> str:
     """The interpreter of an environment from conda-forge, which is made once."""
     import subprocess
 
-    import programs
+    from . import real_programs
 
-    if not (prefix := programs.BUILT / name).exists():
+    if not (prefix := real_programs.BUILT / name).exists():
         create = "micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge"
         subprocess.run([*create, *packages], check=True, stdout=subprocess.DEVNULL)
     return str(prefix / "bin" / "python")

@@ -9,9 +9,8 @@ from typing import Any
 import trio
 
 import jitactors
-import programs
 
-from . import probes
+from . import probes, real_programs
 from .stock import Figures, build_program
 
 # The scale of one unit of work, which takes optimised code some tens of milliseconds.
@@ -20,7 +19,7 @@ WARM_UP = 6.0  # seconds of each workload, before the wait for what is hot by th
 
 
 async def _ours(jit: jitactors.Jit, name: str, opt: Any) -> tuple[jitactors.Module, float]:
-    program = getattr(programs, name)()
+    program = getattr(real_programs, name)()
     start = time.perf_counter()
     module = await jit.compile(program.bitcode, opt=opt, libraries=program.libraries)
     return module, time.perf_counter() - start
@@ -52,7 +51,7 @@ async def copies(name: str, count: int) -> Figures:
     """An O0 build of so many copies of a program in one source, and the largest worker's memory."""
     from .peers import multiplied
 
-    source = multiplied(getattr(programs, name)().bitcode.read_bytes(), count)
+    source = multiplied(getattr(real_programs, name)().bitcode.read_bytes(), count)
     async with jitactors.open_jit(compilers=2) as jit:
         idle = (await jit.statistics()).compilers[0].pid
         before = probes.peak_bytes(idle)
@@ -124,7 +123,7 @@ def partitions(name: str) -> Figures:
         return result
 
     context = Context()
-    unit = CompileUnit((getattr(programs, name)().bitcode.read_bytes(),), 2)
+    unit = CompileUnit((getattr(real_programs, name)().bitcode.read_bytes(),), 2)
     split = timed("split", lambda: large.split(Prepared(context, unit), may_be_direct=False))
     objects = [
         timed(f"piece {n}", large.emit, context, Piece(*e)) for n, e in enumerate(split.pieces)

@@ -73,11 +73,10 @@ def churn(peer: str, count: int, samples: int) -> Figures:
 
 def build_program(name: str, opt: int) -> tuple[Any, float]:
     """A real program's `run`, and the time from its file to that."""
-    import programs
-
+    from . import real_programs
     from .peers import Lljit
 
-    program, engine = getattr(programs, name)(), Lljit()
+    program, engine = getattr(real_programs, name)(), Lljit()
     engine.open(program.libraries)
     start = time.perf_counter()
     run = engine.compile(program.bitcode.read_bytes(), opt, "run")

@@ -1,0 +1,235 @@
+"""Cancellation and Ctrl-C stop guarded code."""
+
+import array
+import asyncio
+import ctypes
+import random
+import signal
+import subprocess
+import sys
+import textwrap
+import threading
+
+import pytest
+import trio
+
+import jitactors
+
+from ...faults import LOOPS
+from ...support import PATIENCE, ROOT, code_bytes, eventually, linux_only
+
+pytestmark = linux_only
+
+EVERY_LOOP = pytest.mark.parametrize("name", ["spin", "nap", "allocate"])
+
+
+@EVERY_LOOP
+async def test_a_cancel_scope_stops_a_loop(jit, name):
+    module = await jit.compile(LOOPS, guard=True)
+    started = module.variable("started", ctypes.c_int64)
+    async with trio.open_nursery() as nursery:
+        for _ in range(3):
+            nursery.start_soon(module[name].in_thread)
+        await eventually(lambda: started.value)
+        nursery.cancel_scope.cancel()
+    assert nursery.cancel_scope.cancelled_caught
+
+
+@EVERY_LOOP
+def test_an_asyncio_timeout_stops_a_loop(name):
+    async def main():
+        async with jitactors.aio.open_jit(compilers=1) as jit:
+            module = await jit.compile(LOOPS, guard=True)
+            await asyncio.wait_for(module[name].in_thread(), 0.05)
+
+    with pytest.raises(TimeoutError):
+        asyncio.run(main())
+
+
+async def test_only_the_cancelled_call_stops(jit):
+    module, ended = await jit.compile(LOOPS, guard=True), []
+
+    async def run(seconds):
+        with trio.move_on_after(seconds) as scope:
+            await module["allocate"].in_thread()
+        ended.append((seconds, scope.cancelled_caught))
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(run, 0.4)
+        nursery.start_soon(run, 0.01)
+    assert ended == [(0.01, True), (0.4, True)]
+
+
+async def test_it_waits_while_a_library_has_a_frame_below(jit):
+    source = """@compared = global i64 0
+    declare void @qsort(ptr, i64, i64, ptr)
+    define internal i32 @compare(ptr %a, ptr %b) {
+      %x = load i32, ptr %a
+      %y = load i32, ptr %b
+      %order = sub i32 %x, %y
+      store volatile i64 1, ptr @compared
+      ret i32 %order
+    }
+    define void @sort(ptr %items, i64 %n) {
+    entry:
+      call void @qsort(ptr %items, i64 %n, i64 4, ptr @compare)
+      br label %loop
+    loop:
+      store volatile i64 2, ptr @compared
+      br label %loop
+    }"""
+    module = await jit.compile(source, signatures={"sort": "void(mut i32[n], n: i64)"}, guard=True)
+    items = array.array("i", random.Random(1).sample(range(300_000), 300_000))
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(module["sort"].in_thread, items)
+        await eventually(lambda: module.variable("compared", ctypes.c_int64).value)
+        nursery.cancel_scope.cancel()
+    assert items == array.array("i", range(300_000))
+
+
+CALLS_BACK = """
+declare i64 @step(i64)
+define void @spin_over(ptr %data, i64 %n) {
+entry:
+  br label %loop
+loop:
+  call i64 @step(i64 %n)
+  br label %loop
+}"""
+
+
+async def test_stops_race_with_swaps_drops_and_callbacks(jit, no_collector, quick_switching):
+    signatures, chance = {"spin_over": "void(u8[n], n: i64)"}, random.Random(2)
+    imports = {"step": jitactors.callback("i64(i64)", abs)}
+    sources = [LOOPS, LOOPS.replace("@spin_over", "@other") + CALLS_BACK]
+    sources[0] += "define void @other(ptr %data, i64 %n) { ret void }"
+    module = await jit.compile(sources[0], signatures=signatures, imports=imports, guard=True)
+    data = bytearray(8)
+
+    async def interrupt():
+        for _ in range(100):
+            with trio.move_on_after(chance.random() / 300) as scope, module["spin_over"] as call:
+                await call.in_thread(data)
+            assert scope.cancelled_caught
+
+    async def swap():
+        for number in range(20):
+            await jit.replace(module, sources[number % 2], opt=number % 3)
+
+    async with trio.open_nursery() as nursery:
+        for task in (interrupt, interrupt, swap):
+            nursery.start_soon(task)
+    data.append(0)
+    module.close()
+    assert await code_bytes(jit) == 0
+
+
+FRONTS = {
+    "blocking": """
+        with jitactors.blocking.open_jit(compilers=1) as jit:
+            attempt(jit.compile(SOURCE, imports=IMPORTS, guard=True))""",
+    "trio": """
+        async def main():
+            async with jitactors.open_jit(compilers=1) as jit:
+                attempt(await jit.compile(SOURCE, imports=IMPORTS, guard=True))
+        trio.run(main)""",
+    "asyncio": """
+        async def main():
+            async with jitactors.aio.open_jit(compilers=1) as jit:
+                attempt(await jit.compile(SOURCE, imports=IMPORTS, guard=True))
+                await asyncio.sleep(0.01)  # its task has not been cancelled
+        asyncio.run(main())""",
+}
+PRELUDE = """
+import asyncio, signal, trio, jitactors
+from tests.faults import LOOPS
+from tests.runtime.guards.test_stopping import CALLS_BACK
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+SOURCE = LOOPS.replace("@spin_over", "@other") + CALLS_BACK + '''
+declare i64 @write(i32, ptr, i64)
+@ready = constant [6 x i8] c"ready\\\\0A"
+define void @announce(ptr %loop) {
+  call i64 @write(i32 1, ptr @ready, i64 6)
+  call void %loop(ptr null, i64 0)
+  ret void
+}'''
+IMPORTS = {"step": jitactors.callback("i64(i64)", abs)}
+def attempt(module):
+    for name in ("spin", "nap", "allocate", "spin_over"):
+        for call in (module["announce"], module["announce"].nogil):
+            try:
+                call(module[name].to_ctypes())
+            except KeyboardInterrupt:
+                print("stopped", flush=True)
+"""
+
+
+def interrupted(script):
+    """Press Ctrl-C whenever it says that it is ready, and return what else it says."""
+    said = []
+    command = [sys.executable, "-c", PRELUDE + textwrap.dedent(script)]
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as process:
+        deadline = threading.Timer(PATIENCE, process.kill)
+        deadline.start()
+        try:
+            for line in process.stdout:
+                if line == "ready\n":
+                    process.send_signal(signal.SIGINT)
+                else:
+                    said.append(line.strip())
+            assert process.wait() == 0
+        finally:
+            deadline.cancel()
+            process.kill()
+    return said
+
+
+@pytest.mark.parametrize("front", FRONTS)
+def test_ctrl_c_stops_a_loop(front):
+    assert interrupted(FRONTS[front]) == ["stopped"] * 8
+
+
+@pytest.mark.parametrize(("presses", "expected"), [(1, ["stopped"]), (2, ["stopped", "cancelled"])])
+def test_under_asyncio_the_first_ctrl_c_in_a_callback_stops_the_call_alone(presses, expected):
+    script = f"""
+    import time
+    def step(_):
+        for _ in range({presses}):
+            signal.raise_signal(signal.SIGINT)
+            time.sleep(0.01)
+        return 0
+    async def main():
+        async with jitactors.aio.open_jit(compilers=1) as jit:
+            imports = {{"step": jitactors.callback("i64(i64)", step)}}
+            module = await jit.compile(CALLS_BACK, imports=imports, guard=True)
+            try:
+                module["spin_over"](0, 0)
+            except KeyboardInterrupt:
+                print("stopped")
+            try:
+                await asyncio.sleep(0.01)
+            except asyncio.CancelledError:
+                print("cancelled")
+    asyncio.run(main())
+    """
+    assert interrupted(script) == expected
+
+
+def test_a_later_handler_of_ctrl_c_decides():
+    script = """
+    presses = []
+    def handler(*_):
+        presses.append(1)
+        if len(presses) == 3:
+            raise TimeoutError
+        print("ready", flush=True)
+    with jitactors.blocking.open_jit(compilers=1) as jit:
+        module = jit.compile(SOURCE, imports=IMPORTS, guard=True)
+        signal.signal(signal.SIGINT, handler)
+        try:
+            module["announce"](module["spin"].to_ctypes())
+        except TimeoutError:
+            print(len(presses), signal.getsignal(signal.SIGINT) is handler)
+    """
+    assert interrupted(script) == ["3 True"]
