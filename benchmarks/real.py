@@ -110,9 +110,9 @@ async def optimised(name: str) -> Figures:
 def partitions(name: str) -> Figures:
     """The time of each step of an O2 build, by itself, for the projection to more workers."""
     from jitactors._protocol.orders import CompileUnit, Piece
-    from jitactors._worker import large
-    from jitactors._worker.llvm import Context
+    from jitactors._worker.llvm.binding import Context
     from jitactors._worker.prepare import Prepared
+    from jitactors._worker.routes import partitioned as large
 
     figures: Figures = {}
 

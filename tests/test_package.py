@@ -134,7 +134,7 @@ def test_imports_point_one_way():
                 assert LEVELS[other] < LEVELS[part], f"{module} imports {name}"
                 assert other != "_worker", f"{module} imports {name}"
             assert top != "trio" or part in USES_TRIO, f"{module} imports trio"
-            assert top != "llvmlite" or module == "jitactors._worker.llvmlite_api"
+            assert top != "llvmlite" or module == "jitactors._worker.llvm.api"
 
 
 def test_no_modules_import_each_other():

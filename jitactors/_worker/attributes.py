@@ -9,7 +9,7 @@ from .._protocol.data_layout import DataLayout
 from .._protocol.patterns import pattern
 from .ir import lexer, types
 from .ir.index import Entity, Index
-from .llvm import Context
+from .llvm.binding import Context
 
 _CPU = pattern(r' "(?:target|tune)-cpu"="[^"]*"')
 _FEATURES = pattern(r' "target-features"="([^"]*)"')

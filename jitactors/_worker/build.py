@@ -11,9 +11,10 @@ from .._link.layout import LinkPlan
 from .._platform.host import HOST, SYSTEM
 from .._protocol.image import Image
 from .._protocol.orders import Compiled
-from . import far_references, helpers, sharing
-from .glue import source
-from .llvm import Context, Module
+from . import far_references
+from .glue import helpers, source
+from .llvm.binding import Context, Module
+from .passes import sharing
 from .prepare import Prepared
 from .support import Support
 
@@ -64,7 +65,7 @@ def _support_graph(context: Context, support: Support) -> LinkGraph:
 
 def listing(context: Context, module: Module, opt: int, needs_passes: bool) -> tuple[Any, ...]:
     """The optimised IR, the assembly and the remarks."""
-    from . import remarks
+    from .llvm import remarks
 
     made = remarks.optimize(context, module, opt) if needs_passes else []
     return module.text(), context.emit_assembly(module, opt), made

@@ -9,7 +9,7 @@ import re
 from .ir import lexer
 from .ir.constants import VALUE, Hoister
 from .ir.index import Entity, Index
-from .llvm import Context, Module
+from .llvm.binding import Context, Module
 
 _USE = rf"@({lexer.NAME})(\(?)"
 

@@ -14,8 +14,8 @@ from .._protocol.glue_keys import RUNTIME
 from .._protocol.orders import CompileUnit
 from .._protocol.patterns import pattern
 from . import attributes
-from .call_graph import instructions
 from .ir import lexer, pieces, types
+from .ir.call_graph import instructions
 from .ir.index import Entity, Index
 
 # In instructions before optimising, with all that must come too. LLVM would inline no more.

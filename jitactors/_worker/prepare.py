@@ -10,11 +10,12 @@ from .._platform.systems import EXCEPTIONS
 from .._protocol.glue_keys import RUNTIME
 from .._protocol.orders import THREAD_LOCAL, CompileUnit, Interface
 from .._protocol.patterns import pattern
-from . import attributes, block_addresses, inlining, sharing, sources, thread_locals
-from .call_graph import exports_reaching
-from .ir import lexer, types
+from . import attributes, inlining
+from .ir import lexer, sources, types
+from .ir.call_graph import exports_reaching
 from .ir.index import Entity, Index
-from .llvm import Context, Module
+from .llvm.binding import Context, Module
+from .passes import block_addresses, sharing, thread_locals
 from .support import NO_SUPPORT, Support
 
 _CALL = pattern(rf"\n  (?:%{lexer.NAME} = )?(?:\w*tail )?(?:call|invoke) (.*)")

@@ -12,8 +12,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from .._protocol import profiles
 from .._protocol.glue_keys import RUNTIME
 from .._protocol.patterns import pattern
-from .call_graph import instructions
 from .ir import lexer
+from .ir.call_graph import instructions
 from .ir.index import Entity, Index
 from .ir.lexer import NAME
 

@@ -10,10 +10,12 @@ from .._platform import confinement
 from .._platform.host import HOST
 from .._protocol import orders
 from .._protocol.orders import CompileUnit
-from . import build, inlining, merge, sources
+from . import build, inlining
 from .cache import Cache
-from .llvm import Context, tidy
+from .ir import sources
+from .llvm.binding import Context, tidy
 from .prepare import Prepared
+from .routes import merged as merge
 
 # Sources that came together must not wait long for each other. Past this, each is tried alone.
 _COMPANY_TIME_LIMIT = 1.0
@@ -160,7 +162,9 @@ class Server:
     # Large units
 
     def _split(self, fields: tuple[Any, ...], is_scouted: bool) -> Result:
-        from . import large  # which a worker that never needs it starts sooner without
+        from .routes import (
+            partitioned as large,  # which a worker that never needs it starts sooner without
+        )
 
         unit = CompileUnit._make(fields)
         key = self._cache.key(unit) if self._cache else None
@@ -179,7 +183,7 @@ class Server:
 
     def _scout(self, fields: tuple[Any, ...]) -> Result:
         """Beside a SPLIT: whether a tiered unit is valid, or else the direct object."""
-        from . import direct
+        from .routes import direct
 
         unit = CompileUnit._make(fields)
         if self._cache and self._cache.has(self._cache.key(unit)):
@@ -187,12 +191,12 @@ class Server:
         return orders.DONE, (direct.check if unit.tiered else direct.emit)(self.context, unit)
 
     def _emit(self, *piece: Any) -> Result:
-        from . import large
+        from .routes import partitioned as large
 
         return orders.DONE, large.emit(self.context, orders.Piece(*piece))
 
     def _link(self, link_inputs: bytes, cache_key: str | None, *objects: bytes) -> Result:
-        from . import large
+        from .routes import partitioned as large
 
         return self._finished(cache_key, large.link(self.context, link_inputs, objects))
 
@@ -203,7 +207,7 @@ class Server:
 
     def _promote(self, fields: tuple[Any, ...], hot: list[str], *rest: Any) -> Result:
         """With nothing hot, only read the source."""
-        from . import large
+        from .routes import partitioned as large
 
         unit = CompileUnit._make(fields)
         if not (self._promoter and self._promoter.unit == unit):
@@ -222,7 +226,7 @@ class Server:
 
     def _inspect(self, fields: tuple[Any, ...]) -> Result:
         """The result is a listing, or else the pieces to list."""
-        from . import large
+        from .routes import partitioned as large
 
         prepared = Prepared(self.context, unit := CompileUnit._make(fields))
         if split := large.split(prepared, may_be_direct=False):
@@ -234,7 +238,7 @@ class Server:
             )
 
     def _list_piece(self, *fields: Any) -> Result:
-        from . import large
+        from .routes import partitioned as large
 
         piece = orders.Piece(*fields)
         with large.open_piece(self.context, piece) as module:
@@ -246,7 +250,7 @@ def _context_for(settings: orders.WorkerSettings) -> Context:
     if cpu in HOST.baselines:
         context.choose_cpu(cpu, HOST.baselines[cpu])
     elif cpu != "host":
-        from . import processors
+        from .llvm import processors
 
         features = processors.features(context, cpu, context.host_features)
         context.choose_cpu("" if features is None else cpu, features or ())

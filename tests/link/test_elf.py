@@ -13,7 +13,7 @@ from jitactors import LinkError
 from jitactors._link import elf, layout, patch
 from jitactors._platform.host import HOST
 from jitactors._protocol.image import FIXUP, REQUIRED
-from jitactors._worker.llvm import Context, Module
+from jitactors._worker.llvm.binding import Context, Module
 
 from ..support import EMULATED
 

@@ -17,9 +17,7 @@ async def test_an_unknown_layout_is_refused(field, monkeypatch):
 
 
 def test_a_missing_function_of_llvmlite_is_named():
-    finished = python(
-        "-c", "from jitactors._worker import llvmlite_api; llvmlite_api._entry('Gone', None)"
-    )
+    finished = python("-c", "from jitactors._worker.llvm import api; api._entry('Gone', None)")
     assert finished.returncode == 1
     assert "has no LLVMPY_Gone, which jitactors calls" in finished.stderr
 

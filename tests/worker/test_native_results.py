@@ -8,7 +8,7 @@ import pytest
 
 import jitactors
 from jitactors import CompileError, LinkError, SignatureError
-from jitactors._worker.helpers import helper
+from jitactors._worker.glue.helpers import helper
 
 from ..programs import ir_from, needs
 from ..support import constant, posix_only, run_script, x86_only

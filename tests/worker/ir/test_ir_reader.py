@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 import jitactors
 from jitactors._protocol.orders import CompileUnit
-from jitactors._worker import intake, merge
-from jitactors._worker.ir import lexer
-from jitactors._worker.llvm import Context
+from jitactors._worker.ir import intake, lexer
+from jitactors._worker.llvm.binding import Context
+from jitactors._worker.routes import merged as merge
 
 from ... import large
 from ...support import EMULATED

@@ -10,8 +10,8 @@ import trio
 
 import jitactors
 from jitactors._protocol.orders import CompileUnit
-from jitactors._worker import merge
-from jitactors._worker.llvm import Context
+from jitactors._worker.llvm.binding import Context
+from jitactors._worker.routes import merged as merge
 
 from ...support import COUNTER, CRASH, EMULATED, code_bytes, constant, forwarder
 

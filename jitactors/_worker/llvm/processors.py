@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from . import standard_error
-from .llvm import Context, Module
+from .binding import Context, Module
 
 # Virtual machines often hide these, and LLVM uses them only where the IR has their intrinsics.
 _NEVER_USED_UNASKED = """

@@ -2,12 +2,11 @@
 
 import collections
 
-from .._errors import CompileError, JitError, LinkError, SignatureError
-from .._protocol.patterns import pattern
-from . import intake
-from .ir import lexer, types
-from .ir.index import Entity, Index
-from .llvm import Context, Module
+from ..._errors import CompileError, JitError, LinkError, SignatureError
+from ..._protocol.patterns import pattern
+from ..llvm.binding import Context, Module
+from . import intake, lexer, types
+from .index import Entity, Index
 
 KEEPER = "jitactors.linkonce"
 

@@ -8,11 +8,11 @@ fold them. `hidden` keeps the access direct.
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from .._link import symbols
-from .._protocol.patterns import pattern
-from .ir import lexer, types
-from .ir.index import Entity, Index
-from .ir.lexer import NAME
+from ..._link import symbols
+from ..._protocol.patterns import pattern
+from ..ir import lexer, types
+from ..ir.index import Entity, Index
+from ..ir.lexer import NAME
 
 HIDDEN = "hidden "
 

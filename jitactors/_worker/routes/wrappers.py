@@ -5,11 +5,11 @@ C++ and Rust have thousands. LLVM would run all its passes on each, only to inli
 
 import functools
 
-from .._protocol.data_layout import DataLayout
-from .._protocol.patterns import pattern
-from .call_graph import CallGraph, optimised_size
-from .ir import lexer
-from .ir.index import Entity, Index
+from ..._protocol.data_layout import DataLayout
+from ..._protocol.patterns import pattern
+from ..ir import lexer
+from ..ir.call_graph import CallGraph, optimised_size
+from ..ir.index import Entity, Index
 
 _MOST_INSTRUCTIONS = 30  # with all that is inlined into it; below LLVM's own threshold
 _MOST_BYTES_OF_STACK = 256

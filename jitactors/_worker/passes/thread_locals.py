@@ -6,13 +6,13 @@ modules can import. glue/threads.ll turns a descriptor into the calling thread's
 
 import re
 
-from .._protocol.data_layout import DataLayout
-from .._protocol.glue_keys import RUNTIME
-from .._protocol.patterns import pattern
-from . import support
-from .ir import lexer, pieces, types
-from .ir.constants import VALUE, Hoister
-from .ir.index import Entity, Index
+from ..._protocol.data_layout import DataLayout
+from ..._protocol.glue_keys import RUNTIME
+from ..._protocol.patterns import pattern
+from .. import support
+from ..ir import lexer, pieces, types
+from ..ir.constants import VALUE, Hoister
+from ..ir.index import Entity, Index
 
 _DESCRIPTOR = "{ i64, i64, i64, ptr, ptr }"
 _ADDRESS = RUNTIME + "address"

@@ -4,12 +4,13 @@ The first has only llvmlite's setters, and does not verify. Its object is used i
 finds that the source is valid, and needs no other edit. Both must give each symbol the same name.
 """
 
-from .._protocol.orders import CompileUnit
-from .._protocol.patterns import pattern
-from . import build, intake, sharing
-from .ir import lexer
-from .llvm import Context, Module
-from .prepare import Prepared
+from ..._protocol.orders import CompileUnit
+from ..._protocol.patterns import pattern
+from .. import build
+from ..ir import intake, lexer
+from ..llvm.binding import Context, Module
+from ..passes import sharing
+from ..prepare import Prepared
 
 _CPU = pattern(r'"target-cpu"="([^"]*)"')
 _PORTABLE_CPUS = {"x86-64", "generic"}

@@ -10,17 +10,18 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from .._errors import JitError
-from .._link import call_frames, elf, layout, symbols
-from .._link.graph import Content, LinkGraph, Symbol
-from .._platform.host import HOST
-from .._protocol.orders import Compiled, CompileUnit
-from .._protocol.patterns import pattern
-from . import build, sharing
-from .ir import lexer
-from .ir.index import Entity, Index
-from .llvm import Context, Module
-from .prepare import Prepared, Read
+from ..._errors import JitError
+from ..._link import call_frames, elf, layout, symbols
+from ..._link.graph import Content, LinkGraph, Symbol
+from ..._platform.host import HOST
+from ..._protocol.orders import Compiled, CompileUnit
+from ..._protocol.patterns import pattern
+from .. import build
+from ..ir import lexer
+from ..ir.index import Entity, Index
+from ..llvm.binding import Context, Module
+from ..passes import sharing
+from ..prepare import Prepared, Read
 
 _NUMBERED = pattern(r"([#!])(\d+)")  # an attribute group or a metadata node
 _NUMBERS_PER_MEMBER = 100_000

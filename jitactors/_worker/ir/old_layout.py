@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from .._errors import CompileError
-from .._protocol.data_layout import DataLayout
-from .._protocol.patterns import pattern
-from .ir import lexer, types
-from .ir.index import Index
+from ..._errors import CompileError
+from ..._protocol.data_layout import DataLayout
+from ..._protocol.patterns import pattern
+from . import lexer, types
+from .index import Index
 
 _WIDE_INTEGER = pattern(r"(?<![\w.])i(?:6[5-9]|[7-9]\d|\d{3,})\b")
 # The type that an address is computed in, and what follows it up to a global or the line's end.

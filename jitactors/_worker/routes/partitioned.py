@@ -4,18 +4,19 @@ import marshal
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from .._link.layout import LinkPlan
-from .._protocol import profiles
-from .._protocol.orders import Compiled, CompileUnit, Interface, Piece, Split
-from .._protocol.patterns import pattern
-from . import build, direct, profiling
-from .call_graph import CallGraph, instructions
-from .ir import pieces
-from .ir.index import Entity, Index
-from .llvm import Context, Module
+from ..._link.layout import LinkPlan
+from ..._protocol import profiles
+from ..._protocol.orders import Compiled, CompileUnit, Interface, Piece, Split
+from ..._protocol.patterns import pattern
+from .. import build, profiling
+from ..ir import pieces
+from ..ir.call_graph import CallGraph, instructions
+from ..ir.index import Entity, Index
+from ..llvm.binding import Context, Module
+from ..prepare import Prepared
+from ..support import Support
+from . import direct
 from .partitions import Splitter
-from .prepare import Prepared
-from .support import Support
 
 # In instructions. Below the first, LLVM takes under two seconds at O2, and a split gains little.
 # Below the second, it is cheap enough to optimise a tiered module whole.

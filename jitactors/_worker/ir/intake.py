@@ -5,13 +5,12 @@ import functools
 import re
 import unicodedata
 
-from .._errors import CompileError
-from .._platform.host import HOST, SYSTEM
-from .._protocol.patterns import pattern
-from . import old_layout
-from .ir import lexer, old_syntax
-from .ir.index import Index
-from .llvm import LLVM_VERSION, Context, Module, ParseError
+from ..._errors import CompileError
+from ..._platform.host import HOST, SYSTEM
+from ..._protocol.patterns import pattern
+from ..llvm.binding import LLVM_VERSION, Context, Module, ParseError
+from . import lexer, old_layout, old_syntax
+from .index import Index
 
 _BITCODE_MAGIC = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
 _WIDE_ENCODINGS = (  # UTF-32's little-endian mark starts with UTF-16's, so it comes first

@@ -6,12 +6,12 @@ called. All variables are in one partition of their own. The split depends on th
 
 from collections.abc import Callable, Collection, Iterable
 
+from ..ir import pieces, types
+from ..ir.call_graph import CallGraph, instructions
+from ..ir.index import Entity
+from ..passes.sharing import HIDDEN
+from ..prepare import Prepared
 from . import wrappers
-from .call_graph import CallGraph, instructions
-from .ir import pieces, types
-from .ir.index import Entity
-from .prepare import Prepared
-from .sharing import HIDDEN
 
 # A partition of this size takes LLVM about three seconds at O2. Smaller ones lose more inlining.
 _INSTRUCTIONS_IN_A_PARTITION = 20_000

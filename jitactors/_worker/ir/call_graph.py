@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from .ir.index import Entity, Index
+from .index import Entity, Index
 
 # What unoptimised IR spends on local variables and on markers, and how much of it will go.
 _OVERHEAD = {" = alloca ": 1, "@llvm.lifetime.": 1, " = bitcast ": 1, "\n  br label": 1}

@@ -7,10 +7,10 @@ become small numbers, which mean the same in every build, and the jump becomes a
 
 import re
 
-from .._protocol.patterns import pattern
-from .ir import lexer
-from .ir.index import Entity, Index
-from .ir.lexer import NAME
+from ..._protocol.patterns import pattern
+from ..ir import lexer
+from ..ir.index import Entity, Index
+from ..ir.lexer import NAME
 
 _BLOCK_ADDRESS = pattern(rf"blockaddress\(@({NAME}), (%{NAME})\)")
 _JUMP = pattern(r"\n  indirectbr (ptr .*), \[(.*)\].*")

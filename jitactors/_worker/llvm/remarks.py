@@ -6,8 +6,9 @@ llvmlite has no handler for remarks. So LLVM prints them, each after the name of
 import re
 from typing import Any
 
-from . import sharing, standard_error
-from .llvm import Context, Module, set_options
+from ..passes import sharing
+from . import standard_error
+from .binding import Context, Module, set_options
 
 _PASSES = "^(inline|loop-vectorize|slp-vectorizer)$"
 _RUNNING = re.compile(r" Running pass \d+ (\S+) on (.*)")

@@ -4,13 +4,13 @@ import ctypes
 import marshal
 from typing import Any
 
-from .._errors import CompileError
-from .._platform import processes
-from .._platform.host import HOST, SYSTEM
-from .._protocol.orders import Target
-from .._protocol.patterns import pattern
-from .._version import IMAGE_REVISION, VERSION
-from . import llvmlite_api as api
+from ..._errors import CompileError
+from ..._platform import processes
+from ..._platform.host import HOST, SYSTEM
+from ..._protocol.orders import Target
+from ..._protocol.patterns import pattern
+from ..._version import IMAGE_REVISION, VERSION
+from . import api as api
 
 LLVM_VERSION = ".".join(map(str, api.LLVM_RELEASE[:2]))
 

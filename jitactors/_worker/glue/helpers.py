@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from .._platform.host import HOST
-from .._protocol.patterns import pattern
+from ..._platform.host import HOST
+from ..._protocol.patterns import pattern
 
 _WIDE_FLOATS = {"sf": "float", "df": "double", "xf": "x86_fp80", "tf": "fp128"}
 _NARROWING = pattern(r"__trunc([sdxt]f)([bh]f)2")
