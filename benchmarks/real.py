@@ -109,10 +109,12 @@ async def optimised(name: str) -> Figures:
 
 def partitions(name: str) -> Figures:
     """The time of each step of an O2 build, by itself, for the projection to more workers."""
+    from jitactors._protocol.image import PARTITIONED
     from jitactors._protocol.orders import CompileUnit, Piece
+    from jitactors._worker import passes
     from jitactors._worker.llvm.binding import Context
-    from jitactors._worker.prepare import Prepared
-    from jitactors._worker.routes import partitioned as large
+    from jitactors._worker.passes.source import Source
+    from jitactors._worker.routes import partitioned
 
     figures: Figures = {}
 
@@ -124,9 +126,12 @@ def partitions(name: str) -> Figures:
 
     context = Context()
     unit = CompileUnit((getattr(real_programs, name)().bitcode.read_bytes(),), 2)
-    split = timed("split", lambda: large.split(Prepared(context, unit), may_be_direct=False))
+    split = timed(
+        "split", lambda: partitioned.split(passes.run(Source(context, unit, [PARTITIONED])))
+    )
     objects = [
-        timed(f"piece {n}", large.emit, context, Piece(*e)) for n, e in enumerate(split.pieces)
+        timed(f"piece {n}", partitioned.emit, context, Piece(*e))
+        for n, e in enumerate(split.pieces)
     ]
-    timed("link", large.link, context, split.link_inputs, objects)
+    timed("link", partitioned.link, context, split.link_inputs, objects)
     return figures

@@ -66,3 +66,20 @@ class LinkGraph(NamedTuple):
     defined: dict[str, Symbol]
     file: bytes  # which it was read from
     has_lines: bool  # whether that has a line table
+
+
+def with_overrides(graph: LinkGraph, other: LinkGraph, suffix: str) -> LinkGraph:
+    """A graph whose uses of each function that `other` defines, and of its aliases, go there.
+
+    Its own code for that function is then known by the name with `suffix`.
+    """
+    own = [graph.defined[name] for name, e in other.defined.items() if e.kind is Kind.FUNCTION]
+    undefined = {(each.section, each.value): each._replace(section=UNDEFINED) for each in own}
+
+    def overridden(symbol: Symbol) -> Symbol:
+        is_function = symbol.kind is Kind.FUNCTION
+        return undefined.get((symbol.section, symbol.value), symbol) if is_function else symbol
+
+    defined = {name: overridden(each) for name, each in graph.defined.items()}
+    defined |= {each.name + suffix: each for each in own}
+    return graph._replace(symbols=list(map(overridden, graph.symbols)), defined=defined)

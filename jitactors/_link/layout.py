@@ -22,6 +22,7 @@ from .segments import Segments
 
 _INSTRUCTIONS = (Content.CODE,)
 _INSTRUCTIONS_AND_DATA = (Content.CODE, Content.READ_ONLY, *WRITABLE)
+_STACK_MAPS = ".llvm_stackmaps"
 _ROUTINES = (Content.CONSTRUCTORS, Content.DESTRUCTORS)
 
 
@@ -236,7 +237,9 @@ class _Layout:
             if (target := targets.get((kind, index))) is None:
                 symbol = graph.symbols[index]
                 relocation = self._relocation(kind, symbol)
-                if relocation.call:
+                if section.name == _STACK_MAPS:  # its offsets are from the code, not from a stub
+                    target = self._entry(number, symbol)
+                elif relocation.call:
                     target = targets[kind, index] = self._callee(number, symbol)
                 elif (target := self._pooled_constant(number, symbol, addend)) is None:
                     target = self._address(number, symbol)

@@ -16,6 +16,7 @@ _RARE_BUILTIN = pattern(
     r"|vec_(malloc|calloc|realloc|free)"
     r"|(exp10|roundeven|fmaximum_num|fminimum_num|sincospi)[fl]?"
 )
+_RESERVED_BUILTIN = pattern(r"_Z(n[wa]m|d[la]Pv)|__(sin|cos|exp10|cxa_|small_|\w+_chk$)")
 
 # The process's own state: a library is opened once, and for good.
 _handles: dict[str, tuple[int, ...]] = {}
@@ -98,6 +99,13 @@ def is_in_c_library(name: str) -> bool:
 def is_mathematical(name: str) -> bool:
     """Whether libm itself has it."""
     return any(libraries.defines(each, name) for each in _runtime(SYSTEM.runtime_libraries[0]))
+
+
+def may_be_invented(name: str) -> bool:
+    """Whether LLVM might add a call to it. Unlike `may_be_builtin`, this holds for few names."""
+    libm = _runtime(SYSTEM.runtime_libraries[0])
+    is_listed = _RARE_BUILTIN.fullmatch(name) or _RESERVED_BUILTIN.match(name)
+    return bool(is_listed) or any(libraries.find_symbol(each, name) for each in libm)
 
 
 @functools.lru_cache(maxsize=1 << 14)

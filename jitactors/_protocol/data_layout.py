@@ -5,7 +5,17 @@ from collections.abc import Mapping
 from .brackets import split
 from .image import round_up
 
-_FLOAT_SIZES = {"half": 2, "bfloat": 2, "float": 4, "double": 8, "x86_fp80": 16, "fp128": 16}
+_BITS = {
+    "half": 16,
+    "bfloat": 16,
+    "float": 32,
+    "double": 64,
+    "x86_fp80": 80,
+    "fp128": 128,
+    "ppc_fp128": 128,
+    "ptr addrspace(270)": 32,
+    "ptr addrspace(271)": 32,
+}
 
 
 class DataLayout:
@@ -25,16 +35,15 @@ class DataLayout:
     def _measure(self, kind: str) -> tuple[int, int, tuple[int, ...]]:
         if kind.startswith(("{", "<{")):
             return self._struct(kind.lstrip("<")[1:], is_packed=kind[0] == "<")
-        if kind[0] in "[<":
-            count, _, element = kind[1:-1].removeprefix("vscale x ").partition(" x ")
-            size, align, _ = self.of(element)
-            size *= int(count)
-            return (size, align, ()) if kind[0] == "[" else (size := _power_of_two(size), size, ())
-        if kind[0] == "i" and kind[1:].isdecimal():
-            size = (int(kind[1:]) + 7) // 8
-            align = min(_power_of_two(size), self._widest)
+        if kind[0] not in "[<":
+            size = (_bits(kind) + 7) // 8
+            align = min(_power_of_two(size), self._widest if kind[0] == "i" else 16)
             return round_up(size, align), align, ()
-        return (size := _FLOAT_SIZES.get(kind, 8)), size, ()
+        count, _, element = kind[1:-1].removeprefix("vscale x ").partition(" x ")
+        if kind[0] == "<":  # its elements are packed, bit after bit
+            return (size := _power_of_two((int(count) * _bits(element) + 7) // 8)), size, ()
+        size, align, _ = self.of(element)
+        return size * int(count), align, ()
 
     def _struct(self, fields: str, is_packed: bool) -> tuple[int, int, tuple[int, ...]]:
         end, largest, offsets = 0, 1, []
@@ -44,6 +53,10 @@ class DataLayout:
             offsets.append(round_up(end, align))
             end, largest = offsets[-1] + size, max(largest, align)
         return round_up(end, largest), largest, tuple(offsets)
+
+
+def _bits(scalar: str) -> int:
+    return int(scalar[1:]) if scalar[1:].isdecimal() and scalar[0] == "i" else _BITS.get(scalar, 64)
 
 
 def _power_of_two(size: int) -> int:

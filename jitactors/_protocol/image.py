@@ -15,6 +15,17 @@ EXPORT = 3  # the module's stub for one of its exports
 SLOT = 4  # the slot of a function, in the program's first build
 CHECKPOINT = 5  # the arena's word that stops one thread at its next call to the outside
 
+# How an image was built.
+WHOLE, MERGED, DIRECT, PARTITIONED, PROMOTED = (
+    "whole",
+    "merged",
+    "direct",
+    "partitioned",
+    "promoted",
+)
+
+STACK_MAPS = "__LLVM_StackMaps"  # the symbol of the section that LLVM writes for collectors
+
 Place = tuple[int, int]  # base, offset
 Fixup = tuple[int, int, int, int, int]  # segment, offset, relocation kind, base, addend
 FIXUP = struct.Struct("<BQHIq")
@@ -58,6 +69,7 @@ class Image(NamedTuple):
     calls: dict[str, int]  # the offset of the stub through which it calls each outside function
     # If it has DWARF: each object file, and the place of each of its sections by index.
     objects: tuple[tuple[bytes, dict[int, Place]], ...] = ()
+    route: str = WHOLE
 
 
 def round_up(value: int, alignment: int) -> int:

@@ -16,6 +16,8 @@ LIBRARY = "library"  # read one that an order has named in `inlined`, and keep i
 _LARGE, _SCOUTED_BITCODE, _SCOUTED_TEXT = 1 << 15, 1 << 16, 1 << 18  # in bytes of source
 _MOST_HASHED = 1 << 20
 
+TOP_LEVEL = 3
+
 Order = tuple[Any, ...]
 
 # What stands for a variable's prototype.
@@ -104,7 +106,7 @@ class Piece(NamedTuple):
     text: bytes
     opt: int
     needs_passes: bool
-    counted: dict[str, tuple[int, int]] = {}  # noqa: RUF012 - where its functions' counters go
+    counted: dict[str, tuple[int, ...]] = {}  # noqa: RUF012 - where its functions' counters go
 
 
 class Split(NamedTuple):
@@ -134,6 +136,7 @@ class Interface(NamedTuple):
     # For a declared function, the exports that lead to it. Only an interposable build has these.
     callers: dict[str, tuple[str, ...]] = {}  # noqa: RUF012
     profiled: tuple[str, ...] = ()  # the functions that have a heat, in its order
+    level: int = 0  # which this build was optimised at
 
 
 class Compiled(NamedTuple):

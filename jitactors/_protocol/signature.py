@@ -233,6 +233,6 @@ def compatible(caller: str, callee: str) -> bool:
     return all(
         receiver.extension == sender.extension
         or (receiver.is_integer and receiver.bits >= 32)
-        or not (receiver.extension or sender.memory)
+        or not (receiver.extension or sender.memory or (sender.fields and sender.extension))
         for sender, receiver in [*pairs, (theirs.result, ours.result)]
     )

@@ -11,6 +11,7 @@ _INTEGER = pattern(r"([iu])([1-9][0-9]{0,5})")
 _IR_SCALAR = pattern(r"(void|ptr|float|double|i[0-9]+)(?: (signext|zeroext))?")
 _IR_SEQUENCE = pattern(r"[\[<]([0-9]+) x (.*)[]>]")
 _IR_IN_MEMORY = pattern(r"ptr ((byval|sret)\(([^%]*)\)(?: align (\d+))?)")
+_IR_STACK_ALIGNED = pattern(r"(.*) (alignstack\(\d+\))")
 _LETTERS = {"signed": "bhilqn", "unsigned": "BHILQN", "float": "efd", "bool": "?", "complex": "FD"}
 # The format of each in Arrow's C data interface. A timestamp's time zone follows its colon.
 ARROW_FORMATS = {
@@ -51,7 +52,7 @@ class Type(NamedTuple):
     # "tuple". The items of arrays can also be "complex", and those of columns are "arrow".
     kind: str
     bits: int
-    extension: str = ""  # the IR's signext, zeroext, byval or sret
+    extension: str = ""  # the IR's signext, zeroext, byval, sret or alignstack
     fields: "tuple[Type, ...]" = ()
     spelling: str = ""  # a tuple's in the IR, or the name of an Arrow type
     memory: Memory | None = None
@@ -171,6 +172,10 @@ def arrow_item(text: str) -> Type:
 
 def from_ir(text: str) -> Type:
     """Raise ValueError, with a noun for the type, if Python has no value for it."""
+    if found := _IR_STACK_ALIGNED.fullmatch(text):
+        if not ((plain := from_ir(found[1])).memory or plain.fields):
+            raise ValueError(text)
+        return plain._replace(extension=f"{plain.extension} {found[2]}".lstrip())
     if found := _IR_SCALAR.fullmatch(text):
         name, extension = _IR_NAMES.get(found[1], found[1]), found[2] or ""
         if name in _NAMED:

@@ -1,6 +1,5 @@
 """The worker process: the only code that loads LLVM.
 
-`server` takes orders, and `build` carries them out. `intake` and `sources` make one verified module
-of a unit's sources. `prepare` reads that with `ir`, and has `attributes`, `thread_locals`,
-`block_addresses` and `sharing` edit it. Small modules are built together by `merge`.
+`server` takes orders. A source is read once, into the model in `ir`. One list of `passes` edits it.
+A route, in `routes`, then decides only who emits which functions, and `build` makes the image.
 """

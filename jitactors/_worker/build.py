@@ -1,4 +1,4 @@
-"""From prepared IR to an image."""
+"""From IR that has been through the passes to an image."""
 
 import functools
 from collections.abc import Sequence
@@ -6,27 +6,31 @@ from typing import Any
 
 from .._errors import MemoryLimitError
 from .._link import elf, layout
-from .._link.graph import LinkGraph
+from .._link.graph import LinkGraph, with_overrides
 from .._link.layout import LinkPlan
 from .._platform.host import HOST, SYSTEM
-from .._protocol.image import Image
+from .._protocol.image import DIRECT, WHOLE, Image
 from .._protocol.orders import Compiled
-from . import far_references
-from .glue import helpers, source
+from .glue import helpers
+from .glue.source import generate
 from .llvm.binding import Context, Module
-from .passes import sharing
-from .prepare import Prepared
-from .support import Support
+from .passes import far_references
+from .passes.private_names import original_name
+from .passes.source import Source
+from .passes.support_code import Support
+
+OVERRIDDEN = ".jitactors.unprobed"  # ends the name by which an entry reaches its direct function
 
 # An optimised thunk is a few nanoseconds quicker to call, and takes three times as long to make.
 _MOST_GLUE_OPTIMISED = 12
 
 
-def whole(context: Context, prepared: Prepared) -> tuple[Any, ...]:
-    with prepared.take_module() as module:
-        obj = emit(context, module, prepared.unit.opt, prepared.needs_passes)
-    image = link(context, [obj], prepared.plan, prepared.support)
-    return Compiled(image, prepared.interface).pack()
+def whole(source: Source) -> tuple[Any, ...]:
+    context = source.context
+    with source.take_module() as module:
+        obj = emit(context, module, source.unit.opt, source.needs_passes)
+    image = link(context, [obj], source.plan, source.support, WHOLE)
+    return Compiled(image, source.interface).pack()
 
 
 def emit(context: Context, module: Module, opt: int, needs_passes: bool) -> bytes:
@@ -36,25 +40,29 @@ def emit(context: Context, module: Module, opt: int, needs_passes: bool) -> byte
 
 
 def to_object(context: Context, module: Module, opt: int, portable: bool = False) -> bytes:
-    if SYSTEM.has_got or (lowered := far_references.lowered(context, module)) is None:
+    if SYSTEM.has_got or (text := far_references.lowered(module.text())) is None:
         return context.emit_object(module, opt, portable)
-    with lowered:
+    with Module(context.header + text) as lowered:
         return context.emit_object(lowered, opt, portable)
 
 
-def link(context: Context, objects: Sequence[bytes], plan: LinkPlan, support: Support) -> Image:
+def link(
+    context: Context, objects: Sequence[bytes], plan: LinkPlan, support: Support, route: str
+) -> Image:
     graphs = [elf.read(each, HOST.elf_machine) for each in objects]
+    if route == DIRECT and len(graphs) > 1:
+        graphs[1] = with_overrides(graphs[1], graphs[0], OVERRIDDEN)
     if support.is_needed and not plan.later:
         graphs.append(_support_graph(context, support))
-    return within_limit(context, layout.lay_out(graphs, HOST, plan, sharing.original_name))
+    return finished(context, layout.lay_out(graphs, HOST, plan, original_name), route)
 
 
-def within_limit(context: Context, image: Image) -> Image:
+def finished(context: Context, image: Image, route: str) -> Image:
     if (size := len(image.code) + len(image.data)) > context.image_limit:
         raise MemoryLimitError(
             f"the module needs over {size} bytes, and memory_limit is {context.image_limit}"
         )
-    return image
+    return image._replace(route=route)
 
 
 @functools.lru_cache(maxsize=16)
@@ -67,7 +75,7 @@ def listing(context: Context, module: Module, opt: int, needs_passes: bool) -> t
     """The optimised IR, the assembly and the remarks."""
     from .llvm import remarks
 
-    made = remarks.optimize(context, module, opt) if needs_passes else []
+    made = remarks.optimize(context, module, opt, original_name) if needs_passes else []
     return module.text(), context.emit_assembly(module, opt), made
 
 
@@ -75,7 +83,7 @@ def glue(
     context: Context, offsets: dict[str, int], keys: list[str], wanted: list[str]
 ) -> tuple[list[str], tuple[Any, ...]]:
     """Compile glue, and those of the `wanted` helpers that exist. Return names and an image."""
-    names, text = source.generate(keys, offsets)
+    names, text = generate(keys, offsets)
     for name in wanted:
         if definition := helpers.helper(name, context.host_features):
             names.append(name)

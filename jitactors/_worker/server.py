@@ -9,13 +9,15 @@ from .._errors import CompileError, JitError
 from .._platform import confinement
 from .._platform.host import HOST
 from .._protocol import orders
+from .._protocol.image import DIRECT, PARTITIONED
 from .._protocol.orders import CompileUnit
-from . import build, inlining
+from . import build, passes
 from .cache import Cache
-from .ir import sources
+from .ir import intake, sources
 from .llvm.binding import Context, tidy
-from .prepare import Prepared
-from .routes import merged as merge
+from .passes import libraries
+from .passes.source import Source
+from .routes import merged
 
 # Sources that came together must not wait long for each other. Past this, each is tried alone.
 _COMPANY_TIME_LIMIT = 1.0
@@ -61,7 +63,7 @@ class Server:
         self._warnings.clear()
         try:
             return orders.Answer(self._results(*order), self._warnings, self._needs_recycling)
-        except inlining.LibraryMissing as missing:
+        except libraries.LibraryMissing as missing:
             return orders.Answer([], self._warnings, False, *missing.args)
 
     def _results(self, kind: str, *arguments: Any) -> list[Any]:
@@ -75,7 +77,7 @@ class Server:
         else:
             results = [self._attempt(limit, self._steps[kind], *arguments)]
         if kind != orders.LIBRARY:  # the order that wanted it may want more
-            inlining.forget_old()
+            libraries.forget_old()
         return results
 
     def tidy(self, stays_idle: Callable[[float], bool]) -> None:
@@ -103,7 +105,7 @@ class Server:
             return step(*arguments)
         except JitError as error:
             return orders.FAILED, tuple(orders.Failure.of(error, getattr(error, "source", None)))
-        except inlining.LibraryMissing:
+        except libraries.LibraryMissing:
             raise
         except MemoryError:
             raise  # ending the process reports it as LLVM's own lack of memory is reported
@@ -142,12 +144,12 @@ class Server:
             results.update({n: e for n, e in tried.items() if e[0] == orders.FAILED})
             return {n: value for n, (_, value) in tried.items() if value and n not in results}
 
-        inlining.check_libraries([key for unit in units.values() for key in unit.inlined])
+        libraries.find([key for unit in units.values() for key in unit.inlined])
         read = each(sources.read, {n: (unit.sources, True) for n, unit in units.items()})
-        members = each(merge.admit, {n: (units[n], pair) for n, pair in read.items()})
-        for group in merge.groups(members):
+        members = each(merged.admit, {n: (units[n], pair) for n, pair in read.items()})
+        for group in merged.groups(members):
             status, parts = self._attempt(
-                limit, _done, merge.build_together, self.context, [*group.values()]
+                limit, _done, merged.build_together, self.context, [*group.values()]
             )
             if status != orders.DONE:
                 continue
@@ -157,29 +159,27 @@ class Server:
         return results
 
     def _whole(self, unit: CompileUnit) -> Result:
-        return orders.COMPILED, build.whole(self.context, Prepared(self.context, unit))
+        return orders.COMPILED, build.whole(passes.run(Source(self.context, unit)))
 
     # Large units
 
     def _split(self, fields: tuple[Any, ...], is_scouted: bool) -> Result:
-        from .routes import (
-            partitioned as large,  # which a worker that never needs it starts sooner without
-        )
+        from .routes import partitioned  # which a worker that never needs it starts sooner without
 
         unit = CompileUnit._make(fields)
         key = self._cache.key(unit) if self._cache else None
         if self._cache and key and (found := self._cache.get(key)):
             return orders.CACHED, found
         verifies = not (is_scouted and unit.tiered)
-        prepared = Prepared(self.context, unit, verifies)
-        split = large.split(prepared, may_be_direct=is_scouted and verifies)
-        if split or not verifies:
-            prepared.close()
-        if split:
+        routes = [PARTITIONED, DIRECT] if is_scouted and verifies else [PARTITIONED]
+        read = sources.read(self.context, unit.sources, verifies)
+        source = passes.run(Source(self.context, unit, routes, read))
+        if split := partitioned.split(source):
             return orders.DONE, tuple(split._replace(cache_key=key))
         if not verifies:
-            prepared = Prepared(self.context, unit)
-        return self._finished(key, build.whole(self.context, prepared))
+            source.close()
+            source = passes.run(Source(self.context, unit))
+        return self._finished(key, build.whole(source))
 
     def _scout(self, fields: tuple[Any, ...]) -> Result:
         """Beside a SPLIT: whether a tiered unit is valid, or else the direct object."""
@@ -188,17 +188,19 @@ class Server:
         unit = CompileUnit._make(fields)
         if self._cache and self._cache.has(self._cache.key(unit)):
             return orders.DONE, None
-        return orders.DONE, (direct.check if unit.tiered else direct.emit)(self.context, unit)
+        if unit.tiered:
+            return orders.DONE, intake.verdict(self.context, unit.sources[0])
+        return orders.DONE, direct.emit(self.context, unit)
 
     def _emit(self, *piece: Any) -> Result:
-        from .routes import partitioned as large
+        from .routes import partitioned
 
-        return orders.DONE, large.emit(self.context, orders.Piece(*piece))
+        return orders.DONE, partitioned.emit(self.context, orders.Piece(*piece))
 
     def _link(self, link_inputs: bytes, cache_key: str | None, *objects: bytes) -> Result:
-        from .routes import partitioned as large
+        from .routes import partitioned
 
-        return self._finished(cache_key, large.link(self.context, link_inputs, objects))
+        return self._finished(cache_key, partitioned.link(self.context, link_inputs, objects))
 
     def _finished(self, cache_key: str | None, packed: Any) -> Result:
         if self._cache and cache_key:
@@ -207,17 +209,18 @@ class Server:
 
     def _promote(self, fields: tuple[Any, ...], hot: list[str], *rest: Any) -> Result:
         """With nothing hot, only read the source."""
-        from .routes import partitioned as large
+        from .routes import promoted
 
         unit = CompileUnit._make(fields)
         if not (self._promoter and self._promoter.unit == unit):
             self._promoter = None  # first, so that the two are never in memory together
-            self._promoter = large.Promoter(self.context, unit)
+            self._promoter = promoted.Promoter(self.context, unit)
         return orders.DONE, tuple(self._promoter.split(hot, *rest)) if hot else None
 
     def _library(self, key: bytes, fields: tuple[Any, ...]) -> Result:
         before = confinement.private_bytes()
-        inlining.keep(key, Prepared(self.context, CompileUnit._make(fields)))
+        source = Source(self.context, CompileUnit._make(fields))
+        libraries.keep(key, passes.run(source, passes.FOR_A_LIBRARY))
         # Or a large one would look like a leak. A worker that has seen many is still recycled.
         grown = min(max(confinement.private_bytes() - before, 0), self._room_for_libraries)
         self._recycle_at += grown
@@ -226,22 +229,21 @@ class Server:
 
     def _inspect(self, fields: tuple[Any, ...]) -> Result:
         """The result is a listing, or else the pieces to list."""
-        from .routes import partitioned as large
+        from .routes import partitioned
 
-        prepared = Prepared(self.context, unit := CompileUnit._make(fields))
-        if split := large.split(prepared, may_be_direct=False):
+        unit = CompileUnit._make(fields)
+        source = passes.run(Source(self.context, unit, [PARTITIONED] * unit.is_large))
+        if split := partitioned.split(source):
             return orders.DONE, (None, split.pieces)
-        with prepared.take_module() as module:
-            return orders.DONE, (
-                build.listing(self.context, module, unit.opt, prepared.needs_passes),
-                (),
-            )
+        with source.take_module() as module:
+            listing = build.listing(self.context, module, unit.opt, source.needs_passes)
+        return orders.DONE, (listing, ())
 
     def _list_piece(self, *fields: Any) -> Result:
-        from .routes import partitioned as large
+        from .routes import partitioned
 
         piece = orders.Piece(*fields)
-        with large.open_piece(self.context, piece) as module:
+        with partitioned.open_piece(self.context, piece) as module:
             return orders.DONE, build.listing(self.context, module, piece.opt, piece.needs_passes)
 
 

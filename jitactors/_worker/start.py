@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +14,7 @@ _NICENESS, _BACKGROUND_NICENESS = 3, 10  # where cores are short, the event loop
 
 def main(parent: int, channel_name: str) -> None:
     gc.set_threshold(50_000)  # a large module is many objects, and no cycles
+    sys.setrecursionlimit(50_000)  # types nest as deeply as LLVM lets them
     channel = confinement.Channel(channel_name)
     received = _values(channel)
     for settings in map(orders.WorkerSettings._make, received):

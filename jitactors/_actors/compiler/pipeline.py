@@ -117,8 +117,8 @@ class Pipeline:
                 scouting.close()
             return await self._finish(result, spec)
         async with self._making_glue(_thunk_keys(split.exports, spec)):
-            obj = await _value_or_none(scouting)
-            return await self._link(split, [obj]) if obj else None
+            objects = await _value_or_none(scouting)
+            return await self._link(split, objects) if objects else None
 
     async def _build_tiered(
         self, splitting: PendingWork, scouting: PendingWork, spec: ModuleSpec | None

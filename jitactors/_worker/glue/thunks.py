@@ -210,9 +210,7 @@ def callback(name: str, signature: Signature) -> str:
     out.do("br label %zero")
     out.start("zero")
     out.do("ret void" if result.kind == "void" else f"ret {result.ir} zeroinitializer")
-    own = [
-        f"{each.type.ir} {each.type.extension if each.type.memory else ''} %a{index}"
-        for index, each in enumerate(signature.parameters)
-    ]
+    kinds = [each.type for each in signature.parameters]
+    own = [f"{e.ir} {e.extension * bool(e.memory or e.fields)} %a{n}" for n, e in enumerate(kinds)]
     head = f'{result.extension} {result.ir} @"{name}"'
     return _define(f"{head}({', '.join(['ptr nest %binding', *own])})", out, signature)

@@ -1,7 +1,13 @@
-"""The one reader of IR text. Everything takes linear time.
+"""The one model of IR, and the only code that matches IR with regular expressions.
 
-Only `lexer` knows about strings and comments. It escapes every character within a string that could
-mean something outside one, so a plain search of *escaped* text can never match inside a string or a
-quoted name. `index` splits what LLVM prints into top-level entities, with their text escaped.
-`types` and `constants` read the pieces of a line.
+llvmlite hides aliases and attributes and can edit next to nothing, so the model is read from the
+text that LLVM prints. Each level is read only when asked for, in linear time:
+
+    index          the module: its entities, with `attributes`, `metadata` and `assembly`
+    body           a function's blocks; `flow` has their loops and live values
+    instructions   one instruction, with its operands and its type
+
+`lexer` escapes every character within a string that could mean something outside one, so a plain
+search of *escaped* text never matches inside a string or a quoted name. `intake` and `sources` make
+one verified module of a unit's sources, and `pieces` writes a part of one.
 """

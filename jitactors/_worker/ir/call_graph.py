@@ -2,17 +2,15 @@
 
 from collections.abc import Iterable, Iterator
 
-from .index import Entity, Index
+from . import instructions
+from .entities import Entity
+from .flow import reached
+from .index import Index
 
 # What unoptimised IR spends on local variables and on markers, and how much of it will go.
 _OVERHEAD = {" = alloca ": 1, "@llvm.lifetime.": 1, " = bitcast ": 1, "\n  br label": 1}
 _MOST_TO_SEARCH = 200_000
 _OVERHEAD_OF_VARIABLES = {" = load ": 0.7, "\n  store ": 0.7}
-
-
-def instructions(function: Entity) -> int:
-    """Roughly: some take several lines, and labels count too."""
-    return function.lines * 3 // 4
 
 
 class CallGraph:
@@ -26,7 +24,7 @@ class CallGraph:
             if entity.kind != "define":
                 if entity.token not in confined:
                     self.roots.update(dict.fromkeys(self.callees(entity)))
-            elif entity.name in names or " section " in entity.after:
+            elif entity.name in names or entity.has("section"):
                 self.roots[entity] = None
         self.callers: dict[Entity, list[Entity]] = {}
         self.callees_first = list(self._post_order())
@@ -52,7 +50,7 @@ class CallGraph:
                 self.callers[callee].append(caller)
 
     def has(self, function: Entity, attribute: str) -> bool:
-        return f" {attribute} " in self._index.attributes_of(function)
+        return attribute in self._index.attributes(function)
 
     def inlinable(self, limit: float) -> set[Entity]:
         """Those that come to at most `limit` instructions, with all that is inlined into them."""
@@ -78,20 +76,30 @@ def exports_reaching(index: Index, visible: list[Entity]) -> dict[str, tuple[str
     declared = [each for each in visible if each.kind == "declare"]
     if not 0 < len(declared) * len(index.entities) < _MOST_TO_SEARCH:
         return {}
-    users: dict[str, list[str]] = {}
-    for entity in index.entities.values():
-        for token in entity.references:
-            users.setdefault(token, []).append(entity.token)
+    users = index.referrers()
     names = {e.token: e.name for e in visible if e.is_defined and not e.is_variable}
     found = {}
     for function in declared:
-        reached, unvisited = set[str](), [function.token]
-        while unvisited:
-            fresh = set(users.get(unvisited.pop(), ())) - reached
-            reached |= fresh
-            unvisited += fresh
-        found[function.name] = tuple(sorted(names[each] for each in reached & names.keys()))
+        callers = reached(users.get(function.token, ()), lambda token: users.get(token, ()))
+        found[function.name] = tuple(sorted(names[each] for each in callers & names.keys()))
     return found
+
+
+def may_unwind(index: Index) -> bool:
+    """Whether it calls anything but intrinsics and its own functions."""
+
+    def stays_inside(call: instructions.Instruction) -> bool:
+        if not (callee := call.callee).startswith("@"):
+            return call.assembly is not None and " unwind " not in call.text
+        entity = index.entities[callee[1:]]
+        return entity.is_special or (entity.is_defined and entity.kind == "define")
+
+    return not all(stays_inside(e) for f in index.functions() for e in instructions.calls(f.body))
+
+
+def passes_constants(caller: Entity, callee: Entity) -> bool:
+    calls = instructions.having(caller.body, f"@{callee.token}(")
+    return any(each.value[0] != "%" for call in calls for each in call.arguments)
 
 
 def optimised_size(function: Entity) -> float:

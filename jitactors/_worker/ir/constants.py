@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable
 
 from ..._protocol.patterns import pattern
-from . import lexer
+from . import instructions, lexer
 
 _BINARY = "add|sub|mul|shl|lshr|ashr|and|or|xor|[usf]div|[usf]rem|fadd|fsub|fmul|[if]cmp [a-z]+"
 _RETIRED = "select|fneg|[zs]ext|fpext|fptrunc|fpto[us]i|[us]itofp"
@@ -17,21 +17,31 @@ _BRACKET = pattern(r"(<\{|\}>|[][(){}<>])")
 _PHI = pattern(r"\s*\S+ = phi (?:(?:fast|n[a-z]+|arcp|contract|afn|reassoc) )*")
 _LONGEST_OPERATOR = 80
 
-VALUE = "%jitactors.value."  # how the names of the new instructions start
-
 
 class Hoister:
     """For one function, in escaped text."""
 
-    def __init__(self, purpose: str) -> None:
-        """A function may meet one for each purpose, which keeps their names apart."""
-        self._stem = f"{VALUE}{purpose}."
+    def __init__(self, *texts: str) -> None:
+        """The names of its instructions differ from all in these texts."""
+        self._prefix = lexer.fresh_prefix(*texts)
+        self._results: dict[str, str] = {}
         self.instructions: list[str] = []
 
-    def let(self, instruction: str) -> str:
-        name = f"{self._stem}{len(self.instructions)}"
-        self.instructions.append(f" {name} = {instruction} ")
-        return name
+    def let(self, operation: str) -> str:
+        if operation not in self._results:
+            self._results[operation] = name = f"{self._prefix}{len(self.instructions)}"
+            self.instructions.append(f"{name} = {operation}")
+        return self._results[operation]
+
+    def with_globals(self, instruction: str, compute: Callable[[str, bool], str | None]) -> str:
+        """Use the result of the operation `compute(token, is_called)` for a global that has one."""
+
+        def use(token: str, is_called: bool) -> str:
+            operation = compute(token, is_called)
+            return self.let(operation) if operation else "@" + token
+
+        text = lexer.with_globals(instruction, use)
+        return self.hoist(text, lambda _: False) if self._prefix in text else text
 
     def hoist(self, line: str, wanted: Callable[[str], object]) -> str:
         """Replace each constant expression that is `wanted`, and each constant around one."""
@@ -53,7 +63,7 @@ class Hoister:
         if group[0] == "(":
             before = outer[-1]
             found = _OPERATOR.search(" " + before[-_LONGEST_OPERATOR:])
-            if not (found and (VALUE in group or wanted(" " + found[0] + group))):
+            if not (found and (self._prefix in group or wanted(" " + found[0] + group))):
                 return group
             outer[-1] = before[: -len(found[0])]
             if found[1] == "splat":
@@ -61,7 +71,8 @@ class Hoister:
                 return self._aggregate(kind, [group[1:-1]] * int(kind[1:].partition(" ")[0]))
             return self._expression(found[1], bool(found[2]), group[1:-1])
         is_phi_pair = group[0] == "[" and len(levels) == 1 and _PHI.match(line)
-        if VALUE not in group or is_phi_pair or group.startswith('[ "'):  # the last is a bundle
+        is_bundle = group.startswith('[ "')
+        if self._prefix not in group or is_phi_pair or is_bundle:
             return group
         fields = list(lexer.split(group[2 if group[:2] == "<{" else 1 :], ","))
         return self._aggregate(_type_before(levels, line), fields)
@@ -82,8 +93,7 @@ class Hoister:
         return value
 
     def prepend(self, body: str) -> str:
-        """The body with the instructions in front. Every line keeps its number."""
-        return lexer.at_entry(body, "".join(self.instructions))
+        return lexer.at_entry(body, instructions.joined(*self.instructions))
 
 
 def _type_before(levels: list[list[str]], line: str) -> str:

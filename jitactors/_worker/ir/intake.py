@@ -11,6 +11,7 @@ from ..._protocol.patterns import pattern
 from ..llvm.binding import LLVM_VERSION, Context, Module, ParseError
 from . import lexer, old_layout, old_syntax
 from .index import Index
+from .metadata import DEBUG_FLAG
 
 _BITCODE_MAGIC = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
 _WIDE_ENCODINGS = (  # UTF-32's little-endian mark starts with UTF-16's, so it comes first
@@ -23,6 +24,7 @@ _C_SOURCE = pattern(r"^(?:#include\b|(?:int|long|void|double) \w+\()", re.MULTIL
 _SYSTEM_WORDS = pattern(
     r"linux|windows|win32|mingw|cygwin|darwin|macos|ios|bsd|solaris|fuchsia|uefi|x32|ilp32"
 )
+_MAY_BE_EXTENDED = pattern(r"\bi(?!32|64)")
 _MAX_QUOTE = 200
 _RETIRED_ADVICE = (
     f"LLVM {LLVM_VERSION} takes no such expression in a global's initialiser, as text or as "
@@ -59,6 +61,19 @@ def parse(context: Context, source: str | bytes) -> tuple[Module, str | None, st
         return _parse_text(context.header + lexer.without_quotes_in_keys(untargeted)), text, layout
     except ParseError as error:
         raise _located(text, error) from None
+
+
+def may_have_debug_information(source: str | bytes) -> bool:
+    """Without parsing it. Bitcode holds the flag's name as plain bytes."""
+    return DEBUG_FLAG in source if isinstance(source, str) else DEBUG_FLAG.encode() in source
+
+
+def verdict(context: Context, source: str | bytes) -> tuple[bool, list[tuple[str, str]]]:
+    """Whether it is valid, and the exports whose prototype is sure to be their type."""
+    with parse(context, source)[0] as module:
+        defined = [each for each in module.values(functions=True) if not each.is_declaration]
+        typed = [(e.name, e.type.replace(" (", "(")) for e in defined if e.linkage == "external"]
+        return not module.flaw(), [each for each in typed if not _MAY_BE_EXTENDED.search(each[1])]
 
 
 def _parse_text(text: str) -> Module:
@@ -106,7 +121,7 @@ def _index(printed: str, is_bitcode: bool) -> Index:
 
 def _retarget(context: Context, module: Module, index: Index, layout: str) -> None:
     module.set_target(context.triple, context.layout)
-    index.is_edited = layout != context.layout  # so that the parser picks alignments again
+    index.edits += layout != context.layout  # so that the parser picks alignments again
 
 
 def _decode(data: bytes) -> str:

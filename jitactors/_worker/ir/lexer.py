@@ -1,7 +1,7 @@
 """Strings, comments, names and brackets."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from ..._protocol.brackets import split as split
 from ..._protocol.patterns import pattern
@@ -10,6 +10,9 @@ NAME = r'(?:[-a-zA-Z0-9_$.]+|"[^"]*")'
 GLOBAL = pattern(f"@({NAME})")
 LOCAL = pattern(f"%{NAME}")
 
+_USE = pattern(rf"@({NAME})(\(?)")
+_BLOCK_ADDRESS = pattern(rf"blockaddress\(@({NAME}), (%{NAME})\)")
+_CONVENTION = pattern(r"(?:^| )(\w*cc|cc ?\d+|\w+_(?:kernel|func|pcs\w*))(?= |$)")
 # Either may be left open, and then runs to the end.
 _STRING_OR_COMMENT = pattern(r'"[^"]*"?|;[^\n\r]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
 _GAP = r"(?:\s|;[^\n\r]*|/\*.*?\*/)*+"
@@ -140,6 +143,40 @@ def renamed(text: str, tokens: Mapping[str, str]) -> str:
     parts = GLOBAL.split(text)
     parts[1::2] = ["@" + tokens.get(each, each) for each in parts[1::2]]
     return "".join(parts)
+
+
+def with_globals(text: str, replace: Callable[[str, bool], str]) -> str:
+    """With `replace(token, is_called)` for each use of a global, sigil included."""
+    return _USE.sub(lambda found: replace(found[1], bool(found[2])) + found[2], text)
+
+
+def with_locals(text: str, names: Mapping[str, str]) -> str:
+    """With each local that is among `names` under its new one. These have their sigils."""
+    return LOCAL.sub(lambda found: names.get(found[0], found[0]), text)
+
+
+def block_addresses(text: str) -> list[tuple[str, str]]:
+    """The function's token and the block's label, for each."""
+    return _BLOCK_ADDRESS.findall(text) if "blockaddress(" in text else []
+
+
+def with_block_addresses(text: str, function: str, replace: Callable[[str], str]) -> str:
+    """With `replace(label)` for each address of a block of that function."""
+    return _BLOCK_ADDRESS.sub(lambda e: replace(e[2]) if e[1] == function else e[0], text)
+
+
+def convention(text: str) -> str:
+    """The calling convention among these words, or an empty string for C's."""
+    found = _CONVENTION.search(text)
+    return found[1] if found else ""
+
+
+def fresh_prefix(*texts: str) -> str:
+    """One that starts no local name in these texts. It has its sigil."""
+    prefix = "j."
+    while any(prefix in each for each in texts):
+        prefix = f"j{int(prefix[1:-1] or 0) * 7 + 1}."
+    return "%" + prefix
 
 
 def at_entry(body: str, instructions: str) -> str:

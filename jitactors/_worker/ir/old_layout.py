@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ..._errors import CompileError
 from ..._protocol.data_layout import DataLayout
 from ..._protocol.patterns import pattern
-from . import lexer, types
+from . import lexer
 from .index import Index
 
 _WIDE_INTEGER = pattern(r"(?<![\w.])i(?:6[5-9]|[7-9]\d|\d{3,})\b")
@@ -32,7 +32,7 @@ def check(index: Index, layout: str, bitcode: str | bytes | None) -> None:
 def _unnamed_structs(index: Index) -> Iterator[str]:
     """Those of variables and of address arithmetic. The layout of a mere value does not matter."""
     for entity in index.entities.values():
-        if entity.is_variable and "{" in (kind := types.variable_type(entity)):
+        if entity.is_variable and "{" in (kind := entity.value_type):
             yield kind
         for text in (entity.after, entity.body):
             yield from (next(lexer.split(e, ",")) for e in _INDEXED.findall(text) if "{" in e)

@@ -21,9 +21,10 @@ def _without_retired_expressions(function: str) -> str:
     start, end = function.find("\n"), function.find("\n}")
     if not 0 <= start < end:
         return function
-    hoister = Hoister("old")
+    hoister = Hoister(function)
     lines = [
         hoister.hoist(line, RETIRED.search) if RETIRED.search(line) else line
         for line in function[start:end].split("\n")
     ]
-    return function[:start] + hoister.prepend("\n".join(lines)) + function[end:]
+    on_one_line = "".join(f" {each} " for each in hoister.instructions)
+    return function[:start] + lexer.at_entry("\n".join(lines), on_one_line) + function[end:]

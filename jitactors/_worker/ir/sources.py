@@ -6,7 +6,8 @@ from ..._errors import CompileError, JitError, LinkError, SignatureError
 from ..._protocol.patterns import pattern
 from ..llvm.binding import Context, Module
 from . import intake, lexer, types
-from .index import Entity, Index
+from .entities import Entity
+from .index import Index
 
 KEEPER = "jitactors.linkonce"
 
@@ -18,7 +19,7 @@ _FLOATS = ("half", "bfloat", "float", "double", "x86_fp80", "fp128")
 
 
 def read(
-    context: Context, sources: tuple[str | bytes, ...], verifies: bool
+    context: Context, sources: tuple[str | bytes, ...], verifies: bool = True
 ) -> tuple[Module, Index]:
     """An error has the number of the source that it is about, as `source`."""
     number = 0
@@ -42,7 +43,9 @@ def read(
 def with_pieces(module: Module, pieces: list[str]) -> tuple[Module, Index]:
     """The module linked with more IR. This closes it."""
     with module:
-        return _linked([module.text(), *pieces])
+        linked, index = _linked([module.text(), *pieces])
+    index.edits += 1
+    return linked, index
 
 
 def _keeper(index: Index) -> str:
@@ -63,7 +66,8 @@ def _linked(texts: list[str]) -> tuple[Module, Index]:
         failure = LinkError(f"{_UNLINKABLE}: {error}")
         vars(failure)["source"] = getattr(error, "source", None)
         raise failure from None
-    index.is_edited = index.entities.pop(KEEPER, None) is not None
+    if KEEPER in index.entities:
+        index.remove(index.entities[KEEPER])
     return module, index
 
 

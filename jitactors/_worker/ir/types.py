@@ -1,4 +1,4 @@
-"""The types of entities, and the parts of their first lines."""
+"""Prototypes and the sizes of types."""
 
 import functools
 import re
@@ -6,32 +6,47 @@ import re
 from ..._protocol.data_layout import DataLayout
 from ..._protocol.patterns import pattern
 from . import lexer
-from .index import Entity, Index
+from .entities import Entity
+from .index import Index
 
 # The attributes that change how a value is passed.
 _ABI_ATTRIBUTES = (
     *("zeroext", "signext", "inreg", "nest", "byval(", "byref(", "sret(", "inalloca("),
     *("preallocated(", "swiftself", "swiftasync", "swifterror"),
 )
-_CONVENTION = pattern(r"\w*cc|cc ?\d+|\w+_(?:kernel|func|pcs\w*)")
-_AFTER_PARAMETERS = pattern(r"(?: (?:local_)?unnamed_addr)?(?: addrspace\(\d+\))?")
-_ATTRIBUTE_GROUP = pattern(r"(?: #\d+)?")
-_ALIGNMENT = pattern(r" align (\d+)")
 _COPIED = pattern(r"(byval|sret)\(((?:[^()]|\(\d+\))*)\) align (\d+)")
+_STACK_ALIGNMENT = pattern(r" alignstack\((\d+)\)")
+_VECTOR = pattern(r"<(\d+) x (\w+)>")
+_ONLY_ZEROS = pattern(r".* (?:zeroinitializer|undef|poison|null|0|false)")
 _MAX_TYPE_TEXT = 4096
+# Each starts with a literal, which makes a search many times quicker.
+_WIDE_INTEGER, _LONG_VECTOR, _LONG_ARRAY = map(
+    pattern, (r" i(\d{3,})\b", r"<\d{3,} x ", r"\[\d{5,} x ")
+)
+_AGGREGATE_OR_COUNT = pattern(r"[{<]|\[\d+ x |alloca \w+, i| align \d{3}")
+
+
+def layout(index: Index) -> DataLayout:
+    return DataLayout(index.types, 16)
+
+
+def as_function(ifunc: Entity) -> Entity:
+    """A declaration to call it by. LLVM lets it have any type, which then says nothing."""
+    result, found, parameters = ifunc.initial_value.rpartition(" (")
+    if not (found and parameters.endswith(")")):
+        result, parameters = "void", "...)"
+    return ifunc.copy(kind="declare", linkage="", middle=result + " ", after="(" + parameters)
 
 
 def prototype(index: Index, entity: Entity) -> str:
     """A function's type with what affects its calls, as "i8 signext(ptr, i64)"; "" for data."""
     if entity.kind == "alias" and index.aliasee(entity).kind in ("define", "ifunc"):
         entity = index.aliasee(entity)
-    if entity.is_function:
-        text = _prototype(entity.middle, entity.after)
-    elif entity.kind == "ifunc":
-        result, _, parameters = next(lexer.split(entity.after, ",")).rpartition(" (")
-        text = _prototype(result, "(" + parameters)
-    else:
+    if entity.kind == "ifunc":
+        entity = as_function(entity)
+    if not entity.is_function:
         return ""
+    text = _prototype(entity.middle, entity.after)
     # Struct names differ from one module to the next, so spell the structs out.
     while "%" in text and len(text) < _MAX_TYPE_TEXT:
         text = lexer.LOCAL.sub(lambda found: index.types.get(found[0], "opaque"), text)
@@ -62,48 +77,51 @@ def _parameter_names(after: str) -> str:
 @functools.lru_cache(maxsize=1024)
 def _prototype(before: str, after: str) -> str:
     *attributes, result = lexer.words(before)
-    convention = [each + " " for each in attributes if _CONVENTION.fullmatch(each)]
     parameters = [_typed(*lexer.words(each)) for each in lexer.split(after[1:], ",")]
-    return f"{''.join(convention)}{_typed(result, *attributes)}({', '.join(parameters)})"
+    head = f"{lexer.convention(before)} {_typed(result, *attributes)}".lstrip()
+    return f"{head}({', '.join(parameters)})"
 
 
 def _typed(kind: str, *attributes: str) -> str:
     kept = [each for each in attributes if each.startswith(_ABI_ATTRIBUTES)]
-    if "align" in attributes and kept and kept[-1].startswith(("byval(", "sret(")):
+    is_in_memory = bool(kept) and kept[-1].startswith(("byval(", "sret("))
+    if is_in_memory and "align" in attributes:
         kept += "align", attributes[attributes.index("align") + 1]
+    # Every slot of the stack is aligned to 8 bytes, unless `byval` asks for more.
+    if (found := _STACK_ALIGNMENT.search(" " + " ".join(attributes))) and (
+        int(found[1]) > 8 or is_in_memory
+    ):
+        kept.append(found[0].lstrip())
     return " ".join([kind, *kept])
 
 
-@functools.lru_cache(maxsize=1024)
-def function_parts(after: str) -> tuple[str, str, str]:
-    """Its parameters; its attribute group, such as " #3"; and the rest."""
-    found = _AFTER_PARAMETERS.match(after, len(next(lexer.split(after, " "))))
-    assert found
-    group = _ATTRIBUTE_GROUP.match(after, found.end())
-    assert group
-    return after[: found.end()], group[0], after[group.end() :]
+def copied_types(call: str) -> list[str]:
+    """Those of its `byval` arguments."""
+    return [next(lexer.split(each, ",")) for each in call.split(" byval(")[1:]]
 
 
-def with_attributes(function: Entity, attributes: str) -> str:
-    """Its `after`, with these function attributes too."""
-    parameters, group, rest = function_parts(function.after)
-    return parameters + group + attributes + rest
-
-
-def variable_type(variable: Entity) -> str:
-    return next(lexer.words(variable.after))
-
-
-def initial_value(variable: Entity) -> str:
-    """With its type in front."""
-    return next(lexer.split(variable.after, ","))
-
-
-def alignment(entity: Entity) -> int | None:
-    """The one that it asks for."""
-    if " align " not in entity.after:
-        return None
-    found = _ALIGNMENT.findall(
-        function_parts(entity.after)[2] if entity.is_function else entity.after
+def has_special_vectors(text: str) -> bool:
+    """Whether the registers for one of its vectors depend on the processor's features."""
+    return any(
+        element == "i1" or int(count) * DataLayout({}, 16).of(element)[0] > 16
+        for count, element in _VECTOR.findall(text)
     )
-    return int(found[0]) if found else None
+
+
+def has_huge_types(text: str) -> bool:
+    """Integers over 128 bits, or very long vectors or arrays. LLVM is slow to compile them."""
+    if " x " in text and (_LONG_VECTOR.search(text) or _LONG_ARRAY.search(text)):
+        return True
+    return any(int(bits) > 128 for bits in _WIDE_INTEGER.findall(text))
+
+
+def has_only_scalars(index: Index, function: Entity) -> bool:
+    """Whether no value or local variable in it takes over 16 bytes, or is over-aligned."""
+    text = f" {function.middle}{function.after[:-1].replace('(', ' ')}{function.body}"
+    if index.types and any(each in index.types for each in lexer.LOCAL.findall(text)):
+        return False
+    return not (_AGGREGATE_OR_COUNT.search(text) or has_huge_types(text))
+
+
+def is_all_zeros(variable: Entity) -> bool:
+    return bool(_ONLY_ZEROS.fullmatch(variable.initial_value))

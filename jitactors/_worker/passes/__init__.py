@@ -1,0 +1,99 @@
+"""The passes that make a source ready to compile. Every route runs this one list, in this order.
+
+A pass is a file with `applies(source)`, which is quick, and `run(source)`. It may edit the IR,
+refuse it, note something in the `Source`, or rule out a route that would get the program wrong. An
+edit rules out the direct route by itself, unless the pass has said how that route does without.
+
+`far_references` is not in the list: it follows LLVM's own passes, which would undo it.
+"""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from ..._protocol.image import DIRECT
+from . import (
+    assembly,
+    block_addresses,
+    bool_results,
+    builtins,
+    constants,
+    counters,
+    data_limit,
+    debug_information,
+    far_symbols,
+    inline_from,
+    interface,
+    lowering,
+    partitioning,
+    private_names,
+    processor,
+    refusals,
+    sharing,
+    stack_maps,
+    stack_probes,
+    support,
+    thread_locals,
+    thread_routines,
+    unmergeable,
+    unwind_tables,
+)
+from .source import Source
+
+
+class Pass(Protocol):
+    """What each file has."""
+
+    def applies(self, source: Source) -> bool: ...
+
+    def run(self, source: Source) -> None: ...
+
+
+PASSES: Sequence[Pass] = (
+    # What the program is
+    refusals,
+    inline_from,
+    data_limit,
+    assembly,
+    stack_maps,
+    debug_information,
+    # What it needs in order to run in an arena, beside other programs
+    unwind_tables,
+    bool_results,
+    thread_routines,
+    thread_locals,
+    block_addresses,
+    private_names,
+    support,
+    far_symbols,
+    builtins,
+    # What others see of it, and what its builds have in common
+    interface,
+    constants,
+    sharing,
+    # How this build is compiled
+    partitioning,
+    counters,
+    lowering,
+    stack_probes,
+    processor,
+    unmergeable,
+)
+# Code that is pasted from a library meets the rest in the query.
+FOR_A_LIBRARY = PASSES[: PASSES.index(partitioning)]
+
+_HAVE_A_DIRECT_FORM = stack_probes, processor
+
+
+def run(source: Source, passes: Sequence[Pass] = PASSES) -> Source:
+    """If one refuses the source, this closes it."""
+    try:
+        for each in passes:
+            if each.applies(source):
+                edits = source.index.edits
+                each.run(source)
+                if source.index.edits != edits and each not in _HAVE_A_DIRECT_FORM:
+                    source.rule_out(DIRECT)
+    except BaseException:
+        source.close()
+        raise
+    return source

@@ -5,103 +5,99 @@ most interpreters, each build has a table of its own. If one could be kept anywh
 become small numbers, which mean the same in every build, and the jump becomes a switch.
 """
 
-import re
+from collections.abc import Collection
 
-from ..._protocol.patterns import pattern
-from ..ir import lexer
-from ..ir.index import Entity, Index
-from ..ir.lexer import NAME
+from ..._protocol.image import MERGED
+from ..ir import instructions, lexer
+from ..ir.body import Body
+from ..ir.entities import Entity
+from ..ir.flow import reached
+from .source import Source
 
-_BLOCK_ADDRESS = pattern(rf"blockaddress\(@({NAME}), (%{NAME})\)")
-_JUMP = pattern(r"\n  indirectbr (ptr .*), \[(.*)\].*")
-_PASSES_ON = pattern(
-    rf"  (%{NAME}) = "
-    r"(?:load|getelementptr|phi|select|bitcast|ptrtoint|inttoptr|add|sub|[sz]ext|trunc) "
-)
-_HARMLESS = pattern(rf"  (?:indirectbr |%{NAME} = icmp )|    #dbg_")
-_VALUE = pattern(f"[@%]{NAME}")
+_PASS_IT_ON = ("load", "getelementptr", "phi", "select", "add", "sub", *instructions.CASTS)
+_KEEP_NOTHING = "indirectbr", "icmp"
+_ANY_ADDRESS = "@.block"
 
 
-def confine(index: Index) -> dict[str, str]:
-    """Return the tables that stay with one build, each with its function. All are tokens."""
-    users: dict[str, list[Entity]] = {}
-    for entity in index.entities.values():
-        if "blockaddress(" in entity.after or "blockaddress(" in entity.body:
-            for token in dict.fromkeys(
-                e[0] for e in _BLOCK_ADDRESS.findall(entity.after + entity.body)
-            ):
-                users.setdefault(token, []).append(entity)
-    if not users:
-        return {}
-    referrers: dict[str, set[str]] = {}
-    for entity in index.entities.values():
-        for token in entity.references:
-            referrers.setdefault(token, set()).add(entity.token)
-    tables = {}
+def applies(source: Source) -> bool:
+    return any(map(_has_any, source.index.entities.values()))
+
+
+def run(source: Source) -> None:
+    index, users = source.index, dict[str, list[Entity]]()
+    source.rule_out(MERGED)
+    for entity in filter(_has_any, index.entities.values()):
+        for token in dict(lexer.block_addresses(entity.after + entity.body)):
+            users.setdefault(token, []).append(entity)
+    referrers = index.referrers()
     for token, entities in users.items():
         function = index.entities[token]
-        others = [each for each in entities if each is not function]
-        if all(_is_table_of(each, token, referrers) for each in others) and not _escapes(
-            function, others
-        ):
-            tables.update({each.token: token for each in others})
+        tables = [each for each in entities if each is not function]
+        are_its_own = all(_is_table_of(each, token, referrers) for each in tables)
+        if are_its_own and not _escapes(function, tables):
+            source.tables.update({each.token: token for each in tables})
         else:
-            _number_blocks(function, entities)
-            index.is_edited = True
-    return tables
+            for entity, changed in numbered(function, tables, index.types).items():
+                index.edit(entity, after=changed.after, body=changed.body)
 
 
-def _is_table_of(table: Entity, function: str, referrers: dict[str, set[str]]) -> bool:
+def _has_any(entity: Entity) -> bool:
+    return "blockaddress(" in entity.after or "blockaddress(" in entity.body
+
+
+def _is_table_of(table: Entity, function: str, referrers: dict[str, list[str]]) -> bool:
     """A variable will do, since `_escapes` counts a store to it."""
-    only_blocks = "@" not in _BLOCK_ADDRESS.sub(
-        lambda e: "" if e[1] == function else "@", table.after
-    )
-    return (
-        table.is_variable
-        and table.is_local
-        and only_blocks
-        and referrers.get(table.token, {function}) == {function}
-    )
+    has_only_blocks = "@" not in lexer.with_block_addresses(table.after, function, lambda _: "")
+    is_unshared = referrers.get(table.token, [function]) == [function]
+    return table.is_variable and table.is_local and has_only_blocks and is_unshared
 
 
 def _escapes(function: Entity, tables: list[Entity]) -> bool:
     """Whether anything computed from a block's address is stored, passed or returned."""
-    uses: dict[str, list[str]] = {}
-    for line in _BLOCK_ADDRESS.sub("@.block", function.body).split("\n"):
-        if "%" in line or "@" in line:
-            for value in _VALUE.findall(line.partition(" = ")[2] or line):
-                uses.setdefault(value, []).append(line)
-    unvisited = ["@.block", *["@" + each.token for each in tables]]
-    while unvisited:
-        for line in uses.pop(unvisited.pop(), ()):
-            if found := _PASSES_ON.match(line):
-                unvisited.append(found[1])
-            elif not _HARMLESS.match(line):
-                return True
-    return False
+    body = lexer.with_block_addresses(function.body, function.token, lambda _: _ANY_ADDRESS)
+
+    def results(value: str) -> list[str]:
+        users = [e for e in instructions.having(body, value) if value in e.values]
+        kept = [e for e in users if not (e.opcode in _KEEP_NOTHING or e.is_debug_record)]
+        return [each.result if each.opcode in _PASS_IT_ON else "escape" for each in kept]
+
+    return "escape" in reached([_ANY_ADDRESS, *["@" + each.token for each in tables]], results)
 
 
-def _number_blocks(function: Entity, users: list[Entity]) -> None:
+def numbered(
+    function: Entity, others: list[Entity], named_types: Collection[str]
+) -> dict[Entity, Entity]:
+    """Copies of a function and of the other users of its blocks' addresses, which use numbers."""
     numbers: dict[str, int] = {}
 
-    def number(found: re.Match[str]) -> str:
-        if found[1] != function.token:
-            return found[0]
-        return f"inttoptr (i64 {numbers.setdefault(found[2], len(numbers) + 1)} to ptr)"
-
-    def switch(found: re.Match[str]) -> str:
-        # A phi has an entry for each edge, so there must be as many edges as before.
-        labels = lexer.LOCAL.findall(found[2])
-        if not labels:
-            return "\n  unreachable"
-        unused, name = dict(numbers), f"%jitactors.block.{found.start()}"
-        cases = "".join(
-            f"\n    i64 {unused.pop(label, -n)}, label {label}"
-            for n, label in enumerate(labels[1:])
+    def with_numbers(text: str) -> str:
+        return lexer.with_block_addresses(
+            text,
+            function.token,
+            lambda label: f"inttoptr (i64 {numbers.setdefault(label, len(numbers) + 1)} to ptr)",
         )
-        jump = f"switch i64 {name}, label {labels[0]} [{cases}\n  ]"
-        return f"\n  {name} = ptrtoint {found[1]} to i64\n  {jump}"
 
-    for user in users:
-        user.set_text(_BLOCK_ADDRESS.sub(number, user.after), _BLOCK_ADDRESS.sub(number, user.body))
-    function.set_text(function.after, _JUMP.sub(switch, function.body))
+    copies = {
+        each: each.copy(after=with_numbers(each.after), body=with_numbers(each.body))
+        for each in (*others, function)
+    }
+    body = Body(copies[function], named_types)
+    _jump_by_number(body, {body.name_of(label): number for label, number in numbers.items()})
+    copies[function].change(after=body.head, body=body.text())
+    return copies
+
+
+def _jump_by_number(body: Body, numbers: dict[str, int]) -> None:
+    nowhere = body.add_block("unreachable").label
+    for block in body.blocks.values():
+        if (jump := block.terminator).opcode == "indirectbr":
+            # A phi has an entry for each edge, so there must be as many edges as before.
+            unused, number = dict(numbers), body.fresh()
+            cases = "".join(
+                f"\n    i64 {unused.pop(label, -position)}, label {label}"
+                for position, label in enumerate(jump.successors)
+            )
+            block.set_terminator(
+                f"{number} = ptrtoint {jump.operands[0]} to i64",
+                f"switch i64 {number}, label {nowhere} [{cases}\n  ]",
+            )

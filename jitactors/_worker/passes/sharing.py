@@ -2,85 +2,52 @@
 
 A `weak` variable is neither folded, shrunk nor initialised at compile time, and code reaches it by
 a relocation against its own name. `weak_odr` does the same for constants, and still lets LLVM
-fold them. `hidden` keeps the access direct.
+fold them. `hidden` keeps the access direct. A function whose address is taken gets a stub.
 """
 
-from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from collections.abc import Collection
 
-from ..._link import symbols
-from ..._protocol.patterns import pattern
-from ..ir import lexer, types
-from ..ir.index import Entity, Index
-from ..ir.lexer import NAME
+from ..._link.layout import LinkPlan
+from ..._protocol.image import DIRECT
+from ..ir import metadata
+from ..ir.entities import HIDDEN, Entity
+from ..ir.index import Index
+from .source import Source
 
-HIDDEN = "hidden "
-
-_PRIVATE_PREFIX = pattern(r"jitactors\.(?:[fv]\d+\.|library\d+\.[.&])")
-_VALUE = pattern(f"[@%]{NAME}")
-_ADDRESS_ARITHMETIC = pattern(rf"  (%{NAME}) = getelementptr ")
-_PLAIN_LOAD = pattern(rf"  %{NAME} = load (?!volatile|atomic)")
-_RESERVED = (".", "__", "_GLOBAL_OFFSET_TABLE_")
-_NO_VALUE = ("zeroinitializer", "undef", "poison")
-_INLINE_ASSEMBLY = pattern(r' asm (?:\w+ )*"([^"]*)"')
-_ASSEMBLY_DATA = pattern(r"\.(?:data|bss|l?comm|(?:push)?section)\b")
-_ASSEMBLY_WORD = pattern(r"[\w.$]+")
+_ROOT_CHAIN = "llvm_gc_root_chain"  # which LLVM defines itself, for the shadow-stack collector
 
 
-class Assembly(NamedTuple):
-    """What a module's assembly, which LLVM cannot see into, may depend on."""
-
-    exists: bool = False
-    words: frozenset[str] = frozenset()
-    defines_data: bool = False  # then a second build would not share all of the first's state
-
-    @classmethod
-    def of(cls, index: Index) -> "Assembly":
-        strings = [line.split('"')[1] for line in index.assembly]
-        for function in index.functions():
-            if " asm " in function.body:
-                strings += _INLINE_ASSEMBLY.findall(function.body)
-        if not strings:
-            return cls()
-        text = lexer.decoded("\\0A".join(strings))
-        words = {each.lstrip("$").removeprefix(".L") for each in _ASSEMBLY_WORD.findall(text)}
-        return cls(True, frozenset(words), bool(_ASSEMBLY_DATA.search(text)))
+def applies(source: Source) -> bool:
+    return True
 
 
-def private_name(name: str, linkage: str, is_function: bool, number: int) -> str | None:
-    """A new name for a local symbol that could otherwise meet a real one, or a section's.
-
-    `number` is its place among the functions, or among the rest. An internal function keeps its
-    name where it can, for profilers.
-    """
-    if (
-        not name
-        or linkage == "private"
-        or (linkage == "internal" and _may_clash(name, is_function))
-    ):
-        return f"jitactors.{'f' if is_function else 'v'}{number}.{name.removeprefix(chr(1))}"
-    return None
-
-
-def _may_clash(name: str, is_function: bool) -> bool:
-    is_reserved = name.startswith(_RESERVED) or name[:1] == "\1"
-    return not is_function or is_reserved or symbols.is_in_c_library(name)
-
-
-def original_name(name: str) -> str:
-    """For people to read."""
-    return _PRIVATE_PREFIX.sub("", name) or name if "jitactors." in name else name
-
-
-def name_privates(index: Index, assembly: Assembly) -> None:
-    numbers = [0, 0]
+def run(source: Source) -> None:
+    index, shared, preemptible = source.index, source.support.symbols(), []
+    if DIRECT in source.routes and not _setters_suffice(index):
+        source.rule_out(DIRECT)
     for entity in index.entities.values():
-        is_function = entity.is_function
-        old = "" if entity.token.isdecimal() else lexer.name_of(entity.token)
-        new = private_name(old, entity.linkage, is_function, numbers[is_function])
-        numbers[is_function] += 1
-        if new and not (entity.linkage == "internal" and entity.name in assembly.words):
-            index.rename(entity, new)
+        if entity.is_special or entity.token in source.tables or can_have_a_stub(index, entity):
+            continue
+        if entity.is_defined or entity.name.startswith(("__start_", "__stop_", _ROOT_CHAIN)):
+            shared.append(entity.name)
+            if _share(index, entity, source.unit.is_interposable):
+                preemptible.append(entity.name)
+    exports = [name for name, _ in source.interface.exports]
+    source.plan = LinkPlan(exports, shared, preemptible, {}, source.may_unwind, source.unit.later)
+    if taken := _addresses_taken(index, source.tables):
+        give_stubs(source, taken)
+        if {name for name, _ in source.plan.stubbed.values()}.difference(exports):
+            source.interface = source.interface._replace(has_closures=True)
+
+
+def _setters_suffice(index: Index) -> bool:
+    """None reaches an IFUNC or an alias. Outside a PIE, a dso_local alias gets a second name."""
+    is_pie = "PIE Level" in metadata.flags(index)
+    return not any(
+        each.kind == "ifunc"
+        or (each.kind == "alias" and (each.is_local or (each.scope == "dso_local " and not is_pie)))
+        for each in index.entities.values()
+    )
 
 
 def is_preemptible(linkage: str, is_hidden: bool) -> bool:
@@ -88,19 +55,13 @@ def is_preemptible(linkage: str, is_hidden: bool) -> bool:
     return linkage.startswith(("weak", "linkonce")) and not is_hidden
 
 
-def addresses_taken(index: Index, tables: Collection[str]) -> set[str]:
-    taken: set[str] = set()
-    for entity in index.entities.values():
-        is_user = not (
-            entity.is_special or entity.kind in ("alias", "ifunc") or entity.token in tables
-        )
-        if is_user and entity.references:
-            taken.update([token for token, is_called in entity.references.items() if not is_called])
-    return taken
-
-
-def share_variable(index: Index, entity: Entity, is_interposable: bool) -> bool:
+def _share(index: Index, entity: Entity, is_interposable: bool) -> bool:
     """Return whether it is preemptible. Then it may be far away, and may have another value."""
+    if not entity.is_defined:
+        return entity.name == _ROOT_CHAIN
+    if index.aliasee(entity).kind in ("define", "ifunc"):
+        index.relink(entity, "weak_odr", HIDDEN)
+        return False
     linkage = "weak" if is_interposable and entity.linkage == "common" else entity.linkage
     preemptible = is_preemptible(linkage, entity.scope.endswith((HIDDEN, "protected ")))
     may_differ = entity.kind == "global" or (preemptible and not entity.linkage.endswith("_odr"))
@@ -108,44 +69,37 @@ def share_variable(index: Index, entity: Entity, is_interposable: bool) -> bool:
     return preemptible
 
 
-def fold_constants(index: Index, tables: Collection[str]) -> None:
-    """Sharing a variable forbids folding it, so make constants of those that are never written."""
-    candidates = {
-        each.token
-        for each in index.entities.values()
-        if each.kind == "global"
-        and each.is_local
-        and each.token not in tables
-        and "externally_initialized" not in each.middle
-        and ", section " not in each.after
-        and not _would_be_written_out(each)
+def can_have_a_stub(index: Index, entity: Entity) -> bool:
+    """No stub can stand for a function if code reads what lies before it or within it."""
+    function = index.aliasee(entity)
+    if not (entity.is_defined and function.kind == "define"):
+        return False
+    return not (function.has_data_in_front or index.points_inside(entity))
+
+
+def _addresses_taken(index: Index, tables: Collection[str]) -> set[str]:
+    return {
+        token
+        for user in index.entities.values()
+        if not (user.is_special or user.kind in ("alias", "ifunc") or user.token in tables)
+        for token, is_called in user.references.items()
+        if not is_called
     }
+
+
+def give_stubs(source: Source, tokens: Collection[str]) -> None:
+    """A function and its aliases share one, which goes by an export's name if any is exported."""
+    index, exported = source.index, set(source.plan.exports)
+    families: dict[Entity, list[Entity]] = {}
     for entity in index.entities.values():
-        if candidates and not candidates.isdisjoint(entity.references):
-            candidates.difference_update(_escaping([entity.after, *entity.body.split("\n")]))
-    for token in candidates:
-        index.entities[token].kind, index.is_edited = "constant", True
-
-
-def _would_be_written_out(variable: Entity) -> bool:
-    """An aggregate of zeros takes no room in an image, until it is a constant."""
-    return variable.after[0] in "[{<%" and types.initial_value(variable).endswith(_NO_VALUE)
-
-
-def _escaping(lines: list[str]) -> Iterator[str]:
-    """The globals that these lines use for anything but to compute an address and load."""
-    sources: dict[str, list[str]] = {}
-    escaped: list[str] = []
-    for line in lines:
-        if _PLAIN_LOAD.match(line):
-            continue
-        values = _VALUE.findall(line)
-        if (found := _ADDRESS_ARITHMETIC.match(line)) and "ptrtoint" not in line:
-            sources[found[1]] = values[1:]
-        else:
-            escaped += values
-    while escaped:
-        value = escaped.pop()
-        escaped += sources.pop(value, ())
-        if value[0] == "@":
-            yield value[1:]
+        is_exported_ifunc = index.aliasee(entity).kind == "ifunc" and entity.name in exported
+        if is_exported_ifunc or can_have_a_stub(index, entity):
+            families.setdefault(index.aliasee(entity), []).append(entity)
+    stubbed = dict(source.plan.stubbed)
+    for function, family in families.items():
+        if any(each.token in tokens for each in family):
+            first = min(family, key=lambda each: (each.name not in exported, each is not function))
+            for entity in family:
+                stubbed[entity.name] = first.name, function.alignment or 1
+                index.relink(entity, "", HIDDEN)
+    source.plan = source.plan._replace(stubbed=stubbed)

@@ -1,18 +1,19 @@
 """Split a large module into partitions that any worker can build, and that still inline.
 
-As in ThinLTO, a function with one caller stays with it, and a small one is copied to wherever it is
-called. All variables are in one partition of their own. The split depends on the module alone.
+As in ThinLTO, a small function is copied to wherever it is called. One with a single caller stays
+with it if there is room, and always if it is passed a constant, which could fold all of it away.
+All variables are in one partition of their own. The split depends on the module alone.
 """
 
 from collections.abc import Callable, Collection, Iterable
 
-from ..ir import pieces, types
-from ..ir.call_graph import CallGraph, instructions
-from ..ir.index import Entity
-from ..passes.sharing import HIDDEN
-from ..prepare import Prepared
+from ..ir import pieces
+from ..ir.call_graph import CallGraph, passes_constants
+from ..ir.entities import HIDDEN, Entity
+from ..passes.source import Source
 from . import wrappers
 
+MOST_TO_COPY = 140  # instructions of a function, as estimated. LLVM then decides what to inline
 # A partition of this size takes LLVM about three seconds at O2. Smaller ones lose more inlining.
 _INSTRUCTIONS_IN_A_PARTITION = 20_000
 _MOST_TEXT_OF_A_COPIED_CONSTANT = 1 << 15
@@ -32,13 +33,13 @@ class Splitter:
 
     def __init__(
         self,
-        prepared: Prepared,
+        source: Source,
         graph: CallGraph,
         copied: set[Entity],
         private: Collection[Entity],
     ) -> None:
-        self._prepared = prepared
-        self._index = prepared.index
+        self._source = source
+        self._index = source.index
         self._graph = graph
         self._copied = copied
         self._private = private
@@ -52,8 +53,8 @@ class Splitter:
 
     def _host_of(self, entity: Entity) -> Entity | None:
         entities = self._index.entities
-        if entity.token in self._prepared.tables:
-            return entities[self._prepared.tables[entity.token]]
+        if entity.token in self._source.tables:
+            return entities[self._source.tables[entity.token]]
         if entity.kind in ("alias", "ifunc") and entity.references:
             target = entities[next(iter(entity.references))]
             return target if target.kind == "define" else self._host_of(target)
@@ -88,19 +89,37 @@ class Splitter:
         total = sum(each.size for each in clusters.values())
         most = total // _partition_count(total, least)
         for function in self._graph.callees_first:
-            callers = self._graph.callers[function]
-            if len(callers) == 1 and function in clusters and function not in self._graph.roots:
-                cluster, host = clusters[function], clusters.get(callers[0])
-                if host and host.size + cluster.size <= most:
+            if function in clusters and (caller := self._only_caller(function, clusters)):
+                cluster, host = clusters[function], clusters[caller]
+                if host.size + cluster.size <= most or self._is_passed_constants(function):
                     host.own += cluster.own
                     host.size += clusters.pop(function).size
         return list(clusters.values())
 
+    def _only_caller(self, function: Entity, among: Collection[Entity]) -> Entity | None:
+        """It may call through small functions, which will be inlined into it."""
+        callers = self._graph.callers
+        while len(callers[function]) == 1 and function not in self._graph.roots:
+            [function] = callers[function]
+            if function in among:
+                return function
+            if not self.is_only_copied(function):
+                break
+        return None
+
+    def _is_passed_constants(self, function: Entity) -> bool:
+        """By its only caller, or on the way there through small functions."""
+        while self._source.unit.opt and len(self._graph.callers[function]) == 1:
+            [caller] = self._graph.callers[function]
+            if passes_constants(caller, function):
+                return True
+            if not self.is_only_copied(function := caller):
+                break
+        return False
+
     def _size_with_copies(self, function: Entity) -> int:
         callees = self._graph.callees(function)
-        return instructions(function) + sum(
-            instructions(e) // 2 for e in callees if e in self._copied
-        )
+        return function.size + sum(e.size // 2 for e in callees if e in self._copied)
 
     def variables(self) -> Partition:
         """Everything that is not a function, or beside one."""
@@ -139,14 +158,14 @@ class Splitter:
     def _copy(self, entity: Entity, linkage: str, scope: str) -> Entity:
         copy = entity.copy(linkage=linkage, scope=scope)
         if entity in self._wrappers:
-            copy.after = types.with_attributes(entity, " alwaysinline")
+            copy.after = self._index.with_attributes(entity, "alwaysinline")
         return copy
 
     def _is_foldable(self, entity: Entity) -> bool:
         is_constant = entity.kind == "constant" and entity.linkage == "weak_odr"
         return (
             is_constant
-            and self._prepared.unit.opt > 0
+            and self._source.unit.opt > 0
             and len(entity.after) < _MOST_TEXT_OF_A_COPIED_CONSTANT
         )
 

@@ -14,7 +14,7 @@ import jitactors
 from jitactors._protocol.orders import CompileUnit
 from jitactors._worker.ir import intake, lexer
 from jitactors._worker.llvm.binding import Context
-from jitactors._worker.routes import merged as merge
+from jitactors._worker.routes import merged
 
 from ... import large
 from ...support import EMULATED
@@ -176,9 +176,9 @@ async def test_in_a_burst(burst):
 @examples(30)
 @given(program=programs(FUNCTIONS))
 def test_awkward_sources_really_merge(context, program):
-    members = [merge.admit(context, CompileUnit((program.source,), 0)) for _ in range(2)]
+    members = [merged.admit(context, CompileUnit((program.source,), 0)) for _ in range(2)]
     if all(members):
-        assert all(merge.build_together(context, members))
+        assert all(merged.build_together(context, members))
     else:  # to build it alone is always safe, and these look like reasons to
         assert re.search("i9999|blockaddress|log|memcpy", "".join(program.values.values())) or any(
             program.values[each] in program.values["VALUE"] for each in GLOBALS
@@ -216,8 +216,6 @@ define double @f(double %x, i64 %n) {
 def test_private_names_never_meet_real_symbols(blocking_jit, linkage, kind):
     source = USES_REAL_SYMBOLS
     for number, name in enumerate(REAL_SYMBOLS):
-        if (linkage, kind, name) == ("internal", "function", "own_section"):
-            name = "other"  # it keeps its name for profilers, and LLVM refuses the clash
         if kind == "function":
             source += f'define {linkage} i64 @"{name}"() noinline {{ ret i64 {number} }}\n'
             use = f'call i64 @"{name}"()'

@@ -11,7 +11,7 @@ import trio
 import jitactors
 from jitactors._protocol.orders import CompileUnit
 from jitactors._worker.llvm.binding import Context
-from jitactors._worker.routes import merged as merge
+from jitactors._worker.routes import merged
 
 from ...support import COUNTER, CRASH, EMULATED, code_bytes, constant, forwarder
 
@@ -113,10 +113,10 @@ async def together(jit, sources, **options):
 @pytest.mark.parametrize("opt", [0, 2])
 def test_these_sources_really_merge(opt):
     context = Context()
-    members = [merge.admit(context, CompileUnit((text,), opt)) for text, _ in instances(MERGED)]
+    members = [merged.admit(context, CompileUnit((text,), opt)) for text, _ in instances(MERGED)]
     assert all(members)
-    [group] = merge.groups(dict(enumerate(members)))
-    assert all(merge.build_together(context, list(group.values())))
+    [group] = merged.groups(dict(enumerate(members)))
+    assert all(merged.build_together(context, list(group.values())))
 
 
 @pytest.mark.parametrize("opt", [0, 2])
@@ -249,8 +249,8 @@ def test_most_random_sources_really_merge():
     context, chance, members = Context(), random.Random(0), {}
     for number in range(40):
         with contextlib.suppress(jitactors.CompileError):
-            members[number] = merge.admit(context, CompileUnit((random_source(chance),), 2))
-    groups = merge.groups({number: each for number, each in members.items() if each})
-    built = [part for each in groups for part in merge.build_together(context, [*each.values()])]
+            members[number] = merged.admit(context, CompileUnit((random_source(chance),), 2))
+    groups = merged.groups({number: each for number, each in members.items() if each})
+    built = [part for each in groups for part in merged.build_together(context, [*each.values()])]
     assert len(built) > 25 > 3 * len(groups)
     assert all(built)

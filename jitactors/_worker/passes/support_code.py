@@ -6,15 +6,13 @@ It is compiled apart, and linked into the first build. Later builds reach it by 
 from collections.abc import Collection
 from typing import NamedTuple
 
-from .._link import symbols
-from .._platform.host import SYSTEM
-from .._protocol.glue_keys import RUNTIME, THREAD_DESTRUCTOR_COUNT
-from .._protocol.patterns import pattern
-from .ir import lexer
+from ..._link import symbols
+from ..._platform.host import SYSTEM
+from ..._protocol.glue_keys import RUNTIME, THREAD_DESTRUCTOR_COUNT
+from ..ir import lexer
 
-THREAD_LOCAL_OWNER = (
-    "jitactors.thread_local_owner"  # marks the descriptors that are a program's own
-)
+# It marks the descriptors that are a program's own.
+THREAD_LOCAL_OWNER = "jitactors.thread_local_owner"
 
 # Exit handlers go on a list of the program's own, which runs with its destructors. On the C
 # library's list they would run at interpreter exit, or after their code had been freed.
@@ -95,7 +93,6 @@ declare i32 @{RUNTIME}set_key(i64, ptr, ptr, ptr)
 """
 _AT_THREAD_EXIT = f"@{RUNTIME}at_thread_exit(ptr %f, ptr %object, ptr @{THREAD_DESTRUCTOR_COUNT})"
 _THREAD_EXIT_NAMES = ("__cxa_thread_atexit", "__cxa_thread_atexit_impl", "_tlv_atexit")
-_RUST_THREAD_EXIT = pattern(r"_[ZR]N.*3std3sys12thread_local11destructors.*8register")
 _CREATE_KEY = (
     "ptr %key, ptr %f",
     f"@{RUNTIME}create_key(ptr %key, ptr %f, ptr @jitactors.has_key_destructors)",
@@ -170,11 +167,16 @@ NO_SUPPORT = Support((), ())
 
 def thread_routine(name: str) -> tuple[int, str] | None:
     """If this function takes a routine to start or end a thread: its position, and its result."""
-    return (1, "void") if _RUST_THREAD_EXIT.match(name) else _THREAD_ROUTINES.get(name)
+    return (1, "void") if _is_rust_thread_exit(name) else _THREAD_ROUTINES.get(name)
 
 
 def _is_thread_exit(name: str) -> bool:
-    return name in _THREAD_EXIT_NAMES or bool(_RUST_THREAD_EXIT.match(name))
+    return name in _THREAD_EXIT_NAMES or _is_rust_thread_exit(name)
+
+
+def _is_rust_thread_exit(name: str) -> bool:
+    _, module, rest = name.partition("3std3sys12thread_local11destructors")
+    return bool(module) and name.startswith(("_ZN", "_RN")) and "8register" in rest
 
 
 def _function(name: str) -> str:

@@ -1,53 +1,48 @@
-"""Paste into a query the few functions that it needs from a library, so that LLVM can inline them.
+"""The libraries that queries inline from. Each is read once, and a few are kept.
 
-A library is read and indexed once. An export is pasted as `available_externally`, with private
-copies of the local functions under it. Variables are only declared, so they stay the library's.
+An export is pasted as `available_externally`, with private copies of the local functions under it.
+Variables are only declared, so they stay the library's.
 """
 
-import re
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any
 
-from .._link import symbols
-from .._protocol import library_names, signature
-from .._protocol.glue_keys import RUNTIME
-from .._protocol.orders import CompileUnit
-from .._protocol.patterns import pattern
-from . import attributes
-from .ir import lexer, pieces, types
-from .ir.call_graph import instructions
-from .ir.index import Entity, Index
+from ..._link import symbols
+from ..._protocol import library_names, signature
+from ..._protocol.glue_keys import RUNTIME
+from ..._protocol.image import STACK_MAPS
+from ..ir import lexer, metadata, pieces
+from ..ir.entities import Entity
+from .source import Source
 
 # In instructions before optimising, with all that must come too. LLVM would inline no more.
 _MOST_TO_PASTE = 2000
 _MOST_TEXT_OF_A_CONSTANT = 1 << 12
 _MOST_KEPT = 8
 _PERSONALITIES = ("__gxx_personality_v0", "__gcc_personality_v0", "rust_eh_personality")
-_NAMED_METADATA = pattern(r"^!llvm\..*", re.MULTILINE)
-_USE = pattern(rf"@({lexer.NAME})(\(?)")
 
 
 class LibraryMissing(Exception):
     """Its argument is the key."""
 
 
-class Library:
+class IndexedLibrary:
     """Its symbols have the names that every build of the library gives them."""
 
-    def __init__(self, prepared: Any) -> None:
-        prepared.close()
-        self._index = index = prepared.index
-        self._not_builtin = prepared.unit.not_builtin
-        self._stubs = {name: first for name, (first, _) in prepared.plan.stubbed.items()}
-        self._prototypes = dict(prepared.interface.exports)
-        self._assembly = prepared.assembly.words
-        self._tables = prepared.tables
-        visible = {*self._prototypes, *prepared.interface.variables}
+    def __init__(self, source: Source) -> None:
+        source.close()
+        self._index = index = source.index
+        self._not_builtin = source.unit.not_builtin
+        self._stubs = {name: first for name, (first, _) in source.plan.stubbed.items()}
+        self._prototypes = dict(source.interface.exports)
+        self._assembly = source.assembly
+        self._tables = source.tables
+        visible = {*self._prototypes, *source.interface.variables}
         self.visible = {e.name: e for e in index.entities.values() if e.name in visible}
         pieces.bypass_aliases(index, [e for e in index.entities.values() if e.kind == "alias"])
-        attributes.drop_debug_information(index)
-        index.attributes, index.renames = prepared.original_attributes, {}
-        index.metadata = _NAMED_METADATA.sub("", index.metadata)  # the query's flags hold
+        if metadata.has_debug_information(index):
+            metadata.drop_debug_information(index)
+        self._has_module_assembly, index.assembly, index.renames = bool(index.assembly), [], {}
+        index.set_metadata(metadata.without_named(index.metadata))  # the query's flags hold
         self._cutter = pieces.Cutter(index)
 
     def piece(self, number: int, wanted: Mapping[str, str], taken: Collection[str]) -> str:
@@ -71,17 +66,17 @@ class Library:
         room, candidates = _MOST_TO_PASTE, [root]
         for candidate in candidates:
             if candidate not in pasted and (found := self._with_locals(candidate, pasted, room)):
-                room -= sum(map(instructions, found))
+                room -= sum(each.size for each in found)
                 pasted.update(dict.fromkeys(found))
                 candidates += [e for each in found for e in self._callees(each)]
 
     def _with_locals(self, root: Entity, pasted: Collection[Entity], room: int) -> list[Entity]:
         """The function, and all under it that have no address in the library. Empty if too much."""
         found = [root]
-        if " noinline " in (own := self._index.attributes_of(root)) and " optnone " not in own:
+        if "noinline" in (own := self._index.attributes(root)) and "optnone" not in own:
             return []
         for function in found:
-            room -= instructions(function)
+            room -= function.size
             if room < 0 or not self._can_paste(function):
                 return []
             found += [
@@ -102,20 +97,23 @@ class Library:
         return (
             function.kind == "define"
             and "blockaddress(" not in function.body
-            and " prefix " not in function.after
-            and not (self._assembly and " asm " in function.body and self._names_in_assembly())
+            and not (function.has_data_in_front or function.implied)
+            and not (" asm " in function.body and self._assembly_names_symbols())
             and self._tables.keys().isdisjoint(function.references)
+            and STACK_MAPS not in self._index.entities  # the library's map must have every record
         )
 
-    def _names_in_assembly(self) -> bool:
-        return bool(self._index.assembly) or not self._assembly.isdisjoint(self._index.entities)
+    def _assembly_names_symbols(self) -> bool:
+        return self._has_module_assembly or not self._assembly.words.isdisjoint(
+            self._index.entities
+        )
 
 
 class _Namer:
     """Gives the library's entities their names and linkage in one query."""
 
     def __init__(
-        self, library: Library, number: int, wanted: Collection[str], taken: Collection[str]
+        self, library: IndexedLibrary, number: int, wanted: Collection[str], taken: Collection[str]
     ) -> None:
         self._library = library
         self._number = number
@@ -141,12 +139,12 @@ class _Namer:
         return entity.kind == "declare" and is_free and is_known
 
     def _renamed(self, text: str) -> str:
-        def use(found: re.Match[str]) -> str:
-            entity = self._library._index.entities[found[1]]
-            self._used[token := self._token(entity, bool(found[2]))] = entity
-            return f"@{token}{found[2]}"
+        def use(old: str, is_called: bool) -> str:
+            entity = self._library._index.entities[old]
+            self._used[token := self._token(entity, is_called)] = entity
+            return "@" + token
 
-        return _USE.sub(use, text)
+        return lexer.with_globals(text, use)
 
     def definition(self, function: Entity) -> Entity:
         is_export = function.name in self._library._prototypes
@@ -176,35 +174,22 @@ def _stand_in(entity: Entity) -> Entity:
     return pieces.declaration(entity)
 
 
-_libraries: dict[bytes, Library] = {}  # the least recently used first
+_kept: dict[bytes, IndexedLibrary] = {}  # the least recently used first
 
 
-def keep(key: bytes, prepared: Any) -> None:
-    _libraries[key] = Library(prepared)
+def keep(key: bytes, source: Source) -> None:
+    _kept[key] = IndexedLibrary(source)
 
 
 def forget_old() -> None:
-    while len(_libraries) > _MOST_KEPT:
-        del _libraries[next(iter(_libraries))]
+    while len(_kept) > _MOST_KEPT:
+        del _kept[next(iter(_kept))]
 
 
-def check_libraries(keys: Iterable[bytes]) -> None:
+def find(keys: Iterable[bytes]) -> list[IndexedLibrary]:
+    found = []
     for key in keys:
-        if key not in _libraries:
+        if key not in _kept:
             raise LibraryMissing(key)
-
-
-def pieces_for(unit: CompileUnit, index: Index) -> tuple[list[str], list[str]]:
-    """The IR to link with a query, and those of the query's names that libraries define."""
-    check_libraries(unit.inlined)
-    entities = [each for each in index.entities.values() if not each.is_special]
-    declared = {e.name: e for e in entities if not (e.is_defined or e.name in unit.shadowed)}
-    taken = {*unit.not_builtin, *[each.name for each in entities if each.is_defined]}
-    texts, supplied = [], list[str]()
-    for number, key in enumerate(unit.inlined):
-        library = _libraries[key] = _libraries.pop(key)
-        names = [name for name in declared if name in library.visible]
-        wanted = {name: types.prototype(index, declared.pop(name)) for name in names}
-        texts.append(library.piece(number, wanted, {*taken, *supplied}))
-        supplied += names
-    return list(filter(None, texts)), supplied
+        found.append(_kept.setdefault(key, _kept.pop(key)))
+    return found

@@ -1,0 +1,168 @@
+"""A function's blocks. A block keeps its text, and reads its instructions only when asked."""
+
+import itertools
+import re
+from collections.abc import Collection, Iterator
+
+from ..._protocol.patterns import pattern
+from . import instructions, lexer
+from .entities import Entity
+from .instructions import Instruction, joined
+from .lexer import NAME
+
+_RESULT = pattern(rf"\n  (%{NAME}) = ")
+_PHIS = pattern(rf"(?:\n  %{NAME} = phi .*)*")
+_PAD = pattern(
+    rf"(?:\n    #dbg_.*)*\n  %{NAME} = (?:landingpad|catchpad|cleanuppad) .*(?:\n {{5}}.*)*"
+)
+_DEBUG_RECORD = pattern(r"\n    #dbg_.*")
+_STATIC_ALLOCA = pattern(rf"\n  (%{NAME}) = alloca (?!.*, i\d+ [^\d]).*")
+_VARIABLE_ALLOCA = pattern(r" = alloca .*, (?:i\d+ [^\d]|align \d{4})")
+# A type and a value may have one name. These tell which is meant, from what stands around it.
+_WITH_NEIGHBOURS = pattern(rf"(%{NAME})(?=( =| to | \[| \]| unwind|[,()\n]|\Z)?)")
+_BEFORE_A_TYPE = pattern(
+    r"(?:[,({]| (?:x|alloca|inalloca|swifterror|load|atomic|volatile|getelementptr|inbounds|nusw"
+    r"|nuw|landingpad|phi)) ?\Z"
+)
+_TAKES_NO_AGGREGATE = pattern(
+    r"\n  \S+ = (?:f?(?:add|sub|mul)|[usf](?:div|rem)|shl|[la]shr|and|x?or|[if]cmp) "
+)
+
+
+class Block:
+    """A label, with its sigil, and lines that each have a newline in front."""
+
+    __slots__ = ("label", "lines")
+
+    def __init__(self, label: str, lines: str) -> None:
+        self.label = label
+        self.lines = lines
+
+    @property
+    def instructions(self) -> list[Instruction]:
+        return instructions.parse(self.lines)
+
+    def _terminator_start(self) -> int:
+        start = self.lines.rfind("\n")
+        while self.lines[start + 3] in " ]":
+            start = self.lines.rfind("\n", 0, start)
+        return start
+
+    @property
+    def terminator(self) -> Instruction:
+        return Instruction(self.lines[self._terminator_start() + 3 :])
+
+    def set_terminator(self, *texts: str) -> None:
+        """The last of them ends the block."""
+        self.lines = self.lines[: self._terminator_start()] + joined(*texts)
+
+    def _phis_end(self) -> int:
+        found = _PHIS.match(self.lines)
+        assert found
+        return found.end()
+
+    @property
+    def phis(self) -> list[Instruction]:
+        return instructions.parse(self.lines[: self._phis_end()])
+
+    def set_phis(self, texts: list[str]) -> None:
+        self.lines = joined(*texts) + self.lines[self._phis_end() :]
+
+    @property
+    def start(self) -> int:
+        """Where new instructions can go: after its phis and any landing pad."""
+        end = self._phis_end()
+        pad = _PAD.match(self.lines, end)
+        return pad.end() if pad else end
+
+    @property
+    def is_pad(self) -> bool:
+        return self.start != self._phis_end()
+
+    def prepend(self, *texts: str) -> None:
+        start = self.start
+        self.lines = self.lines[:start] + joined(*texts) + self.lines[start:]
+
+    @property
+    def results(self) -> list[str]:
+        return _RESULT.findall(self.lines)
+
+    @property
+    def uses(self) -> set[str]:
+        """The local names in its instructions, but for its phis and its debug records."""
+        lines = self.lines[self._phis_end() :]
+        return set(lexer.LOCAL.findall(_DEBUG_RECORD.sub("", lines) if "#dbg" in lines else lines))
+
+
+class Body:
+    """An editable copy. In it no value or label has the name of a type."""
+
+    def __init__(self, function: Entity, named_types: Collection[str]) -> None:
+        self.parameters = {e.value: e.type for e in function.parameters if e != "..."}
+        self._prefix = lexer.fresh_prefix(function.after, function.body)
+        self._numbers = itertools.count()
+        self.blocks = {each.label: each for each in self._read(function.body)}
+        self.head = function.after  # with any parameter that had to be renamed
+        self._renamed = {each: self.fresh() for each in named_types and self._twins(named_types)}
+        if self._renamed:
+            self._rename_values(self._renamed)
+
+    def _read(self, text: str) -> Iterator[Block]:
+        if text.startswith("\n "):  # the entry has the first number that no parameter has
+            text = f"\n{sum(each[1:].isdecimal() for each in self.parameters)}:{text}"
+        for each in text[1:].split("\n\n"):
+            yield Block("%" + each[: each.index(":")], each[each.index("\n") :])
+
+    def _twins(self, named_types: Collection[str]) -> list[str]:
+        results = _RESULT.findall("".join([each.lines for each in self.blocks.values()]))
+        return [e for e in (*self.parameters, *self.blocks, *results) if e in named_types]
+
+    def _rename_values(self, names: dict[str, str]) -> None:
+        def rename(found: re.Match[str]) -> str:
+            return names[found[1]] if found[1] in names and _is_value(found) else found[1]
+
+        self.head = _WITH_NEIGHBOURS.sub(rename, self.head)
+        self.parameters = {names.get(name, name): kind for name, kind in self.parameters.items()}
+        self.blocks = {
+            label: Block(label, _WITH_NEIGHBOURS.sub(rename, each.lines))
+            for each in self.blocks.values()
+            for label in [names.get(each.label, each.label)]
+        }
+
+    @property
+    def entry(self) -> Block:
+        return next(iter(self.blocks.values()))
+
+    def fresh(self) -> str:
+        """A name for a value or a block, with its sigil, that nothing else in the function has."""
+        return f"{self._prefix}{next(self._numbers)}"
+
+    def name_of(self, original: str) -> str:
+        """What it calls a value or a label of the function that it was read from."""
+        return self._renamed.get(original, original)
+
+    def add_block(self, *texts: str) -> Block:
+        block = Block(self.fresh(), joined(*texts))
+        self.blocks[block.label] = block
+        return block
+
+    def static_allocas(self) -> dict[str, str]:
+        """The text of each whose address is fixed in the frame, by its name."""
+        return {each[1]: each[0][3:] for each in _STATIC_ALLOCA.finditer(self.entry.lines)}
+
+    def text(self) -> str:
+        return "\n".join([f"\n{each.label[1:]}:{each.lines}" for each in self.blocks.values()])
+
+
+def has_variable_frame(function: Entity) -> bool:
+    """Whether it moves its stack pointer by an amount that is known only when it runs."""
+    entry, _, rest = function.body.partition("\n\n")
+    return " = alloca " in rest or bool(_VARIABLE_ALLOCA.search(entry))
+
+
+def _is_value(found: re.Match[str]) -> bool:
+    lines, start, following = found.string, found.start(), found[2]
+    line = max(lines.rfind("\n", 0, start), 0)
+    if following in (" =", " ]") or _TAKES_NO_AGGREGATE.match(lines, line):
+        return True
+    return following is not None and not _BEFORE_A_TYPE.search(lines[max(line, start - 16) : start])

@@ -1,0 +1,217 @@
+"""A function, variable, alias or IFUNC, as LLVM prints it."""
+
+import functools
+
+from ..._protocol.patterns import pattern
+from . import lexer
+from .instructions import Operand
+from .lexer import NAME
+
+_LINKAGES = (
+    "private|internal|available_externally|linkonce_odr|linkonce|weak_odr|weak|common|appending"
+    "|extern_weak|external"
+)
+_PREFIX = (
+    rf"(?:({_LINKAGES}) )?((?:dso_local )?(?:(?:hidden|protected) )?)(?:dll(?:import|export) )?"
+)
+_FUNCTION = pattern(rf"(define|declare) (?:!\S+ !\d+ )*{_PREFIX}([^@]*)@({NAME})")
+_GLOBAL = pattern(rf"@({NAME}) = {_PREFIX}((?:\S+ )*?)(global|constant|alias|ifunc) ")
+_REFERENCE = pattern(rf"@({NAME})(\(?)")
+_COMDAT = pattern(rf",? comdat(?:\(\${NAME}\))?(?=[ ,]|$)")
+_GROUP = pattern(r" #(\d+)")
+_AFTER_PARAMETERS = pattern(r"(?: (?:local_)?unnamed_addr)?(?: addrspace\(\d+\))?")
+_ALIGNMENT = pattern(r" align (\d+)")
+_SECTION = pattern(r' section "([^"]*)"')
+_END_OF_HEAD = pattern(r"(?: align \d+)?(?: !\S+ !\d+)* \{$")
+_OUTSIDE = ("external", "extern_weak", "available_externally")
+_DATA_IN_FRONT = (" prefix ", " !func_sanitize ", " !kcfi_type ")
+
+HIDDEN = "hidden "
+
+
+class Entity:
+    """Its text is escaped. Change one that is in an Index only through that Index."""
+
+    __slots__ = (
+        *("_lines", "_references", "after", "body", "implied", "is_special", "kind", "linkage"),
+        *("middle", "name", "scope", "token"),
+    )
+
+    def __init__(
+        self, kind: str, linkage: str, scope: str, middle: str, token: str, after: str
+    ) -> None:
+        self.kind = kind  # define, declare, global, constant, alias or ifunc
+        self.linkage = linkage
+        self.scope = scope  # dso_local and visibility
+        self.middle = middle  # the rest of what comes before a function's name or a variable's kind
+        self.token = token  # what the text calls it, even once it has another name
+        self.after = after  # the rest of its first line
+        self.body = ""  # a function's lines, each with its newline in front
+        self.name = lexer.name_of(token).removeprefix("\1")  # as an object file has it
+        self.is_special = self.name.startswith("llvm.")
+        self.implied: tuple[str, ...] = ()  # the tokens of the functions that its attributes name
+        self._lines = -1
+        self._references: dict[str, bool] | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "Entity":
+        """From its first line. Raise ValueError if that is not as LLVM prints one."""
+        if text[0] == "@" and (found := _GLOBAL.match(text)):
+            token, linkage, scope, middle, kind = found.groups("")
+        elif found := _FUNCTION.match(text):
+            kind, linkage, scope, middle, token = found.groups("")
+        else:
+            raise ValueError(f"cannot read the line {text[:200]!r}")
+        return cls(kind, linkage, scope, middle, token, text[found.end() :])
+
+    @property
+    def is_function(self) -> bool:
+        return self.kind in ("define", "declare")
+
+    @property
+    def is_variable(self) -> bool:
+        return self.kind in ("global", "constant")
+
+    @property
+    def is_defined(self) -> bool:
+        return self.kind != "declare" and self.linkage not in _OUTSIDE
+
+    @property
+    def is_local(self) -> bool:
+        return self.linkage in ("private", "internal")
+
+    @property
+    def is_thread_local(self) -> bool:
+        return not self.is_function and "thread_local" in self.middle  # a function's has a type
+
+    @property
+    def references(self) -> dict[str, bool]:
+        """The token of each global that it uses, and whether all that it does is call it."""
+        if self._references is None:
+            self._references = dict.fromkeys(self.implied, True)
+            if "@" in self.body or "@" in self.after:
+                uses = dict.fromkeys(_REFERENCE.findall(self.after) + _REFERENCE.findall(self.body))
+                self._references |= {token: (token, "") not in uses for token, _ in uses}
+        return self._references
+
+    @property
+    def size(self) -> int:
+        """Roughly, in instructions, as it was when first asked."""
+        if self._lines < 0:
+            self._lines = self.body.count("\n")
+        return self._lines * 3 // 4
+
+    def has(self, clause: str) -> bool:
+        """Such as `section` or `personality`."""
+        return f" {clause} " in self.after
+
+    @property
+    def section(self) -> str | None:
+        found = _SECTION.search(self.after) if self.has("section") else None
+        return lexer.decoded(found[1]) if found else None
+
+    @property
+    def alignment(self) -> int | None:
+        """The one that it asks for."""
+        if not self.has("align"):
+            return None
+        found = _ALIGNMENT.findall(head_parts(self.after)[2] if self.is_function else self.after)
+        return int(found[0]) if found else None
+
+    @property
+    def group(self) -> int | None:
+        """The number of its attribute group."""
+        found = _GROUP.search(self.after)
+        return int(found[1]) if found else None
+
+    # Functions
+
+    @property
+    def parameters(self) -> list[Operand]:
+        return [Operand(each) for each in lexer.split(self.after[1:], ",")]
+
+    @property
+    def result_type(self) -> str:
+        return [*lexer.words(self.middle)][-1]
+
+    @property
+    def convention(self) -> str:
+        """Empty for C's."""
+        return lexer.convention(self.middle)
+
+    @property
+    def has_data_in_front(self) -> bool:
+        """Whether code may read what lies before it, through its address."""
+        return any(each in self.after for each in _DATA_IN_FRONT)
+
+    def groups_used(self) -> set[int]:
+        """With those of its calls."""
+        return set(map(int, _GROUP.findall(self.after + self.body)))
+
+    def with_group(self, number: int) -> str:
+        """Its `after`, with another attribute group."""
+        parameters, _, rest = head_parts(self.after)
+        return f"{parameters} #{number}{rest}"
+
+    def with_place(self, clause: str) -> str:
+        """Its `after`, with a section or a COMDAT. It must have no clause that comes later."""
+        after = _COMDAT.sub("", self.after)
+        if not self.is_function:
+            return f"{after}, {clause}"
+        end = _END_OF_HEAD.search(after)
+        assert end
+        return f"{after[: end.start()]} {clause}{end[0]}"
+
+    # Variables, aliases and IFUNCs
+
+    @property
+    def initial_value(self) -> str:
+        """With its type in front."""
+        return next(lexer.split(self.after, ","))
+
+    @property
+    def value_type(self) -> str:
+        return next(lexer.words(self.after)).removesuffix(",")
+
+    @property
+    def has_offset(self) -> bool:
+        """Whether it is an alias of an expression, and not of a name."""
+        return self.kind == "alias" and self.target.endswith(")")
+
+    @property
+    def target(self) -> str:
+        """The constant that an alias stands for."""
+        operand = list(lexer.split(self.after, ","))[1]
+        return Operand(operand).value if operand.startswith("ptr ") else operand
+
+    def change(self, **changes: str) -> None:
+        for field, value in changes.items():
+            setattr(self, field, value)
+        if "body" in changes or "after" in changes:
+            self._references = None
+
+    def copy(self, **changes: str) -> "Entity":
+        twin = Entity.__new__(Entity)
+        for field in self.__slots__:
+            setattr(twin, field, getattr(self, field))
+        twin.change(**changes)
+        return twin
+
+    def text(self, keeps_comdat: bool = False) -> str:
+        """A COMDAT means nothing once the sources are linked, except a section of its own."""
+        prefix = f"{self.linkage} {self.scope}" if self.linkage else self.scope
+        drops_comdat = " comdat" in self.after and not keeps_comdat
+        after = _COMDAT.sub("", self.after) if drops_comdat else self.after
+        if not self.is_function:
+            return f"@{self.token} = {prefix}{self.middle}{self.kind} {after}"
+        head = f"{self.kind} {prefix}{self.middle}@{self.token}{after}"
+        return f"{head}{self.body}\n}}" if self.kind == "define" else head
+
+
+@functools.lru_cache(maxsize=1024)
+def head_parts(after: str) -> tuple[str, str, str]:
+    """A function's parameters; its attribute group, such as " #3"; and the rest."""
+    found = _AFTER_PARAMETERS.match(after, len(next(lexer.split(after, " "))))
+    assert found
+    group = _GROUP.match(after, found.end())
+    return after[: found.end()], group[0] if group else "", after[(group or found).end() :]

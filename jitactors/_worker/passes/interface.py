@@ -1,0 +1,73 @@
+"""Note what the IR says and its object file will not: prototypes, kinds and weak names.
+
+This comes before `sharing`, which changes every linkage.
+"""
+
+from ..._errors import CompileError
+from ..._platform.host import require
+from ..._platform.systems import EXCEPTIONS
+from ..._protocol.orders import THREAD_LOCAL, Interface
+from ..ir import types
+from ..ir.call_graph import exports_reaching, may_unwind
+from ..ir.entities import Entity
+from . import processor
+from .source import Source
+
+_THROWERS = "__cxa_throw", "_CxxThrowException"
+_WEAK = "weak", "linkonce", "common", "extern_weak"
+
+
+def applies(source: Source) -> bool:
+    return True
+
+
+def run(source: Source) -> None:
+    index, visible = source.index, source.visible
+    exports, declared, variables = _by_role(source)
+    catches = any(each.has("personality") for each in index.functions())
+    if catches or any(each.name in _THROWERS for each in declared):
+        require(EXCEPTIONS)
+    source.may_unwind = catches or may_unwind(index)
+    used = {token for e in index.entities.values() for token in e.references} if declared else ()
+    source.interface = Interface(
+        exports=tuple([(each.name, prototype) for each, prototype in exports.items()]),
+        declared={each.name: prototype for each, prototype in declared.items()},
+        unused=tuple([each.name for each in declared if each.token not in used]),
+        variables=variables,
+        features=source.context.baseline,
+        catches=catches,
+        calls_out=source.may_unwind or source.assembly.has_code,
+        alignment=max([4, *[each.alignment or 1 for each in exports]]),
+        noreturn=tuple([e.name for e in declared if "noreturn" in index.attributes(e)]),
+        weak=tuple([each.name for each in visible if each.linkage.startswith(_WEAK)]),
+        parameter_names=tuple([types.parameter_names(index, each) for each in exports]),
+        callers=exports_reaching(index, visible) if source.unit.is_interposable else {},
+        level=source.unit.opt,
+    )
+
+
+def _by_role(source: Source) -> tuple[dict[Entity, str], dict[Entity, str], dict[str, str]]:
+    """The exports and the declarations, with their prototypes; and the kind of each variable."""
+    exports, declared, variables = {}, {}, {}
+    for entity in source.visible:
+        thread_local = THREAD_LOCAL if entity in source.thread_locals else None
+        prototype = _prototype(source, entity)
+        if not entity.is_defined:
+            if entity.name not in source.support.functions:
+                declared[entity] = thread_local or prototype
+        elif not prototype:
+            variables[entity.name] = thread_local or source.index.aliasee(entity).kind
+        elif not entity.linkage.startswith("linkonce"):
+            if entity.name.startswith(".L"):
+                raise CompileError(f"{entity.name} cannot be exported: the assembler reserves .L")
+            exports[entity] = prototype
+    return exports, declared, variables
+
+
+def _prototype(source: Source, entity: Entity) -> str:
+    """It ends with any features that a thunk needs, to pass vectors in the same registers."""
+    prototype = types.prototype(source.index, entity)
+    if "<" not in prototype or not types.has_special_vectors(prototype):
+        return prototype
+    features = processor.vector_features(source, source.index.aliasee(entity))
+    return f"{prototype} {features}".rstrip()

@@ -1,0 +1,18 @@
+"""Even at O0, LLVM's own passes must inline what is `alwaysinline`, and split coroutines."""
+
+from ..._protocol.image import DIRECT
+from .source import Source
+
+
+def applies(source: Source) -> bool:
+    return source.index.has_attribute("alwaysinline") or _has_coroutines(source)
+
+
+def run(source: Source) -> None:
+    source.needs_passes = True
+    if _has_coroutines(source):  # the direct route runs only the inliner
+        source.rule_out(DIRECT)
+
+
+def _has_coroutines(source: Source) -> bool:
+    return any(each.startswith("llvm.coro.") for each in source.index.entities)

@@ -1,0 +1,61 @@
+"""Rename each local symbol that could meet a real one, or a section: builds share it by name."""
+
+from ..._link import symbols
+from ..._protocol import library_names
+from ..._protocol.image import DIRECT
+from ..ir import lexer
+from ..ir.index import OUR_PREFIX
+from .refusals import section_names
+from .source import Source
+
+_RESERVED = (".", "__", "_GLOBAL_OFFSET_TABLE_", "\1", OUR_PREFIX)
+
+
+def applies(source: Source) -> bool:
+    return len(source.visible) != len(source.index.entities)
+
+
+def run(source: Source) -> None:
+    index, numbers = source.index, [0, 0]
+    sections = section_names(index)
+    implied = {token for each in index.functions() for token in each.implied}
+    if index.names_like_ours:
+        source.rule_out(DIRECT)
+    for entity in index.entities.values():
+        is_function, number = entity.is_function, numbers[entity.is_function]
+        numbers[is_function] += 1
+        old = "" if entity.token.isdecimal() else lexer.name_of(entity.token)
+        is_pinned = entity.name in source.assembly.words or entity.token in implied
+        if entity.linkage == "internal" and is_pinned:
+            source.rule_out(DIRECT)
+        elif needs_one(old, entity.linkage, is_function):
+            index.rename(entity, index.fresh_name(stem(old, is_function, number)))
+        elif entity.linkage == "internal" and old in sections:
+            source.rule_out(DIRECT)
+            index.rename(entity, index.fresh_name(stem(old, is_function, number)))
+
+
+def needs_one(name: str, linkage: str, is_function: bool) -> bool:
+    """An internal function keeps its name where it can, for profilers."""
+    if linkage != "internal":
+        return not name or linkage == "private"
+    return not (name and is_function) or name.startswith(_RESERVED) or symbols.is_in_c_library(name)
+
+
+def stem(name: str, is_function: bool, number: int) -> str:
+    """`number` is its place among the functions, or among the rest."""
+    return f"{'f' if is_function else 'v'}{number}.{name.removeprefix(chr(1))}"
+
+
+def original_name(name: str) -> str:
+    """For people to read. The name may be within a sentence."""
+    first, *rest = name.split(OUR_PREFIX)
+    return (first + "".join(map(_without_stem, rest)) or name) if rest else name
+
+
+def _without_stem(text: str) -> str:
+    head, _, rest = text.partition(".")
+    if head[1:].isdecimal() and head[0] in "fv":
+        return rest
+    is_from_a_library = (OUR_PREFIX + head).rstrip("0123456789") == library_names.PREFIX
+    return rest[1:] if is_from_a_library else OUR_PREFIX + text

@@ -1,0 +1,101 @@
+"""A unit's IR on its way through the passes, with what they have found out."""
+
+from collections.abc import Collection
+
+from ..._link.layout import LinkPlan
+from ..._protocol.glue_keys import RUNTIME
+from ..._protocol.image import DIRECT
+from ..._protocol.orders import CompileUnit, Interface
+from ..ir import assembly, pieces, sources
+from ..ir.call_graph import CallGraph
+from ..ir.entities import HIDDEN, Entity
+from ..ir.index import Index
+from ..llvm.binding import Context, Module
+from .support_code import NO_SUPPORT, THREAD_LOCAL_OWNER
+
+Read = tuple[Module, Index]
+
+
+class Source:
+    """Take its LLVM module, or close it."""
+
+    interface: Interface
+    plan: LinkPlan
+
+    def __init__(
+        self,
+        context: Context,
+        unit: CompileUnit,
+        routes: Collection[str] = (),
+        read: Read | None = None,
+    ) -> None:
+        """`routes` has those that it might take. It can always be built whole."""
+        self.context = context
+        self.unit = unit
+        self.routes = set(routes)
+        self._module: Module | None
+        self._module, self.index = read or sources.read(context, unit.sources)
+        self._note_index()
+        self._graph: CallGraph | None = None
+        self.supplied: list[str] = []  # the names that libraries to inline from define
+        self.thread_locals: set[Entity] = set()
+        self.tables: dict[str, str] = {}  # those of block addresses, each with its function: tokens
+        self.support = NO_SUPPORT
+        self.may_unwind = False  # whether an exception may pass through it
+        self.needs_passes = unit.opt > 0  # LLVM's own
+        self.counted: dict[str, tuple[int, ...]] = {}  # where each function's counters go
+        self.storage = ""
+
+    def _note_index(self) -> None:
+        self.assembly = assembly.read(self.index)
+        self.visible = [each for each in self.index.entities.values() if _is_visible(each)]
+        if self.index.edits:
+            self.rule_out(DIRECT)
+
+    def rule_out(self, *routes: str) -> None:
+        self.routes.difference_update(routes)
+
+    def call_graph(self) -> CallGraph:
+        """From here on, calls to an alias go to what it stands for."""
+        if self._graph is None:
+            index, plan = self.index, self.plan
+            pieces.bypass_aliases(index, [e for e in index.entities.values() if e.kind == "alias"])
+            self._graph = CallGraph(
+                index, [*plan.exports, *plan.stubbed, *plan.shared], self.tables
+            )
+        return self._graph
+
+    def link_in(self, texts: list[str]) -> None:
+        assert self._module
+        header, module, self._module = self.context.header, self._module, None
+        self._module, self.index = sources.with_pieces(module, [header + each for each in texts])
+        self._note_index()
+
+    def take_module(self) -> Module:
+        """The source's own, where setters can make the changes; or else the text, parsed."""
+        index = self.index
+        entities = [index.entities[token] for token in index.relinked]
+        if index.edits or not self._module or any(e.kind in ("alias", "ifunc") for e in entities):
+            self.close()
+            return Module(self.context.header + index.text())
+        module, self._module = self._module, None
+        for are_functions in {each.is_function for each in entities}:
+            kinds = ("define", "declare") if are_functions else ("global", "constant")
+            in_order = [each for each in index.entities.values() if each.kind in kinds]
+            for entity, value in zip(in_order, module.values(are_functions), strict=True):
+                if entity.token in index.renames:
+                    value.rename(entity.name)
+                if entity.token in index.relinked:
+                    value.relink(entity.linkage, entity.scope == HIDDEN)
+        return module
+
+    def close(self) -> None:
+        module, self._module = self._module, None
+        if module:
+            module.close()
+
+
+def _is_visible(entity: Entity) -> bool:
+    """Whether other modules could know it by its name."""
+    is_ours = entity.name.startswith((RUNTIME, THREAD_LOCAL_OWNER))
+    return not (entity.is_special or entity.is_local or entity.token.isdecimal() or is_ours)

@@ -1,0 +1,88 @@
+"""Probe each frame that may exceed a page, or it could skip its stack's end into other memory.
+
+Only code generation knows a frame's size, so every function gets the attribute, unless none could
+need it. The direct route cannot add attributes. It gives each large frame a `probing_entry`.
+"""
+
+from ..._protocol.image import DIRECT
+from ..ir import instructions, lexer, types
+from ..ir.body import has_variable_frame
+from ..ir.entities import Entity
+from ..ir.instructions import Instruction
+from .source import Source
+
+_PAGE = 4096
+_ATTRIBUTES = f'"probe-stack"="inline-asm" "stack-probe-size"="{_PAGE}"'
+_MARGIN = 256  # for the red zone and the return address
+LARGE_FRAME = _PAGE - _MARGIN
+# With only scalars, each byte of a frame takes at least half a character of the function's text.
+_MOST_TEXT_OF_A_SMALL_FRAME = LARGE_FRAME // 2
+
+
+def applies(source: Source) -> bool:
+    return not all(_has_a_small_frame(source, each) for each in source.index.functions())
+
+
+def _has_a_small_frame(source: Source, function: Entity) -> bool:
+    body = function.body
+    # Inlining and unrolling make a function larger than its text.
+    may_grow = source.needs_passes and ("@" in body or "\n\n" in body)
+    if may_grow or len(body) > _MOST_TEXT_OF_A_SMALL_FRAME or has_variable_frame(function):
+        return False
+    return types.has_only_scalars(source.index, function)
+
+
+def run(source: Source) -> None:
+    index = source.index
+    for function in index.functions():
+        if "byval(" in function.body:
+            _probe_for_arguments(source, function)
+    for number, group in enumerate(index.groups):
+        index.set_group(number, group.without('"no-stack-arg-probe"'))
+    for function in index.functions():
+        index.add_attributes(function, _ATTRIBUTES)
+        if DIRECT in source.routes and not _suits_a_probing_entry(function):
+            source.rule_out(DIRECT)
+
+
+def _suits_a_probing_entry(function: Entity) -> bool:
+    is_usual = function.convention in ("", "fastcc") and not function.has_data_in_front
+    is_legible = function.name.isascii() and function.name.isprintable()  # in LLVM's remark
+    return is_usual and is_legible and not has_variable_frame(function)
+
+
+def _probe_for_arguments(source: Source, function: Entity) -> None:
+    """Below a dynamic alloca, LLVM makes room for a call's arguments without probing it."""
+    index, layout = source.index, types.layout(source.index)
+
+    def probe_first(call: Instruction) -> str:
+        size = sum(layout.of(each)[0] for each in types.copied_types(call.text))
+        if size < LARGE_FRAME or call.is_musttail:
+            return call.text
+        name = index.fresh_name(f"probe.{len(index.entities)}")
+        probe = index.add(f"define internal void @{name}() {{{_touch(size)}\n  ret void")
+        index.add_attributes(probe, "noinline nounwind uwtable")
+        return f"call void @{name}()\n  {call.text}"
+
+    if (body := instructions.rewritten(function.body, "byval(", probe_first)) != function.body:
+        index.edit(function, body=body)
+        source.rule_out(DIRECT)
+
+
+def _touch(size: int) -> str:
+    return instructions.joined(
+        f"%frame = alloca [{size + _MARGIN} x i8]",
+        "store volatile i8 0, ptr %frame",
+        'call void asm sideeffect "", "r"(ptr %frame)',
+    )
+
+
+def probing_entry(name: str, unprobed: str, size: int) -> str:
+    """The IR of a function that probes `size` bytes of the stack, and then jumps to another."""
+    target = "@" + lexer.token_for(unprobed)
+    return f"""declare hidden void {target}(...)
+    define hidden void @{lexer.token_for(name)}(...) uwtable {_ATTRIBUTES} {{{_touch(size)}
+      musttail call void (...) {target}(...)
+      ret void
+    }}
+    """
