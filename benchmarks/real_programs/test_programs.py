@@ -9,6 +9,7 @@ import pytest
 import trio
 
 import jitactors
+from tests.worker.ir import judge
 
 from .. import real_programs
 
@@ -81,3 +82,8 @@ async def test_a_prepared_statement_lives_through_promotions():
             promoted.append((await jit.statistics()).promoted_functions)
         assert [module["query"](statement, n) for n in range(200)] == expected
     assert promoted[0] < promoted[1] < promoted[2] < 1000
+
+
+@pytest.mark.parametrize("name", ["lua", "sqlite", "jsoncpp", "strsim"])
+def test_the_model_agrees_with_llvm(name):
+    assert judge.check(getattr(real_programs, name)().bitcode.read_bytes(), name, 200) > 10

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from ..._protocol.patterns import pattern
 from . import instructions, lexer
 from .entities import Entity
-from .instructions import Instruction, joined
+from .instructions import ORDERING, Instruction, joined
 from .lexer import NAME
 
 _RESULT = pattern(rf"\n  (%{NAME}) = ")
@@ -19,7 +19,7 @@ _DEBUG_RECORD = pattern(r"\n    #dbg_.*")
 _STATIC_ALLOCA = pattern(rf"\n  (%{NAME}) = alloca (?!.*, i\d+ [^\d]).*")
 _VARIABLE_ALLOCA = pattern(r" = alloca .*, (?:i\d+ [^\d]|align \d{4})")
 # A type and a value may have one name. These tell which is meant, from what stands around it.
-_WITH_NEIGHBOURS = pattern(rf"(%{NAME})(?=( =| to | \[| \]| unwind|[,()\n]|\Z)?)")
+_WITH_NEIGHBOURS = pattern(rf"(%{NAME})(?=( =| to | \[| \]| unwind| {ORDERING}|[,()\n]|\Z)?)")
 _BEFORE_A_TYPE = pattern(
     r"(?:[,({]| (?:x|alloca|inalloca|swifterror|load|atomic|volatile|getelementptr|inbounds|nusw"
     r"|nuw|landingpad|phi)) ?\Z"

@@ -15,6 +15,8 @@ _TYPE = pattern(
     r"|token|label|metadata)\b"
 )
 _CALLEE = pattern(rf"([@%]{NAME})\(")
+ORDERING = r"(?:syncscope|unordered|monotonic|acquire|release|acq_rel|seq_cst)\b"
+_ORDERINGS = pattern(rf" {ORDERING}.*")
 _LABEL = pattern(rf"label (%{NAME})")
 _VALUE = pattern(rf"[@%]{NAME}")
 _END = pattern(r"\n(?:\n|  (?=[^ \]]|  #))")
@@ -105,8 +107,8 @@ class Instruction:
 
     @property
     def operands(self) -> list[Operand]:
-        """What lies between its commas, less the flags, the alignment and any metadata."""
-        listed = lexer.split(self._flags_and_rest()[1], ",")
+        """What lies between its commas, less the flags, orderings, alignment and metadata."""
+        listed = lexer.split(_ORDERINGS.sub("", self._flags_and_rest()[1]), ",")
         return [Operand(each) for each in listed if not each.startswith(("align ", "!"))]
 
     @property

@@ -1,0 +1,3 @@
+; They take no room in an image.
+; HAS: @zeros
+@zeros = global [3000000000 x i8] zeroinitializer

@@ -1,0 +1,2 @@
+; RULES OUT: partitioned
+define void @f() { ret void }

@@ -1,0 +1,2 @@
+; REFUSED: jitactors.runtime.address is reserved
+define void @jitactors.runtime.address() { ret void }

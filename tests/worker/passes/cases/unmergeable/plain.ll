@@ -1,0 +1,2 @@
+; APPLIES: no
+define i128 @check() { ret i128 1 }

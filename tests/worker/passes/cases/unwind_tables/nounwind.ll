@@ -1,0 +1,3 @@
+; RULES OUT: direct
+; HAS: nounwind uwtable }
+define i64 @check() nounwind { ret i64 1 }
