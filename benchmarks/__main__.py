@@ -6,10 +6,15 @@ from collections import defaultdict
 
 from tqdm import tqdm
 
-from . import hosting_tables, program_tables, report, small_tables
+from . import hosting_tables, program_tables, report, small_tables, tiering_tables
 from .fresh import measure
 
-GROUPS = {"programs": program_tables, "small": small_tables, "hosting": hosting_tables}
+GROUPS = {
+    "programs": program_tables,
+    "tiering": tiering_tables,
+    "small": small_tables,
+    "hosting": hosting_tables,
+}
 
 
 def medians(plan: report.Plan, once: report.Plan, rounds: int) -> report.Medians:
@@ -35,7 +40,8 @@ def main() -> None:
         for section, text in group.sections(found).items():
             report.publish(section, text)
             print(text, end="\n\n")
-        group.plots(found)
+        if hasattr(group, "plots"):
+            group.plots(found)
     print(report.table(["Target", "Ratio", "Limit", "Met"], report.targets))
 
 

@@ -50,7 +50,3 @@ def sections(m: Medians) -> dict[str, str]:
         ["Each of 10,000 distinct signatures of five parameters", signature, "", ""],
     ]
     return {"hosting": table(row.HEADER, rows)}
-
-
-def plots(m: Medians) -> None:
-    pass

@@ -1,8 +1,7 @@
-"""What to measure of real programs, and the tables and the plot that show it."""
+"""What to measure of real programs at fixed levels, and the tables that show it."""
 
 import heapq
 
-from . import report
 from .fresh import conda_python, measure
 from .report import Medians, Plan, at_most, duration, table
 
@@ -18,7 +17,6 @@ PLAN: Plan = {}
 for name in TITLES:
     PLAN[f"{name} ours0"] = "real.our_compile", name, 0
     PLAN[f"{name} stock0"] = "stock.program", name, 0
-    PLAN[f"{name} tiered"] = "real.our_compile", name, "tiered"
     PLAN[name] = "real.optimised", name
 PLAN |= {"pypi": ("stock.program", "lua", 2), "conda": _on_conda_forge}
 PLAN |= {f"copies {count}": ("real.copies", "lua", count) for count in (1, 10)}
@@ -30,11 +28,6 @@ _RATIOS = [
     ("`compile(opt=2)`, against stock O2", 0.67, "ours2 seconds", "stock2 seconds"),
     ("That code's run time, against stock O2's", 1.05, "run ours2 0", "run stock2 0"),
     ("The same, on a second workload", 1.05, "run ours2 1", "run stock2 1"),
-    ('`compile(opt="tiered")`, against stock O0', 2, "tiered seconds", "stock0 seconds"),
-    ("Tiered run time once warm, against stock O2's", 1.05, "run tiered 0", "run stock2 0"),
-    ("The same, on the second workload", 1.05, "run tiered 1", "run stock2 1"),
-    ("All workers' CPU for tiering, against stock O2's compile", 0.33, "cpu 0", "stock2 seconds"),
-    ("The same, after both workloads", None, "cpu 1", "stock2 seconds"),
 ]
 
 
@@ -47,8 +40,6 @@ def _against_stock(m: Medians) -> str:
     for level in (0, 2):
         times = [duration(m[f"{each} stock{level} seconds"]) for each in TITLES]
         rows.append([f"Stock O{level} takes", *times])
-    counts = [f"{m[f'{e} promoted 0']:.0f}, then {m[f'{e} promoted 1']:.0f}" for e in TITLES]
-    rows.append(["Functions promoted", *counts])
     return table(["As a multiple of stock's time", *TITLES.values()], rows)
 
 
@@ -99,23 +90,3 @@ def sections(m: Medians) -> dict[str, str]:
         "conda": f"conda-forge's llvmlite compiles Lua at O2 {pypi / conda:.1f} times as fast as "
         f"PyPI's: {duration(conda)} against {duration(pypi)}.",
     }
-
-
-def plots(m: Medians) -> None:
-    drawing, axes = report.figure(len(TITLES))
-    for axis, (name, title) in zip(axes, TITLES.items(), strict=True):
-        times = sorted(_series(m, f"{name} unit "))
-        end = max(times[-1], 1.3 * m[f"{name} stock2 seconds"])
-        for level, colour in ((0, "silver"), (2, "dimgray")):
-            start, unit = m[f"{name} stock{level} seconds"], m[f"{name} run stock{level} 0"]
-            work = [0, 0, (end - start) / unit]
-            axis.plot([0, start, end], work, color=colour, label=f"stock O{level}")
-        done = len(times) - 1
-        axis.plot([0, *times], [0, *range(done + 1)], color="tab:blue", label="jitactors, tiered")
-        later = done + (end - times[-1]) / m[f"{name} run tiered 0"]
-        axis.plot([times[-1], end], [done, later], color="tab:blue", linestyle=":")
-        axis.set(title=title, xlabel="seconds since the request", xlim=(0, end), ylim=(0, None))
-        axis.spines[["top", "right"]].set_visible(False)
-    axes[0].set(ylabel="units of work done")
-    axes[0].legend(frameon=False)
-    drawing.savefig(report.DOCS / "programs.png", dpi=80)

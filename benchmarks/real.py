@@ -15,10 +15,9 @@ from .stock import Figures, build_program
 
 # The scale of one unit of work, which takes optimised code some tens of milliseconds.
 SCALES = {"lua": 20, "sqlite": 6, "jsoncpp": 16}
-WARM_UP = 6.0  # seconds of each workload, before the wait for what is hot by then
 
 
-async def _ours(jit: jitactors.Jit, name: str, opt: Any) -> tuple[jitactors.Module, float]:
+async def compiled(jit: jitactors.Jit, name: str, opt: Any) -> tuple[jitactors.Module, float]:
     program = getattr(real_programs, name)()
     start = time.perf_counter()
     module = await jit.compile(program.bitcode, opt=opt, libraries=program.libraries)
@@ -44,7 +43,7 @@ async def _timing_stalls() -> AsyncIterator[list[float]]:
 
 async def our_compile(name: str, opt: Any) -> Figures:
     async with jitactors.open_jit(compilers=2) as jit:
-        return {"seconds": (await _ours(jit, name, opt))[1]}
+        return {"seconds": (await compiled(jit, name, opt))[1]}
 
 
 async def copies(name: str, count: int) -> Figures:
@@ -63,28 +62,14 @@ async def copies(name: str, count: int) -> Figures:
     return {"seconds": seconds, "stall": max(stalls), "bytes": peak - before}
 
 
-async def _tiered(name: str) -> tuple[Any, Figures]:
-    """Work from the request on. The figures include when each unit of the first workload ended."""
-    figures: Figures = {}
-    async with jitactors.open_jit(compilers=2) as jit:
-        idle, start = probes.cpu_of_children(), time.perf_counter()
-        run = (await _ours(jit, name, "tiered"))[0]["run"]
-        units = [time.perf_counter() - start]
-        for workload in (0, 1):
-            end = time.perf_counter() + WARM_UP
-            while time.perf_counter() < end:
-                await run.in_thread(workload, SCALES[name])
-                units += [time.perf_counter() - start] * (workload == 0)
-            await jit.wait_idle()
-            figures[f"cpu {workload}"] = probes.cpu_of_children() - idle
-            figures[f"promoted {workload}"] = (await jit.statistics()).promoted_functions
-    return run, figures | {f"unit {number}": each for number, each in enumerate(units)}
-
-
-def _race(contenders: dict[str, Callable[[int, int], int]], scale: int) -> Figures:
+def race(
+    contenders: dict[str, Callable[[int, int], int]],
+    scale: int,
+    workloads: tuple[int, ...] = (0, 1),
+) -> Figures:
     """Each one's median time for a unit of each workload. They take turns."""
     figures = {}
-    for workload in (0, 1):
+    for workload in workloads:
         turns: dict[str, list[float]] = {name: [] for name in contenders}
         results = set()
         for _ in range(31):
@@ -98,13 +83,11 @@ def _race(contenders: dict[str, Callable[[int, int], int]], scale: int) -> Figur
 
 
 async def optimised(name: str) -> Figures:
-    contenders, figures = {"stock0": build_program(name, 0)[0]}, {}
+    contenders, figures = {}, {}
     contenders["stock2"], figures["stock2 seconds"] = build_program(name, 2)
     async with jitactors.open_jit(compilers=2) as jit:
-        module, figures["ours2 seconds"] = await _ours(jit, name, 2)
-        contenders["ours2"] = module["run"]
-    contenders["tiered"], tiering = await _tiered(name)
-    return figures | tiering | _race(contenders, SCALES[name])
+        module, figures["ours2 seconds"] = await compiled(jit, name, 2)
+    return figures | race({**contenders, "ours2": module["run"]}, SCALES[name])
 
 
 def partitions(name: str) -> Figures:

@@ -81,6 +81,7 @@ def _with_clang(driver: str, flags: Any, libraries: list[str]) -> Program:
     source = DRIVERS / driver
     program = Program(BUILT / f"{source.stem}.bc", BUILT / f"lib{source.stem}.so", libraries)
     if not _is_fresh(program, source):
+        BUILT.mkdir(exist_ok=True)
         compiler = ["clang++", "-std=c++17"] if driver.endswith(".cpp") else ["clang"]
         common = [*compiler, "-w", "-fPIC", *flags(), source]
         _run(*common, *_UNOPTIMISED, "-o", program.bitcode)
@@ -146,3 +147,18 @@ def strsim() -> Program:
         _run(*common, *unoptimised, "-o", program.bitcode)
         _run(*common, "--crate-type=cdylib", "-o", program.library)
     return program
+
+
+# Small programs of our own, which each show one thing about tiering.
+
+
+def nest() -> Program:
+    return _with_clang("nest.c", list, [])
+
+
+def shapes() -> Program:
+    return _with_clang("shapes.cpp", list, ["stdc++"])
+
+
+def closures() -> Program:
+    return _with_clang("closures.c", list, [])

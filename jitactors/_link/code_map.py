@@ -47,11 +47,19 @@ class Code:
     def rule(self, address: int) -> call_frames.Rule | None:
         return next(filter(None, [each.rule(address) for each in self.tables.values()]), None)
 
+    def _function(self, offset: int) -> tuple[str, int, int]:
+        after = bisect.bisect_right(self._functions, offset, key=lambda each: each[1])
+        return self._functions[after - 1] if after else ("", 0, 0)
+
+    def is_continuation(self, address: int) -> bool:
+        """Then its caller is the same call of the same function, in the first tier."""
+        _, start, size = self._function(address - self.start)
+        return start in self.description.continuations and address - self.start < start + size
+
     def frame(self, address: int) -> Frame | None:
         """None for a stub."""
         offset, lines = address - self.start, self.description.lines
-        after = bisect.bisect_right(self._functions, offset, key=lambda each: each[1])
-        name, start, size = self._functions[after - 1] if after else ("", 0, 0)
+        name, start, size = self._function(offset)
         if offset >= start + size:
             return None
         row = bisect.bisect_right(lines, offset, key=lambda each: each[0])

@@ -39,6 +39,7 @@ class LinkPlan(NamedTuple):
     later: bool = False  # whether the program has a first build already
     calls_through_slots: bool = False  # so that each function can be swapped by itself
     partial: bool = False  # whether it has only some of the program's functions
+    continuations: Collection[str] = ()
     has_checkpoints: bool = GUARD in SYSTEM.features  # in its calls to the outside
 
 
@@ -267,6 +268,7 @@ class _Layout:
             self._relocate(self.sections.unrelocated.pop())
         code, data = out.contents
         lines = self._lines()
+        continuations = tuple([bodies[name] for name in plan.continuations])
         frames = tuple(self.sections.frames)
         zeros_offset = round_up(len(data), out.alignments[ZEROS])
         return Image(
@@ -286,7 +288,7 @@ class _Layout:
             self._in_order(Content.CONSTRUCTORS),
             self._in_order(Content.DESTRUCTORS)[::-1],
             frames if plan.unwinds and EXCEPTIONS in SYSTEM.features else (),
-            Description(frames, self._functions(shown_as), lines).pack(),
+            Description(frames, self._functions(shown_as), lines, continuations).pack(),
             self._calls,
             self._objects() if lines else (),
         )

@@ -22,14 +22,14 @@ class DataLayout:
     """Sizes and offsets on a 64-bit machine, given the alignment of i128."""
 
     def __init__(self, types: Mapping[str, str], i128_alignment: int) -> None:
-        self._types = types
+        self.types = types
         self._widest = i128_alignment
         self._known: dict[str, tuple[int, int, tuple[int, ...]]] = {}
 
     def of(self, kind: str) -> tuple[int, int, tuple[int, ...]]:
         """The size, the alignment and the offset of each field."""
         if kind not in self._known:
-            self._known[kind] = self._measure(self._types.get(kind, kind))
+            self._known[kind] = self._measure(self.types.get(kind, kind))
         return self._known[kind]
 
     def _measure(self, kind: str) -> tuple[int, int, tuple[int, ...]]:

@@ -6,8 +6,9 @@ from .signature import Signature, from_key
 
 REFUSE, RELEASED = "jitactors.refuse", "jitactors.released"
 THUNK, CALLBACK = "thunk ", "callback "
-THREADS, GUARDS = "threads", "guards"
-RUNTIME = "jitactors.runtime."  # how the names of the routines under that key start
+THREADS, GUARDS, PROFILES = "threads", "guards", "profiles"
+RUNTIME = "jitactors.runtime."  # how the names of the routines under THREADS start
+PROFILING = RUNTIME + "profile."  # and those under PROFILES
 THREAD_DESTRUCTOR_COUNT = "jitactors.thread_destructors"  # a variable in programs that have any
 # What code generation may refer to unasked, and a worker can supply if no library does.
 HELPER_PREFIXES = (

@@ -23,6 +23,7 @@ WHOLE, MERGED, DIRECT, PARTITIONED, PROMOTED = (
     "partitioned",
     "promoted",
 )
+CONTINUED = "continued"  # it has continuations, for frames that move up
 
 STACK_MAPS = "__LLVM_StackMaps"  # the symbol of the section that LLVM writes for collectors
 
@@ -37,6 +38,7 @@ class Description(NamedTuple):
     frames: tuple[int, ...]  # the offset of each unwind table
     functions: list[tuple[str, int, int]]  # name, offset and size
     lines: tuple[tuple[int, str, int], ...] = ()  # from this offset on: file, and line or 0
+    continuations: tuple[int, ...] = ()  # the offsets of those functions that carry on a frame
 
     def pack(self) -> bytes:
         return marshal.dumps(tuple(self), 2)  # later versions' bytes depend on reference counts

@@ -9,7 +9,8 @@ from .image import Image
 # An order is one of these words, followed by its arguments.
 BUILD, GLUE = "build", "glue"  # small units, several at a time; thunks and helpers
 SPLIT, SCOUT, EMIT, LINK = "split", "scout", "emit", "link"  # the steps of a large unit
-PROMOTE = "promote"  # like SPLIT, for the hot functions of a profiled program
+PROMOTE = "promote"  # like SPLIT, for the hot functions and loops of a profiled program
+RECALL = "recall"  # the promotions that the cache has from earlier runs
 INSPECT, LIST_PIECE = "inspect", "list_piece"
 LIBRARY = "library"  # read one that an order has named in `inlined`, and keep it
 
@@ -69,7 +70,7 @@ class CompileUnit(NamedTuple):
     inlined: tuple[bytes, ...] = ()
     shadowed: tuple[str, ...] = ()
     later: bool = False  # whether it reuses the globals of a first build
-    tiered: bool = False  # whether it should have counters, if it turns out to be large enough
+    tiered: bool = False  # whether its first build has a profile
 
     @property
     def is_large(self) -> bool:
@@ -106,7 +107,8 @@ class Piece(NamedTuple):
     text: bytes
     opt: int
     needs_passes: bool
-    counted: dict[str, tuple[int, ...]] = {}  # noqa: RUF012 - where its functions' counters go
+    profile: str = ""  # the name of the array that it counts in
+    places: dict[str, tuple[int, ...]] = {}  # noqa: RUF012 - where in that each function counts
 
 
 class Split(NamedTuple):
@@ -135,8 +137,17 @@ class Interface(NamedTuple):
     has_closures: bool = False  # whether it takes the address of a function that it does not export
     # For a declared function, the exports that lead to it. Only an interposable build has these.
     callers: dict[str, tuple[str, ...]] = {}  # noqa: RUF012
-    profiled: tuple[str, ...] = ()  # the functions that have a heat, in its order
     level: int = 0  # which this build was optimised at
+    profile: str = ""  # the name of a tiered program's
+    profiled: dict[str, int] = {}  # noqa: RUF012 - the size of each function with a record, in order
+    is_small: bool = False  # whether it is promoted whole
+    continuations: dict[str, int] = {}  # noqa: RUF012 - the loop of each that this build has
+
+    def of_a_promotion(self) -> "Interface":
+        """Without what only the first build needs."""
+        return Interface(
+            (), {}, (), {}, self.features, self.catches, self.calls_out, 4, level=self.level
+        )
 
 
 class Compiled(NamedTuple):

@@ -1,19 +1,57 @@
-"""The variables through which a profiled program tells the application what is hot."""
+"""A profile: the array of words through which a tiered program's first build says what it does.
 
-# Two words for each function: its heat, and the threshold at which that rings. The application
-# writes only thresholds, since a thread that is raising a heat would undo a store to it.
-HEAT = "jitactors.heat"
-COUNTERS = "jitactors.counters"
-HAS_RUNG = "jitactors.has_rung"  # a word that the application clears before it reads the heats
-SYMBOLS = HEAT, COUNTERS, HAS_RUNG
+    two words              HAS_RUNG and IS_RETIRED
+    a record per function  HEAT to LOOP
+    counters               of branches, and of the blocks that switches lead to
+    sites                  a record for each loop, and for each indirect call
 
-MARKED = 1 << 62  # what a threshold is set to when it is reached
+Threads may lose each other's updates, which only blurs the picture. The application never writes a
+word that generated code adds to, since the add would undo its store.
+"""
 
-# A heat counts instructions run. A function first rings at this many for each that it has, where
-# the cost of optimising has a fixed part, and a very large function counts as merely large.
+from typing import NamedTuple
+
+HAS_RUNG = 0  # the application clears it before it reads the heats
+IS_RETIRED = 1  # from then on, the address of an export leads to another program
+_FIRST_RECORD = 2
+
+HEAT = 0  # instructions run, roughly
+THRESHOLD = 1  # the heat at which the doorbell rings. That sets it to MARKED
+ENTRIES = 2
+AGE = 3  # the most heat that one frame has gathered in its loops, since the application cleared it
+LOOP = 4  # the loop that this frame was last seen in, as the number of its first word
+RECORD_SIZE = 5
+
+MARKED = 1 << 62
+
+TURNS, CONTINUATION, LOOP_SIZE = range(3)  # turns since it last reported; code to move up to
+PERIOD = 128  # how many turns a loop makes between reports
+
+# An indirect call counts all its calls, and then has this many pairs of an address and a count.
+TARGETS = 4
+CALL_SIZE = 1 + 2 * TARGETS
+
+# A function first rings at this much heat for each instruction that it has, where the cost of
+# optimising has a fixed part, and a very large function counts as merely large.
 FIRST_RATIO = 300
 _FIXED_COST, _LARGEST_COST = 50, 1000
 
 
-def first_threshold(instructions: int) -> int:
-    return FIRST_RATIO * min(instructions + _FIXED_COST, _LARGEST_COST)
+def record(function: int) -> int:
+    """The number of its first word."""
+    return _FIRST_RECORD + RECORD_SIZE * function
+
+
+def cost(instructions: int) -> int:
+    return min(instructions + _FIXED_COST, _LARGEST_COST)
+
+
+class Sample(NamedTuple):
+    """What the application tells a worker that is to promote something."""
+
+    hot: list[str]
+    insisted: list[str]  # those of them that were only inlined before, so have other callers too
+    loops: dict[str, int]  # for each function with a frame to move up, its LOOP
+    heat: int  # of all its functions in this run
+    words: bytes
+    addresses: dict[int, str]  # the function that a pointer with each value leads to

@@ -35,9 +35,9 @@ class Cache:
         self._reported: set[str] = set()  # since the last write that worked
         self._written = SIZE_LIMIT  # since the last trim; so the first write trims
 
-    def key(self, unit: CompileUnit) -> str:
+    def key(self, unit: CompileUnit, kind: str = "build") -> str:
         # Version 2 has no back-references, whose use depends on reference counts.
-        return self._sha256(marshal.dumps((*self._salt, *unit), 2)).hexdigest() + ".jit"
+        return self._sha256(marshal.dumps((*self._salt, kind, *unit), 2)).hexdigest() + ".jit"
 
     def _checksum(self, name: str, payload: bytes) -> bytes:
         return self._sha256(name.encode() + payload).digest()

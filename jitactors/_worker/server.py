@@ -9,9 +9,10 @@ from .._errors import CompileError, JitError
 from .._platform import confinement
 from .._platform.host import HOST
 from .._protocol import orders
-from .._protocol.image import DIRECT, PARTITIONED
+from .._protocol.image import DIRECT, PARTITIONED, PROMOTED
 from .._protocol.orders import CompileUnit
-from . import build, passes
+from .._protocol.profiles import Sample
+from . import build, history, passes
 from .cache import Cache
 from .ir import intake, sources
 from .llvm.binding import Context, tidy
@@ -46,6 +47,7 @@ class Server:
             orders.EMIT: self._emit,
             orders.LINK: self._link,
             orders.PROMOTE: self._promote,
+            orders.RECALL: self._recall,
             orders.LIBRARY: self._library,
             orders.INSPECT: self._inspect,
             orders.LIST_PIECE: self._list_piece,
@@ -204,18 +206,39 @@ class Server:
 
     def _finished(self, cache_key: str | None, packed: Any) -> Result:
         if self._cache and cache_key:
-            self._cache.put(cache_key, packed)
+            if orders.Compiled.unpack(packed).image.route == PROMOTED:
+                history.add_promotion(self._cache, cache_key, packed)
+            else:
+                self._cache.put(cache_key, packed)
         return orders.COMPILED, packed
 
-    def _promote(self, fields: tuple[Any, ...], hot: list[str], *rest: Any) -> Result:
-        """With nothing hot, only read the source."""
+    # Tiering
+
+    def _promote(self, fields: tuple[Any, ...], sampled: tuple[Any, ...] | None) -> Result:
+        """With no sample, only read the source."""
         from .routes import promoted
 
-        unit = CompileUnit._make(fields)
-        if not (self._promoter and self._promoter.unit == unit):
+        unit, cache = CompileUnit._make(fields), self._cache
+        if self._promoter and self._promoter.unit == unit:
+            promoter = self._promoter
+        elif unit.is_large:
             self._promoter = None  # first, so that the two are never in memory together
-            self._promoter = promoted.Promoter(self.context, unit)
-        return orders.DONE, tuple(self._promoter.split(hot, *rest)) if hot else None
+            promoter = self._promoter = promoted.Promoter(self.context, unit)
+        elif sampled:  # a small one is quick to read, and is not kept
+            promoter = promoted.Promoter(self.context, unit)
+        if not sampled:
+            return orders.DONE, None
+        sample = Sample._make(sampled)
+        earlier = history.exchange_profile(cache, unit, sample) if cache else []
+        continued, hot = promoter.splits(sample, earlier)
+        if cache and hot:
+            hot = hot._replace(cache_key=cache.key(unit, history.PROMOTIONS))
+        return orders.DONE, [tuple(each) for each in (continued, hot) if each]
+
+    def _recall(self, fields: tuple[Any, ...]) -> Result:
+        assert self._cache
+        found = history.recall(self._cache, CompileUnit._make(fields))
+        return orders.CACHED if found[1] else orders.DONE, found
 
     def _library(self, key: bytes, fields: tuple[Any, ...]) -> Result:
         before = confinement.private_bytes()

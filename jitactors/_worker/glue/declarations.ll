@@ -54,3 +54,4 @@ declare i32 @PyType_IsSubtype(ptr, ptr)
 declare ptr @pthread_getspecific(i64) nonlazybind
 declare i32 @pthread_setspecific(i64, ptr)
 declare i32 @strcmp(ptr, ptr)
+declare i64 @write(i32, ptr, i64)

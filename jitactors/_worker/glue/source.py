@@ -11,15 +11,17 @@ import re
 from collections.abc import Mapping
 
 from ..._platform.host import HOST, SYSTEM
+from ..._protocol import profiles
 from ..._protocol.glue_keys import CALLBACK, GUARDS, THUNK
 from ..._protocol.patterns import pattern
 from ..._protocol.signature import from_key
 from . import thunks
 
-_ROUTINES = ("core", "buffers", "arrow", "wide", "callbacks", "threads", "guards")
+_ROUTINES = ("core", "buffers", "arrow", "wide", "callbacks", "threads", "guards", "profiles")
 _DEFINITION = pattern(r"^define (\w+ @(jitactors\.[\w.]+)\([^)]*\))", re.MULTILINE)
 _FIELD = pattern(r"%([a-z]+)->(\w+)")
 _LIKELY = '!0 = !{!"branch_weights", i32 2000, i32 1}'
+_RECORD_FIELDS = "HEAT", "THRESHOLD", "ENTRIES", "AGE", "LOOP"
 _CONSTANTS = {
     "context_pc": HOST.registers.program_counter_offset,
     "context_argument": HOST.registers.offsets[HOST.registers.argument],
@@ -29,6 +31,11 @@ _CONSTANTS = {
     "scratch": HOST.exits.scratch,
     "start_threads": SYSTEM.start_threads,
     "key_rounds": SYSTEM.key_rounds,
+    **{f"record_{name.lower()}": 8 * getattr(profiles, name) for name in _RECORD_FIELDS},
+    "loop_turns": 8 * profiles.TURNS,
+    "loop_continuation": 8 * profiles.CONTINUATION,
+    "marked": profiles.MARKED,
+    "targets": profiles.TARGETS,
 }
 
 

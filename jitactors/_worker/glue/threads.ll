@@ -28,7 +28,6 @@ declare void @free(ptr)
 declare i32 @pthread_key_create(ptr, ptr)
 declare i32 @pthread_mutex_lock(ptr)
 declare i32 @pthread_mutex_unlock(ptr)
-declare i64 @write(i32, ptr, i64)
 
 ; Return 0, or the number of an error.
 define internal i32 @start() nounwind {

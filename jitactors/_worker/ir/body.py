@@ -2,7 +2,8 @@
 
 import itertools
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Set
+from typing import cast
 
 from ..._protocol.patterns import pattern
 from . import instructions, lexer
@@ -15,7 +16,7 @@ _PHIS = pattern(rf"(?:\n  %{NAME} = phi .*)*")
 _PAD = pattern(
     rf"(?:\n    #dbg_.*)*\n  %{NAME} = (?:landingpad|catchpad|cleanuppad) .*(?:\n {{5}}.*)*"
 )
-_DEBUG_RECORD = pattern(r"\n    #dbg_.*")
+_HINT = pattern(r"\n  (?:  #dbg_|(?:tail )?call void @llvm\.lifetime\.).*")
 _STATIC_ALLOCA = pattern(rf"\n  (%{NAME}) = alloca (?!.*, i\d+ [^\d]).*")
 _VARIABLE_ALLOCA = pattern(r" = alloca .*, (?:i\d+ [^\d]|align \d{4})")
 # A type and a value may have one name. These tell which is meant, from what stands around it.
@@ -32,11 +33,12 @@ _TAKES_NO_AGGREGATE = pattern(
 class Block:
     """A label, with its sigil, and lines that each have a newline in front."""
 
-    __slots__ = ("label", "lines")
+    __slots__ = ("label", "lines", "next")
 
     def __init__(self, label: str, lines: str) -> None:
         self.label = label
         self.lines = lines
+        self.next: Block | None = None  # in the text, where numbered values must come in order
 
     @property
     def instructions(self) -> list[Instruction]:
@@ -83,15 +85,33 @@ class Block:
         start = self.start
         self.lines = self.lines[:start] + joined(*texts) + self.lines[start:]
 
+    def append(self, *texts: str) -> None:
+        self.lines += joined(*texts)
+
+    def replace_predecessor(self, old: str, *new: str) -> None:
+        """In its phis."""
+        self.set_phis(
+            [
+                phi.with_incoming(
+                    [
+                        (value, each)
+                        for value, at in phi.incoming
+                        for each in (new if at == old else [at])
+                    ]
+                )
+                for phi in self.phis
+            ]
+        )
+
     @property
     def results(self) -> list[str]:
         return _RESULT.findall(self.lines)
 
     @property
     def uses(self) -> set[str]:
-        """The local names in its instructions, but for its phis and its debug records."""
+        """The local names in its instructions, but for its phis and its hints."""
         lines = self.lines[self._phis_end() :]
-        return set(lexer.LOCAL.findall(_DEBUG_RECORD.sub("", lines) if "#dbg" in lines else lines))
+        return set(lexer.LOCAL.findall(_HINT.sub("", lines)))
 
 
 class Body:
@@ -106,6 +126,9 @@ class Body:
         self._renamed = {each: self.fresh() for each in named_types and self._twins(named_types)}
         if self._renamed:
             self._rename_values(self._renamed)
+        for block, following in itertools.pairwise(self.blocks.values()):
+            block.next = following
+        self._last = next(reversed(self.blocks.values()))
 
     def _read(self, text: str) -> Iterator[Block]:
         if text.startswith("\n "):  # the entry has the first number that no parameter has
@@ -141,17 +164,48 @@ class Body:
         """What it calls a value or a label of the function that it was read from."""
         return self._renamed.get(original, original)
 
-    def add_block(self, *texts: str) -> Block:
-        block = Block(self.fresh(), joined(*texts))
+    def add_block(self, *texts: str, after: Block | None = None) -> Block:
+        block, after = Block(self.fresh(), joined(*texts)), after or self._last
         self.blocks[block.label] = block
+        block.next, after.next = after.next, block
+        self._last = block if after is self._last else self._last
         return block
+
+    def split(self, block: Block, position: int) -> Block:
+        """Move its lines from `position` on to a new block. It is left without a terminator."""
+        rest = self.add_block(after=block)
+        block.lines, rest.lines = block.lines[:position], block.lines[position:]
+        for label in dict.fromkeys(rest.terminator.successors):
+            self.blocks[label].replace_predecessor(block.label, rest.label)
+        return rest
+
+    def split_normal_edge(self, block: Block) -> Block:
+        """Put a new block between one that ends in an invoke, and where that returns to."""
+        invoke = block.terminator
+        normal = invoke.successors[0]
+        between = self.add_block(f"br label {normal}", after=block)
+        block.set_terminator(
+            invoke.text.replace(f"to label {normal} ", f"to label {between.label} ")
+        )
+        self.blocks[normal].replace_predecessor(block.label, between.label)
+        return between
+
+    def definitions(self, names: Set[str]) -> Iterator[Instruction]:
+        """The instructions that have these results."""
+        for block in self.blocks.values() if names else ():
+            if not names.isdisjoint(block.results):
+                yield from (each for each in block.instructions if each.result in names)
 
     def static_allocas(self) -> dict[str, str]:
         """The text of each whose address is fixed in the frame, by its name."""
         return {each[1]: each[0][3:] for each in _STATIC_ALLOCA.finditer(self.entry.lines)}
 
     def text(self) -> str:
-        return "\n".join([f"\n{each.label[1:]}:{each.lines}" for each in self.blocks.values()])
+        texts, block = [], cast(Block | None, self.entry)
+        while block:
+            texts.append(f"\n{block.label[1:]}:{block.lines}")
+            block = block.next
+        return "\n".join(texts)
 
 
 def has_variable_frame(function: Entity) -> bool:

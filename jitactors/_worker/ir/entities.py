@@ -23,6 +23,7 @@ _AFTER_PARAMETERS = pattern(r"(?: (?:local_)?unnamed_addr)?(?: addrspace\(\d+\))
 _ALIGNMENT = pattern(r" align (\d+)")
 _SECTION = pattern(r' section "([^"]*)"')
 _END_OF_HEAD = pattern(r"(?: align \d+)?(?: !\S+ !\d+)* \{$")
+_ATTACHMENT = pattern(r" !(\S+) !\d+")
 _OUTSIDE = ("external", "extern_weak", "available_externally")
 _DATA_IN_FRONT = (" prefix ", " !func_sanitize ", " !kcfi_type ")
 
@@ -152,6 +153,18 @@ class Entity:
         """Its `after`, with another attribute group."""
         parameters, _, rest = head_parts(self.after)
         return f"{parameters} #{number}{rest}"
+
+    def with_metadata(self, kind: str, node: str) -> str:
+        """Its `after` with this attachment, in place of any of the kind."""
+        others = _ATTACHMENT.sub(lambda found: found[0] * (found[1] != kind), self.after)
+        return f"{others.removesuffix('{')}!{kind} {node} {{"
+
+    @property
+    def personality_and_debug_scope(self) -> str:
+        """Those clauses of its first line, each with a space in front."""
+        _, clause, rest = _ATTACHMENT.sub("", self.after).partition(" personality ")
+        scopes = [e[0] for e in _ATTACHMENT.finditer(self.after) if e[1] == "dbg"]
+        return clause + rest.removesuffix(" {") + "".join(scopes)
 
     def with_place(self, clause: str) -> str:
         """Its `after`, with a section or a COMDAT. It must have no clause that comes later."""

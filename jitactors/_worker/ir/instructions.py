@@ -1,6 +1,7 @@
 """One instruction, as LLVM prints it. Each of its parts is read when it is asked for."""
 
 import itertools
+import re
 from collections.abc import Callable, Iterator, Mapping
 
 from ..._protocol.patterns import pattern
@@ -17,6 +18,8 @@ _TYPE = pattern(
 _CALLEE = pattern(rf"([@%]{NAME})\(")
 ORDERING = r"(?:syncscope|unordered|monotonic|acquire|release|acq_rel|seq_cst)\b"
 _ORDERINGS = pattern(rf" {ORDERING}.*")
+INDIRECT_CALLEE = pattern(rf"%{NAME}\(")
+_SCOPES = pattern(r", !(?:noalias|alias\.scope) !\d+")
 _LABEL = pattern(rf"label (%{NAME})")
 _VALUE = pattern(rf"[@%]{NAME}")
 _END = pattern(r"\n(?:\n|  (?=[^ \]]|  #))")
@@ -71,6 +74,11 @@ class Instruction:
     @property
     def is_debug_record(self) -> bool:
         return self.opcode[0] == "#"
+
+    @property
+    def is_hint(self) -> bool:
+        """Whether the program means the same without it."""
+        return self.is_debug_record or "@llvm.lifetime." in self.text
 
     @property
     def operation(self) -> str:
@@ -238,9 +246,19 @@ def parse(lines: str) -> list[Instruction]:
     return [Instruction(each.partition("\n\n")[0]) for each in START.split(lines)[1:]]
 
 
-def _spans(lines: str, needle: str) -> Iterator[tuple[int, int]]:
+Needle = str | re.Pattern[str]
+
+
+def _find(lines: str, needle: Needle, start: int) -> int:
+    if isinstance(needle, str):
+        return lines.find(needle, start)
+    return found.start() if (found := needle.search(lines, start)) else -1
+
+
+def spans(lines: str, needle: Needle) -> Iterator[tuple[int, int]]:
+    """Where each instruction that has `needle` starts and ends."""
     end = 0
-    while (position := lines.find(needle, end)) >= 0:
+    while (position := _find(lines, needle, end)) >= 0:
         start = lines.rfind("\n", 0, position + 1)
         while start > 0 and lines[start + 1] == " " and not START.match(lines, start):
             start = lines.rfind("\n", 0, start)
@@ -252,7 +270,7 @@ def _spans(lines: str, needle: str) -> Iterator[tuple[int, int]]:
 
 def having(lines: str, needle: str) -> Iterator[Instruction]:
     """Those whose text has `needle`. The rest cost only a search, which suits a rare one."""
-    return (Instruction(lines[start:end]) for start, end in _spans(lines, needle))
+    return (Instruction(lines[start:end]) for start, end in spans(lines, needle))
 
 
 def calls(lines: str) -> Iterator[Instruction]:
@@ -260,14 +278,23 @@ def calls(lines: str) -> Iterator[Instruction]:
     return (each for each in found if each.opcode in CALLS)
 
 
-def rewritten(lines: str, needle: str, rewrite: Callable[[Instruction], str]) -> str:
+def rewritten(lines: str, needle: Needle, rewrite: Callable[[Instruction], str]) -> str:
     """With new text for each instruction that has `needle`. An empty text removes it."""
     pieces, position = list[str](), 0
-    for start, end in _spans(lines, needle):
+    for start, end in spans(lines, needle):
         text = rewrite(Instruction(lines[start:end]))
         pieces += lines[position : start if text else start - 3], text
         position = end
     return "".join(pieces) + lines[position:]
+
+
+def indirect_calls(lines: str) -> int:
+    return len(INDIRECT_CALLEE.findall(lines))
+
+
+def without_scopes(lines: str) -> str:
+    """What those say of aliasing holds within one copy of some code, and not between two."""
+    return _SCOPES.sub("", lines)
 
 
 def joined(*instructions: str) -> str:

@@ -57,8 +57,18 @@ def set_flag(index: Index, behaviour: int, name: str, value: str) -> None:
     others = _NAMED.sub(lambda found: "" if found[1] == FLAGS else found[0], index.metadata)
     index.set_metadata(
         f"{FLAGS} = !{{{', '.join([*kept, number])}}}\n{others}\n"
-        f"{number} = !{{i32 {behaviour}, !{lexer.quoted(name)}, {value}}}\n"
+        f"{number} = {_flag(behaviour, name, value)}\n"
     )
+
+
+def flag(behaviour: int, name: str, value: str) -> str:
+    """IR that adds a flag to a module's own. If it comes first, it overrides a namesake."""
+    number = f"!{_FIRST_SPARE_NODE}"
+    return f"{FLAGS} = !{{{number}}}\n{number} = {_flag(behaviour, name, value)}"
+
+
+def _flag(behaviour: int, name: str, value: str) -> str:
+    return f"!{{i32 {behaviour}, !{lexer.quoted(name)}, {value}}}"
 
 
 def has_debug_information(index: Index) -> bool:

@@ -207,6 +207,8 @@ class Context:
             initialise()
         # Or invalid IR with debug information aborts in the parser, before it can be verified.
         set_options("-disable-auto-upgrade-debug-info")
+        # A profile sees only how a program began, so what it calls cold must still be quick.
+        set_options("-pgso=false")
         self.triple = SYSTEM.triple or api.text_from(api.process_triple)
         detected = {e[1:]: e[0] == "+" for e in api.text_from(api.host_features).split(",") if e}
         self.host_features = {**detected, **HOST.features(processes.hardware_capabilities())}

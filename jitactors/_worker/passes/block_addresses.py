@@ -64,6 +64,15 @@ def _escapes(function: Entity, tables: list[Entity]) -> bool:
     return "escape" in reached([_ANY_ADDRESS, *["@" + each.token for each in tables]], results)
 
 
+def numbered_with_tables(source: Source, function: Entity) -> dict[Entity, Entity]:
+    """The same, for a function whose addresses `run` left as they were."""
+    entities = source.index.entities
+    tables = [entities[token] for token, user in source.tables.items() if user == function.token]
+    if not (tables or _has_any(function)):
+        return {function: function}
+    return numbered(function, tables, source.index.types)
+
+
 def numbered(
     function: Entity, others: list[Entity], named_types: Collection[str]
 ) -> dict[Entity, Entity]:
@@ -89,7 +98,7 @@ def numbered(
 
 def _jump_by_number(body: Body, numbers: dict[str, int]) -> None:
     nowhere = body.add_block("unreachable").label
-    for block in body.blocks.values():
+    for block in list(body.blocks.values()):
         if (jump := block.terminator).opcode == "indirectbr":
             # A phi has an entry for each edge, so there must be as many edges as before.
             unused, number = dict(numbers), body.fresh()

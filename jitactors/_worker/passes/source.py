@@ -12,6 +12,7 @@ from ..ir.entities import HIDDEN, Entity
 from ..ir.index import Index
 from ..llvm.binding import Context, Module
 from .support_code import NO_SUPPORT, THREAD_LOCAL_OWNER
+from .tiering.sites import Place
 
 Read = tuple[Module, Index]
 
@@ -43,8 +44,7 @@ class Source:
         self.support = NO_SUPPORT
         self.may_unwind = False  # whether an exception may pass through it
         self.needs_passes = unit.opt > 0  # LLVM's own
-        self.counted: dict[str, tuple[int, ...]] = {}  # where each function's counters go
-        self.storage = ""
+        self.places: dict[str, Place] = {}  # where each function's counts go in the profile
 
     def _note_index(self) -> None:
         self.assembly = assembly.read(self.index)

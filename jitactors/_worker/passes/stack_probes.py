@@ -4,7 +4,7 @@ Only code generation knows a frame's size, so every function gets the attribute,
 need it. The direct route cannot add attributes. It gives each large frame a `probing_entry`.
 """
 
-from ..._protocol.image import DIRECT
+from ..._protocol.image import DIRECT, PARTITIONED
 from ..ir import instructions, lexer, types
 from ..ir.body import has_variable_frame
 from ..ir.entities import Entity
@@ -20,6 +20,8 @@ _MOST_TEXT_OF_A_SMALL_FRAME = LARGE_FRAME // 2
 
 
 def applies(source: Source) -> bool:
+    if source.places and PARTITIONED in source.routes:  # its counters are yet to come
+        return True
     return not all(_has_a_small_frame(source, each) for each in source.index.functions())
 
 

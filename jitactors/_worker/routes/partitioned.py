@@ -11,9 +11,9 @@ from .. import build
 from ..ir import pieces
 from ..ir.index import Index
 from ..llvm.binding import Context, Module
-from ..passes import counters
 from ..passes.source import Source
 from ..passes.support_code import Support
+from ..passes.tiering import instrumentation
 from .partitions import MOST_TO_COPY, Splitter
 
 
@@ -22,37 +22,42 @@ def split(source: Source) -> Split | None:
     if not source.routes:
         return None
     source.close()
-    if DIRECT in source.routes:
-        return to_share_out(source, DIRECT, None)
-    unit, graph = source.unit, source.call_graph()
+    route, made = (DIRECT, None) if DIRECT in source.routes else (PARTITIONED, _pieces(source))
+    return to_share_out(route, source.interface, source.plan, source.support, made)
+
+
+def _pieces(source: Source) -> list[Piece]:
+    unit, graph, places = source.unit, source.call_graph(), source.places
     copied = graph.inlinable(MOST_TO_COPY if unit.opt else 0)
-    splitter = Splitter(source, graph, copied, private=() if source.counted else copied)
-    defined = [e for e in source.index.functions() if e in graph.callers and e.is_defined]
-    partitions = splitter.split([e for e in defined if not splitter.is_only_copied(e)], least=2)
+    splitter = Splitter(source, copied, private=() if places else copied)
+    live = [each for each in source.index.functions() if each in graph.callers and each.is_defined]
+    partitions = splitter.split(live, least=2)
     variables = splitter.variables()  # for a later build too, so that the two agree on linkage
     cutter, made = pieces.Cutter(source.index), []
     for entities in map(splitter.entities, partitions):
-        counted = {e.name: source.counted[e.name] for e in entities if e.name in source.counted}
-        made.append(Piece(cutter.text(entities).encode(), unit.opt, source.needs_passes, counted))
+        own = {each.name: tuple(places[each.name]) for each in entities if each.name in places}
+        text = cutter.text(entities).encode()
+        made.append(Piece(text, unit.opt, source.needs_passes, source.interface.profile, own))
     if not unit.later:
         made.append(Piece(cutter.text(splitter.entities(variables)).encode(), 0, False))
-    if source.counted:
-        made.append(Piece(source.storage.encode(), 1, False))
-    return to_share_out(source, PARTITIONED, made)
+    return made
 
 
-def to_share_out(source: Source, route: str, made: list[Piece] | None) -> Split:
-    inputs: Any = route, tuple(source.interface), tuple(source.plan), tuple(source.support)
+def to_share_out(
+    route: str, interface: Interface, plan: LinkPlan, support: Support, made: list[Piece] | None
+) -> Split:
+    inputs: Any = route, tuple(interface), tuple(plan), tuple(support)
     pieces = None if made is None else tuple(map(tuple, made))
-    return Split(source.interface.exports, marshal.dumps(inputs), pieces)
+    return Split(interface.exports, marshal.dumps(inputs), pieces)
 
 
 def open_piece(context: Context, piece: Piece) -> Module:
     text = piece.text.decode()
     if piece.opt == 0:
         text = pieces.without_hints(text)
-    if piece.counted:
-        text = counters.instrumented(Index(text), piece.counted)
+    if piece.places:
+        instrumentation.instrument(index := Index(text), piece.profile, piece.places)
+        text = index.text()
     return Module(context.header + text)
 
 

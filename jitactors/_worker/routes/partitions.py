@@ -7,8 +7,9 @@ All variables are in one partition of their own. The split depends on the module
 
 from collections.abc import Callable, Collection, Iterable
 
+from ..._protocol.image import PARTITIONED
 from ..ir import pieces
-from ..ir.call_graph import CallGraph, passes_constants
+from ..ir.call_graph import passes_constants
 from ..ir.entities import HIDDEN, Entity
 from ..passes.source import Source
 from . import wrappers
@@ -22,28 +23,30 @@ _MOST_TEXT_OF_A_COPIED_CONSTANT = 1 << 15
 class Partition:
     """Some entities to define, and stand-ins for all else that they use."""
 
-    def __init__(self) -> None:
-        self.own: list[Entity] = []
+    def __init__(self, own: Iterable[Entity] = (), size: int = 0) -> None:
+        self.own = list(own)
         self.stand_ins: list[Entity] = []
-        self.size = 0
+        self.size = size
 
 
 class Splitter:
-    """Callers get a copy of what is `copied`, and may emit their own of what is `private`."""
+    """Callers get a copy of what is `copied`. What is `private` needs no symbol of its own."""
 
     def __init__(
         self,
         source: Source,
-        graph: CallGraph,
         copied: set[Entity],
         private: Collection[Entity],
+        edited: Callable[[Entity], Entity] = lambda function: function,
     ) -> None:
+        """`edited` gives the form in which a function is emitted."""
         self._source = source
         self._index = source.index
-        self._graph = graph
+        self._graph = source.call_graph()
         self._copied = copied
-        self._private = private
-        self._wrappers = wrappers.find(self._index, graph, copied)
+        self._private = {each for each in private if each not in self._graph.roots}
+        self._edited = edited
+        self._wrappers = wrappers.find(self._index, self._graph, copied)
         self._used_elsewhere: set[Entity] = set()
         # These must be defined beside a function.
         self._companions: dict[Entity, list[Entity]] = {}
@@ -60,20 +63,23 @@ class Splitter:
             return target if target.kind == "define" else self._host_of(target)
         return None
 
-    def is_only_copied(self, function: Entity) -> bool:
-        """Whether every caller can have a private copy."""
-        return function in self._private and function not in self._graph.roots
+    def _is_only_copied(self, function: Entity) -> bool:
+        return function in self._private and function in self._copied
 
-    def split(self, functions: Iterable[Entity], least: int) -> list[Partition]:
+    def split(self, functions: Collection[Entity], least: int) -> list[Partition]:
         """Into at least `least` partitions, given functions enough. The largest is first."""
-        clusters = self._clusters(list(functions), least)
-        total = sum(each.size for each in clusters)
-        count = _partition_count(total, least)
+        clusters = {
+            each: Partition([each], self._size_with_copies(each))
+            for each in functions
+            if not self._is_only_copied(each)
+        }
+        total = sum(each.size for each in clusters.values())
+        count = _partition_count(total, least) if PARTITIONED in self._source.routes else 1
+        self._join_callers(clusters, set(functions), total // count)
         partitions, done = [Partition() for _ in range(count)], 0
-        for cluster in clusters:  # neighbours in a source tend to call each other
-            partition = partitions[
-                min((done + cluster.size // 2) * count // (total or 1), count - 1)
-            ]
+        for cluster in clusters.values():  # neighbours tend to call each other
+            middle = done + cluster.size // 2
+            partition = partitions[min(middle * count // (total or 1), count - 1)]
             partition.own += cluster.own
             partition.size += cluster.size
             done += cluster.size
@@ -82,58 +88,54 @@ class Splitter:
             self._add_stand_ins(partition)
         return sorted([each for each in partitions if each.own], key=lambda each: -each.size)
 
-    def _clusters(self, functions: list[Entity], least: int) -> list[Partition]:
-        clusters = {each: Partition() for each in functions}
-        for function, cluster in clusters.items():
-            cluster.own, cluster.size = [function], self._size_with_copies(function)
-        total = sum(each.size for each in clusters.values())
-        most = total // _partition_count(total, least)
+    def _join_callers(
+        self, clusters: dict[Entity, Partition], built: set[Entity], most: int
+    ) -> None:
         for function in self._graph.callees_first:
-            if function in clusters and (caller := self._only_caller(function, clusters)):
-                cluster, host = clusters[function], clusters[caller]
-                if host.size + cluster.size <= most or self._is_passed_constants(function):
+            if function in clusters and (chain := self._only_callers(function, built)):
+                cluster, host = clusters[function], clusters.get(chain[-1])
+                if host and (host.size + cluster.size <= most or self._may_fold(chain)):
                     host.own += cluster.own
                     host.size += clusters.pop(function).size
-        return list(clusters.values())
 
-    def _only_caller(self, function: Entity, among: Collection[Entity]) -> Entity | None:
-        """It may call through small functions, which will be inlined into it."""
-        callers = self._graph.callers
-        while len(callers[function]) == 1 and function not in self._graph.roots:
-            [function] = callers[function]
-            if function in among:
-                return function
-            if not self.is_only_copied(function):
+    def _only_callers(self, function: Entity, built: set[Entity]) -> list[Entity]:
+        """The function, any copies that it is called through, and its one caller among `built`."""
+        chain = [function]
+        while chain[-1] not in self._graph.roots:
+            callers = [each for each in self._graph.callers[chain[-1]] if each in built]
+            if len(callers) != 1 or callers[0] in chain:
                 break
-        return None
+            chain += callers
+            if not self._is_only_copied(chain[-1]):
+                return chain
+        return []
 
-    def _is_passed_constants(self, function: Entity) -> bool:
-        """By its only caller, or on the way there through small functions."""
-        while self._source.unit.opt and len(self._graph.callers[function]) == 1:
-            [caller] = self._graph.callers[function]
-            if passes_constants(caller, function):
-                return True
-            if not self.is_only_copied(function := caller):
-                break
-        return False
+    def _may_fold(self, chain: list[Entity]) -> bool:
+        return self._source.unit.opt > 0 and any(map(passes_constants, chain[1:], chain))
 
     def _size_with_copies(self, function: Entity) -> int:
         callees = self._graph.callees(function)
-        return function.size + sum(e.size // 2 for e in callees if e in self._copied)
+        return function.size + sum(each.size // 2 for each in callees if each in self._copied)
+
+    def alone(self, *entities: Entity) -> Partition:
+        """A partition of just these, which need not be the module's own."""
+        self._add_stand_ins(partition := Partition(entities))
+        return partition
 
     def variables(self) -> Partition:
         """Everything that is not a function, or beside one."""
-        partition = Partition()
-        partition.own = [
-            each
-            for each in self._index.entities.values()
-            if each.is_defined and each.kind != "define" and not self._host_of(each)
-        ]
+        entities = self._index.entities.values()
+        partition = Partition(
+            e for e in entities if e.is_defined and e.kind != "define" and not self._host_of(e)
+        )
         self._add_stand_ins(partition, may_copy=False)
         return partition
 
     def _add_stand_ins(self, partition: Partition, may_copy: bool = True) -> None:
-        seen, unvisited = {each.token for each in partition.own}, list(partition.own)
+        seen, unvisited = (
+            {each.token for each in partition.own},
+            [*map(self._edited, partition.own)],
+        )
         while unvisited:
             for token in unvisited.pop().references:
                 if token not in seen:
@@ -145,7 +147,7 @@ class Splitter:
     def _stand_in(self, entity: Entity, may_copy: bool) -> Entity:
         if not entity.is_defined:
             return entity
-        if may_copy and self.is_only_copied(entity):
+        if may_copy and self._is_only_copied(entity):
             return self._copy(entity, "internal", "")
         self._used_elsewhere.add(entity)
         scope = entity.scope if entity.is_variable else HIDDEN
@@ -156,30 +158,26 @@ class Splitter:
         return stand_in
 
     def _copy(self, entity: Entity, linkage: str, scope: str) -> Entity:
-        copy = entity.copy(linkage=linkage, scope=scope)
+        copy = self._edited(entity).copy(linkage=linkage, scope=scope)
         if entity in self._wrappers:
-            copy.after = self._index.with_attributes(entity, "alwaysinline")
+            copy.after = self._index.with_attributes(copy, "alwaysinline")
         return copy
 
     def _is_foldable(self, entity: Entity) -> bool:
         is_constant = entity.kind == "constant" and entity.linkage == "weak_odr"
-        return (
-            is_constant
-            and self._source.unit.opt > 0
-            and len(entity.after) < _MOST_TEXT_OF_A_COPIED_CONSTANT
-        )
+        is_short = len(entity.after) < _MOST_TEXT_OF_A_COPIED_CONSTANT
+        return is_constant and is_short and self._source.unit.opt > 0
 
-    def entities(
-        self, partition: Partition, edit: Callable[[Entity], Entity] | None = None
-    ) -> list[Entity]:
-        """Call this once every partition has been made. `edit` is for each function with a body."""
-        own = [
-            each.copy(linkage="", scope=HIDDEN)
-            if each.kind == "define" and each in self._used_elsewhere
-            else each
-            for each in partition.own
-        ]
-        return [edit(e) if edit and e.kind == "define" else e for e in (*own, *partition.stand_ins)]
+    def entities(self, partition: Partition) -> list[Entity]:
+        """Call this once every partition has been made."""
+        return [*map(self._definition, partition.own), *partition.stand_ins]
+
+    def _definition(self, entity: Entity) -> Entity:
+        if entity.kind == "define" and entity in self._used_elsewhere:
+            return self._edited(entity).copy(linkage="", scope=HIDDEN)
+        if entity in self._private:
+            return self._edited(entity).copy(linkage="internal", scope="")
+        return self._edited(entity)
 
 
 def _partition_count(size: int, least: int) -> int:

@@ -1,19 +1,32 @@
-"""Build the hot functions of a profiled program."""
+"""Build the hot functions of a profiled program, and continuations for its looping frames."""
 
+import functools
 from collections.abc import Collection, Sequence
 
-from ..._protocol.image import PARTITIONED, PROMOTED
+from ..._protocol.image import CONTINUED, PARTITIONED, PROMOTED
 from ..._protocol.orders import CompileUnit, Piece, Split
+from ..._protocol.profiles import Sample
 from .. import passes
-from ..ir import intake, pieces, sources
+from ..ir import intake, metadata, pieces, sources
+from ..ir.body import Body
+from ..ir.entities import Entity
 from ..llvm.binding import Context
-from ..passes.counters import Counts
+from ..passes import block_addresses
 from ..passes.source import Source
+from ..passes.tiering import continuations, variables, weights
+from ..passes.tiering.counts import Counts, Evidence
+from ..passes.tiering.guesses import Guesser
+from ..passes.tiering.sites import Sites
 from .partitioned import to_share_out
-from .partitions import MOST_TO_COPY, Splitter
+from .partitions import MOST_TO_COPY, Partition, Splitter
 
-_MOST_TO_COPY_IF_COLD = 15
-_LEAST_CALLS_TO_COPY = 300
+# In instructions, as estimated. A function is copied to its callers, for LLVM to inline, if it is
+# tiny; or if it is small, and has been called often; or if it is of medium size, and hot.
+_TINY, _MEDIUM = 15, 400
+_OFTEN = 300
+# A function below this size is most likely one loop after another. Its frame has yet to reach the
+# later ones, so the profile must not make them look cold.
+_LARGEST_KERNEL = 2000
 
 
 class Promoter:
@@ -24,44 +37,110 @@ class Promoter:
         # The first build found it valid, perhaps by dropping its debug information.
         verifies = intake.may_have_debug_information(unit.sources[0])
         read = sources.read(context, unit.sources, verifies)
-        tiered = unit._replace(tiered=True)
-        self._source = source = passes.run(Source(context, tiered, [PARTITIONED], read))
+        self.source = source = passes.run(Source(context, unit, [PARTITIONED], read))
         source.close()
-        source.plan = source.plan._replace(partial=True)
-        source.interface = source.interface._replace(
-            exports=(),
-            declared={},
-            unused=(),
-            variables={},
-            weak=(),
-            parameter_names=(),
-            callers={},
-        )
-        self._graph = source.call_graph()
-        self._functions = {each.name: each for each in source.index.functions()}
-        self._small = self._graph.inlinable(MOST_TO_COPY)
-        self._tiny = self._graph.inlinable(_MOST_TO_COPY_IF_COLD)
-        self._cutter = pieces.Cutter(source.index)
+        if "llvm.memcpy.p0.p0.i64" not in source.index.entities:
+            source.index.add(variables.MEMCPY)
+        self.graph = graph = source.call_graph()
+        self.functions = {e.name: e for e in source.index.functions() if e.name in source.places}
+        self.tiny, self.small, self.medium = map(graph.inlinable, (_TINY, MOST_TO_COPY, _MEDIUM))
+        self.guesser = Guesser(source, self.functions)
+        self.cutter = pieces.Cutter(source.index)
 
-    def split(self, hot: Sequence[str], insisted: Collection[str], counters: bytes) -> Split:
-        """A small function whose callers are all hot is only inlined, unless `insisted` has it."""
-        profile, graph = (
-            Counts(self._source.counted, counters, self._source.index.types),
-            self._graph,
+    def splits(
+        self, sample: Sample, earlier: Sequence[tuple[bytes, dict[int, str]]]
+    ) -> tuple[Split | None, Split | None]:
+        """That of the continuations, and that of the hot functions."""
+        counts = [Counts(*each) for each in [(sample.words, sample.addresses), *earlier]]
+        step = _Round(self, Evidence(self.source.places, counts))
+        looping = {self.functions[name]: loop for name, loop in sample.loops.items()}
+        needed = {callee for each in looping for callee in self.graph.callees(each)}
+        needed.update(self.functions[name] for name in sample.insisted)
+        return (
+            step.continuations(looping) if looping else None,
+            step.promotion([self.functions[e] for e in sample.hot], needed) if sample.hot else None,
         )
-        wanted = dict.fromkeys(self._functions[name] for name in hot)
-        copied = self._tiny | {e for e in self._small if profile.entries(e) >= _LEAST_CALLS_TO_COPY}
-        # A copy that is not inlined stays optimised, which cold code need not be.
-        splitter = Splitter(self._source, graph, copied, private=copied.intersection(wanted))
-        defined = [
+
+
+class _Round:
+    """What is built from one sample."""
+
+    def __init__(self, promoter: Promoter, evidence: Evidence) -> None:
+        self._promoter = promoter
+        self._source = promoter.source
+        self._evidence = evidence
+        self._annotated = functools.cache(self._annotate_function)
+        self._summary = metadata.flag(1, "ProfileSummary", evidence.summary())
+        self._copied = promoter.tiny.union(
+            [each for each in promoter.small if evidence.entries(each) >= _OFTEN],
+            [e for e in promoter.medium if evidence.entries(e) >= max(evidence.least_hot, _OFTEN)],
+        )
+
+    def _annotate(self, function: Entity, body: Body, sites: Sites) -> None:
+        counts = self._evidence.of_name(function.name)
+        weights.annotate(body, sites, counts)
+        self._promoter.guesser.guess(body, sites, counts)
+
+    def _annotate_function(self, function: Entity) -> Entity:
+        is_original = self._promoter.functions.get(function.name) is function
+        if not (is_original and self._evidence.is_telling(function)):
+            return function
+        body = Body(function, self._source.index.types)
+        self._annotate(function, body, Sites(body, self._source.places[function.name]))
+        copy = function.copy(after=body.head, body=body.text())
+        return self._with_entries(copy, function)
+
+    def _with_entries(self, copy: Entity, function: Entity) -> Entity:
+        count = f'!{{!"function_entry_count", i64 {max(self._evidence.entries(function), 1)}}}'
+        return copy.copy(after=copy.with_metadata("prof", count))
+
+    def promotion(self, hot: list[Entity], needed: Collection[Entity]) -> Split:
+        """One that only hot functions call gets no slot of its own, unless it is `needed`."""
+        graph, wanted = self._promoter.graph, set(hot)
+        private = {
             each
-            for each in wanted
-            if each.name in insisted
-            or not splitter.is_only_copied(each)
-            or any(e not in wanted and profile.entries(e) for e in graph.callers[each])
-        ]
-        made = []
-        for partition in splitter.split(defined, least=1):
-            text = self._cutter.text(splitter.entities(partition, profile.annotated))
-            made.append(Piece(text.encode(), self.unit.opt, True))
-        return to_share_out(self._source, PROMOTED, made)
+            for each in hot
+            if each not in needed
+            and each.name not in self._source.assembly.words
+            and all(e in wanted or not self._evidence.entries(e) for e in graph.callers[each])
+            and not wanted.isdisjoint(graph.callers[each])
+        }
+        # A copy that is not inlined stays optimised, which cold code need not be.
+        splitter = Splitter(self._source, self._copied, private, self._annotated)
+        partitions = splitter.split([e for e in graph.callees_first if e in wanted], least=1)
+        made = [self._piece(splitter, each) for each in partitions]
+        return self._split(PROMOTED, made, {})
+
+    def continuations(self, looping: dict[Entity, int]) -> Split:
+        """Each has a piece of its own, since it shares its function's debug scope."""
+        made, names = [], {}
+        for function, loop in looping.items():
+            continuation, tables = self._continuation(function, loop)
+            is_kernel = function.size < _LARGEST_KERNEL
+            copied = (self._promoter.medium if is_kernel else self._copied) - {function}
+            if not is_kernel:
+                continuation = self._with_entries(continuation, function)
+            splitter = Splitter(self._source, copied, (), self._annotated)
+            made.append(self._piece(splitter, splitter.alone(continuation, *tables)))
+            names[continuation.name] = loop
+        return self._split(CONTINUED, made, names)
+
+    def _continuation(self, function: Entity, loop: int) -> tuple[Entity, list[Entity]]:
+        """With its own copies of any tables of block addresses."""
+        source = self._source
+        copies = block_addresses.numbered_with_tables(source, function)
+        annotate = functools.partial(self._annotate, function)
+        place = source.places[function.name]
+        made = continuations.make(source.index, copies.pop(function), place, loop, annotate)
+        return made, list(copies.values())
+
+    def _piece(self, splitter: Splitter, partition: Partition) -> Piece:
+        text = self._promoter.cutter.text(splitter.entities(partition), self._summary)
+        return Piece(text.encode(), self._source.unit.opt, True)
+
+    def _split(self, route: str, made: list[Piece], continued: dict[str, int]) -> Split:
+        source = self._source
+        stubbed = {**source.plan.stubbed, **{name: (name, 1) for name in continued}}
+        plan = source.plan._replace(partial=True, stubbed=stubbed, continuations=list(continued))
+        interface = source.interface.of_a_promotion()._replace(continuations=continued)
+        return to_share_out(route, interface, plan, source.support, made)

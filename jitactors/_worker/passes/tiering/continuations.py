@@ -1,0 +1,193 @@
+"""A continuation: a copy of a function that is entered at one loop's header, with a frame's state.
+
+Each value that crosses blocks is first put in a variable, which LLVM takes out again. Blocks can
+then be entered and copied freely. To enter an inner loop would give the loops around it two
+entries, and LLVM would not optimise those. So the rest of their current turn runs in a copy.
+"""
+
+import collections
+from collections.abc import Callable, Iterator, Mapping
+
+from ...._protocol.data_layout import DataLayout
+from ...ir import instructions, lexer, types
+from ...ir.body import Block, Body
+from ...ir.entities import HIDDEN, Entity
+from ...ir.flow import Flow, reached
+from ...ir.index import Index
+from ...ir.instructions import Instruction
+from .escapes import Tracer
+from .exits import State
+from .sites import Place, Sites
+from .variables import Variables
+
+_MOST_LINES_TO_PEEL = 3000
+# These would be untrue of a function that reads the old frame, or has other parameters.
+_OF_THE_ORIGINAL = (
+    *("memory", "speculatable", "alwaysinline", "allocsize", "allockind", '"alloc-family"'),
+    *("norecurse", "cold"),
+)
+
+Annotate = Callable[[Body, Sites], None]
+
+
+def make(index: Index, function: Entity, place: Place, loop: int, annotate: Annotate) -> Entity:
+    """`loop` is the first word of its site. `annotate` may edit the body, and keeps its labels."""
+    body, layout = Body(function, index.types), types.layout(index)
+    sites = Sites(body, place)
+    header = next(label for label, word in sites.loops.items() if word == loop)
+    state = State(body, sites.flow, layout)
+    variables = Variables(body, sites.flow, header, state.live[header], Tracer(index), layout)
+    annotate(body, sites)
+    declarations = _clear_entry(body, variables, state.variables)
+    homes = _Homes(body, layout, {*state.variables, *body.parameters})
+    buffer = body.fresh()
+    lines = [*variables.lines, *declarations, *homes.allocas]
+    fields = state.fields(header)
+    assert fields
+    for name, kind, offset in fields[0]:
+        at, value = body.fresh(), name if name in body.parameters else body.fresh()
+        lines.append(f"{at} = getelementptr i8, ptr {buffer}, i64 {offset}")
+        lines.append(f"{value} = load {kind}, ptr {at}, align 8")
+        lines += homes.on_entering(header, name, value)
+    start, text = _blocks_from(body, header)
+    head = f"({', '.join([f'ptr {buffer}', *variables.parameters])})"
+    text = f"\n{body.fresh()[1:]}:{instructions.joined(*lines, f'br label {start}')}\n{text}"
+    names = {each: body.fresh() for each in (*state.variables, *body.parameters)}
+    return _named(index, function, loop, *(lexer.with_locals(e, names) for e in (head, text)))
+
+
+def _named(index: Index, function: Entity, loop: int, parameters: str, text: str) -> Entity:
+    group = index.add_group(index.attributes(function).without(*_OF_THE_ORIGINAL))
+    name = index.fresh_name(f"f{loop}.{function.name}")
+    return function.copy(
+        linkage="",
+        scope=HIDDEN,
+        middle=function.result_type + " ",
+        name=name,
+        token=lexer.token_for(name),
+        body=text,
+        after=f"{parameters} #{group}{function.personality_and_debug_scope} {{",
+    )
+
+
+def _clear_entry(body: Body, variables: Variables, allocas: Mapping[str, str]) -> list[str]:
+    """Remove the hints that no longer hold. Return the debug records that go in the new entry."""
+    declarations = []
+
+    def marker(each: Instruction) -> str:
+        return each.text if each.arguments[-1].value in variables.new else ""
+
+    def record(each: Instruction) -> str:
+        if each.opcode == "#dbg_declare" and not allocas.keys().isdisjoint(each.values):
+            declarations.append(each.text)
+            return ""
+        return each.text if {e for e in each.values if e[0] == "%"} <= own else ""
+
+    for block in body.blocks.values():
+        block.lines = instructions.rewritten(block.lines, "@llvm.lifetime.", marker)
+        own = {*block.results}
+        block.lines = instructions.rewritten(block.lines, "#dbg_", record)
+    return declarations
+
+
+class _Homes:
+    """Puts each phi, and each value that is used outside its block, in a variable."""
+
+    def __init__(self, body: Body, layout: DataLayout, fixed: set[str]) -> None:
+        """The values that are `fixed` will be defined in the new entry."""
+        self._body = body
+        self.allocas: list[str] = []
+        for block in list(body.blocks.values()):
+            if (last := block.terminator).opcode == "invoke" and last.result:
+                body.split_normal_edge(block)  # which is where its result is first known
+        self._blocks = [body.blocks[label] for label in Flow(body).successors]
+        self._phis = {block.label: block.phis for block in self._blocks}
+        self._inputs = {  # of the phis, apart from their results: one may feed another
+            phi.result: self._new_home(phi.type(layout.types))
+            for phis in self._phis.values()
+            for phi in phis
+        }
+        self._replace_phis()
+        homes = [*fixed, *[home for home, _ in self._inputs.values()]]
+        self._used = {e.label: e.uses.difference(e.results, homes) for e in self._blocks}
+        crossing = body.definitions(set().union(*self._used.values()))
+        self._homes = {each.result: self._new_home(each.type(layout.types)) for each in crossing}
+        self._store_and_load()
+
+    def _new_home(self, kind: str) -> tuple[str, str]:
+        self.allocas.append(f"{(home := self._body.fresh())} = alloca {kind}")
+        return home, kind
+
+    def _replace_phis(self) -> None:
+        blocks = self._body.blocks
+        for label, phis in self._phis.items():
+            blocks[label].set_phis([])
+            for phi in phis:
+                home, kind = self._inputs[phi.result]
+                blocks[label].prepend(f"{phi.result} = load {kind}, ptr {home}")
+                for value, origin in phi.incoming:
+                    last = blocks[origin].terminator.text
+                    blocks[origin].set_terminator(f"store {kind} {value}, ptr {home}", last)
+
+    def _store_and_load(self) -> None:
+        body, homes = self._body, self._homes
+        for block in self._blocks:
+            copies = {name: body.fresh() for name in sorted(self._used[block.label] & homes.keys())}
+            block.lines = lexer.with_locals(block.lines, copies) if copies else block.lines
+            block.prepend(
+                *[f"{e} = load {homes[n][1]}, ptr {homes[n][0]}" for n, e in copies.items()]
+            )
+        for block in self._blocks:
+            last = block.terminator
+            own = [e for e in block.results if e in homes and e != last.result]
+            block.set_terminator(*[self._store(e, e) for e in own], last.text)
+            if last.result in homes:
+                body.blocks[last.successors[0]].prepend(self._store(last.result, last.result))
+
+    def _store(self, name: str, value: str) -> str:
+        home, kind = self._homes[name]
+        return f"store {kind} {value}, ptr {home}"
+
+    def on_entering(self, header: str, name: str, value: str) -> list[str]:
+        """The instructions that make a live value known."""
+        if any(phi.result == name for phi in self._phis[header]):
+            return ["store {1} {2}, ptr {0}".format(*self._inputs[name], value)]
+        return [self._store(name, value)] if name in self._homes else []
+
+
+def _blocks_from(body: Body, header: str) -> tuple[str, str]:
+    """The label to jump to, and the text of every block that it leads to."""
+    flow = Flow(body)
+    peeled = list(_loops_around(body, flow, header))[::-1]
+    names: list[dict[str, str]] = [{} for _ in range(len(peeled) + 1)]  # by depth of peeling
+    unvisited: list[tuple[Block, int]] = []
+
+    def version(label: str, depth: int) -> str:
+        while depth and (label not in peeled[depth - 1][1] or label == peeled[depth - 1][0]):
+            depth -= 1  # that turn is over
+        if label not in names[depth]:
+            block = body.blocks[label]
+            names[depth] |= {each: body.fresh() for each in (label, *block.results)}
+            unvisited.append((block, depth))
+        return names[depth][label]
+
+    start, texts = version(header, len(peeled)), []
+    while unvisited:
+        block, depth = unvisited.pop()
+        targets = {each: version(each, depth) for each in flow.successors[block.label]}
+        lines = lexer.with_locals(block.lines, collections.ChainMap(targets, names[depth]))
+        lines = instructions.without_scopes(lines) if depth else lines
+        texts.append(f"\n{names[depth][block.label][1:]}:{lines}")
+    return start, "\n".join(texts)
+
+
+def _loops_around(body: Body, flow: Flow, header: str) -> Iterator[tuple[str, set[str]]]:
+    """From the inside out, with their headers, for as long as they are small enough to copy."""
+    ahead = reached([header], flow.successors.__getitem__)
+    earlier = flow.post_order[flow.post_order.index(header) + 1 :]
+    room = _MOST_LINES_TO_PEEL
+    for outer in earlier:
+        if outer in flow.latches and outer in ahead and header in (blocks := flow.loop(outer)):
+            if (room := room - sum(body.blocks[each].lines.count("\n") for each in blocks)) < 0:
+                return
+            yield outer, blocks

@@ -1,0 +1,138 @@
+"""Make a function count what it does, and test at each loop whether it can move up."""
+
+from collections.abc import Mapping
+
+from ...._protocol import profiles
+from ...._protocol.glue_keys import PROFILING
+from ...ir import instructions, types
+from ...ir.body import Body
+from ...ir.entities import Entity
+from ...ir.index import Index
+from ...ir.instructions import Instruction
+from . import exits
+from .sites import Place, Sites
+
+# Heat is in instructions run. Few of a long function's run in one call, or in one turn of a loop.
+# A call adds to its caller's heat, since inlining it is much of the gain.
+_HEAT_OF_A_CALL, _MOST_HEAT_AT_ONCE = 10, 60
+_BYTES_OF_AN_INSTRUCTION = 50
+_MOST_BLOCKS_WEIGHED = 12
+
+_ROUTINES = (
+    f"declare void @{PROFILING}enter(ptr, i64, i64)",
+    f"declare ptr @{PROFILING}turn(ptr, i64, i64, i64, ptr)",
+    f"declare void @{PROFILING}call(ptr, ptr)",
+)
+
+
+def instrument(index: Index, profile: str, places: Mapping[str, tuple[int, ...]]) -> None:
+    """Each function that has a place. `profile` is the name of the array."""
+    for function in index.functions():
+        if function.name in places:
+            body = _Instrumenter(index, function, profile, Place(*places[function.name])).run()
+            index.edit(function, after=body.head, body=body.text())
+    for each in _ROUTINES:
+        index.add(each)
+    if profile not in index.entities:
+        index.add(f"@{profile} = external hidden global i64")
+
+
+class _Instrumenter:
+    """For one function."""
+
+    def __init__(self, index: Index, function: Entity, profile: str, place: Place) -> None:
+        self._index = index
+        self._function = function
+        self._body = Body(function, index.types)
+        self._sites = Sites(self._body, place)
+        self._profile = "@" + profile
+        self._record = f"ptr {self._profile}, i64 {place.record}"
+
+    def run(self) -> Body:
+        body, sites = self._body, self._sites
+        moves = sites.loops and exits.can_move(self._index, self._function)
+        state = exits.State(body, sites.flow, types.layout(self._index)) if moves else None
+        heats = {header: self._heat_of_a_turn(header) for header in sites.loops}
+        for label, word in sites.calls.items():
+            self._note_targets(label, word)
+        for label, word in sites.branches.items():
+            self._count_branch(label, word)
+        for label, word in sites.targets.items():
+            body.blocks[label].prepend(*self._increment(self._word(word))[1])
+        if sites.loops:
+            self._poll_loops(heats, state)
+        heat = _heat(self._function.body) + _HEAT_OF_A_CALL
+        body.entry.prepend(f"call void @{PROFILING}enter({self._record}, i64 {heat})")
+        return body
+
+    def _word(self, number: int) -> str:
+        return f"getelementptr (i64, ptr {self._profile}, i64 {number})"
+
+    def _increment(self, at: str) -> tuple[str, list[str]]:
+        """The new value, and the instructions."""
+        old, new = self._body.fresh(), self._body.fresh()
+        lines = [f"{old} = load i64, ptr {at}", f"{new} = add i64 {old}, 1"]
+        return new, [*lines, f"store i64 {new}, ptr {at}"]
+
+    def _count_branch(self, label: str, word: int) -> None:
+        jump, taken, at = (
+            self._sites.flow.terminators[label],
+            self._body.fresh(),
+            self._body.fresh(),
+        )
+        self._body.blocks[label].set_terminator(
+            f"{taken} = zext {jump.condition} to i64",
+            f"{at} = getelementptr [1 x i64], ptr {self._profile}, i64 {word}, i64 {taken}",
+            *self._increment(at)[1],
+            jump.text,
+        )
+
+    def _note_targets(self, label: str, word: int) -> None:
+        words = iter(range(word, 1 << 62, profiles.CALL_SIZE))
+
+        def note(call: Instruction) -> str:
+            site = self._word(next(words))
+            return f"call void @{PROFILING}call(ptr {site}, ptr {call.callee})\n  {call.text}"
+
+        block = self._body.blocks[label]
+        block.lines = instructions.rewritten(block.lines, instructions.INDIRECT_CALLEE, note)
+
+    def _heat_of_a_turn(self, header: str) -> int:
+        """From the blocks that follow it in the text, up to one that jumps back."""
+        block, lines = self._body.blocks[header], []
+        for _ in range(_MOST_BLOCKS_WEIGHED):
+            lines.append(block.lines)
+            if block.label in self._sites.flow.latches[header] or not block.next:
+                break
+            block = block.next
+        return _heat("".join(lines))
+
+    def _poll_loops(self, heats: dict[str, int], state: exits.State | None) -> None:
+        body, age = self._body, self._body.fresh()
+        ways_out = state and exits.Exits(body, state, self._function.result_type)
+        for header, word in self._sites.loops.items():
+            block, code, moves = body.blocks[header], body.fresh(), body.fresh()
+            rest = body.split(block, block.start).label
+            way_out = ways_out and ways_out.add(header, code)
+            step = heats[header] * profiles.PERIOD
+            arguments = f"{self._record}, i64 {step}, i64 {word}, ptr {age if way_out else 'null'}"
+            jump = [
+                f"{moves} = icmp ne ptr {code}, null",
+                f"br i1 {moves}, label {way_out}, label {rest}",
+            ]
+            report = body.add_block(
+                f"{code} = call ptr @{PROFILING}turn({arguments})",
+                *(jump if way_out else [f"br label {rest}"]),
+            )
+            turns, lines = self._increment(self._word(word + profiles.TURNS))
+            lines.append(f"{(is_due := body.fresh())} = icmp uge i64 {turns}, {profiles.PERIOD}")
+            block.append(*lines, f"br i1 {is_due}, label {report.label}, label {rest}")
+        if ways_out:
+            ways_out.finish()
+            body.entry.prepend(f"{age} = alloca i64", f"store i64 0, ptr {age}")
+
+
+def _heat(lines: str) -> int:
+    lines = lines[: _MOST_HEAT_AT_ONCE * _BYTES_OF_AN_INSTRUCTION]
+    calls = lines.count(" call ") + lines.count(" invoke ") - lines.count("@llvm.")
+    return 1 + len(lines) // _BYTES_OF_AN_INSTRUCTION + _HEAT_OF_A_CALL * max(calls, 0)

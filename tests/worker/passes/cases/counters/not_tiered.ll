@@ -1,2 +1,0 @@
-; APPLIES: no
-define void @f() { ret void }
