@@ -1,0 +1,52 @@
+"""Move a tiered module's frames up at a chosen loop, however briefly that runs."""
+
+import contextlib
+import unittest.mock
+
+from jitactors._protocol import profiles
+from jitactors._protocol.orders import CompileUnit
+from jitactors._runtime.loading.profile import LiveProfile
+from jitactors._worker.ir.body import Body
+from jitactors._worker.llvm.binding import Context
+from jitactors._worker.passes import block_addresses
+from jitactors._worker.passes.tiering import exits
+from jitactors._worker.passes.tiering.sites import Sites
+from jitactors._worker.routes.promoted import Promoter
+
+
+def loops_of(source):
+    """The function and the word of each loop at which a frame can move."""
+    promoter = Promoter(Context(), CompileUnit((source,), 3, later=True, tiered=True))
+    index = promoter.source.index
+    for name, function in promoter.functions.items():
+        numbered = block_addresses.numbered_with_tables(promoter.source, function)[function]
+        if exits.can_move(index, numbered):
+            sites = Sites(Body(numbered, index.types), promoter.source.places[name])
+            yield from [(name, word) for word in sites.loops.values()]
+
+
+def profile_of(module):
+    return module._module.state.current().program.profile
+
+
+@contextlib.contextmanager
+def held_back():
+    """Nothing is hot within the block, but for what `move_at` asks."""
+    with unittest.mock.patch.object(LiveProfile, "review", return_value=False):
+        yield
+
+
+async def move_at(jit, module, function, loop, turns):
+    """Build the continuation, and have the loop take it after so many more turns."""
+    profile = profile_of(module)
+    sample = profile.sample()._replace(hot=[], loops={function: loop})
+    with unittest.mock.patch.multiple(profile, review=lambda: True, sample=lambda: sample):
+        module._module.state.first_use()
+        await jit.wait_idle()
+    assert profile.words[loop + profiles.CONTINUATION]
+    profile.words[loop + profiles.TURNS] = profiles.PERIOD - 1 - turns
+
+
+def has_moved(module, loop):
+    """A loop with a continuation no longer starts its count of turns again."""
+    return profile_of(module).words[loop + profiles.TURNS] >= profiles.PERIOD

@@ -1,0 +1,249 @@
+"""One corpus goes every way that a source can, and gives the same results, traps and refusals."""
+
+import contextlib
+import ctypes
+import functools
+import hashlib
+import json
+import marshal
+import pathlib
+
+import llvmlite
+import pytest
+import trio
+
+import jitactors
+from jitactors._platform.host import SYSTEM
+from jitactors._platform.systems import GUARD
+from jitactors._protocol.image import CONTINUED, DIRECT, MERGED, PARTITIONED, PROMOTED, WHOLE
+from jitactors._protocol.orders import Compiled, CompileUnit, Piece
+from jitactors._version import IMAGE_REVISION
+from jitactors._worker import build, passes
+from jitactors._worker.llvm.binding import Context
+from jitactors._worker.passes.source import Source
+from jitactors._worker.routes import partitioned
+
+from ...support import PATIENCE, c_library, constant, linux_only, native_only, x86_only
+from ..passes import test_passes
+from . import moves
+from .corpus import CORPUS
+
+# Neither is ever compiled. The first is enough for two workers to read, and the second to split.
+LONG_COMMENT = "\n;" + "." * (1 << 18) + "\n"
+DEAD_CODE = "\ndefine internal void @dead.code() {\n" + "add i8 0, 0\n" * 13_400 + "ret void }\n"
+DIGESTS = pathlib.Path(__file__).with_name("digests.json")
+
+
+def padded(source, padding):
+    if isinstance(source, str):
+        return source + padding
+    if source.startswith(b"BC") or not source:
+        return [source, padding + constant(0, "other")]
+    return source + padding.encode("utf-16-le" if source.startswith(b"\xff\xfe") else "ascii")
+
+
+@functools.cache
+def context():
+    return Context(image_limit=256 << 20)
+
+
+def may_take(route, source, opt):
+    """What the passes say. Their own tests have each reason to say no."""
+    if isinstance(source, list):
+        return False
+    with contextlib.closing(Source(context(), CompileUnit((source,), opt), [route])) as read:
+        return route in passes.run(read).routes
+
+
+class Ways:
+    """Each method makes a fixture's function, and checks that it came the way that was meant."""
+
+    def __init__(self, jit, fixture, routes):
+        self._jit = jit
+        self._source = fixture.read()
+        self._name = fixture.function
+        self._options = {"libraries": fixture.libraries, "guard": GUARD in SYSTEM.features}
+        self._routes = routes  # of the builds that have arrived
+        self.between_calls = None
+
+    async def _compile(self, source, opt, **options):
+        self._routes.clear()
+        return await self._jit.compile(source, opt=opt, **self._options, **options)
+
+    async def whole(self, opt):
+        module = await self._compile(self._source, opt)
+        assert self._routes == [WHOLE]
+        return module[self._name]
+
+    async def merged(self, opt):
+        self._routes.clear()
+        sent = [(self._source, self._options), (constant(1), {})]
+        send, receive = trio.open_memory_channel(2)
+        requests = [jitactors.messages.Compile(text, opt=opt, **rest) for text, rest in sent]
+        async with trio.open_nursery() as nursery:
+            for request in requests:
+                nursery.start_soon(self._jit.compilers[0].send, request, send)
+        replies = [await receive.receive() for _ in requests]
+        module = next(each for each in replies if each.request is requests[0]).unwrap()
+        if len(self._source) < 20_000 and may_take(MERGED, self._source, opt):
+            assert self._routes == [MERGED, MERGED] or (opt and b"switch" in _bytes(self._source))
+        return module[self._name]
+
+    async def _large(self, route, padding, opt):
+        module = await self._compile(source := padded(self._source, padding), opt)
+        assert (self._routes == [route]) == may_take(route, source, opt)
+        return module[self._name]
+
+    async def direct(self, opt):
+        return await self._large(DIRECT, LONG_COMMENT, opt)
+
+    async def partitioned(self, opt):
+        return await self._large(PARTITIONED, DEAD_CODE, opt)
+
+    async def promoted(self, opt):
+        module = await self._compile(self._source, opt)
+
+        async def wait():
+            await self._jit.wait_idle()
+            assert module.opt == 3
+            assert self._routes[-1] == PROMOTED or b"__LLVM_StackMaps" in _bytes(self._source)
+
+        self.between_calls = wait
+        return module[self._name]
+
+    async def counted_in_partitions(self, opt):
+        return (await self._compile(padded(self._source, DEAD_CODE), opt))[self._name]
+
+    async def inlined(self, opt):
+        library = await self._compile(self._source, 0)
+        signature = library[self._name]._export.signature
+        result = signature.result.ir
+        listed = ", ".join(f"{e.type.ir} %a{n}" for n, e in enumerate(signature.parameters))
+        call = f"call {result} @{self._name}({listed})"
+        body = f"{call} ret void" if result == "void" else f"%r = {call} ret {result} %r"
+        query = f"declare {result} @{self._name}({listed}) define {result} @query({listed}) {{ {body} }}"
+        return (await self._compile(query, opt, inline_from=[library]))["query"]
+
+    async def in_a_namespace(self, opt):
+        space = await self._jit.namespace()
+        await self._compile(self._source, opt, namespace=space)
+        return space[self._name]
+
+    async def from_an_artifact(self, opt):
+        built = await self._jit.build(self._source, opt=opt, libraries=self._options["libraries"])
+        compiles = (await self._jit.statistics()).compiles
+        stored = jitactors.Artifact.from_bytes(built.to_bytes())
+        module = await self._jit.load(stored, guard=self._options["guard"])
+        assert (await self._jit.statistics()).compiles == compiles
+        return module[self._name]
+
+    async def moved(self, opt, function, loop):
+        module = await self._compile(self._source, opt)
+        await moves.move_at(self._jit, module, function, loop, turns=loop % 3)
+        assert self._routes[-1] == CONTINUED
+
+        async def check():
+            assert moves.has_moved(module, loop) or self.may_not_reach_a_loop
+
+        self.between_calls = check
+        return module[self._name]
+
+    @property
+    def may_not_reach_a_loop(self):
+        """Clang's output has loops that these calls skip, or leave within three turns."""
+        return b"clang version" in _bytes(self._source)
+
+
+def _bytes(source):
+    return source.encode() if isinstance(source, str) else source
+
+
+WAYS = [
+    *[(Ways.whole, 2), (Ways.merged, 0), (Ways.merged, 2), (Ways.direct, 0)],
+    *[(Ways.partitioned, 0), (Ways.partitioned, 1), (Ways.promoted, "tiered")],
+    *[(Ways.counted_in_partitions, "tiered"), (Ways.inlined, 2), (Ways.in_a_namespace, 1)],
+    (Ways.from_an_artifact, 1),
+]
+
+
+@pytest.fixture
+def routes(monkeypatch):
+    seen, unpack = [], Compiled.unpack
+
+    def note(packed):
+        seen.append((compiled := unpack(packed)).image.route)
+        return compiled
+
+    monkeypatch.setattr(Compiled, "unpack", note)
+    return seen
+
+
+async def behaviour(jit, fixture, routes, capfd, way, *arguments):
+    """What two calls give, and what the program prints from its load to its end."""
+
+    def call():
+        try:
+            return function(*fixture.arguments)
+        except jitactors.Trap as trap:
+            return trap.kind
+
+    ways = Ways(jit, fixture, routes)
+    try:
+        function = await way(ways, *arguments)
+        results = [call()]
+        if ways.between_calls:
+            await ways.between_calls()
+        results.append(call())
+    except jitactors.JitError as error:
+        assert "could not process" not in str(error)
+        return type(error)
+    finally:
+        function = ways = None
+    await jit.wait_idle()
+    assert (await jit.statistics()).code_bytes == 0
+    c_library().fflush(None)
+    return results, capfd.readouterr().out
+
+
+@native_only
+@pytest.mark.parametrize("fixture", CORPUS)
+async def test_every_way_gives_the_same_program(fixture, routes, capfd):
+    limit = 0.3 if fixture.hangs else PATIENCE
+    async with jitactors.open_jit(compilers=1, compile_timeout=limit) as jit:
+        observe = functools.partial(behaviour, jit, fixture, routes, capfd)
+        expected = await observe(Ways.whole, 0)
+        for way, opt in WAYS:
+            assert await observe(way, opt) == expected, (way.__name__, opt)
+        if not isinstance(expected, type):
+            with moves.held_back():
+                for place in moves.loops_of(fixture.read()):
+                    assert await observe(Ways.moved, "tiered", *place) == expected, place
+
+
+def digest_of_images():
+    """Of the cases for the passes: whole, in partitions and with counters."""
+    portable, digest = Context(), hashlib.sha256()
+    portable.choose_cpu("x86-64", ())
+    for text in [each.read_text() for each in test_passes.FILES]:
+        if "@check()" in text and "REFUSED" not in text:
+            for unit in (CompileUnit((text,), 2), CompileUnit((text,), 0, tiered=True)):
+                digest.update(marshal.dumps(build.whole(passes.run(Source(portable, unit))), 2))
+            unit = CompileUnit((text + DEAD_CODE,), 1)
+            if split := partitioned.split(passes.run(Source(portable, unit, [PARTITIONED]))):
+                objects = [partitioned.emit(portable, Piece(*each)) for each in split.pieces]
+                linked = partitioned.link(portable, split.link_inputs, objects)
+                digest.update(marshal.dumps(linked, 2))
+    return digest.hexdigest()
+
+
+@x86_only
+@linux_only
+def test_images_change_only_with_their_revision():
+    recorded = json.loads(DIGESTS.read_text())
+    if llvmlite.__version__ != recorded["llvmlite"]:
+        pytest.skip("the digest is of another LLVM's code")
+    now = {"llvmlite": llvmlite.__version__, "revision": IMAGE_REVISION, "digest": digest_of_images()}
+    assert now == recorded, (
+        f"Record this in {DIGESTS.name}. Unless only the cases have changed, raise IMAGE_REVISION "
+        "first, so that stored images are rebuilt."
+    )
