@@ -15,7 +15,7 @@ from ._errors import (
     SignatureError,
     Trap,
 )
-from ._runtime.callbacks import callback
+from ._runtime.calls.callbacks import callback
 from ._runtime.handles import Function, Module, Namespace
 from ._version import VERSION as _VERSION
 from .messages import Reply

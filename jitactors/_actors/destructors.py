@@ -3,7 +3,7 @@
 import functools
 import time
 
-from .._runtime import destructors
+from .._runtime.lifetime import destructors
 from .mailbox import Ingress, wait_for_thread
 
 

@@ -12,12 +12,12 @@ import attrs
 from .._errors import JitError
 from .._memory.allocation import Blocks, Need
 from .._protocol.orders import Compiled, CompileUnit, Failure, Order
-from .._runtime.imports import Offer
-from .._runtime.libraries import Library
-from .._runtime.lifetimes import ModuleId, ModuleState
-from .._runtime.namespaces import NamespaceState
-from .._runtime.proposals import LinkRequest
-from .._runtime.spec import ModuleSpec, Opt
+from .._runtime.lifetime.lifetimes import ModuleId, ModuleState
+from .._runtime.linking.imports import Offer
+from .._runtime.linking.libraries import Library
+from .._runtime.loading.spec import ModuleSpec, Opt
+from .._runtime.namespace.namespaces import NamespaceState
+from .._runtime.namespace.proposals import LinkRequest
 from .mailbox import ReplyTo
 
 Outcome = Compiled | Failure | JitError  # the last is one that the worker did not live to send

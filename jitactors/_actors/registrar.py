@@ -4,10 +4,10 @@ import trio
 
 from .._errors import JitError
 from .._runtime.handles import Namespace
-from .._runtime.lifetimes import Owner
-from .._runtime.namespaces import MemberHold, NamespaceState, Reminder
-from .._runtime.proposals import Proposal
-from .._runtime.stubs import Detours
+from .._runtime.lifetime.lifetimes import Owner
+from .._runtime.loading.stubs import Detours
+from .._runtime.namespace.namespaces import MemberHold, NamespaceState, Reminder
+from .._runtime.namespace.proposals import Proposal
 from . import messages as m
 from .mailbox import Inbox, Mailbox
 from .tasks import as_failure, spawn

@@ -8,8 +8,8 @@ import trio
 
 from .._platform import fork
 from .._protocol.orders import Target, WorkerSettings
-from .._runtime.lifetimes import ModuleState, Owner
-from .._runtime.loader import LoadOptions
+from .._runtime.lifetime.lifetimes import ModuleState, Owner
+from .._runtime.linking.program_loader import LoadOptions
 from . import messages as m
 from .allocator import Allocator
 from .compiler.actor import Compiler

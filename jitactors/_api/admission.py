@@ -14,8 +14,8 @@ from .._errors import InvalidArgument
 from .._link import symbols
 from .._protocol.orders import Surroundings, Target
 from .._runtime.handles import Module
-from .._runtime.lifetimes import ModuleState
-from .._runtime.spec import ModuleSpec
+from .._runtime.lifetime.lifetimes import ModuleState
+from .._runtime.loading.spec import ModuleSpec
 from . import artifact, imports, options, requests
 from .request_table import Finish, RequestTable
 

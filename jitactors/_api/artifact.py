@@ -15,7 +15,7 @@ from .._errors import InvalidArgument, SignatureError
 from .._link import symbols
 from .._platform.host import HOST
 from .._protocol.orders import Compiled, Interface, Surroundings, Target
-from .._runtime.spec import ModuleSpec
+from .._runtime.loading.spec import ModuleSpec
 from . import options
 
 _MAGIC = b"JITACTOR"

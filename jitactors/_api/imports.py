@@ -9,13 +9,13 @@ from typing import Any
 
 from .._errors import InvalidArgument
 from .._link import symbols
-from .._runtime import arguments, c_types
-from .._runtime.callbacks import Callback
-from .._runtime.exports import Export
+from .._runtime.calls import arguments, c_types
+from .._runtime.calls.callbacks import Callback
 from .._runtime.handles import Function, Handle, Module, Namespace
-from .._runtime.imports import NOTHING, ImportedAddress, ImportedFunction, Offer, Offered
-from .._runtime.libraries import Library
-from .._runtime.namespaces import Held
+from .._runtime.linking.imports import NOTHING, ImportedAddress, ImportedFunction, Offer, Offered
+from .._runtime.linking.libraries import Library
+from .._runtime.loading.exports import Export
+from .._runtime.namespace.namespaces import Held
 from .options import Imports
 
 # A service passes the same large mapping again and again, and its modules then share one copy.

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 import trio
 
-from .._runtime import frames
+from .._runtime.guards import frames
 
 
 class _Stop:

@@ -5,7 +5,7 @@ from typing import Any
 
 from .._actors.records import Inspection, Statistics
 from .._runtime.handles import Module, Namespace
-from .._runtime.spec import Opt
+from .._runtime.loading.spec import Opt
 from . import requests
 from .artifact import Artifact
 from .options import Imports, Libraries, Source

@@ -10,7 +10,7 @@ from .._platform.host import require
 from .._platform.systems import GUARD
 from .._protocol import signature
 from .._runtime.handles import Namespace
-from .._runtime.spec import Opt
+from .._runtime.loading.spec import Opt
 
 MAX_SOURCE_BYTES = 256 << 20
 

@@ -7,7 +7,7 @@ import attrs
 
 from .._actors.tasks import copy_of
 from .._runtime.handles import Module, Namespace
-from .._runtime.spec import Opt
+from .._runtime.loading.spec import Opt
 from .artifact import Artifact
 from .options import Imports, Libraries, Source
 

@@ -1,9 +1,13 @@
 """What runs in the application, apart from the actors. All of it is synchronous.
 
-A `LinkContext` checks a build against its options, and `loader` writes it into memory as a
-`Program`. `lifetimes` says what keeps a program, `stubs` how calls reach it, and `handles` is what
-users hold. Calls go through `glue`, with `arguments` as its slow path. `initialisers` and
-`destructors` run a program's own start and end. A call that may be left early has one of `frames`;
-`guards` has the signal handlers, and `traps` decides what they do. A namespace has `entries`, a
-`name_table` that takes `proposals`, and lifetimes in `namespaces`. `libraries` is `inline_from`.
+Imports point down this list:
+
+    handles     Module and Namespace, which users hold
+    linking/    check a build against its imports, and make a program of it
+    namespace/  entries, proposals, the table of names
+    lifetime/   modules, leases, programs, constructors and destructors
+    calls/      Function, glue, arguments, callbacks, signal handlers
+    guards/     frames, traps, backtraces, foreign exceptions
+    loading/    specs, exports, the one loader, builds, stubs and slots, profiles
+    doorbell    how generated code wakes Python
 """

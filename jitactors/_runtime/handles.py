@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 from .._errors import ClosedError, SignatureError
 from .._platform.cpython import native
 from .._protocol.orders import THREAD_LOCAL
-from . import arguments, c_types, glue, introspection, thread_locals
-from .exports import Export
-from .introspection import PerInstance
-from .lifetimes import Pin
-from .symbol_table import Variable
+from .calls import arguments, c_types, glue, introspection, thread_locals
+from .calls.introspection import PerInstance
+from .lifetime.lifetimes import Pin
+from .loading.exports import Export
+from .loading.symbol_table import Variable
 
 # Awaits `call(address of the cancel byte)` in a thread. The layer that knows event loops sets it.
 run_in_thread: Callable[[Callable[[int], Any]], Awaitable[Any]] = NotImplemented

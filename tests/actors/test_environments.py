@@ -10,7 +10,7 @@ import pytest
 import jitactors
 from jitactors._api import settings
 from jitactors._platform.linux import processes
-from jitactors._runtime.spec import ModuleSpec
+from jitactors._runtime.loading.spec import ModuleSpec
 
 from ..support import HANG, ROOT, constant, linux_only, native_only, python
 

@@ -21,8 +21,8 @@ from jitactors._actors.mailbox import Mailbox, ReplyTo
 from jitactors._actors.registrar import Registrar
 from jitactors._api.request_table import RequestTable
 from jitactors._runtime.handles import Handle
-from jitactors._runtime.imports import NOTHING
-from jitactors._runtime.lifetimes import ModuleState
+from jitactors._runtime.lifetime.lifetimes import ModuleState
+from jitactors._runtime.linking.imports import NOTHING
 
 from ..support import HANG, constant, eventually, forwarder, linux_only, posix_only, with_startup
 

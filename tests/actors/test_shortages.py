@@ -18,9 +18,10 @@ from jitactors._memory.arena import CodeWriter
 from jitactors._memory.ledger import Ledger
 from jitactors._platform import memory, pages, supervision
 from jitactors._protocol import orders
-from jitactors._runtime import exports, glue
-from jitactors._runtime.lifetimes import ModuleState
-from jitactors._runtime.loader import Loader
+from jitactors._runtime.calls import glue
+from jitactors._runtime.lifetime.lifetimes import ModuleState
+from jitactors._runtime.linking.program_loader import Loader
+from jitactors._runtime.loading import exports
 
 from ..support import (
     PATIENCE,

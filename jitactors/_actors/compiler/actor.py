@@ -8,13 +8,13 @@ import trio
 from ..._errors import JitError
 from ..._protocol import orders
 from ..._protocol.orders import Compiled, Failure, Target, WorkerSettings
-from ..._runtime import exports
 from ..._runtime.handles import Module
-from ..._runtime.imports import Offer
-from ..._runtime.lifetimes import Membership, ModuleState, Owner
-from ..._runtime.link_context import LinkContext, check_runs_here
-from ..._runtime.loader import Loaded
-from ..._runtime.spec import ModuleSpec
+from ..._runtime.lifetime.lifetimes import Membership, ModuleState, Owner
+from ..._runtime.linking.imports import Offer
+from ..._runtime.linking.link_context import LinkContext, check_runs_here
+from ..._runtime.linking.program_loader import Loaded
+from ..._runtime.loading import exports
+from ..._runtime.loading.spec import ModuleSpec
 from .. import messages as m
 from ..mailbox import Inbox, Mailbox, ReplyTo
 from ..records import CompilerStatistics

@@ -7,11 +7,11 @@ import trio
 
 from ..._errors import JitError, MemoryLimitError
 from ..._memory.allocation import InFlightAllocation
-from ..._runtime import destructors
-from ..._runtime.initialisers import Initialisers
-from ..._runtime.lifetimes import Program
-from ..._runtime.link_context import LinkContext
-from ..._runtime.loader import Loaded, Loader, LoadOptions
+from ..._runtime.lifetime import destructors
+from ..._runtime.lifetime.initialisers import Initialisers
+from ..._runtime.lifetime.lifetimes import Program
+from ..._runtime.linking.link_context import LinkContext
+from ..._runtime.linking.program_loader import Loaded, Loader, LoadOptions
 from .. import messages as m
 from ..destructors import wait_for_destructors
 from ..mailbox import Mailbox, wait_for_thread

@@ -3,10 +3,18 @@
 import weakref
 
 from ..._errors import LinkError
-from ..._runtime.lifetimes import Membership, ModuleId, ModuleState, Owner, Program, new_id, reaches
-from ..._runtime.link_context import LinkContext
-from ..._runtime.loader import Loaded
-from ..._runtime.spec import ModuleSpec
+from ..._runtime.lifetime.lifetimes import (
+    Membership,
+    ModuleId,
+    ModuleState,
+    Owner,
+    Program,
+    new_id,
+    reaches,
+)
+from ..._runtime.linking.link_context import LinkContext
+from ..._runtime.linking.program_loader import Loaded
+from ..._runtime.loading.spec import ModuleSpec
 from .. import messages as m
 from ..mailbox import Mailbox
 

@@ -11,11 +11,11 @@ from ..._platform import cpython
 from ..._protocol import glue_keys, orders, signature
 from ..._protocol.image import Image
 from ..._protocol.orders import Compiled, CompileUnit, Failure, Order, Split
-from ..._runtime import glue
-from ..._runtime.lifetimes import ModuleState
-from ..._runtime.link_context import LinkContext
-from ..._runtime.loader import Loaded
-from ..._runtime.spec import ModuleSpec
+from ..._runtime.calls import glue
+from ..._runtime.lifetime.lifetimes import ModuleState
+from ..._runtime.linking.link_context import LinkContext
+from ..._runtime.linking.program_loader import Loaded
+from ..._runtime.loading.spec import ModuleSpec
 from .. import messages as m
 from ..mailbox import Mailbox, ReplyTo, open_channel, unpack
 from ..records import Inspection, Remark

@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 import attrs
 
-from ..._runtime.imports import Offer
-from ..._runtime.lifetimes import ModuleState
-from ..._runtime.link_context import LinkContext
-from ..._runtime.spec import ModuleSpec
+from ..._runtime.lifetime.lifetimes import ModuleState
+from ..._runtime.linking.imports import Offer
+from ..._runtime.linking.link_context import LinkContext
+from ..._runtime.loading.spec import ModuleSpec
 from .. import messages as m
 from .memory_manager import MemoryManager
 from .module_set import ModuleSet

@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 import trio
 
-from ..._runtime.lifetimes import PROFILED, TOP_LEVEL, ModuleId, ModuleState
-from ..._runtime.link_context import LinkContext
-from ..._runtime.profile import Profile
+from ..._runtime.lifetime.lifetimes import PROFILED, TOP_LEVEL, ModuleId, ModuleState
+from ..._runtime.linking.link_context import LinkContext
+from ..._runtime.loading.profile import Profile
 from .. import messages as m
 from ..mailbox import Mailbox
 from ..tasks import as_failure, spawn

@@ -6,7 +6,7 @@ from typing import Any
 import attrs
 import trio
 
-from ..._runtime.lifetimes import ModuleId, ModuleState
+from ..._runtime.lifetime.lifetimes import ModuleId, ModuleState
 from .. import messages as m
 from ..destructors import wait_for_destructors
 from ..mailbox import CHUNK, Inbox, Mailbox, ReplyTo

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterable, Iterator
 
-from ..._runtime.lifetimes import ModuleId
+from ..._runtime.lifetime.lifetimes import ModuleId
 from ..mailbox import CHUNK
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 
-from ..._runtime.lifetimes import ModuleId
+from ..._runtime.lifetime.lifetimes import ModuleId
 from ..messages import Used
 
 # Call counts keep changing, so no order can be kept. Each choice looks at this many modules, and

@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Sequence
 
-from ..._runtime.lifetimes import ModuleId
+from ..._runtime.lifetime.lifetimes import ModuleId
 from ..mailbox import ReplyTo
 
 

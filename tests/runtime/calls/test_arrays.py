@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import jitactors
 import jitactors.blocking
-from jitactors._runtime import arguments
+from jitactors._runtime.calls import arguments
 
 from ...support import run_script
 from .test_calls import verdict

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 import jitactors
 import jitactors.blocking
-from jitactors._runtime import arguments
+from jitactors._runtime.calls import arguments
 
 from ...support import ADD, code_bytes
 

@@ -1,0 +1,70 @@
+"""The process's signal handlers. There are none until the first guarded module is loaded.
+
+Each passes on what is not its own to the handler that it displaced. Python replaces a handler
+without passing anything on, so the functions that do that are wrapped, to put ours back in front.
+"""
+
+import _signal  # type: ignore[import-not-found]
+import ctypes
+import faulthandler
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from ..._platform import cpython, fork, signals
+from ..._platform.host import HOST
+from ..guards import frames
+from . import glue
+
+_ROUTINES = {
+    **dict.fromkeys(signals.FAULTS, "jitactors.on_fault"),
+    signals.TICK: "jitactors.on_tick",
+    "SIGINT": "jitactors.on_interrupt",
+}
+_Previous = cpython.record("previous", "handler", "flags", "withholds")
+cpython.OFFSETS.update(
+    info_code=signals.Information.code.offset, info_address=signals.Information.address.offset
+)
+
+# One for each displaced action, so that a chain through a later handler and back cannot loop.
+_handlers: dict[tuple[str, int, int, bool], int] = {}
+
+
+def install() -> None:
+    """Idempotent. The glue of guards must be there."""
+    with fork.lock:
+        _set_up()
+        for name, routine in _ROUTINES.items():
+            current = signals.action(name)
+            is_unhandled_ctrl_c = name == "SIGINT" and current.handler <= 1
+            if current.handler not in _handlers.values() and not is_unhandled_ctrl_c:
+                withholds = name == "SIGINT" and frames.defers_ctrl_c()
+                handler = _handler(routine, current.handler, current.flags, withholds)
+                signals.handle(name, handler, current)
+
+
+def _handler(*key: Any) -> int:
+    if key not in _handlers:
+        cpython.keep_forever(previous := _Previous(*key[1:]))
+        code = HOST.trampoline(ctypes.addressof(previous), glue.addresses[key[0]])
+        _handlers[key] = glue.add_code(code)
+    return _handlers[key]
+
+
+@functools.cache
+def _set_up() -> None:
+    for name in ("arm", "personality"):
+        glue.cells[name].value = glue.addresses["jitactors." + name]
+    for module, name in ((_signal, "signal"), (faulthandler, "enable"), (faulthandler, "disable")):
+        setattr(module, name, _followed_by_install(getattr(module, name)))
+
+
+def _followed_by_install(function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def wrapper(*args: Any, **keywords: Any) -> Any:
+        result = function(*args, **keywords)
+        frames.forget_preparation()  # faulthandler brings a small alternate stack of its own
+        install()
+        return result
+
+    return wrapper

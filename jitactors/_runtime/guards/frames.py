@@ -1,0 +1,138 @@
+"""What a call keeps on the stack if it may be left early, and what each thread keeps for those."""
+
+import ctypes
+import functools
+import os
+import signal
+import sys
+import threading
+from typing import Any
+
+from ..._platform import cpython, fork, processes, signals
+
+# The bits of a thread's `notices`, which a guarded call attends to before it starts.
+UNPREPARED = 1  # it lacks its timer or its alternate stack
+SIGNALLED = 2  # Python's handler for Ctrl-C is due
+WITHHELD = 4  # there was a Ctrl-C that Python has not been told of
+cpython.OFFSETS.update(
+    notice_signalled=SIGNALLED, notice_withheld=WITHHELD, notice_signals=SIGNALLED | WITHHELD
+)
+
+CallFrame = cpython.record(
+    "frame",
+    *("type", "value", "traceback"),  # the exception that the call will raise
+    "outer",  # the enclosing frame
+    "thread",
+    "state",  # Python's thread state, if the call has released the GIL
+    "depth",  # of Python's stack
+    "guard",  # the address of the arena's checkpoint word, or 0 for an unguarded call
+    "cancel",  # the address of the word that `in_thread` sets, or 0
+    "must_stop",
+    "is_armed",  # whether it has set the checkpoint word
+    *("exit_sp", "exit_fp", "exit_pc"),
+)
+ThreadRecord = cpython.record(
+    "thread",
+    "frame",  # the innermost, or 0 while Python runs
+    "suspended",  # how many of its guarded calls are running Python
+    "depth",  # the address of Python's count
+    "notices",
+    "timer",
+)
+
+main_thread = ctypes.c_size_t()  # its record, once it has a timer
+
+_local = threading.local()
+_spare_records: list[Any] = []
+
+
+@functools.cache
+def thread_key() -> ctypes.c_size_t:
+    """Under which glue finds the calling thread's record."""
+    return ctypes.c_size_t(processes.new_thread_key())
+
+
+class Thread:
+    """It owns a record for as long as Python knows the thread."""
+
+    def __init__(self) -> None:
+        self._identity = threading.get_ident()
+        self._stack: signals.AlternateStack | None = None
+        self._timer_pid = 0
+        try:
+            self.record = _spare_records.pop()
+        except IndexError:
+            cpython.keep_forever(record := ThreadRecord())  # a daemon thread may outlive Python
+            self.record = record
+        self.record.depth, self.record.notices = cpython.depth_address(), UNPREPARED
+        processes.set_thread_value(thread_key().value, ctypes.addressof(self.record))
+
+    def prepare_for_guards(self) -> None:
+        if self.record.notices & UNPREPARED:
+            self._stack = self._stack or signals.AlternateStack()
+            self._stack.use()
+            if self._timer_pid != os.getpid():
+                self.record.timer, self._timer_pid = signals.new_timer(), os.getpid()
+            if threading.current_thread() is threading.main_thread():
+                main_thread.value = ctypes.addressof(self.record)
+            self.record.notices &= ~UNPREPARED
+
+    def attend_to_signals(self) -> int:
+        """Run Python's handlers, which may raise. Return the notices that there were."""
+        notices: int = self.record.notices
+        if notices & (SIGNALLED | WITHHELD):
+            self.record.notices = notices & UNPREPARED
+            cpython.check_signals()
+            if notices & WITHHELD:
+                raise KeyboardInterrupt
+        return notices
+
+    def interrupt(self) -> None:
+        """From any thread, while this one is known to run: have it look for a reason to stop."""
+        if self._timer_pid == os.getpid():
+            signals.tick_soon(self.record.timer)
+
+    def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
+        if not is_finalizing() and self._identity == threading.get_ident():
+            processes.set_thread_value(thread_key().value, 0)
+            if self._timer_pid == os.getpid():
+                signals.delete_timer(self.record.timer)
+            if self._stack:
+                self._stack.close()
+            _spare_records.append(self.record)
+
+
+def this_thread() -> Thread:
+    if (thread := vars(_local).get("thread")) is None:
+        thread = _local.thread = Thread()
+    return thread
+
+
+def prepare(module: Any, calls: int, guard: int) -> None:
+    """The slow half of entering a frame."""
+    if not calls:
+        module.first_use()
+    thread = this_thread()
+    if guard:
+        thread.prepare_for_guards()
+        thread.attend_to_signals()
+
+
+def defers_ctrl_c() -> bool:
+    """Whether the handler is that of asyncio.run, which only cancels a task at its next await."""
+    handler = getattr(signal.getsignal(signal.SIGINT), "func", None)
+    return getattr(handler, "__qualname__", None) == "Runner._on_sigint"
+
+
+def forget_preparation() -> None:
+    """The calling thread has lost its timer or its alternate stack."""
+    if thread := vars(_local).get("thread"):
+        thread.record.notices |= UNPREPARED
+
+
+def _reset_in_child() -> None:
+    main_thread.value = 0
+    forget_preparation()
+
+
+fork.on_fork(after_in_child=_reset_in_child)

@@ -1,0 +1,282 @@
+"""Run a program's destructors once it is dropped, off the event loop, and then let it go.
+
+A program that has destructors is revived by its finalizer and queued for the `DestructorThread`,
+so its memory and its imports last until they have run. That thread runs no native code itself. It
+hands programs to runner threads, and starts another whenever all of those are blocked.
+"""
+
+import collections
+import contextlib
+import functools
+import os
+import queue
+import threading
+import time
+import types
+import weakref
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
+
+from ..._platform import cpython, fork
+from .. import doorbell
+from ..calls import thread_locals
+from ..loading.stubs import Stubs
+from ..loading.symbol_table import SymbolTable
+from .lifetimes import NO_DEPENDENCIES, Dependencies, Program
+from .mortal_programs import Group, MortalProgram, destroy
+
+_Mortal = TypeVar("_Mortal", bound=MortalProgram)
+_BLOCKED_AFTER = 0.05  # seconds in which no runner has finished anything
+_RUNNER_LASTS = 0.2  # a destructor may give it a thread-local object, which waits for its end
+
+
+class _Watch(weakref.ref[MortalProgram]):
+    """Without the GIL one may outlive its use, and still report its program's end."""
+
+    is_spent = False
+
+
+class _Job:
+    """A dropped program, or a step in the imports between two. Its importers go first."""
+
+    def __init__(self, program: MortalProgram | None) -> None:
+        self.program = program
+        self.jit = program and program.jit
+        self.imports: list[_Job] = []
+        self.importers = 0  # that have yet to finish
+
+
+class _Waiter(NamedTuple):
+    """Someone who waits for one Jit's destructors."""
+
+    jit: object
+    deadline: float
+    notify: Callable[[bool], None]
+
+
+class DestructorThread:
+    """One for the process. Only its own thread touches its state, unless a method says not."""
+
+    def __init__(self) -> None:
+        self._inbox: queue.SimpleQueue[MortalProgram | Callable[[], None]] = queue.SimpleQueue()
+        # Written in C, so that Ctrl-C cannot come between a drop and its record.
+        finalizer = property(functools.partial(types.MethodType, self._inbox.put))
+        MortalProgram.__del__ = finalizer  # type: ignore[attr-defined]
+        self._starting = threading.Lock()
+        self._is_started = False
+        # The cycle collector clears weak references first, then finalizes in no useful order. So
+        # their callbacks say which programs it found, and how many to wait for before sorting.
+        self._watches: dict[object, set[_Watch]] = {}  # by Jit
+        self._expected: set[_Watch] = set()
+        self._collected: list[MortalProgram] = []
+        self._ready: queue.SimpleQueue[_Job] = queue.SimpleQueue()
+        self._pending: collections.Counter[object] = collections.Counter()  # ready or running
+        self.finished: weakref.WeakKeyDictionary[object, int] = weakref.WeakKeyDictionary()
+        self._postponed: dict[int, _Job] = {}  # by the address of the count that each waits for
+        self._waiters: list[_Waiter] = []
+        self._runners = 0
+        self._progress_at = 0.0
+
+    # For any thread
+
+    def adopt(self, make: Callable[[], _Mortal], jit: object) -> _Mortal:
+        with self._starting:
+            if not self._is_started:
+                threading.Thread(
+                    target=self._run, name="jitactors destructors", daemon=True
+                ).start()
+                self._is_started = True
+            program = make()
+            program.jit, program.pid, program.destructors = jit, os.getpid(), ()
+            program.watch = _Watch(program, self._expected.add)
+            self._watches.setdefault(jit, set()).add(program.watch)
+        return program
+
+    def has_programs(self, jit: object) -> bool:
+        return jit in self._watches or jit in self._pending
+
+    def notify_when_done(
+        self, jit: object, patience: float, notify: Callable[[bool], None]
+    ) -> None:
+        waiter = _Waiter(jit, time.monotonic() + patience, notify)
+        self._inbox.put(functools.partial(self._waiters.append, waiter))
+
+    # For its own
+
+    def _run(self) -> None:
+        while True:
+            is_busy = self._waiters or not self._ready.empty()
+            with contextlib.suppress(queue.Empty):
+                self._handle(self._inbox.get(timeout=_BLOCKED_AFTER / 2 if is_busy else None))
+            if self._inbox.empty() and not self._expects_more() and self._collected:
+                self._sort_collected()
+            self._add_runner_if_blocked()
+            self._answer_waiters()
+
+    def _expects_more(self) -> bool:
+        expected = list(self._expected)
+        self._expected.difference_update([each for each in expected if each.is_spent])
+        return not all(each.is_spent for each in expected)
+
+    def _handle(self, item: MortalProgram | Callable[[], None]) -> None:
+        if not isinstance(item, MortalProgram):
+            item()
+        elif item.pid == os.getpid():  # a forked child runs none of its parent's
+            self._pending[item.jit] += 1
+            watch, jit = item.watch, item.jit
+            del item.watch
+            watch.is_spent = True
+            with self._starting:
+                self._watches[jit].discard(watch)
+                if not self._watches[jit]:
+                    del self._watches[jit]
+            if watch in self._expected:
+                self._expected.discard(watch)
+                self._collected.append(item)
+                item.dependencies.offer.drop_callbacks()  # its module is in the dead cycle too
+            else:
+                self._ready.put(_Job(item))
+
+    def _sort_collected(self) -> None:
+        """Make each of a dead cycle's programs wait for those that import it, at any depth."""
+        jobs = {program: _Job(program) for program in self._collected}
+        found: dict[Program, _Job] = {**jobs}  # type: ignore[dict-item]
+        unvisited, self._collected = list(found), []
+        while unvisited:
+            importer = unvisited.pop()
+            members = importer.parts() if isinstance(importer, Group) else ()
+            for program in [*members, *[e.program for e in importer.dependencies.leases() if e]]:
+                if program not in found:
+                    found[program] = _Job(None)
+                    unvisited.append(program)
+                found[importer].imports.append(found[program])
+                found[program].importers += 1
+        for job in [each for each in jobs.values() if not each.importers]:
+            self._schedule(job)
+        for job in jobs.values():
+            self._count_down(job.jit)
+
+    def _schedule(self, job: _Job) -> None:
+        self._pending[job.jit] += 1
+        self._ready.put(job)
+
+    def _count_down(self, jit: object) -> None:
+        self._pending[jit] -= 1
+        if not self._pending[jit]:
+            del self._pending[jit]
+
+    def _finished(self, job: _Job) -> None:
+        self._progress_at = time.monotonic()
+        done = [job]
+        while done:
+            imports, done[-1].imports = done[-1].imports, []
+            done.pop()
+            for each in imports:
+                each.importers -= 1
+                if not each.importers:
+                    (self._schedule if each.program else done.append)(each)
+        self.finished[job.jit] = self.finished.get(job.jit, 0) + 1
+        self._count_down(job.jit)
+        if cpython.IS_FREE_THREADED and callable(job.jit):
+            job.jit()  # only its own thread can free what the program held
+
+    def _postpone(self, job: _Job, count: int) -> None:
+        """Keep a program until the threads that have its destructors pending have ended."""
+        self._postponed[count] = job
+        resume = functools.partial(self._resume, count)
+        doorbell.listeners[count] = functools.partial(self._inbox.put, resume)
+        if not thread_locals.has_pending_destructors(count):  # it may have rung already
+            resume()
+        self._count_down(job.jit)
+
+    def _resume(self, count: int) -> None:
+        """To do this too early is harmless: the job is postponed again."""
+        if job := self._postponed.pop(count, None):
+            del doorbell.listeners[count]
+            self._schedule(job)
+
+    def _add_runner_if_blocked(self) -> None:
+        now = time.monotonic()
+        if not self._ready.empty() and (
+            not self._runners or now > self._progress_at + _BLOCKED_AFTER
+        ):
+            self._progress_at = now
+            with contextlib.suppress(RuntimeError, MemoryError):  # then the next round tries again
+                name = "jitactors destructor"
+                threading.Thread(target=self._run_jobs, name=name, daemon=True).start()
+                self._runners += 1
+
+    def _runner_left(self) -> None:
+        self._runners -= 1
+
+    def _answer_waiters(self) -> None:
+        now = time.monotonic()
+        for waiter in list(self._waiters):
+            is_done = waiter.jit not in self._pending and self._inbox.empty()
+            if is_done or now > waiter.deadline:
+                self._waiters.remove(waiter)
+                waiter.notify(is_done)
+
+    # For runners
+
+    def _run_jobs(self) -> None:
+        end = time.monotonic() + _RUNNER_LASTS
+        with contextlib.suppress(queue.Empty):
+            while (left := end - time.monotonic()) > 0:
+                self._inbox.put(self._run_job(self._ready.get(timeout=left)))
+        self._inbox.put(self._runner_left)
+
+    def _run_job(self, job: _Job) -> Callable[[], None]:
+        assert job.program
+        if count := destroy(job.program):
+            return functools.partial(self._postpone, job, count)
+        job.program = None  # first, so that what it alone held is in the inbox
+        return functools.partial(self._finished, job)
+
+
+_thread = DestructorThread()
+
+
+def new_program(
+    stubs: Stubs, dependencies: Dependencies, symbols: SymbolTable, jit: object
+) -> MortalProgram:
+    if thread_locals.destructor_count(symbols):
+        doorbell.start()
+    return _thread.adopt(lambda: MortalProgram(stubs, dependencies, symbols), jit)
+
+
+def new_group(
+    members: Callable[[], Sequence[Program]], jit: object, around: Dependencies = NO_DEPENDENCIES
+) -> Group:
+    def make() -> Group:
+        group = Group(None, around, SymbolTable())  # type: ignore[arg-type]  # it has no stubs
+        group.members, group.symbols.calls_out = members, True
+        return group
+
+    return _thread.adopt(make, jit)
+
+
+def notify_when_done(jit: object, patience: float, notify: Callable[[bool], None]) -> None:
+    """Call `notify`, from any thread, once the programs that a Jit has dropped so far have gone.
+
+    It is told False if they take longer than `patience` in real time.
+    """
+    _thread.notify_when_done(jit, patience, notify)
+
+
+def finished_count(jit: object) -> int:
+    """How many of a Jit's programs have been destroyed."""
+    return _thread.finished.get(jit, 0)
+
+
+def has_programs(jit: object) -> bool:
+    """Whether a Jit has any with destructors, dropped or not."""
+    return _thread.has_programs(jit)
+
+
+def _reset_in_child() -> None:
+    global _thread
+    _thread = DestructorThread()
+
+
+fork.on_fork(after_in_child=_reset_in_child)

@@ -1,0 +1,54 @@
+"""A program's IFUNC resolvers and constructors. They are native code, so run them in a thread."""
+
+import contextlib
+import ctypes
+import os
+import sys
+from collections.abc import Sequence
+
+from ..._platform import pages, processes
+from ..._protocol.image import Image
+from ..namespace.entries import Preview
+from . import routines
+from .lifetimes import Program
+from .mortal_programs import MortalProgram
+
+_Resolver = ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_uint64, ctypes.c_void_p)
+_HAS_SECOND_ARGUMENT = 1 << 62  # in an AArch64 resolver's first. x86-64 resolvers take none
+
+# Made once, since a constructor may keep the pointer.
+_argv = (ctypes.c_char_p * (len(sys.orig_argv) + 1))(*map(os.fsencode, sys.orig_argv))
+
+
+class Initialisers:
+    """What must run before a new program is called."""
+
+    def __init__(self, program: Program, level: int, image: Image, bases: Sequence[int]) -> None:
+        self._program = program
+        self.preview: Preview | None = None  # for a member of a namespace
+        self._entries = program.entries(level)
+        self._resolvers = [(bases[a] + at, bases[b] + to) for (a, at), (b, to) in image.resolvers]
+        self._constructors = [bases[base] + offset for base, offset in image.constructors]
+        self._destructors = [bases[base] + offset for base, offset in image.destructors]
+
+    def run(self) -> None:
+        program = self._program
+        leases = program.dependencies.leases()  # these are calls in flight
+        with contextlib.ExitStack() as stack:
+            if program.symbols.takes_export_addresses:
+                stack.enter_context(program.stubs.leading_this_thread_to(self._entries))
+            if self.preview:
+                stack.enter_context(self.preview.leading_this_thread_to(self._entries))
+            if isinstance(program, MortalProgram):
+                program.arm(self._destructors, self._entries)
+            self._resolve()
+            for constructor in self._constructors:
+                arguments = len(_argv) - 1, ctypes.addressof(_argv), processes.environment()
+                routines.call(program, constructor, arguments)
+        del leases
+
+    def _resolve(self) -> None:
+        first, second = processes.hardware_capabilities()
+        record = (ctypes.c_uint64 * 3)(24, first, second)  # it starts with its own size
+        for resolver, slot in self._resolvers:
+            pages.store_word(slot, _Resolver(resolver)(first | _HAS_SECOND_ARGUMENT, record))

@@ -1,0 +1,110 @@
+"""What `imports` offers a source. A module holds only the part that its source uses."""
+
+import copy
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from ..._errors import LinkError
+from ..._protocol.orders import Surroundings
+from ..calls.callbacks import Callback
+from ..loading.exports import Export
+
+
+class ImportedFunction(NamedTuple):
+    """Another module's export."""
+
+    module: Any  # its ModuleState, or what stands for that
+    export: Export
+    anchor: object  # which forbids `free_generated_code`
+
+
+class ImportedAddress(NamedTuple):
+    """A ctypes object or a number."""
+
+    address: int
+    is_thread_local: bool  # then the address is that of its descriptor
+    owner: object  # kept alive for the code's sake
+
+
+Import = ImportedFunction | ImportedAddress | Callback
+
+
+# An import, held weakly: (reference, make, detail). `make(reference(), detail)` is the real one.
+Offered = tuple[Callable[[], Any], Callable[[Any, Any], Import], Any]
+
+
+class Offer:
+    """The unused part stays on offer, for as long as others keep it, since `replace` inherits."""
+
+    __slots__ = (
+        *("_held", "_offered", "joins", "libraries"),
+        *("modules", "space", "surroundings", "used"),
+    )
+
+    def __init__(
+        self, offered: Mapping[str, Offered], not_builtin: tuple[str, ...], held: object = None
+    ) -> None:
+        self._offered = offered
+        self._held = held  # all the targets, for the length of a request
+        self.surroundings = Surroundings(not_builtin)
+        self.space: Any = None  # the NamespaceState that was given as `imports`
+        self.joins: Any = None  # and as `namespace`. A member must not hold that one
+        self.libraries: tuple[Any, ...] = ()  # a Library for each module of `inline_from`
+        self.used: Mapping[str, Import] = {}
+        self.modules: tuple[Any, ...] = ()  # all that the code can call into
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._offered
+
+    def beside(self, space: Any, joins: Any, libraries: tuple[Any, ...]) -> "Offer":
+        """The same names, with these other places to look."""
+        if self is NOTHING and not (space or joins or libraries):
+            return self
+        offer = copy.copy(self)
+        offer.space, offer.joins, offer.libraries = space, joins, libraries
+        names = [*space.exports, *space.variables] if space and libraries else self._offered
+        offer.surroundings = Surroundings(
+            self.surroundings.not_builtin,
+            bool(space or joins),
+            tuple([each.key for each in libraries]),
+            tuple(sorted({name for each in libraries for name in names if name in each})),
+        )
+        return offer
+
+    def narrowed(self, names: Iterable[str]) -> "Offer":
+        """The same offer, but holding just those of the names that it has."""
+        offer = copy.copy(self)
+        offer._held = offer.joins = None
+        offer.used = {name: self.take(name) for name in names if name in self._offered}
+        if self.joins:
+            offer.used = {name: self.joins.from_within(each) for name, each in offer.used.items()}
+            offer.libraries = tuple([each.from_within(self.joins) for each in self.libraries])
+        functions = (each for each in offer.used.values() if isinstance(each, ImportedFunction))
+        modules = [each.module for each in functions]
+        if self.space:
+            modules.append(self.space)
+        modules += [module for each in offer.libraries for module in each.modules]
+        offer.modules = tuple(dict.fromkeys(modules))
+        return offer
+
+    def drop_callbacks(self) -> None:
+        self.used = {k: v for k, v in self.used.items() if not isinstance(v, Callback)}
+
+    def peek(self, name: str) -> Import | None:
+        """None if it has gone."""
+        return self.take(name) if self._offered[name][0]() is not None else None
+
+    def take(self, name: str) -> Import:
+        if name in self.used:
+            return self.used[name]
+        reference, make, detail = self._offered[name]
+        if (target := reference()) is None:
+            raise LinkError(
+                f"the import {name} has gone: the earlier source did not use it, so the module did "
+                "not keep it; pass imports again",
+                [name],
+            )
+        return make(target, detail)
+
+
+NOTHING = Offer({}, ())

@@ -1,0 +1,74 @@
+"""A module of `inline_from`, as the query that it was given to holds it."""
+
+import marshal
+from typing import Any, NamedTuple
+
+from ..._link import symbols
+from ..._platform import pages
+from ..._protocol.orders import LibraryKey
+from ..lifetime.lifetimes import Program
+from ..loading.exports import Exports
+from ..namespace.namespaces import Held, MemberHold
+from ..namespace.proposals import check_function, check_variable
+
+_LEVEL = 2  # any but 0, so that variables which are never written can be folded
+
+
+class Library(NamedTuple):
+    """It is bound to one program, and calls that program's code and not the module's stubs."""
+
+    name: str
+    program: Program
+    exports: Exports
+    table: int
+    key: bytes
+    # What the program can call into. That includes the module: its stubs follow `replace`.
+    modules: tuple[Any, ...]
+    kept: object
+
+    @classmethod
+    def of(cls, module: Held) -> "Library":
+        lease = module.state.current()
+        program = lease.program
+        program.library_key = key = program.library_key or _key(program)
+        modules = module, *program.dependencies.modules
+        return cls(module.name, program, module.exports, lease.table, key, modules, module.anchor)
+
+    def from_within(self, space: object) -> "Library":
+        """The same, but without a hold on this namespace, which would make a cycle."""
+        hold, *others = self.modules
+        if isinstance(hold, MemberHold) and hold.space is space:
+            return self._replace(modules=(hold.state, *others), kept=hold.reminder)
+        return self
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.exports or bool(self.program.symbols.variable(str(name)))
+
+    def check(self, name: str, declared: str, query: str) -> None:
+        if variable := self.program.symbols.variable(name):
+            check_variable(name, declared, query, variable, self.name)
+        else:
+            check_function(name, declared, query, self.exports[name], self.name)
+
+    def address(self, name: str, is_stub: bool = False) -> int | None:
+        """Of anything that the library's own code can refer to."""
+        program = self.program
+        if (export := self.exports.get(name)) is None:
+            return program.symbols.address(name)
+        if not is_stub:
+            return pages.load_words(self.table + 8 * export.number, 1)[0]
+        in_namespace = [e.exports[name] for e in program.dependencies.linkages if e.exports]
+        return in_namespace[0] if in_namespace else program.stubs.address(export.number)
+
+    def locate(self, name: str) -> tuple[int, int] | None:
+        return symbols.locate(name, self.program.spec.libraries)
+
+
+def _key(program: Program) -> LibraryKey:
+    import hashlib  # it loads OpenSSL, which most programs need not wait for
+
+    unit = program.spec.first_build(program.dependencies.offer.surroundings)
+    unit = unit._replace(opt=_LEVEL, tiered=False)
+    key = LibraryKey(hashlib.sha256(marshal.dumps(tuple(unit), 2)).digest())
+    key.unit = unit
+    return key

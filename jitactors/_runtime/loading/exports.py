@@ -1,0 +1,68 @@
+"""A module's exports: their signatures, and the order that handles and stubs know them by."""
+
+import functools
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ..._errors import SignatureError
+from ..._protocol import glue_keys, signature
+from ..._protocol.signature import Signature
+
+_MAX_SHARED_EXPORTS = 8
+
+_Pairs = tuple[tuple[str, str], ...]
+
+
+class Export(NamedTuple):
+    """A function that a module offers."""
+
+    name: str
+    number: int  # its place in each build's table, and among the stubs
+    signature: Signature
+    thunk_key: str
+    parameter_names: str = ""  # the IR's, with commas between them
+
+
+Exports = Mapping[str, Export]
+
+
+def bind(prototypes: _Pairs, declared: _Pairs, names: tuple[str, ...] = ()) -> Exports:
+    """Small modules that look alike share one mapping, so never change it."""
+    make = _bind_shared if len(prototypes) <= _MAX_SHARED_EXPORTS else _bind
+    return make(prototypes, declared, names)
+
+
+def _bind(prototypes: _Pairs, declared: _Pairs, names: tuple[str, ...]) -> Exports:
+    texts = dict(declared)
+    exports = {}
+    for number, (name, prototype) in enumerate(prototypes):
+        try:
+            bound = signature.bind(texts.pop(name, None), prototype)
+        except SignatureError as error:
+            raise SignatureError(f"{name}: {error}") from None
+        exports[name] = Export(
+            name, number, bound, glue_keys.thunk_key(bound), *names[number : number + 1]
+        )
+    if texts:
+        raise SignatureError(f"there is a signature for {', '.join(texts)}, but no such export")
+    return exports
+
+
+_bind_shared = functools.lru_cache(maxsize=64)(_bind)
+
+
+def after(earlier: Exports, exports: Exports) -> list[Export]:
+    """A new build's exports, with those that the module had first, and in their old order."""
+    for name, old in earlier.items():
+        if (new := exports.get(name)) is None:
+            raise SignatureError(f"the new program does not export {name}")
+        one, other = old.signature, new.signature
+        if (one.key, one.prototype) != (other.key, other.prototype):
+            raise SignatureError(
+                f"{name} was {_in_full(one)}, and the new program makes it {_in_full(other)}"
+            )
+    return [exports[name] for name in {**earlier, **exports}]
+
+
+def _in_full(one: Signature) -> str:
+    return str(one) if str(one) == one.prototype else f"{one} (in the IR, {one.prototype})"

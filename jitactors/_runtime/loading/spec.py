@@ -1,0 +1,43 @@
+"""The options of a compile, checked and frozen: all that is needed to build a program again."""
+
+from typing import Any, Literal
+
+import attrs
+
+from ..._protocol.orders import CompileUnit, Surroundings, is_large
+
+Opt = int | Literal["tiered"]
+
+
+@attrs.frozen(weakref_slot=False)
+class ModuleSpec:
+    """It has no imports: those hold things, and so stay with the handles."""
+
+    sources: tuple[str | bytes, ...]
+    labels: tuple[str, ...]  # what errors call each source; empty for one that has no name
+    opt: Opt
+    signatures: tuple[tuple[str, str], ...]
+    libraries: tuple[str, ...]
+    name: str | None
+    guard: bool = False
+
+    @property
+    def first_level(self) -> int:
+        return 0 if self.opt == "tiered" else self.opt
+
+    def named(self, name: str) -> "ModuleSpec":
+        return ModuleSpec(
+            self.sources, self.labels, self.opt, self.signatures, self.libraries, name, self.guard
+        )
+
+    def changed(self, changes: dict[str, Any]) -> "ModuleSpec":
+        """New signatures are added to the old, and any other field is replaced."""
+        signatures = tuple(dict((*self.signatures, *changes["signatures"])).items())
+        return attrs.evolve(self, **{**changes, "signatures": signatures})
+
+    def first_build(self, around: Surroundings) -> CompileUnit:
+        tiered = self.opt == "tiered" and is_large(self.sources)
+        return CompileUnit(self.sources, self.first_level, *around, tiered=tiered)
+
+    def later_build(self, around: Surroundings, level: int) -> CompileUnit:
+        return CompileUnit(self.sources, level, *around, later=True)

@@ -1,0 +1,297 @@
+"""A namespace's table: which member defines each name, who calls it, and which members can go.
+
+A source is first `propose`d, which changes nothing and finds every fault. Once its new entries
+have memory it is `open`ed, loaded and constructed. Then it `join`s, which cannot fail.
+"""
+
+import collections
+import itertools
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from ..._errors import LinkError, SignatureError
+from ..._platform import pages
+from ..._protocol.signature import compatible
+from ..lifetime.lifetimes import ModuleId, ModuleState, Program
+from ..loading.exports import Export
+from ..loading.stubs import Detours
+from ..loading.symbol_table import Variable
+from .entries import Entry, Linkage, Preview
+from .proposals import LinkRequest, Proposal
+
+_MOST_NAMES_SHOWN = 8
+
+
+class Member:
+    """A module that has joined, or one that only imports the namespace."""
+
+    __slots__ = ("current", "holds", "id", "module", "uses")
+
+    def __init__(self, key: ModuleId, uses: dict[Entry, tuple[str, ...]]) -> None:
+        self.id = key
+        self.module: ModuleState | None = None
+        self.uses = uses  # with the exports that lead to each. With none, it is used for good
+        self.current: set[str] = set()  # the exports that have not been redefined
+        self.holds = 1  # its reminders, and one more if it must stay
+
+
+class Definition(NamedTuple):
+    """The newest one of a function."""
+
+    member: Member
+    module: ModuleState
+    export: Export
+
+    @property
+    def code(self) -> int:
+        return pages.load_words(self.module.current().table + 8 * self.export.number, 1)[0]
+
+
+class NameTable:
+    """Only the registrar changes it. Handles read the four mappings that come first."""
+
+    def __init__(self, remind: Callable[[Callable[["NameTable"], None]], object]) -> None:
+        self.exports: dict[str, Export] = {}
+        self.definitions: dict[str, Definition] = {}
+        self.variables: dict[str, tuple[Variable, str]] = {}  # with the name of the module
+        self.undefined: dict[str, None] = {}
+        self.imported: collections.Counter[object] = collections.Counter()  # by members
+        # What calls in flight may still need. The registrar takes these after each change.
+        self.retired_members: list[ModuleState] = []
+        self.retired_others: list[object] = []
+        self._entries: dict[str, list[Entry]] = {}
+        self._members: dict[ModuleId, Member] = {}  # in the order that they came
+        self._remind = remind
+
+    def programs(self) -> list[Program]:
+        return [each.module.current().program for each in self._members.values() if each.module]
+
+    def _reminder(self, method: Callable[..., None], *arguments: object) -> object:
+        return self._remind(operator.methodcaller(method.__name__, *arguments))
+
+    # Before a load
+
+    def propose(self, request: LinkRequest) -> Proposal:
+        proposal = Proposal(request, self._entries)
+        for name, declared in request.declared.items():
+            definition = self.definitions.get(name)
+            if definition:
+                proposal.call(name, declared, definition.export, definition.module.name)
+            elif name in self.variables:
+                proposal.use_variable(name, *self.variables[name])
+            else:
+                proposal.call_undefined(name, declared, is_awaited=name in self.undefined)
+        for name in request.variables:
+            if name in self.variables:
+                proposal.define_variable_again(name, *self.variables[name])
+            elif name in self.definitions or name in self.undefined:
+                raise proposal.clash(name, "variable", self._who_has_function(name))
+        for name, export in request.exports.items():
+            if name in self.variables:
+                raise proposal.clash(name, "function", self.variables[name][1])
+            first = self.definitions.get(name) if name in request.interface.weak else None
+            proposal.define(export, first and first.export)
+        for name in proposal.defined:
+            self._check_callers(name, proposal)
+        return proposal
+
+    def _who_has_function(self, name: str) -> str:
+        if definition := self.definitions.get(name):
+            return definition.module.name
+        return next(self._callers_of(name))
+
+    def _callers_of(self, name: str) -> Iterator[str]:
+        return itertools.chain.from_iterable(e.callers.values() for e in self._entries[name])
+
+    def _check_callers(self, name: str, proposal: Proposal) -> None:
+        new, misfits = proposal.request.exports[name].signature.prototype, []
+        for entry in self._entries.get(name, ()):
+            if compatible(entry.prototype, new):
+                continue
+            for key, module in entry.callers.items():
+                member = self._members[key]
+                functions = member.uses[entry]
+                left = [e for e in functions if e in member.current and e not in proposal.defined]
+                if left or not functions:
+                    who = f"{', '.join(left)} in " if left else ""
+                    misfits.append(f"{who}module {module!r} declares it as {entry.prototype}")
+        if misfits:
+            raise SignatureError(
+                f"module {proposal.request.name!r} defines {name} as {new}, but {_listed(misfits)}"
+            )
+
+    def open(self, proposal: Proposal, detours: Detours | None) -> tuple[Linkage, Preview]:
+        """Its new entries have been placed. A module that only imports is done after this."""
+        request = proposal.request
+        for entry in proposal.fresh:  # for its constructors
+            _refuse_as_undefined(entry, [request.name])
+        for name, entry in proposal.called.items():
+            if entry in proposal.fresh and (definition := self.definitions.get(name)):
+                entry.lead_to(definition.code)
+        if not request.joins:
+            self._enter(proposal)
+            return proposal.linkage(self._reminder(self.release, request.id)), proposal.preview()
+        if detours is None:
+            return proposal.linkage(), proposal.preview()
+        for number, (entry, code) in enumerate(
+            zip(proposal.detoured, detours.entries(), strict=True)
+        ):
+            self._leave_detour(entry)
+            entry.take_detour(detours, number, code)
+        reminder = self._reminder(self.end_detours, detours, proposal.detoured)
+        return proposal.linkage(), proposal.preview(detours, reminder)
+
+    def _enter(self, proposal: Proposal) -> Member:
+        request = proposal.request
+        for entry in proposal.fresh:
+            self._entries.setdefault(entry.name, []).append(entry)
+        uses = {entry: request.callers(name) for name, entry in proposal.called.items()}
+        member = self._members[request.id] = Member(request.id, uses)
+        for entry in uses:
+            entry.callers[request.id] = request.name
+            self._refresh(entry.name)
+            if definition := self.definitions.get(entry.name):
+                definition.module.note_use()
+        return member
+
+    # After it
+
+    def join(self, proposal: Proposal, module: ModuleState) -> object:
+        """Return what the member's handles must hold."""
+        member, request = self._enter(proposal), proposal.request
+        member.module, member.current = module, set(proposal.defined)
+        symbols = module.current().program.symbols
+        own = [name for name in request.variables if name not in self.variables]
+        for name in own:
+            if variable := symbols.variable(name):
+                self.variables[name] = variable, module.name
+        member.holds += bool(own) or request.interface.has_closures
+        self.imported.update(module.imports.modules)
+        # Entries that are new come first, so that they work by the time that a call can reach them.
+        superseded = [
+            self._define(Definition(member, module, request.exports[name]), proposal.own[name])
+            for name in sorted(
+                proposal.defined, key=lambda e: proposal.own[e] not in proposal.fresh
+            )
+        ]
+        for name in proposal.own.keys() - proposal.defined:
+            self._refresh(name)
+        for entry in proposal.detoured:
+            self._leave_detour(entry)
+        for each in {member, *filter(None, superseded)}:
+            self._review(each)
+        return self._reminder(self.release, member.id)
+
+    def _define(self, new: Definition, own: Entry) -> Member | None:
+        """Return the member that had the name."""
+        name, prototype = new.export.name, new.export.signature.prototype
+        old, entries = self.definitions.get(name), self._entries[name]
+        misfits = [e for e in entries if not compatible(e.prototype, prototype) and not e.grace]
+        if stale := [each for each in misfits if each.leads_to_code]:
+            self._start_grace(stale, old and old.member)
+        if old or any(each.callers for each in entries):
+            new.module.note_use()
+        self.definitions[name] = new
+        self._refresh(name)
+        self.exports[name] = new.export._replace(number=own.handle_index)
+        if old:
+            old.member.current.remove(name)
+        return old and old.member
+
+    def _refresh(self, name: str) -> None:
+        entries = self._entries[name]
+        if (definition := self.definitions.get(name)) is None:
+            self._refresh_undefined(name, [each for each in entries if not each.fallback])
+            return
+        module, code, new = (
+            definition.module,
+            definition.code,
+            definition.export.signature.prototype,
+        )
+        for entry in entries:
+            if entry.prototype != new:
+                message = f"{name} was {entry.prototype}, and module {module.name!r} made it {new}"
+                entry.refuse_with(SignatureError, message)
+            if fits := compatible(entry.prototype, new):
+                entry.grace = None
+            if not entry.grace:
+                entry.lead_to(code if fits else None)
+            entry.lead_handles_to(code if entry.prototype == new else None)
+        self.undefined.pop(name, None)
+
+    def _refresh_undefined(self, name: str, entries: list[Entry]) -> None:
+        for entry in entries:
+            if entry.callers:
+                _refuse_as_undefined(entry, entry.callers.values())
+        if any(each.callers for each in entries):
+            self.undefined[name] = None
+        else:
+            self.undefined.pop(name, None)
+
+    def follow(self, module: ModuleState) -> None:
+        """A member now runs another of its builds."""
+        for name in module.exports:
+            if (definition := self.definitions.get(name)) and definition.module is module:
+                self._refresh(name)
+
+    # Letting go
+
+    def _review(self, member: Member) -> None:
+        """Forget the calls that only its redefined functions make, and retire it if it can go."""
+        can_go = not (member.holds or member.current)
+        for entry, functions in list(member.uses.items()):
+            if can_go or (functions and member.current.isdisjoint(functions)):
+                del member.uses[entry], entry.callers[member.id]
+                if entry.name in self.undefined:
+                    self._refresh(entry.name)
+        if can_go:
+            del self._members[member.id]
+            if member.module:
+                self.imported -= collections.Counter(member.module.imports.modules)
+                self.retired_members.append(member.module)
+
+    def release(self, key: ModuleId) -> None:
+        self._members[key].holds -= 1
+        self._review(self._members[key])
+
+    def _start_grace(self, entries: list[Entry], member: Member | None) -> None:
+        """Old callers that are running finish with the old type. Later ones are refused."""
+        grace = object()
+        for entry in entries:
+            entry.grace = grace
+        if member:
+            member.holds += 1
+        key = member and member.id
+        self.retired_others.append(self._reminder(self.end_grace, grace, entries, key))
+
+    def end_grace(self, grace: object, entries: list[Entry], key: ModuleId | None) -> None:
+        for entry in entries:
+            if entry.grace is grace:
+                entry.grace = None
+        self._refresh(entries[0].name)
+        if key is not None:
+            self.release(key)
+
+    def end_detours(self, detours: Detours, entries: list[Entry]) -> None:
+        """Of a source that did not join, once its constructors have ended."""
+        for entry in entries:
+            if entry.detours is detours:
+                self._leave_detour(entry)
+
+    def _leave_detour(self, entry: Entry) -> None:
+        if entry.detours:
+            self.retired_others.append(entry.detours)
+            entry.leave_detour()
+
+
+def _refuse_as_undefined(entry: Entry, callers: Iterable[str]) -> None:
+    message = f"undefined symbol: {entry.name} (declared in module {_listed(map(repr, callers))})"
+    entry.refuse_with(LinkError, message, [entry.name])
+
+
+def _listed(items: Iterable[str]) -> str:
+    first = list(itertools.islice(items, _MOST_NAMES_SHOWN + 1))
+    if len(first) > _MOST_NAMES_SHOWN:
+        first[-1] = "and more"
+    return "; ".join(first)

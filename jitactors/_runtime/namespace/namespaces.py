@@ -1,0 +1,153 @@
+"""The lifetimes of a namespace and its members.
+
+    handle ---------> NamespaceState -> Lease -> Group -> NameTable -> members
+    call in flight -------------------> Lease -> what has been retired since, and its successor
+
+Members refer to each other only through entries, so cycles of calls are no cycles of references.
+Every call into a namespace takes the same lease, so to retire a member renews just that one.
+"""
+
+import collections
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from ..._errors import LinkError
+from ..._platform import cpython
+from ..lifetime import destructors, ending_threads
+from ..lifetime.lifetimes import (
+    Dependencies,
+    Lease,
+    Membership,
+    ModuleState,
+    Owner,
+    new_id,
+    reaches,
+)
+from ..lifetime.mortal_programs import MortalProgram
+from ..linking.imports import Import, ImportedAddress, ImportedFunction, Offer
+from ..loading.exports import Export
+from . import entries
+from .name_table import NameTable
+from .proposals import LinkRequest
+
+
+class Reminder:
+    """Something to do to a namespace's table, once the last holder of this has gone.
+
+    Each registrar has a subclass, whose instances go back to it when they are dropped.
+    """
+
+    __slots__ = ("action", "space")
+
+    def __init__(self, space: "weakref.ref[NamespaceState]", action: Callable[..., None]) -> None:
+        self.space = space
+        self.action = action
+        cpython.hide_from_collector(self)
+
+
+class NamespaceState(ModuleState):
+    """What the registrar publishes. To thunks and importers it is a module, with every export."""
+
+    __slots__ = ("_guard", "_lease_sources", "definitions", "table", "undefined", "variables")
+
+    def __init__(self, owner: Owner, reminder: type[Reminder]) -> None:
+        super().__init__("namespace", owner, Membership(new_id()))
+        reference = weakref.ref(self)
+        self.table = table = NameTable(lambda action: reminder(reference, action))
+        self.exports, self.variables = table.exports, table.variables
+        self.definitions, self.undefined = table.definitions, table.undefined
+        # A call through a member's own handle takes its lease from here, by whether it is guarded.
+        self._lease_sources = {
+            is_guarded: ModuleState(self.name, owner, self.membership)
+            for is_guarded in (False, True)
+        }
+        self._guard = 0
+        self._publish(Lease(destructors.new_group(table.programs, owner.jit), 0))
+
+    # For holders, on any thread
+
+    def address(self, export: Export) -> int:
+        return entries.stub_address(export.number)
+
+    def lease_source(self, is_guarded: bool) -> ModuleState:
+        return self._lease_sources[is_guarded]
+
+    def from_within(self, value: Import) -> Import:
+        """The same import, but without the hold on this namespace that would make a cycle."""
+        if isinstance(value, ImportedFunction):
+            if value.module is self:
+                return ImportedAddress(self.address(value.export), False, None)
+            if isinstance(hold := value.module, MemberHold) and hold.space is self:
+                return ImportedFunction(hold.state, value.export, hold.reminder)
+        return value
+
+    # For the registrar
+
+    def _publish(self, lease: Lease) -> None:
+        guarded = Lease(lease.program, 0)
+        guarded.imports, guarded.guard = (lease,), self._guard
+        self._lease_sources[False].publish(lease)
+        self._lease_sources[True].publish(guarded)
+        self.publish(guarded)
+
+    def start_guarding(self, guard: int) -> None:
+        """A name may come to mean any member, so with one guarded member all calls by name are."""
+        self._guard = self.current().guard = guard or self._guard
+
+    def retire(self, members: list[ModuleState], others: list[object]) -> None:
+        """Keep these for the calls that are in flight, and no longer."""
+        programs = [each.current().program for each in members]
+        if mortal := [each for each in programs if isinstance(each, MortalProgram)]:
+            around = Dependencies((self,))  # their destructors may call what is left
+            others.append(destructors.new_group(mortal.copy, self.owner.jit, around))
+        old = self._lease_sources[False].current()
+        old.imports = *members, *others
+        old.successor = Lease(old.program, 0)
+        self._publish(old.successor)
+        ending_threads.keep(old)
+
+    def claim_imports(self, request: LinkRequest) -> None:
+        """They count from before its source loads, or two that load at once could make a cycle."""
+        if reaches(request.imported, self):
+            raise LinkError(
+                f"module {request.name!r} imports a module that imports its namespace, which would "
+                "make a cycle of imports; make that module a member"
+            )
+        self.table.imported.update(request.imported)
+
+    def release_imports(self, request: LinkRequest) -> None:
+        self.table.imported -= collections.Counter(request.imported)
+        self.publish_imports()
+
+    def publish_imports(self) -> None:
+        """So that a cycle of imports through the namespace can be found, and refused."""
+        if self.table.imported.keys() != set(self.imports.modules):
+            offer = Offer({}, ())
+            offer.modules = tuple(self.table.imported)
+            self.imports = offer
+
+
+class MemberHold:
+    """What a member's handles and importers point to, in place of its ModuleState."""
+
+    __slots__ = ("__weakref__", "_first_slot", "_lease_source", "reminder", "space", "state")
+
+    def __init__(self, space: NamespaceState, state: ModuleState, reminder: object) -> None:
+        program = state.current().program
+        self.space = space
+        self.state = state
+        self.reminder = reminder
+        self._lease_source = space.lease_source(bool(program.guard))
+        self._first_slot = program.stubs.slots // 8
+
+    def call_target(self, export: Export) -> tuple[ModuleState, int]:
+        self.note_use()  # the thunk counts calls for the lease's source, and not for the member
+        return self._lease_source, self._first_slot + export.number
+
+    def __getattr__(self, name: str) -> Any:
+        is_about_calls = name in ("lease", "current", "membership", "imports")
+        return getattr(self.space if is_about_calls else self.state, name)
+
+
+Held = ModuleState | MemberHold

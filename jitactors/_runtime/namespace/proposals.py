@@ -1,0 +1,153 @@
+"""What a source asks of a namespace, and the entries and addresses that it would get."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from ..._errors import LinkError, SignatureError
+from ..._memory.allocation import InFlightAllocation, Need
+from ..._protocol.orders import DATA, THREAD_LOCAL, Interface
+from ..._protocol.signature import compatible
+from ..lifetime.lifetimes import ModuleState
+from ..loading.exports import Export, Exports
+from ..loading.stubs import Detours
+from ..loading.symbol_table import Variable
+from . import entries
+from .entries import Entry, Linkage, Preview
+
+
+class LinkRequest(NamedTuple):
+    """One source, as a namespace sees it."""
+
+    id: int
+    name: str
+    interface: Interface
+    declared: Mapping[str, str]  # the prototype of each name that nothing earlier has supplied
+    outside: Mapping[str, int]  # the address of those that libraries or the process have
+    joins: bool = False  # only then has it the rest
+    exports: Exports = {}  # noqa: RUF012
+    variables: Mapping[str, int] = {}  # with their sizes
+    runs_early: bool = False  # whether it has constructors or resolvers
+    imported: Sequence[ModuleState] = ()
+
+    def callers(self, name: str) -> tuple[str, ...]:
+        """The exports that lead to a declared function."""
+        known = self.interface.callers.get(name, self.exports)
+        return tuple([each for each in known if each in self.exports])
+
+
+class Proposal:
+    """Each method raises if its name cannot be linked. Nothing here changes the namespace."""
+
+    def __init__(self, request: LinkRequest, existing: Mapping[str, Sequence[Entry]]) -> None:
+        self.request = request
+        self._existing = existing
+        self._variables: dict[str, int] = {}
+        self.called: dict[str, Entry] = {}
+        self.own: dict[str, Entry] = {}  # for each export
+        self.defined: dict[str, None] = {}  # the exports that will be the newest of their name
+        self.fresh: dict[Entry, None] = {}
+        self.detoured: list[Entry] = []
+
+    def _entry(self, name: str, prototype: str, fallback: int = 0) -> Entry:
+        for entry in self._existing.get(name, ()):
+            if (entry.prototype, entry.fallback) == (prototype, fallback):
+                return entry
+        self.fresh[entry := Entry(name, prototype, fallback)] = None
+        return entry
+
+    def call(self, name: str, declared: str, export: Export, owner: str) -> None:
+        check_function(name, declared, self.request.name, export, owner)
+        self.called[name] = self._entry(name, declared)
+
+    def call_undefined(self, name: str, declared: str, is_awaited: bool) -> None:
+        """What this leaves out, the loader finds elsewhere or reports."""
+        request = self.request
+        may_wait = (request.joins or is_awaited) and name not in request.interface.weak
+        if declared not in (DATA, THREAD_LOCAL) and (name in request.outside or may_wait):
+            self.called[name] = self._entry(name, declared, request.outside.get(name, 0))
+
+    def use_variable(self, name: str, variable: Variable, owner: str) -> None:
+        check_variable(name, self.request.declared[name], self.request.name, variable, owner)
+        self._variables[name] = variable.address
+
+    def define_variable_again(self, name: str, first: Variable, owner: str) -> None:
+        request = self.request
+        other = "an earlier member" if owner == request.name else f"module {owner!r}"
+        both = f"module {request.name!r} defines the variable {name}, and so does {other}"
+        if name not in request.interface.weak:
+            raise LinkError(both, [name])
+        if request.variables[name] > first.size:
+            raise LinkError(f"{both}, with only {first.size} bytes", [name])
+        kind = THREAD_LOCAL if request.interface.variables[name] == THREAD_LOCAL else DATA
+        check_variable(name, kind, request.name, first, owner)
+        self._variables[name] = first.address
+
+    def clash(self, name: str, kind: str, other: str) -> LinkError:
+        return LinkError(
+            f"module {self.request.name!r} defines {name} as a {kind}, and for module {other!r} "
+            "it is not one",
+            [name],
+        )
+
+    def define(self, export: Export, yields_to: Export | None) -> None:
+        name, prototype = export.name, export.signature.prototype
+        self.own[name] = self._entry(name, prototype)
+        if not yields_to:
+            self.defined[name] = None
+            if self.request.runs_early:
+                known = self._existing.get(name, ())
+                self.detoured += [each for each in known if compatible(each.prototype, prototype)]
+
+    # Memory
+
+    def needs(self) -> list[list[Need]]:
+        needs = []
+        if self.fresh:
+            needs.append(entries.needs(len(self.fresh), self.request.interface.alignment))
+        if self.detoured:
+            needs.append(Detours.needs(len(self.detoured)))
+        return needs
+
+    def write(self, memory: InFlightAllocation) -> Detours | None:
+        fresh, alignment = list(self.fresh), self.request.interface.alignment
+        places = entries.write(memory, fresh, alignment) if fresh else []
+        if self.detoured:
+            Detours.write(memory, memory.blocks[-1], len(self.detoured))
+        allocations = memory.finalize()
+        for entry, place in zip(fresh, places, strict=True):
+            entry.place(allocations[0], *place)
+        return Detours(allocations[-1], len(self.detoured)) if self.detoured else None
+
+    # The answer
+
+    def linkage(self, reminder: object = None) -> Linkage:
+        return Linkage(
+            {**self._variables, **{name: each.address for name, each in self.called.items()}},
+            {name: each.slot for name, each in self.called.items() if not each.fallback},
+            {name: each.address for name, each in self.own.items()},
+            (reminder, *self.fresh),
+        )
+
+    def preview(self, detours: Detours | None = None, reminder: object = None) -> Preview:
+        exports = self.request.exports
+        fresh = [(e.slot, exports[name].number) for name, e in self.own.items() if e in self.fresh]
+        return Preview(fresh, detours, [exports[e.name].number for e in self.detoured], reminder)
+
+
+def check_function(name: str, declared: str, module: str, export: Export, owner: str) -> None:
+    actual = export.signature.prototype
+    if declared in (DATA, THREAD_LOCAL) or not compatible(declared, actual):
+        kind = "data" if declared in (DATA, THREAD_LOCAL) else declared
+        raise SignatureError(
+            f"module {module!r} declares {name} as {kind}, but in module {owner!r} it is {actual}"
+        )
+
+
+def check_variable(name: str, declared: str, module: str, variable: Variable, owner: str) -> None:
+    if declared not in (DATA, THREAD_LOCAL):
+        raise SignatureError(
+            f"module {module!r} declares {name} as {declared}, but in module {owner!r} it is data"
+        )
+    if (declared == THREAD_LOCAL) != (variable.kind == THREAD_LOCAL):
+        one, other = (module, owner) if declared == THREAD_LOCAL else (owner, module)
+        raise LinkError(f"{name} is thread-local in module {one!r}, and not in {other!r}", [name])
