@@ -16,7 +16,8 @@ from ._errors import (
     Trap,
 )
 from ._runtime.calls.callbacks import callback
-from ._runtime.handles import Function, Module, Namespace
+from ._runtime.calls.function import Function
+from ._runtime.handles import Module, Namespace
 from ._version import VERSION as _VERSION
 from .messages import Reply
 

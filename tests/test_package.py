@@ -107,6 +107,16 @@ LAYERS = """
     __init__
 """
 LEVELS = {part: n for n, line in enumerate(LAYERS.splitlines()) for part in line.split()}
+RUNTIME_LAYERS = [
+    "doorbell",
+    "loading",
+    "guards",
+    "calls",
+    "lifetime",
+    "namespace",
+    "linking",
+    "handles",
+]
 USES_TRIO = {"_actors", "_api"}
 
 
@@ -135,6 +145,16 @@ def test_imports_point_one_way():
                 assert other != "_worker", f"{module} imports {name}"
             assert top != "trio" or part in USES_TRIO, f"{module} imports trio"
             assert top != "llvmlite" or module == "jitactors._worker.llvm.api"
+
+
+def test_the_runtimes_folders_import_one_way():
+    def level(name):
+        return RUNTIME_LAYERS.index(name.split(".")[2])
+
+    prefix = "jitactors._runtime."
+    for module, names in import_graph().items():
+        for name in names if module.startswith(prefix) else ():
+            assert not name.startswith(prefix) or level(name) <= level(module), (module, name)
 
 
 def test_no_modules_import_each_other():

@@ -14,7 +14,7 @@ from .tasks import as_failure
 
 
 class Allocator:
-    """It gathers drops and frees them together, since neighbours then share a system call."""
+    """Grants and frees blocks. It gathers drops, since neighbours then share a system call."""
 
     def __init__(self, inbox: Inbox, memory_limit: int, anonymous: bool) -> None:
         self._inbox = inbox
@@ -66,7 +66,7 @@ class Allocator:
             ledger.code_bytes, ledger.retired_bytes, ledger.reserved_bytes, mapped, unused
         )
 
-    def inherit(self, messages: Iterable[Any]) -> None:
+    def free_after_close(self, messages: Iterable[Any]) -> None:
         """Once the actor has stopped, each drop frees at once, and the last unmaps the arena."""
         self._dropped += [each for each in messages if isinstance(each, Allocation)]
         self._free_dropped()
@@ -78,4 +78,4 @@ class Allocator:
         """Pass the arena to the handles."""
         self._dropped += [each for each in self._inbox.drain() if isinstance(each, Allocation)]
         self._inbox.mailbox.post(None)  # so that an empty arena goes now
-        self._inbox.mailbox.ingress.close(self.inherit)
+        self._inbox.mailbox.ingress.close(self.free_after_close)

@@ -99,14 +99,14 @@ class Ingress:
         self._posted: dict[Any, Callable[[], None]] = collections.defaultdict(
             itertools.repeat(self._wake).__next__
         )
-        self._is_waking = self._is_inheriting = False
-        self._heir: Callable[[Iterable[Any]], None] | None = None
-        self._heir_lock = threading.RLock()
+        self._is_waking = self._is_delivering = False
+        self._after_close: Callable[[Iterable[Any]], None] | None = None
+        self._after_close_lock = threading.RLock()
         self._pid = os.getpid()
         _ingresses.add(self)
 
     def post(self, channel: trio.MemorySendChannel[Any], message: object) -> None:
-        """From any thread. It never blocks."""
+        """Queue a message, from any thread. This never blocks."""
         self._posted[_Letter(channel, message)]()
 
     def returning(self, base: type[_T], channel: trio.MemorySendChannel[Any]) -> type[_T]:
@@ -123,8 +123,8 @@ class Ingress:
     def _wake(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
         if exiting():  # a daemon thread may still be running the code
             return
-        if self._heir:
-            self._inherit()
+        if self._after_close:
+            self._deliver_after_close()
         elif not self._is_waking and self._pid == os.getpid():
             self._is_waking = True
             try:
@@ -150,7 +150,7 @@ class Ingress:
 
     def flush(self) -> None:
         """Forward all that has been posted. Only the event loop's thread may call this."""
-        if self._posted and not self._heir:
+        if self._posted and not self._after_close:
             batches: dict[trio.MemorySendChannel[Any], _Posted] = collections.defaultdict(_Posted)
             for each in self._take():
                 batches[each.channel].append(each.message if type(each) is _Letter else each)
@@ -158,31 +158,31 @@ class Ingress:
                 with contextlib.suppress(trio.BrokenResourceError):
                     channel.send_nowait(batch)
 
-    def close(self, heir: Callable[[Iterable[Any]], None]) -> None:
-        """From now on give what is posted to `heir`, in the posting thread, one call at a time."""
-        self._heir = heir
-        self._inherit()
+    def close(self, after_close: Callable[[Iterable[Any]], None]) -> None:
+        """From now on call `after_close` with what is posted, in the posting thread, serially."""
+        self._after_close = after_close
+        self._deliver_after_close()
 
-    def _inherit(self) -> None:
+    def _deliver_after_close(self) -> None:
         # In a forked child drops can precede the hook that makes a new lock.
-        if self._heir and self._pid == os.getpid():
-            with self._heir_lock:
-                if not self._is_inheriting:  # or else a finalizer has interrupted the loop below
+        if self._after_close and self._pid == os.getpid():
+            with self._after_close_lock:
+                if not self._is_delivering:  # or else a finalizer has interrupted the loop below
                     try:
-                        self._is_inheriting = True
+                        self._is_delivering = True
                         while self._posted:
-                            self._heir(self._take())
+                            self._after_close(self._take())
                     finally:
-                        self._is_inheriting = False
+                        self._is_delivering = False
 
     def _reset_in_child(self) -> None:
-        self._heir_lock, self._is_inheriting = threading.RLock(), False
-        if self._heir:
+        self._after_close_lock, self._is_delivering = threading.RLock(), False
+        if self._after_close:
             self._pid = os.getpid()
 
-    def disown(self, heir: Callable[[Iterable[Any]], None]) -> None:
-        """Close it in a forked child."""
-        self._heir = heir
+    def disown(self, after_close: Callable[[Iterable[Any]], None]) -> None:
+        """Close the ingress in a forked child."""
+        self._after_close = after_close
         self._reset_in_child()
 
 
@@ -208,7 +208,7 @@ class Mailbox:
         self.ingress = ingress
 
     def send(self, message: object) -> None:
-        """It arrives after all that was posted before, so a report reflects every earlier drop."""
+        """Send after all that was posted before, so that a report reflects every earlier drop."""
         self.ingress.flush()
         self._channel.send_nowait(message)
 

@@ -1,21 +1,23 @@
 """The messages that pass between actors. What one hands over, its sender no longer touches.
 
 Three more arrive by the ingress, when they are dropped: an `Allocation` at the allocator, a
-`Membership` at its compiler, and a `Reminder` at the registrar.
+`Membership` at its compiler, and a `DeferredTableUpdate` at the registrar.
 """
 
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import attrs
 
 from .._errors import JitError
-from .._memory.allocation import Blocks, Need
+from .._memory.allocation import Allocation, Blocks, Need
 from .._protocol.orders import Compiled, CompileUnit, Failure, Order
-from .._runtime.lifetime.lifetimes import ModuleId, ModuleState
+from .._runtime.lifetime.lifetimes import ModuleId, ModuleState, Program
 from .._runtime.linking.imports import Offer
-from .._runtime.linking.libraries import Library
+from .._runtime.linking.libraries import InlinedModule
 from .._runtime.loading.spec import ModuleSpec, Opt
+from .._runtime.namespace.name_table import LoadedMember
 from .._runtime.namespace.namespaces import NamespaceState
 from .._runtime.namespace.proposals import LinkRequest
 from .mailbox import ReplyTo
@@ -48,6 +50,7 @@ class ModuleJob:
     """A job for a module's owner, which waits for the module's turn."""
 
     reply_to: ReplyTo
+    compiler: int  # the owner
     module: ModuleState
 
 
@@ -64,7 +67,7 @@ class Replace(ModuleJob):
 
     changes: dict[str, Any]  # to the module's spec
     imports: Offer | None  # None to inherit
-    libraries: tuple[Library, ...] | None
+    libraries: tuple[InlinedModule, ...] | None
 
 
 @attrs.frozen(eq=False)
@@ -87,6 +90,7 @@ class FreeCode:
 
     reply_to: ReplyTo
     modules: dict[ModuleState, object]  # with the handle to report for each
+    by_owner: dict[int, list[ModuleState]]
 
 
 @attrs.frozen(eq=False)
@@ -140,6 +144,7 @@ class Work:
     order: Order
     in_background: bool = False
     is_urgent: bool = False
+    is_shared: bool = False  # whether it serves several jobs, which are tried alone if it fails
 
 
 @attrs.frozen(eq=False)
@@ -186,20 +191,62 @@ class Replaced:
 
 
 @attrs.frozen(eq=False)
-class Used:
-    """A tiered module wants a background build. Its owner gets this when that may start."""
+class ClaimImports:
+    """Count these as `importer`'s while a source loads, or two loads at once could make a cycle.
 
-    owner: int
-    id: ModuleId
-    module: weakref.ref[ModuleState]  # background work is not a holder
+    The reply is False, and nothing is claimed, if they lead back to the importer.
+    """
+
+    reply_to: ReplyTo
+    module: ModuleId  # the importer itself, or a member of it
+    importer: ModuleId
+    imports: tuple[ModuleId, ...]
 
 
 @attrs.frozen(eq=False)
-class TierUpDone:
-    """Another background build may start."""
+class ReleaseImports:
+    """End a module's claim, if it has one."""
+
+    module: ModuleId
+
+
+@attrs.frozen(eq=False)
+class WantsTierUp:
+    """A compiler has tiered modules that wait for a background build."""
+
+    compiler: int
 
 
 # To a compiler.
+
+
+@attrs.frozen(eq=False)
+class Used:
+    """A module has had its first use, or has hot functions."""
+
+    module: ModuleId
+
+
+@attrs.frozen(eq=False)
+class CountCalls:
+    """The reply is the number of calls to the module that `TierUp` would choose."""
+
+    reply_to: ReplyTo
+
+
+@attrs.frozen(eq=False)
+class TierUp:
+    """Make one background build. The reply says whether more modules wait for one."""
+
+    reply_to: ReplyTo
+
+
+@attrs.frozen(eq=False)
+class MemberRetired:
+    """A namespace no longer leads to this member, whose program only waits for calls to end."""
+
+    module: ModuleId
+    program: weakref.ref[Program]
 
 
 @attrs.frozen(eq=False)
@@ -211,7 +258,7 @@ class Assign:
 
 @attrs.frozen(eq=False)
 class Unload:
-    """The reply lists those that were freed."""
+    """Free these modules' code. The reply lists the modules that had some to free."""
 
     reply_to: ReplyTo
     modules: tuple[ModuleState, ...]
@@ -219,7 +266,7 @@ class Unload:
 
 @attrs.frozen(eq=False)
 class RenewLeases:
-    """In this order."""
+    """Give each module a new lease, imports first."""
 
     reply_to: ReplyTo
     modules: tuple[ModuleId, ...]
@@ -234,14 +281,14 @@ class Start:
 
 @attrs.frozen(eq=False)
 class Report:
-    """Also to the allocator. The reply is statistics, or whether the registrar has retired any."""
+    """The reply is an actor's statistics. The registrar's is whether it has retired anything."""
 
     reply_to: ReplyTo
 
 
 @attrs.frozen(eq=False)
 class ListModules:
-    """The reply is their names."""
+    """The reply is the name of each module that the compiler owns."""
 
     reply_to: ReplyTo
 
@@ -251,7 +298,7 @@ class ListModules:
 
 @attrs.frozen(eq=False)
 class Link:
-    """The reply is a Linkage and a Preview. One that joins then has the namespace's turn."""
+    """Wait for a namespace's turn. The reply is the NewEntries for the sender to write."""
 
     reply_to: ReplyTo
     space: NamespaceState
@@ -259,12 +306,21 @@ class Link:
 
 
 @attrs.frozen(eq=False)
-class Join:
-    """Make a loaded module a member, and end its turn. The reply is its MemberHold."""
+class Open:
+    """Hand over the written entries. The reply is a Linkage and a Preview."""
 
     reply_to: ReplyTo
     space: NamespaceState
-    module: ModuleState
+    written: list[Allocation]
+
+
+@attrs.frozen(eq=False)
+class Join:
+    """Make a loaded module a member, and end its turn. The reply is for its handles to hold."""
+
+    reply_to: ReplyTo
+    space: NamespaceState
+    member: LoadedMember
 
 
 @attrs.frozen(eq=False)
@@ -280,7 +336,8 @@ class MemberChanged:
     """A member runs another build, or has a new lease in place of `old_lease`."""
 
     space: NamespaceState
-    module: ModuleState
+    module: ModuleId
+    entries: Sequence[int]  # where each export runs
     old_lease: object = None
 
 

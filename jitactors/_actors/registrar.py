@@ -1,37 +1,35 @@
 """The registrar actor: the only owner of the tables of a Jit's namespaces."""
 
-import trio
+import weakref
+from collections.abc import Sequence
 
-from .._errors import JitError
+from .._memory.allocation import Allocation
 from .._runtime.handles import Namespace
 from .._runtime.lifetime.lifetimes import Owner
-from .._runtime.loading.stubs import Detours
-from .._runtime.namespace.namespaces import MemberHold, NamespaceState, Reminder
+from .._runtime.loading.linkage import Linkage, Preview
+from .._runtime.namespace.namespaces import DeferredTableUpdate, NamespaceState
 from .._runtime.namespace.proposals import Proposal
 from . import messages as m
 from .mailbox import Inbox, Mailbox
-from .tasks import as_failure, spawn
+from .tasks import as_failure
 
 
 class Registrar:
-    """Sources build side by side, and then take turns to link. It holds no idle namespace."""
+    """Keeps names. Sources build side by side, and take turns to link. It holds no idle namespace.
+
+    A turn is `Link`, then `Open`, and for a member `Join`. `Leave` ends it at any point.
+    """
 
     def __init__(
-        self,
-        inbox: Inbox,
-        owner: Owner,
-        dispatcher: Mailbox,
-        allocator: Mailbox,
-        nursery: trio.Nursery,
+        self, inbox: Inbox, owner: Owner, dispatcher: Mailbox, compilers: Sequence[Mailbox]
     ) -> None:
         self._inbox = inbox
         self._owner = owner
         self._dispatcher = dispatcher
-        self._allocator = allocator
-        self._nursery = nursery
-        self._reminder = inbox.mailbox.returning(Reminder)
+        self._compilers = compilers
+        self._deferred = inbox.mailbox.returning(DeferredTableUpdate)
         self._lines: dict[NamespaceState, dict[int, m.Link]] = {}  # the first has the turn
-        self._proposals: dict[NamespaceState, Proposal] = {}  # of those that are loading
+        self._proposals: dict[NamespaceState, Proposal] = {}  # of those that have the turn
         self._has_retired = False  # since the last report
 
     async def run(self) -> None:
@@ -42,81 +40,68 @@ class Registrar:
 
     def _handle(self, message: object) -> None:
         match message:
-            case Reminder() if space := message.space():
+            case DeferredTableUpdate() if space := message.space():
                 message.action(space.table)
                 self._retire(space)
             case m.Link(_, space, request):
                 self._lines.setdefault(space, {})[request.id] = message
                 if len(self._lines[space]) == 1:
-                    spawn(self._nursery, self._link, message)
-            case m.Join(reply_to, space, module):
+                    self._propose(message)
+            case m.Open(reply_to, space, written):
+                reply_to.give(self._open(space, written))
+            case m.Join(reply_to, space, member):
                 proposal = self._proposals[space]
-                space.start_guarding(module.current().program.guard)
-                hold = MemberHold(space, module, space.table.join(proposal, module))
+                space.start_guarding(member.guard)
+                release = space.table.join(proposal, member)
                 self._retire(space)
                 self._leave(space, proposal.request.id)
-                reply_to.give(hold)
+                reply_to.give(release)
             case m.Leave(space, request):
                 self._leave(space, request)
-            case m.MemberChanged(space, module, old_lease):
-                space.table.follow(module)
+            case m.MemberChanged(space, module, entries, old_lease):
+                space.table.follow(module, entries)
                 space.table.retired_others += filter(None, [old_lease])
                 self._retire(space)
             case m.NewNamespace(reply_to):
-                reply_to.give(Namespace(NamespaceState(self._owner, self._reminder)))
+                reply_to.give(Namespace(NamespaceState(self._owner, self._deferred)))
             case m.Report(reply_to):
                 reply_to.give(self._has_retired)
                 self._has_retired = False
 
-    async def _link(self, link: m.Link) -> None:
-        space, request = link.space, link.request
+    def _propose(self, link: m.Link) -> None:
         try:
-            proposal = space.table.propose(request)
-            detours = await self._write(proposal)
-            if request.id not in self._lines.get(space, ()):
-                return
-            if request.joins:
-                space.claim_imports(request)
-                self._proposals[space] = proposal
-            link.reply_to.give(space.table.open(proposal, detours))
-            self._retire(space)
-            if request.joins:
-                return
+            proposal = self._proposals[link.space] = link.space.table.propose(link.request)
+            link.reply_to.give(proposal.new_entries())
         except Exception as error:
             link.reply_to.give(as_failure(error))
-        self._leave(space, request.id)
 
-    async def _write(self, proposal: Proposal) -> Detours | None:
-        if not (needs := proposal.needs()):
-            return None
-        [memory] = await self._allocator.ask(m.Reserve, [needs])
-        if isinstance(memory, JitError):
-            raise memory
-        self._allocator.send(m.Commit(tuple([block for each in memory.blocks for block in each])))
-        try:
-            return proposal.write(memory)
-        finally:
-            memory.finalize()
+    def _open(self, space: NamespaceState, written: list[Allocation]) -> tuple[Linkage, Preview]:
+        proposal = self._proposals[space]
+        opened = space.table.open(proposal, proposal.place(written))
+        self._retire(space)
+        if not proposal.request.joins:
+            self._leave(space, proposal.request.id)
+        return opened
 
     def _leave(self, space: NamespaceState, request: int) -> None:
         if request in (line := self._lines.get(space, {})):
             had_turn = next(iter(line)) == request
             del line[request]
-            if had_turn and (proposal := self._proposals.pop(space, None)):
-                space.release_imports(proposal.request)
+            if had_turn:
+                self._proposals.pop(space, None)
             if not line:
                 del self._lines[space]
             elif had_turn:
-                spawn(self._nursery, self._link, next(iter(line.values())))
+                self._propose(next(iter(line.values())))
 
     def _retire(self, space: NamespaceState) -> None:
         table = space.table
         members, others = table.retired_members, table.retired_others
-        space.publish_imports()
         if members or others:
             table.retired_members, table.retired_others = [], []
-            for member in members:
-                self._allocator.send(m.Retire(member.current().program.blocks))
-            space.retire(members, others)
+            for each in members:
+                retired = m.MemberRetired(each.id, weakref.ref(each.loaded.program))
+                self._compilers[each.loaded.owner.compiler].send(retired)
+            space.retire([each.loaded for each in members], others)
             self._dispatcher.send(m.Replaced(None, space.membership.id))
             self._has_retired = True

@@ -1,14 +1,13 @@
 """Start the actors of one Jit, give each the others' addresses, and take them down."""
 
 import functools
-import weakref
 from collections.abc import Callable
 
 import trio
 
 from .._platform import fork
 from .._protocol.orders import Target, WorkerSettings
-from .._runtime.lifetime.lifetimes import ModuleState, Owner
+from .._runtime.lifetime.lifetimes import ModuleId, Owner
 from .._runtime.linking.program_loader import LoadOptions
 from . import messages as m
 from .allocator import Allocator
@@ -63,9 +62,8 @@ class System:
             _running.discard(self)
 
     def _start_actors(self, nursery: trio.Nursery) -> None:
-        report_use = functools.partial(_report_use, self.dispatcher)
         for number, inbox in enumerate(self._inboxes[3:]):
-            owner = Owner(self.identity, number, report_use)
+            owner = Owner(self.identity, number, functools.partial(_report_use, inbox.mailbox))
             memory = MemoryManager(self._to_allocator, self._load_options)
             compiler = Compiler(
                 inbox,
@@ -88,16 +86,14 @@ class System:
             nursery,
         )
         spawn(nursery, dispatcher.run)
-        nobody = Owner(self.identity, -1, report_use)
-        registrar = Registrar(
-            self._inboxes[2], nobody, self.dispatcher, self._to_allocator, nursery
-        )
+        nobody = Owner(self.identity, -1, lambda _: None)  # a namespace awaits no use
+        registrar = Registrar(self._inboxes[2], nobody, self.dispatcher, self._to_compilers)
         spawn(nursery, registrar.run)
         spawn(nursery, self._allocator.run)
 
     @trio.lowlevel.enable_ki_protection
     async def start_workers(self) -> Target:
-        """Each began to start when its compiler did."""
+        """Wait for the workers, each of which began to start when its compiler did."""
         for compiler in self._to_compilers:
             target: Target = await compiler.ask(m.Start)
         return target
@@ -117,15 +113,15 @@ class System:
             self._allocator.close()
 
     def _disown(self) -> None:
-        """In a forked child. This must not touch trio, whose descriptors are the parent's too."""
+        """Let go in a forked child, without touching trio, whose descriptors are the parent's."""
         self._on_fork()
-        self.ingress.disown(self._allocator.inherit)
+        self.ingress.disown(self._allocator.free_after_close)
         for compiler in self._compilers:
             compiler.disown()
 
 
-def _report_use(dispatcher: Mailbox, module: ModuleState) -> None:
-    dispatcher.post(m.Used(module.owner.compiler, module.membership.id, weakref.ref(module)))
+def _report_use(owner: Mailbox, module: ModuleId) -> None:
+    owner.post(m.Used(module))
 
 
 def _after_fork_in_child() -> None:

@@ -49,7 +49,7 @@ def as_failure(error: Exception) -> JitError:
 
 
 def copy_of(error: Exception) -> Exception:
-    """For each of several who raise it, since an exception gathers their frames."""
+    """A copy for one of several tasks to raise, since an exception gathers their frames."""
     twin = copy.copy(error)
     twin.__cause__ = error.__cause__
     return twin

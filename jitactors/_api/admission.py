@@ -4,6 +4,7 @@ This runs in the caller's task, so a bad request never reaches an actor.
 """
 
 import functools
+from collections.abc import Iterable
 from typing import Any, cast
 
 import attrs
@@ -40,7 +41,7 @@ class Admission:
             raise TypeError(f"expected a request from jitactors.messages, not {message!r}")
 
     def modules_of(self, message: object) -> dict[ModuleState, object] | None:
-        """Those whose order a request must keep, with their handles. None if it is about none."""
+        """The modules whose order a request must keep, with their handles, or None."""
         match message:
             case requests.Compile() | requests.Inspect(artifact.Artifact()):
                 return None
@@ -80,14 +81,16 @@ class Admission:
     ) -> m.Job:
         match message:
             case requests.Reoptimize():
-                return m.Reoptimize(reply_to, next(iter(modules)), options.check_opt(message.opt))
+                return m.Reoptimize(
+                    reply_to, *_with_owner(*modules), options.check_opt(message.opt)
+                )
             case requests.Inspect(artifact.Artifact() as stored):
                 unit = stored._spec.first_build(Surroundings(stored._not_builtin))
                 return m.InspectUnit(reply_to, self._compiler or 0, unit)
             case requests.Inspect():
-                return m.InspectModule(reply_to, next(iter(modules)))
+                return m.InspectModule(reply_to, *_with_owner(*modules))
             case requests.FreeGeneratedCode():
-                return m.FreeCode(reply_to, modules)
+                return m.FreeCode(reply_to, modules, _by_owner(modules))
             case requests.CreateNamespace():
                 return m.NewNamespace(reply_to)
             case requests.WaitIdle():
@@ -121,7 +124,7 @@ class Admission:
     async def _replace(
         self, message: requests.Replace, reply_to: ReplyTo, module: ModuleState
     ) -> m.Replace:
-        if module.space:
+        if module.is_member:
             raise InvalidArgument(
                 f"module {module.name!r} is a member of a namespace, and cannot be replaced; "
                 "compile the new source into the namespace"
@@ -135,7 +138,7 @@ class Admission:
             changes["opt"] = options.check_opt(message.opt)
         changes["sources"], changes["labels"] = await self._read(message.source)
         await self._open(changes.get("libraries", ()))
-        return m.Replace(reply_to, module, changes, offer, libraries)
+        return m.Replace(reply_to, *_with_owner(module), changes, offer, libraries)
 
     async def _new_spec(self, message: requests.Compile | requests.Build) -> ModuleSpec:
         opt = options.check_opt(message.opt)
@@ -157,6 +160,17 @@ class Admission:
     async def _open(self, libraries: tuple[str, ...]) -> None:
         if libraries and not symbols.are_open(libraries):
             await self.table.in_thread(symbols.open_libraries, libraries)
+
+
+def _with_owner(module: ModuleState) -> tuple[int, ModuleState]:
+    return module.owner.compiler, module
+
+
+def _by_owner(modules: Iterable[ModuleState]) -> dict[int, list[ModuleState]]:
+    found: dict[int, list[ModuleState]] = {}
+    for module in modules:
+        found.setdefault(module.owner.compiler, []).append(module)
+    return found
 
 
 def _changes(message: requests.Load | requests.Replace) -> dict[str, Any]:

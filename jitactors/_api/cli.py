@@ -20,7 +20,7 @@ from .._platform import processes
 from .._platform.host import SYSTEM
 from .._platform.systems import DEBUG, GUARD
 from .._protocol.value_types import Type
-from .._runtime.handles import Function
+from .._runtime.calls.function import Function
 from .._version import VERSION
 from .jit import Jit, open_jit
 

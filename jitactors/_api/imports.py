@@ -5,25 +5,28 @@ import inspect
 import operator
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from .._errors import InvalidArgument
 from .._link import symbols
 from .._runtime.calls import arguments, c_types
 from .._runtime.calls.callbacks import Callback
-from .._runtime.handles import Function, Handle, Module, Namespace
+from .._runtime.calls.function import Function, Handle
+from .._runtime.handles import Module, Namespace
 from .._runtime.linking.imports import NOTHING, ImportedAddress, ImportedFunction, Offer, Offered
-from .._runtime.linking.libraries import Library
+from .._runtime.linking.libraries import InlinedModule
 from .._runtime.loading.exports import Export
 from .._runtime.namespace.namespaces import Held
 from .options import Imports
+
+_State = TypeVar("_State", bound=Held)
 
 # A service passes the same large mapping again and again, and its modules then share one copy.
 _last: tuple[dict[str, Offered], tuple[str, ...]] = {}, ()
 
 
-def state_of(handle: Handle, jit: object) -> Held:
-    module: Held = handle._open()
+def state_of(handle: Handle[_State], jit: object) -> _State:
+    module = handle._open()
     if module.owner.jit is not jit:
         raise InvalidArgument(f"{handle!r} belongs to another Jit")
     return module
@@ -33,7 +36,8 @@ def take(given: Imports, jit: object, namespace: Any = None, inline_from: Any = 
     """Take hold of the values now, so that the caller may close or change its own."""
     if not isinstance(namespace, Namespace | None):
         raise TypeError(f"namespace must be a Namespace, not {type(namespace).__name__}")
-    joins, libraries = namespace and state_of(namespace, jit), take_libraries(inline_from, jit)
+    joins = None if namespace is None else state_of(namespace, jit)
+    libraries = take_libraries(inline_from, jit)
     if isinstance(given, Namespace):
         space = state_of(given, jit)
         return NOTHING.beside(None if space is joins else space, joins, libraries)
@@ -41,14 +45,14 @@ def take(given: Imports, jit: object, namespace: Any = None, inline_from: Any = 
     return offer.beside(None, joins, libraries) if joins or libraries else offer
 
 
-def take_libraries(modules: Any, jit: object) -> tuple[Library, ...]:
+def take_libraries(modules: Any, jit: object) -> tuple[InlinedModule, ...]:
     if isinstance(modules, Handle):
         raise TypeError("inline_from takes a list of modules, such as [module]")
     libraries = []
     for each in modules or ():
         if not isinstance(each, Module):
             raise TypeError(f"inline_from takes Modules, not {type(each).__name__}")
-        libraries.append(Library.of(state_of(each, jit)))
+        libraries.append(InlinedModule.of(state_of(each, jit)))
     return tuple(libraries)
 
 
@@ -62,9 +66,7 @@ def _take_mapping(given: Mapping[str, Any], jit: object) -> Offer:
     held: list[object] = []
     for name, value in given.items():
         if isinstance(value, Function):
-            module = value._module
-            if module is None or module.owner.jit is not jit:
-                module = state_of(value, jit)
+            module = state_of(cast("Handle[Held]", value), jit)
             offered[name] = weakref.ref(module), _function, value._export
             held += module, module.anchor
         else:

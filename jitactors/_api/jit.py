@@ -8,7 +8,7 @@ from typing import Any
 import trio
 
 from .._actors.system import System
-from .._runtime import handles
+from .._runtime.calls import function
 from . import in_thread, self_test, settings
 from .admission import Admission
 from .methods import Methods
@@ -16,7 +16,7 @@ from .reference import ActorRef
 from .request_table import RequestTable
 from .requests import Reply
 
-handles.run_in_thread = in_thread.run
+function.run_in_thread = in_thread.run
 
 
 class Jit(Methods):

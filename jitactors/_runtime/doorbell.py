@@ -13,10 +13,24 @@ from collections.abc import Callable
 from .._platform import fork
 
 descriptor = ctypes.c_int(-1)  # which glue writes to
-listeners: dict[int, Callable[[], None]] = {}
 
+_listeners: dict[int, "Listener"] = {}
 _lock = threading.Lock()
 _pipe: tuple[int, ...] = ()
+
+
+class Listener:
+    """Has the doorbell's thread call `notify` whenever `word` is rung. It displaces any other."""
+
+    def __init__(self, word: int, notify: Callable[[], None] | None = None) -> None:
+        self._word = word
+        self.notify = notify
+        _listeners[word] = self
+
+    def remove(self) -> None:
+        """Call this before the word's memory is freed. Finalizers do, so it takes no lock."""
+        if _listeners.get(self._word) is self:
+            del _listeners[self._word]
 
 
 def start() -> None:
@@ -33,11 +47,12 @@ def start() -> None:
 def _answer(pipe: int) -> None:
     while words := os.read(pipe, 4096):
         for (word,) in struct.iter_unpack("Q", words):
-            listeners.get(word, _ignore)()
+            _ring(word)
 
 
-def _ignore() -> None:
-    pass
+def _ring(word: int) -> None:
+    if (listener := _listeners.get(word)) and listener.notify:
+        listener.notify()
 
 
 def _reset_in_child() -> None:
@@ -46,7 +61,7 @@ def _reset_in_child() -> None:
     for end in _pipe:
         os.close(end)
     _lock, _pipe = threading.Lock(), ()
-    listeners.clear()
+    _listeners.clear()
 
 
 fork.on_fork(after_in_child=_reset_in_child)

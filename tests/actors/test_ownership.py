@@ -20,7 +20,7 @@ from jitactors._actors.dispatcher.actor import Dispatcher
 from jitactors._actors.mailbox import Mailbox, ReplyTo
 from jitactors._actors.registrar import Registrar
 from jitactors._api.request_table import RequestTable
-from jitactors._runtime.handles import Handle
+from jitactors._runtime.calls.function import Handle
 from jitactors._runtime.lifetime.lifetimes import ModuleState
 from jitactors._runtime.linking.imports import NOTHING
 

@@ -20,7 +20,7 @@ from jitactors._platform import memory, pages, supervision
 from jitactors._protocol import orders
 from jitactors._runtime.calls import glue
 from jitactors._runtime.lifetime.lifetimes import ModuleState
-from jitactors._runtime.linking.program_loader import Loader
+from jitactors._runtime.linking.program_loader import ProgramLoader
 from jitactors._runtime.loading import exports
 
 from ..support import (
@@ -104,7 +104,12 @@ async def test_unexpected_exceptions_fail_their_request_and_are_logged(
         module = await jit.compile(constant(1), opt=0)
         size = await code_bytes(jit)
         loads = [lambda: jit.compile(constant(2)), lambda: jit.replace(module, constant(2))]
-        steps = (exports, "bind"), (Ledger, "reserve"), (Loader, "_register"), (ModuleSet, "start")
+        steps = (
+            (exports, "bind"),
+            (Ledger, "reserve"),
+            (ProgramLoader, "_register"),
+            (ModuleSet, "start"),
+        )
         cases = [(*step, request) for step in steps for request in loads] + [
             (Process, "exchange", loads[0]),
             (ModuleState, "switch", lambda: jit.reoptimize(module, 0)),

@@ -3,26 +3,26 @@
 Between a swap and its reply there is no await. So one that fails or is cancelled changed nothing.
 """
 
+import contextlib
+
 import trio
 
 from ..._errors import JitError
 from ..._protocol import orders
-from ..._protocol.orders import Compiled, Failure, Target, WorkerSettings
+from ..._protocol.orders import WorkerSettings
 from ..._runtime.handles import Module
 from ..._runtime.lifetime.lifetimes import Membership, ModuleState, Owner
-from ..._runtime.linking.imports import Offer
-from ..._runtime.linking.link_context import LinkContext, check_runs_here
+from ..._runtime.linking.link_context import LinkContext
 from ..._runtime.linking.program_loader import Loaded
 from ..._runtime.loading import exports
-from ..._runtime.loading.spec import ModuleSpec
 from .. import messages as m
 from ..mailbox import Inbox, Mailbox, ReplyTo
 from ..records import CompilerStatistics
-from ..tasks import as_failure, copy_of, spawn
+from ..tasks import as_failure, spawn
 from .memory_manager import MemoryManager
-from .module_set import ModuleSet, check_for_cycle
-from .open_requests import Group, OpenRequests
-from .pipeline import PendingGlue, Pipeline, outcome_of
+from .module_set import ModuleSet
+from .open_requests import JobGroup, OpenRequests
+from .pipeline import PendingGlue, Pipeline, compiled_from, outcome_of
 from .swaps import Swaps
 from .tiering import Tiering
 from .worker import Worker
@@ -32,7 +32,7 @@ _LOADS_AT_ONCE = 8
 
 
 class Compiler:
-    """It alone owns its LLVM contexts (in its workers), its module set and its memory manager."""
+    """The actor that owns some modules, a memory manager, and the LLVM contexts of two workers."""
 
     def __init__(
         self,
@@ -50,21 +50,20 @@ class Compiler:
         self._dispatcher = dispatcher
         self._memory = memory
         self._nursery = nursery
-        self._target: Target
         # Background builds have a process to themselves, so that no caller ever waits behind one.
         self._workers = (
             Worker(settings, nursery),
             Worker(settings._replace(background=True), nursery),
         )
-        self._building: list[Group | None] = [None, None]  # who waits for each worker
+        self._building: list[JobGroup | None] = [None, None]  # who waits for each worker
         self._requests = OpenRequests()
         self._modules = ModuleSet(owner, inbox.mailbox, dispatcher, registrar)
-        self._pipeline, background = (
+        self._pipeline, self._background = (
             Pipeline(self._number, compilers, dispatcher, registrar, memory, in_background)
             for in_background in (False, True)
         )
-        self._tiering = Tiering(self._modules, background, self._check, dispatcher, nursery)
-        self._swaps = Swaps(self._modules, self._pipeline, self._check, memory, self._tiering)
+        self._tiering = Tiering(self._number, self._modules, self._background, dispatcher)
+        self._swaps = Swaps(self._modules, self._pipeline, memory, self._tiering)
 
     async def run(self) -> None:
         self._workers[0].start_early()
@@ -89,15 +88,23 @@ class Compiler:
                 )
             case m.Cancel(request):
                 self._cancel(request)
-            case m.Used():
-                self._tiering.start(message)
+            case m.Used(module):
+                self._tiering.note_use(module)
+            case m.CountCalls(reply_to):
+                reply_to.give(self._tiering.waiting.most_calls())
+            case m.TierUp(reply_to):
+                spawn(self._nursery, self._tiering.take_turn, reply_to)
+            case m.MemberRetired(module, reference):
+                self._modules.release_imports(module)
+                if program := reference():
+                    self._memory.retire(program)
             case m.Unload(reply_to, modules):
                 reply_to.give([each for each in modules if self._swaps.unload(each)])
             case m.RenewLeases(reply_to, modules):
                 self._modules.renew_leases(modules)
                 reply_to.give(None)
             case m.Report(reply_to):
-                self._tiering.report_hot_modules()
+                self._tiering.note_hot_modules()
                 spawn(self._nursery, self._report, reply_to)
             case m.ListModules(reply_to):
                 reply_to.give(self._modules.names())
@@ -114,7 +121,8 @@ class Compiler:
 
     async def _work(self, work: m.Work) -> None:
         try:
-            outcome: object = await self._workers[work.in_background].finish(work.order)
+            worker = self._workers[work.in_background]
+            outcome: object = await worker.finish(work.order, work.is_shared)
         except Exception as error:
             outcome = as_failure(error)
         self._requests.answer(work.reply_to, outcome)
@@ -134,7 +142,7 @@ class Compiler:
         spawn(self._nursery, self._new_programs, group, [job.reply_to for job in unbuilt], order)
 
     async def _new_programs(
-        self, group: Group, unbuilt: list[ReplyTo], order: orders.Order
+        self, group: JobGroup, unbuilt: list[ReplyTo], order: orders.Order
     ) -> None:
         outcomes = dict(zip(unbuilt, await self._build(order), strict=True))
         self._building[0] = None
@@ -145,25 +153,20 @@ class Compiler:
         with self._requests.serving(group):
             try:
                 contexts = self._check_new(group, outcomes)
-                for request in [each for each, context in contexts.items() if context.spaces]:
-                    alone = self._requests.open([self._requests.take(request)])
-                    spawn(self._nursery, self._link_new, alone, contexts.pop(request))
-                glue = self._pipeline.order_glue(list(contexts.values()))  # so that it goes first
+                self._set_aside(contexts)  # first, so that glue goes before the next batch
             finally:
                 self._dispatcher.send(m.Built(tuple(outcomes.items())))
                 self._dispatcher.send(m.WorkerFree(self._number, False, returned))
                 del outcomes, returned
-            while contexts:
-                requests = list(contexts)[:_LOADS_AT_ONCE]
-                await self._load_new(group, {each: contexts.pop(each) for each in requests}, glue)
-                glue = []
+            await self._load_new(group, contexts)
 
     async def _build(self, order: orders.Order) -> list[m.Outcome | None]:
-        """None stands for a unit that must be tried again, alone."""
+        """Return each unit's outcome, or None for one that must be tried again, alone."""
         if (count := len(order) - 1) == 0:
             return []
         try:
-            return [each and outcome_of(each) for each in await self._workers[0].finish(order)]
+            results = await self._workers[0].finish(order, is_shared=count > 1)
+            return [each and outcome_of(each) for each in results]
         except m.Withdrawn:
             return [None] * count
         except Exception as error:
@@ -171,7 +174,7 @@ class Compiler:
             return [failure] if count == 1 else [None] * count
 
     def _check_new(
-        self, group: Group, outcomes: dict[ReplyTo, m.Outcome | None]
+        self, group: JobGroup, outcomes: dict[ReplyTo, m.Outcome | None]
     ) -> dict[ReplyTo, LinkContext]:
         """Answer the jobs that need no memory, and return the rest."""
         contexts = {}
@@ -179,51 +182,95 @@ class Compiler:
             outcome: m.Outcome = job.outcome or outcomes[request]  # type: ignore[assignment]
             try:
                 if job.imports:
-                    contexts[request] = self._check(outcome, job.spec, job.imports)
+                    compiled = self._pipeline.check(outcome, job.spec)
+                    contexts[request] = LinkContext(compiled, job.spec, job.imports)
                 else:
-                    compiled = _compiled(outcome, job.spec)
+                    compiled = compiled_from(outcome, job.spec)
                     exports.bind(compiled.interface.exports, job.spec.signatures)  # it may raise
                     self._requests.answer(request, compiled)
             except Exception as error:
                 self._requests.answer(request, as_failure(error))
         return contexts
 
-    async def _load_new(
-        self, group: Group, contexts: dict[ReplyTo, LinkContext], glue: PendingGlue
+    def _set_aside(self, contexts: dict[ReplyTo, LinkContext]) -> None:
+        """Give other tasks the loads that wait for a namespace or for glue, and leave the rest."""
+        waiting, wanted = {}, set()
+        for request, context in list(contexts.items()):
+            try:
+                if context.spaces:
+                    self._start_alone(request, contexts.pop(request))
+                elif lacking := context.lacking_glue():
+                    waiting[request] = contexts.pop(request)
+                    wanted |= lacking
+            except Exception as error:
+                contexts.pop(request, None)
+                self._requests.answer(request, as_failure(error))
+        if waiting:
+            glue = self._pipeline.order_glue(wanted, is_shared=len(waiting) > 1)
+            spawn(
+                self._nursery,
+                self._load_with_glue,
+                self._requests.split_off(waiting),
+                waiting,
+                glue,
+            )
+
+    async def _load_with_glue(
+        self, group: JobGroup, contexts: dict[ReplyTo, LinkContext], glue: PendingGlue
     ) -> None:
-        results = await self._pipeline.load_all(list(contexts.values()), glue)
-        for (request, context), loaded in zip(contexts.items(), results, strict=True):
+        """If glue for several jobs fails, each orders its own, so only the one at fault fails."""
+        with contextlib.closing(glue), self._requests.serving(group):
+            try:
+                if group:
+                    await glue.install()
+            except Exception:
+                if len(contexts) == 1:
+                    raise
+                for request in list(group):
+                    self._start_alone(request, contexts[request])
+            await self._load_new(group, contexts)
+
+    async def _load_new(self, group: JobGroup, contexts: dict[ReplyTo, LinkContext]) -> None:
+        while requests := [each for each in contexts if each in group][:_LOADS_AT_ONCE]:
+            await self._load_some(group, {each: contexts.pop(each) for each in requests})
+
+    async def _load_some(self, group: JobGroup, contexts: dict[ReplyTo, LinkContext]) -> None:
+        results = await self._memory.load(list(contexts.values()))
+        for request, loaded in zip(contexts, results, strict=True):
             if request not in group:
                 continue
             if isinstance(loaded, JitError):
                 self._requests.answer(request, loaded)
             elif not loaded.initialisers:
-                self._publish(request, context, loaded)
+                self._publish(request, loaded)
             elif not (group.scope and group.scope.cancel_called):
-                alone = self._requests.open([self._requests.take(request)])
-                spawn(self._nursery, self._initialise_new, alone, context, loaded)
+                spawn(
+                    self._nursery, self._initialise_new, self._requests.split_off([request]), loaded
+                )
 
-    async def _initialise_new(self, group: Group, context: LinkContext, loaded: Loaded) -> None:
+    async def _initialise_new(self, group: JobGroup, loaded: Loaded) -> None:
         with self._requests.serving(group):
             for request in list(group):
                 await self._memory.initialise(loaded)
-                self._publish(request, context, loaded)
+                self._publish(request, loaded)
 
-    async def _link_new(self, group: Group, context: LinkContext) -> None:
+    def _start_alone(self, request: ReplyTo, context: LinkContext) -> None:
+        spawn(self._nursery, self._serve_alone, self._requests.split_off([request]), context)
+
+    async def _serve_alone(self, group: JobGroup, context: LinkContext) -> None:
         with self._requests.serving(group):
             for request in list(group):
                 await self._load_alone(group, request, context)
 
-    async def _load_alone(self, group: Group, request: ReplyTo, context: LinkContext) -> None:
-        async with self._pipeline.linking(context):
-            loaded = await self._pipeline.load(context)
+    async def _load_alone(self, group: JobGroup, request: ReplyTo, context: LinkContext) -> None:
+        async with self._pipeline.loading(context) as loaded:
             await group.commit()
-            module = self._create(context, loaded)
-            held = await self._pipeline.join(context, module) if context.joins else module
-        self._requests.answer(request, Module(held))
+            module = self._create(loaded)
+            hold = context.joins and await self._modules.join(module, context.joins, context)
+        self._requests.answer(request, Module(hold or module))
 
-    async def _large_program(self, group: Group, request: ReplyTo) -> None:
-        """Its steps go through the dispatcher, to whichever workers are free."""
+    async def _large_program(self, group: JobGroup, request: ReplyTo) -> None:
+        """Build a large unit in steps, which go to whichever workers are free, and load it."""
         outcomes: dict[ReplyTo, m.Outcome | None] = {request: None}
         self._dispatcher.send(m.WorkerFree(self._number))
         with self._requests.serving(group):
@@ -238,34 +285,22 @@ class Compiler:
             for context in self._check_new(group, outcomes).values():
                 await self._load_alone(group, request, context)
 
-    def _publish(self, request: ReplyTo, context: LinkContext, loaded: Loaded) -> None:
-        self._requests.answer(request, Module(self._create(context, loaded)))
+    def _publish(self, request: ReplyTo, loaded: Loaded) -> None:
+        try:
+            self._requests.answer(request, Module(self._create(loaded)))
+        except Exception as error:
+            self._requests.answer(request, as_failure(error))
 
-    def _create(self, context: LinkContext, loaded: Loaded) -> ModuleState:
-        module = self._modules.create(context)
-        self._modules.start(module, context, loaded)
-        if context.spec.opt == "tiered":
+    def _create(self, loaded: Loaded) -> ModuleState:
+        module = self._modules.create(loaded.context)
+        self._modules.start(module, loaded)
+        if loaded.context.spec.opt == "tiered":
             self._tiering.reset(module, is_tiered=True)
         return module
 
-    def _check(
-        self,
-        outcome: m.Outcome,
-        spec: ModuleSpec,
-        imports: Offer,
-        module: ModuleState | None = None,
-        later: bool = False,
-    ) -> LinkContext:
-        compiled = _compiled(outcome, spec)
-        check_runs_here(compiled, self._target)
-        context = LinkContext(compiled, spec, imports, module, later)
-        if module and not later:
-            check_for_cycle(module, context)  # before any constructor runs; `start` checks again
-        return context
-
     # Jobs about a module that it owns
 
-    async def _carry_out(self, group: Group, request: ReplyTo) -> None:
+    async def _carry_out(self, group: JobGroup, request: ReplyTo) -> None:
         with self._requests.serving(group):
             if job := group.get(request):
                 result = await self._result_of(job)
@@ -297,8 +332,8 @@ class Compiler:
 
     async def _report_target(self, request: ReplyTo) -> None:
         try:
-            self._target = await self._workers[0].target()
-            request.give(self._target)
+            self._pipeline.target = self._background.target = await self._workers[0].target()
+            request.give(self._pipeline.target)
         except Exception as error:
             request.give(as_failure(error))
 
@@ -327,11 +362,3 @@ class Compiler:
     def disown(self) -> None:
         for worker in self._workers:
             worker.disown()
-
-
-def _compiled(outcome: m.Outcome, spec: ModuleSpec) -> Compiled:
-    if isinstance(outcome, Failure):
-        raise outcome.error(spec.labels)
-    if isinstance(outcome, JitError):
-        raise copy_of(outcome)
-    return outcome

@@ -1,25 +1,30 @@
 """A compiler's memory manager: reserve, link, commit; or give everything back."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import trio
 
 from ..._errors import JitError, MemoryLimitError
-from ..._memory.allocation import InFlightAllocation
+from ..._memory.allocation import Allocation, InFlightAllocation, Need
 from ..._runtime.lifetime import destructors
 from ..._runtime.lifetime.initialisers import Initialisers
 from ..._runtime.lifetime.lifetimes import Program
 from ..._runtime.linking.link_context import LinkContext
-from ..._runtime.linking.program_loader import Loaded, Loader, LoadOptions
+from ..._runtime.linking.program_loader import Loaded, LoadOptions, ProgramLoader
+from ..._runtime.loading.loader import Load
+from ..._runtime.namespace.entries import NewEntries
 from .. import messages as m
 from ..destructors import wait_for_destructors
 from ..mailbox import Mailbox, wait_for_thread
 from ..tasks import as_failure
 
+_Result = TypeVar("_Result")
+
 
 class MemoryManager:
-    """It can write only the blocks that the allocator has reserved for it."""
+    """Writes a compiler's code, and only into blocks that the allocator has reserved for it."""
 
     def __init__(self, allocator: Mailbox, options: LoadOptions) -> None:
         self._allocator = allocator
@@ -28,18 +33,26 @@ class MemoryManager:
 
     async def load(self, contexts: list[LinkContext]) -> list[Loaded | JitError]:
         """Each load succeeds or fails by itself. A failure or cancellation keeps no memory."""
-        loaders = [Loader(each, self._options) for each in contexts]
-        results: list[Loaded | JitError] = []
-        reservations = await self._reserve(loaders)
+        return await self._write([ProgramLoader(each, self._options) for each in contexts])
+
+    async def write_entries(self, entries: NewEntries) -> list[Allocation]:
+        [written] = await self._write([entries]) if entries.needs() else [[]]
+        if isinstance(written, JitError):
+            raise written
+        return written
+
+    async def _write(self, loads: Sequence[Load[_Result]]) -> list[_Result | JitError]:
+        results: list[_Result | JitError] = []
+        reservations = await self._reserve([each.needs() for each in loads])
         written: list[int] = []
         try:
-            for loader, memory in zip(loaders, reservations, strict=True):
+            for load, memory in zip(loads, reservations, strict=True):
                 if isinstance(memory, JitError):
                     results.append(memory)
                     continue
                 blocks = [block for each in memory.blocks for block in each]
-                results.append(await _link(loader, memory))
-                written += blocks if isinstance(results[-1], Loaded) else ()
+                results.append(await _carry_out(load, memory))
+                written += () if isinstance(results[-1], JitError) else blocks
         finally:
             for memory in reservations:
                 if isinstance(memory, InFlightAllocation):
@@ -47,12 +60,10 @@ class MemoryManager:
         self._allocator.send(m.Commit(tuple(written)))
         return results
 
-    async def _reserve(self, loaders: list[Loader]) -> list[InFlightAllocation | JitError]:
-        needs = [each.needs() for each in loaders]
-        may_have_drops = destructors.has_programs(self._jit)
+    async def _reserve(self, needs: list[list[list[Need]]]) -> list[InFlightAllocation | JitError]:
         results: list[InFlightAllocation | JitError] = await self._allocator.ask(m.Reserve, needs)
         refused = [n for n, each in enumerate(results) if isinstance(each, MemoryLimitError)]
-        if refused and may_have_drops:  # an earlier drop counts, even one with destructors
+        if refused and destructors.serves(self._jit):  # a drop counts, even one with destructors
             await wait_for_destructors(self._allocator.ingress, self._jit)
             again = await self._allocator.ask(m.Reserve, [needs[n] for n in refused])
             for number, result in zip(refused, again, strict=True):
@@ -78,15 +89,15 @@ class MemoryManager:
         self._allocator.send(m.Retire(program.blocks))
 
 
-async def _link(loader: Loader, memory: InFlightAllocation) -> Loaded | JitError:
-    steps = loader.steps(memory)
+async def _carry_out(load: Load[_Result], memory: InFlightAllocation) -> _Result | JitError:
     try:
+        steps = load.steps(memory)
         while True:
             next(steps)
             await trio.lowlevel.checkpoint()
     except StopIteration as finished:
-        loaded: Loaded = finished.value
-        return loaded
+        result: _Result = finished.value
+        return result
     except OSError as error:
         return MemoryLimitError(f"the system cannot take the code: {error}")
     except Exception as error:
@@ -94,7 +105,7 @@ async def _link(loader: Loader, memory: InFlightAllocation) -> Loaded | JitError
 
 
 def _initialise(box: list[Initialisers], finish: Callable[[Exception | None], None]) -> None:
-    """It takes them out of the box, so the program can go before this thread has wound down."""
+    """Empty the box and run its initialisers, so the program can go before this thread ends."""
     failure = None
     try:
         box.pop().run()

@@ -10,7 +10,7 @@ from ..messages import Withdrawn
 from ..tasks import as_failure, copy_of
 
 
-class Group(dict[ReplyTo, Any]):
+class JobGroup(dict[ReplyTo, Any]):
     """The unanswered jobs that one task serves."""
 
     scope: trio.CancelScope | None = None  # while the task can be interrupted
@@ -23,13 +23,13 @@ class Group(dict[ReplyTo, Any]):
 
 
 class OpenRequests:
-    """A job is wanted for as long as it is in its group."""
+    """A compiler's unanswered jobs. Each is wanted for as long as it is in its group."""
 
     def __init__(self) -> None:
-        self._groups: dict[ReplyTo, Group] = {}
+        self._groups: dict[ReplyTo, JobGroup] = {}
 
-    def open(self, jobs: Iterable[Any]) -> Group:
-        group = Group({job.reply_to: job for job in jobs})
+    def open(self, jobs: Iterable[Any]) -> JobGroup:
+        group = JobGroup({job.reply_to: job for job in jobs})
         self._groups.update(dict.fromkeys(group, group))
         return group
 
@@ -37,12 +37,16 @@ class OpenRequests:
         """Remove a job unanswered, to hand it on."""
         return self._groups.pop(request).pop(request)
 
+    def split_off(self, requests: Iterable[ReplyTo]) -> JobGroup:
+        """Move jobs to a new group, for another task to serve."""
+        return self.open([self.take(each) for each in requests])
+
     def answer(self, request: ReplyTo, outcome: Any) -> None:
         if request in self._groups:
             self.take(request)
             request.give(outcome)
 
-    def cancel(self, request: ReplyTo) -> Group | None:
+    def cancel(self, request: ReplyTo) -> JobGroup | None:
         """Return the job's group, if it is here."""
         if (group := self._groups.get(request)) is not None and not group.is_committed:
             if len(group) == 1 and group.scope:
@@ -51,7 +55,7 @@ class OpenRequests:
                 self.answer(request, Withdrawn())
         return group
 
-    def serving(self, group: Group) -> "_Serving":
+    def serving(self, group: JobGroup) -> "_Serving":
         """However the block ends, every job that is left in the group gets a reply."""
         return _Serving(self, group)
 
@@ -59,7 +63,7 @@ class OpenRequests:
 class _Serving:
     """Not a generator, with which Python 3.12 puts a swallowed exception's frames in a cycle."""
 
-    def __init__(self, requests: OpenRequests, group: Group) -> None:
+    def __init__(self, requests: OpenRequests, group: JobGroup) -> None:
         self._requests = requests
         self._group = group
 

@@ -1,7 +1,7 @@
 """From a unit to loaded code: build, make glue, load. Any worker may do the first two."""
 
 import contextlib
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from typing import Any
 
 import trio
@@ -10,16 +10,16 @@ from ..._errors import CompileError, JitError
 from ..._platform import cpython
 from ..._protocol import glue_keys, orders, signature
 from ..._protocol.image import Image
-from ..._protocol.orders import Compiled, CompileUnit, Failure, Order, Split
+from ..._protocol.orders import Compiled, CompileUnit, Failure, Order, Split, Target
 from ..._runtime.calls import glue
-from ..._runtime.lifetime.lifetimes import ModuleState
-from ..._runtime.linking.link_context import LinkContext
+from ..._runtime.linking.link_context import LinkContext, check_runs_here
 from ..._runtime.linking.program_loader import Loaded
 from ..._runtime.loading.spec import ModuleSpec
+from ..._runtime.namespace.namespaces import NamespaceState
 from .. import messages as m
 from ..mailbox import Mailbox, ReplyTo, open_channel, unpack
 from ..records import Inspection, Remark
-from ..tasks import as_failure
+from ..tasks import as_failure, copy_of
 from .memory_manager import MemoryManager
 
 
@@ -45,7 +45,7 @@ class PendingWork:
         self._receive.close()
 
     async def result(self) -> tuple[int, Any]:
-        """Its status and its value."""
+        """The order's status and value."""
         with self:
             box = await self._receive.receive()
             self._reply_to = None
@@ -59,11 +59,26 @@ class PendingWork:
         return value
 
 
-PendingGlue = list[tuple[list[str], PendingWork]]  # in the order to install it
+class PendingGlue(list[tuple[list[str], PendingWork]]):
+    """Orders for glue, with their keys, in the order to install them."""
+
+    async def install(self) -> None:
+        try:
+            for keys, work in self:
+                names, image = await work.value()
+                glue.install(keys, names, Image._make(image))
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        for _, work in self:
+            work.close()
 
 
 class Pipeline:
-    """An owner has one for its callers' jobs, and one for background builds."""
+    """An owner's steps. It has one Pipeline for callers' jobs, and one for background builds."""
+
+    target: Target  # once the worker has started
 
     def __init__(
         self,
@@ -81,11 +96,27 @@ class Pipeline:
         self._memory = memory
         self._in_background = in_background
 
-    def _submit(self, order: Order, is_urgent: bool = False) -> PendingWork:
-        return PendingWork(
-            self._dispatcher,
-            lambda reply_to: m.Work(reply_to, self._owner, order, self._in_background, is_urgent),
-        )
+    def _submit(
+        self, order: Order, is_urgent: bool = False, is_shared: bool = False
+    ) -> PendingWork:
+        details = self._owner, order, self._in_background, is_urgent, is_shared
+        return PendingWork(self._dispatcher, lambda reply_to: m.Work(reply_to, *details))
+
+    @contextlib.asynccontextmanager
+    async def make(
+        self,
+        building: Awaitable[m.Outcome],
+        spec: ModuleSpec,
+        link: Callable[[Compiled], LinkContext],
+    ) -> AsyncIterator[Loaded]:
+        """Build, check and load. The `with` block puts the result into effect."""
+        async with self.loading(link(self.check(await building, spec))) as loaded:
+            yield loaded
+
+    def check(self, outcome: m.Outcome, spec: ModuleSpec) -> Compiled:
+        """Raise unless this is a build that this machine can run."""
+        check_runs_here(compiled := compiled_from(outcome, spec), self.target)
+        return compiled
 
     # Build
 
@@ -104,15 +135,15 @@ class Pipeline:
         result = await self._submit((orders.SPLIT, tuple(unit), False), is_urgent).result()
         return await self._finish(result, spec)
 
-    # Two workers read the source at once. These return None if the scout's part did not work out.
+    # Two workers read the source at once. These return None if the second's part failed.
 
     async def _build_directly(
         self, splitting: PendingWork, scouting: PendingWork, spec: ModuleSpec | None
     ) -> m.Outcome | None:
-        """The scout emits the source as it is, while the other finds out whether that will do."""
+        """One worker emits the source unedited, while the other finds out whether that will do."""
         status, value = result = await splitting.result()
         if status != orders.DONE or (split := Split._make(value)).pieces is not None:
-            # With a worker of its own the scout is nearly done, and a new worker would cost more.
+            # On another worker the emitting is nearly done, and a restart would cost more.
             if self._compilers == 1:
                 scouting.close()
             return await self._finish(result, spec)
@@ -123,14 +154,14 @@ class Pipeline:
     async def _build_tiered(
         self, splitting: PendingWork, scouting: PendingWork, spec: ModuleSpec | None
     ) -> m.Outcome | None:
-        """The scout verifies the source, so the other need not. Then its worker makes the glue."""
+        """One worker verifies the source, so the other need not. The verifier then makes glue."""
         is_valid, likely_exports = await _value_or_none(scouting) or (None, ())
         if is_valid is False:
             return None
         async with self._making_glue(_thunk_keys(likely_exports, spec) | {glue_keys.THREADS}):
             result = await splitting.result()
-        if is_valid is None and result[0] == orders.DONE:  # it left the unit to the cache, in vain
-            return None
+        if is_valid is None and result[0] == orders.DONE:
+            return None  # verification was skipped, but the cache missed
         return await self._finish(result, spec)
 
     async def _finish(self, result: tuple[int, Any], spec: ModuleSpec | None) -> m.Outcome:
@@ -142,7 +173,7 @@ class Pipeline:
             return await self._link(split, objects)
 
     async def _share_out(self, kind: str, pieces: Sequence[Any]) -> list[Any]:
-        """Only as many are out as there are workers, so others' requests go between them."""
+        """Send out only as many pieces as there are workers, so other requests go between."""
         results: list[Any] = [None] * len(pieces)
         waiting, failures = enumerate(pieces), list[JitError]()
 
@@ -185,74 +216,61 @@ class Pipeline:
 
     # Glue
 
-    def order_glue(self, contexts: list[LinkContext]) -> PendingGlue:
-        helpers = list({name for each in contexts for name in each.missing_helpers()})
-        return self._order_glue(set().union(*[each.glue_keys() for each in contexts]), helpers)
-
-    def _order_glue(self, wanted: Iterable[str], helpers: list[str]) -> PendingGlue:
-        """Shared routines go apart from the thunks that call them, for another worker to make."""
-        thunks, routines = glue.missing(wanted)
-        return [
-            (keys, self._submit((orders.GLUE, cpython.OFFSETS, keys, names), is_urgent=True))
+    def order_glue(self, lacking: set[str], is_shared: bool = False) -> PendingGlue:
+        """Common routines go apart from the thunks that call them, for another worker to make."""
+        helpers = [each for each in lacking if each.startswith(glue_keys.HELPER_PREFIXES)]
+        thunks, routines = glue.missing(lacking.difference(helpers))
+        return PendingGlue(
+            (keys, self._submit((orders.GLUE, cpython.OFFSETS, keys, names), True, is_shared))
             for keys, names in ((routines, helpers), (thunks, []))
             if keys or names
-        ]
+        )
 
     @contextlib.asynccontextmanager
     async def _making_glue(self, keys: set[str]) -> AsyncIterator[None]:
-        """On another worker, during the block."""
-        ordered = self._order_glue(keys, [])
-        try:
+        """Have another worker make glue during the block."""
+        with contextlib.closing(self.order_glue(keys)) as ordered:
             yield
-            await self._install(ordered)
-        finally:
-            _withdraw(ordered)
-
-    async def _install(self, ordered: PendingGlue) -> None:
-        try:
-            for keys, work in ordered:
-                names, image = await work.value()
-                glue.install(keys, names, Image._make(image))
-        finally:
-            _withdraw(ordered)
+            await ordered.install()
 
     # Load
 
-    async def load_all(
-        self, contexts: list[LinkContext], ordered: PendingGlue
-    ) -> list[Loaded | JitError]:
-        if ordered:
-            await self._install(ordered)
-        return await self._memory.load(contexts)
-
     @contextlib.asynccontextmanager
-    async def linking(self, context: LinkContext) -> AsyncIterator[None]:
-        """Link against its namespaces. A member has the turn until it joins or the block ends."""
-        with contextlib.ExitStack() as stack:
+    async def loading(self, context: LinkContext) -> AsyncIterator[Loaded]:
+        """Load a build and run its constructors. Only the `with` block can make it reachable.
+
+        Until the block ends, its imports are claimed, and a member has its namespace's turn.
+        """
+        with contextlib.ExitStack() as always, contextlib.ExitStack() as on_failure:
+            if (importer := context.importer) is not None:
+                # A member's claim lasts until it retires. Any other gives way to `Linked`.
+                until = on_failure if context.joins else always
+                until.callback(self._dispatcher.send, m.ReleaseImports(context.module_id))
+                claim = context.module_id, importer, context.imports.module_ids()
+                if not await self._dispatcher.ask(m.ClaimImports, *claim):
+                    raise context.cycle_error()
+            await self.order_glue(context.lacking_glue()).install()
             for space in context.spaces:
-                await self._install(self.order_glue([context]))
-                request = context.link_request(space)
-                stack.callback(self._registrar.send, m.Leave(space, request.id))
-                context.link(*await self._registrar.ask(m.Link, space, request))
-            yield
+                await self._link_against(space, context, always)
+            yield await self._load(context)
+            on_failure.pop_all()
 
-    async def join(self, context: LinkContext, module: ModuleState) -> object:
-        """Return what its handles must point to."""
-        hold: object = await self._registrar.ask(m.Join, context.joins, module)
-        return hold
+    async def _link_against(
+        self, space: NamespaceState, context: LinkContext, turn: contextlib.ExitStack
+    ) -> None:
+        request = context.link_request(space)
+        turn.callback(self._registrar.send, m.Leave(space, request.id))
+        written = await self._memory.write_entries(
+            await self._registrar.ask(m.Link, space, request)
+        )
+        context.link(*await self._registrar.ask(m.Open, space, written))
 
-    async def load(self, context: LinkContext) -> Loaded:
-        """With its constructors run. Nothing can reach the result yet."""
-        [loaded] = await self.load_all([context], self.order_glue([context]))
+    async def _load(self, context: LinkContext) -> Loaded:
+        [loaded] = await self._memory.load([context])
         if isinstance(loaded, JitError):
             raise loaded
         await self._memory.initialise(loaded)
         return loaded
-
-
-def _withdraw(ordered: PendingGlue) -> None:
-    for _, work in ordered:
-        work.close()
 
 
 async def _value_or_none(work: PendingWork) -> Any:
@@ -263,7 +281,7 @@ async def _value_or_none(work: PendingWork) -> Any:
 
 
 def _thunk_keys(prototypes: Iterable[tuple[str, str]], spec: ModuleSpec | None) -> set[str]:
-    """Those that need no declared signature. The rest wait until the build has been checked."""
+    """The thunks that need no declared signature. The rest wait until the build is checked."""
     declared = dict(spec.signatures) if spec else {}
     inferred = {prototype for name, prototype in prototypes if spec and name not in declared}
     return {glue_keys.thunk_key(signature.infer(each)) for each in inferred}
@@ -272,3 +290,11 @@ def _thunk_keys(prototypes: Iterable[tuple[str, str]], spec: ModuleSpec | None) 
 def outcome_of(result: tuple[int, Any]) -> m.Outcome:
     status, value = result
     return Failure._make(value) if status == orders.FAILED else Compiled.unpack(value)
+
+
+def compiled_from(outcome: m.Outcome, spec: ModuleSpec) -> Compiled:
+    if isinstance(outcome, Failure):
+        raise outcome.error(spec.labels)
+    if isinstance(outcome, JitError):
+        raise copy_of(outcome)
+    return outcome

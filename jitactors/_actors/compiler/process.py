@@ -55,7 +55,7 @@ def _llvmlite_folder() -> str:
 
 
 def _arguments() -> list[str]:
-    """It ignores what the application was told to ignore, and no warning can stop it."""
+    """Python's arguments: ignore what the application ignores, and every warning."""
     flags = ["-S", "-P", "-Wignore"]
     if sys.flags.ignore_environment:
         flags.append("-E")
@@ -65,7 +65,7 @@ def _arguments() -> list[str]:
 
 
 class Process:
-    """Its times are real time, which trio's clock need not be."""
+    """A running worker. Its times are real time, which trio's clock need not be."""
 
     def __init__(self, settings: WorkerSettings) -> None:
         try:
@@ -99,7 +99,7 @@ class Process:
     # Orders
 
     async def greet(self) -> Target:
-        """Wait for it to start, or raise Died. It does not outlive any other error either."""
+        """Wait for the worker to start, or raise Died. Any other error kills it too."""
         if self.target is None:
             try:
                 self.target = Target._make(await self._receive(_START_TIME_LIMIT))
@@ -120,7 +120,7 @@ class Process:
         self._unsent = data[sent:], frames
 
     async def exchange(self, order: Order, patience: float) -> tuple[Any, ...]:
-        """Return its answer, or raise Died. It is killed if it uses no CPU for `patience`."""
+        """Return the answer, or raise Died. A worker that uses no CPU for `patience` is killed."""
         if self._unsent is None:
             self.send_ahead(order)
         assert self._unsent
@@ -178,7 +178,7 @@ class Process:
             self.kill()
 
     async def keep_time(self) -> None:
-        """Return when it has been killed. An idle worker has no ticks."""
+        """Return when the worker has been killed. An idle worker has no ticks."""
         try:
             with contextlib.suppress(trio.ClosedResourceError):
                 while not (self._ending.locked() or self._timer.closed or self.has_stalled):
@@ -202,7 +202,7 @@ class Process:
     # The end
 
     async def listen(self) -> None:
-        """Keep its last words, and return when it has ended."""
+        """Keep the worker's last words, and return when it has ended."""
         with contextlib.suppress(trio.ClosedResourceError):
             while self._read_words():
                 await trio.lowlevel.wait_readable(self._errors)
@@ -233,7 +233,7 @@ class Process:
         self._child.kill()
 
     async def end(self) -> None:
-        """Kill and reap it, even under cancellation. Idempotent."""
+        """Kill and reap the worker, even under cancellation. Idempotent."""
         self.kill()
         with trio.CancelScope(shield=True):
             async with self._ending:

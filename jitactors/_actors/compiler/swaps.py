@@ -3,13 +3,12 @@
 After a swap has taken effect there is no await. So one that fails or is cancelled changed nothing.
 """
 
-from collections.abc import Callable
-
 import attrs
 
-from ..._runtime.lifetime.lifetimes import ModuleState
-from ..._runtime.linking.imports import Offer
+from ..._runtime.lifetime.lifetimes import ModuleState, Program
+from ..._runtime.linking.imports import Offer, offer_in
 from ..._runtime.linking.link_context import LinkContext
+from ..._runtime.loading.builds import Build
 from ..._runtime.loading.spec import ModuleSpec
 from .. import messages as m
 from .memory_manager import MemoryManager
@@ -19,26 +18,21 @@ from .tiering import Tiering
 
 
 class Swaps:
-    """The dispatcher sends one job at a time for each module, so these need no lock."""
+    """An owner's swaps. The dispatcher sends one at a time for a module, so they need no lock."""
 
     def __init__(
-        self,
-        modules: ModuleSet,
-        pipeline: Pipeline,
-        check: Callable[..., LinkContext],
-        memory: MemoryManager,
-        tiering: Tiering,
+        self, modules: ModuleSet, pipeline: Pipeline, memory: MemoryManager, tiering: Tiering
     ) -> None:
         self._modules = modules
         self._pipeline = pipeline
-        self._check = check
         self._memory = memory
         self._tiering = tiering
 
     async def replace(self, job: m.Replace) -> None:
         module = job.module
-        offer = job.imports or module.imports
-        libraries = module.imports.libraries if job.libraries is None else job.libraries
+        inherited = offer_in(module.imports)
+        offer = job.imports or inherited
+        libraries = inherited.libraries if job.libraries is None else job.libraries
         offer = offer.beside(offer.space, None, libraries)
         await self._start_afresh(module, self._modules[module].changed(job.changes), offer)
 
@@ -46,36 +40,44 @@ class Swaps:
         module = job.module
         spec = attrs.evolve(self._modules[module], opt=job.opt)
         if module.lease is None:
-            await self._start_afresh(module, spec, module.imports)
+            await self._start_afresh(module, spec, offer_in(module.imports))
             return
-        program, level = module.lease.program, spec.opt
-        if level != "tiered":
-            if not program.builds[level]:
-                unit = spec.later_build(module.imports.surroundings, level)
-                outcome = await self._pipeline.build(unit, None)
-                context = self._check(outcome, spec, module.imports, module, later=True)
-                (await self._pipeline.load(context)).add_to_program(level)
-            module.switch(level)
+        if spec.opt != "tiered":
+            self._modules.switch(module, [await self._build_at(module.lease.program, spec.opt)])
+        elif builds := module.lease.program.tiered_builds():
+            self._modules.switch(module, builds)
         self._took_effect(module, spec)
 
+    async def _build_at(self, program: Program, level: int) -> Build:
+        if build := program.whole_build(level):
+            return build
+        unit = program.spec.later_build(program.dependencies.offer.surroundings, level)
+        async with self._pipeline.make(
+            self._pipeline.build(unit, None),
+            program.spec,
+            lambda compiled: LinkContext.for_later_build(compiled, program, level),
+        ) as loaded:
+            return program.add(loaded.build)
+
     def unload(self, module: ModuleState) -> bool:
-        """Return whether it had code to free. A namespace's members keep theirs."""
-        if program := None if module.space else module.unload():
+        """Return whether the module had code to free. A namespace's members keep theirs."""
+        if program := None if module.is_member else module.unload():
             self._memory.retire(program)
             self._tiering.reset(module, is_tiered=False)
         return program is not None
 
     async def _start_afresh(self, module: ModuleState, spec: ModuleSpec, imports: Offer) -> None:
-        outcome = await self._pipeline.build(spec.first_build(imports.surroundings), spec)
-        context = self._check(outcome, spec, imports, module)
-        async with self._pipeline.linking(context):
-            loaded = await self._pipeline.load(context)
-        if retired := self._modules.start(module, context, loaded):
-            self._memory.retire(retired)
-        self._took_effect(module, spec)
+        async with self._pipeline.make(
+            self._pipeline.build(spec.first_build(imports.surroundings), spec),
+            spec,
+            lambda compiled: LinkContext(compiled, spec, imports, module),
+        ) as loaded:
+            if retired := self._modules.start(module, loaded):
+                self._memory.retire(retired)
+            self._took_effect(module, spec)
 
     def _took_effect(self, module: ModuleState, spec: ModuleSpec) -> None:
         self._modules[module] = spec
         self._tiering.reset(module, spec.opt == "tiered")
-        if self._modules.announce(module):
+        if module.is_member:
             module.note_use()  # calls to a member are not counted

@@ -31,6 +31,11 @@ def _is_fault(death: Died) -> bool:
     return supervision.is_fault(death.status) if death.status else bool(death.words)
 
 
+def _may_be_timeout(death: Died) -> bool:
+    """Whether the worker's own timer ended it, as far as can be told when the status is lost."""
+    return supervision.is_timeout(death.status) if death.status else not death.words
+
+
 class Worker:
     """Carries out one order at a time. Its process starts when first needed."""
 
@@ -87,29 +92,34 @@ class Worker:
         if self._hurried is not None:
             await self._hurried.wait()
 
-    async def finish(self, order: Order) -> list[Any]:
-        """Return the order's results, or raise CompileError, or Withdrawn if it was stopped."""
+    async def finish(self, order: Order, is_shared: bool = False) -> list[Any]:
+        """Return the order's results, or raise CompileError, or Withdrawn if it was stopped.
+
+        An order that `is_shared` by several jobs may run out of time through no fault of any one.
+        """
         try:
             self._turn.acquire_nowait()
         except trio.WouldBlock:
             await self._turn.acquire()
         try:
-            return await self._carry_out(order)
+            return await self._carry_out(order, is_shared)
         finally:
             self._turn.release()
             if self._hurried is not None:
                 self._hurried.set()
             self._busy = self._hurried = None
 
-    async def _carry_out(self, order: Order) -> list[Any]:
-        while wanted := (answer := await self._attempt(order)).missing_library:
+    async def _carry_out(self, order: Order, is_shared: bool) -> list[Any]:
+        while wanted := (answer := await self._attempt(order, is_shared)).missing_library:
             key = next(each for each in orders.library_keys(order) if each == wanted)
-            [(status, value)] = await self._carry_out((orders.LIBRARY, key, tuple(key.unit)))
+            [(status, value)] = await self._carry_out(
+                (orders.LIBRARY, key, tuple(key.unit)), is_shared
+            )
             if status == orders.FAILED:
                 raise orders.Failure._make(value).error()
         return answer.results
 
-    async def _attempt(self, order: Order) -> orders.Answer:
+    async def _attempt(self, order: Order, is_shared: bool) -> orders.Answer:
         attempt = 0
         while True:
             process = self._busy = await self._ready()
@@ -123,6 +133,9 @@ class Worker:
                 if self._hurried is not None:
                     self._replace(process, "its order was cancelled", logging.INFO)
                     raise Withdrawn from None
+                if is_shared and _may_be_timeout(death):
+                    self._drop(process, "its batch was slow, so each job goes alone", logging.DEBUG)
+                    raise CompileTimeout("a batch took too long") from None
                 self._replace(
                     process, "it has stopped running" if process.has_stalled else f"it {death}"
                 )
@@ -196,9 +209,12 @@ class Worker:
                 self._replace(process, f"it {process.cause_of_death()}")
 
     def _replace(self, process: Process, reason: str, level: int = logging.WARNING) -> None:
+        self.restarts += 1
+        self._drop(process, reason, level)
+
+    def _drop(self, process: Process, reason: str, level: int) -> None:
         _log.log(level, "replacing worker %d: %s", process.pid, reason)
         process.kill()  # and its watcher reaps it
-        self.restarts += 1
         self._process = None
         # Otherwise the next order starts one. That, not a loop, reports why it cannot start.
         if self._idle_deaths < _ATTEMPTS and not self._settings.background:

@@ -6,7 +6,7 @@ from typing import Any
 import attrs
 import trio
 
-from ..._runtime.lifetime.lifetimes import ModuleId, ModuleState
+from ..._runtime.lifetime.lifetimes import ModuleId
 from .. import messages as m
 from ..destructors import wait_for_destructors
 from ..mailbox import CHUNK, Inbox, Mailbox, ReplyTo
@@ -15,14 +15,14 @@ from ..tasks import as_failure, spawn
 from .backlog import WorkerPool
 from .import_graph import ImportGraph
 from .states import RequestStates, State
-from .tier_queue import TierQueue
+from .tier_turns import TierTurns
 from .turns import Turns
 
 _ROUNDS_OF_RETIREMENT = 8
 
 
 class Dispatcher:
-    """It gives work only to an idle worker, so nothing waits behind a source that hangs."""
+    """Orders requests. It gives work only to an idle worker, so none waits behind a hang."""
 
     def __init__(
         self,
@@ -43,8 +43,7 @@ class Dispatcher:
         self._states = RequestStates()
         self._turns = Turns()
         self._foreground, self._background = WorkerPool(len(compilers)), WorkerPool(len(compilers))
-        self._tiers = TierQueue(len(compilers))
-        self._tiers_idle = trio.Event()
+        self._tiers = TierTurns(compilers, nursery)
         self._reports: dict[ReplyTo, trio.CancelScope] = {}
         self._imports = ImportGraph()
         # The leases of these and their importers need renewing. A replacement may wait for that.
@@ -84,14 +83,16 @@ class Dispatcher:
                 self._finish(request)
             case m.Cancel():
                 self._cancel(message)
-            case m.Used():
-                self._tiers.add(message)
-            case m.TierUpDone():
-                self._tiers.finish()
+            case m.WantsTierUp(compiler):
+                self._tiers.add(compiler)
+            case m.ClaimImports(reply_to, module, importer, imports):
+                reply_to.give(self._imports.claim(module, importer, imports))
+            case m.ReleaseImports(module):
+                self._imports.release(module)
             case m.Linked(module, owner, imports):
                 self._imports.set_imports(module, owner, imports)
-                if imports and not self._renewed.is_set():  # it may have a lease that was yet to go
-                    self._stale.setdefault(module)
+                if imports and not self._renewed.is_set():
+                    self._stale.setdefault(module)  # it may have linked against a stale lease
             case m.Replaced(reply_to, module):
                 self._renew_above(module, reply_to)
             case m.NewNamespace():
@@ -119,10 +120,6 @@ class Dispatcher:
             self._compilers[compiler].send(
                 m.Assign(tuple(given)) if isinstance(given, list) else given
             )
-        while used := self._tiers.take():
-            self._compilers[used.owner].send(used)
-        if self._tiers.is_idle:
-            self._tiers_idle.set()
 
     def _release(self, free: m.WorkerFree) -> None:
         pool = self._background if free.in_background else self._foreground
@@ -145,7 +142,7 @@ class Dispatcher:
             job = self._states.blocked.pop(request)
             if isinstance(job, m.ModuleJob):
                 self._states.move(request, State.ASSIGNED)
-                self._compilers[job.module.owner.compiler].send(job)
+                self._compilers[job.compiler].send(job)
             else:
                 self._states.move(request, State.COMMITTED)
                 spawn(self._nursery, self._free_code, job)
@@ -172,12 +169,9 @@ class Dispatcher:
                     compiler.send(cancel)
 
     async def _free_code(self, job: m.FreeCode) -> None:
-        by_owner: dict[int, list[ModuleState]] = {}
-        for module in job.modules:
-            by_owner.setdefault(module.owner.compiler, []).append(module)
         try:
             freed = set()
-            for owner, modules in by_owner.items():
+            for owner, modules in job.by_owner.items():
                 for start in range(0, len(modules), CHUNK):
                     chunk = tuple(modules[start : start + CHUNK])
                     freed.update(await self._compilers[owner].ask(m.Unload, chunk))
@@ -256,10 +250,7 @@ class Dispatcher:
 
     async def _until_idle(self) -> None:
         await self._gather()  # by its end, each compiler has said which of its modules are hot
-        if not self._tiers.is_idle:
-            if self._tiers_idle.is_set():
-                self._tiers_idle = trio.Event()
-            await self._tiers_idle.wait()
+        await self._tiers.until_idle()
         while not await self._await_destructors():
             pass
         await self._gather()

@@ -8,12 +8,40 @@ from ..mailbox import CHUNK
 
 
 class ImportGraph:
-    """Only modules that import something are in it."""
+    """The modules that import something, and the claims of loads and of namespaces' members."""
 
     def __init__(self) -> None:
         self._owners: dict[ModuleId, int] = {}
         self._imports: dict[ModuleId, tuple[ModuleId, ...]] = {}
         self._importers: dict[ModuleId, set[ModuleId]] = {}
+        self._claims: dict[ModuleId, dict[ModuleId, tuple[ModuleId, ...]]] = {}  # by importer
+        self._claimants: dict[ModuleId, ModuleId] = {}  # the importer that each claims for
+
+    def claim(self, module: ModuleId, importer: ModuleId, imports: tuple[ModuleId, ...]) -> bool:
+        """Count `imports` as the importer's, unless they would make a cycle."""
+        if self._reaches(set(imports).difference(self._imports.get(importer, ())), importer):
+            return False
+        self._claimants[module] = importer
+        self._claims.setdefault(importer, {})[module] = imports
+        return True
+
+    def release(self, module: ModuleId) -> None:
+        if (importer := self._claimants.pop(module, None)) is not None:
+            del self._claims[importer][module]
+            if not self._claims[importer]:
+                del self._claims[importer]
+
+    def _reaches(self, modules: Iterable[ModuleId], wanted: ModuleId) -> bool:
+        """Whether `wanted` is one of the modules, or of their imports at any depth."""
+        seen, unvisited = set(), list(modules)
+        while unvisited:
+            if (module := unvisited.pop()) == wanted:
+                return True
+            if module not in seen:
+                seen.add(module)
+                unvisited += self._imports.get(module, ())
+                unvisited += itertools.chain.from_iterable(self._claims.get(module, {}).values())
+        return False
 
     def set_imports(self, module: ModuleId, owner: int, imports: tuple[ModuleId, ...]) -> None:
         self._owners.pop(module, None)

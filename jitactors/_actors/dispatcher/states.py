@@ -32,7 +32,7 @@ TRANSITIONS = {
 
 
 class RequestStates:
-    """It keeps a job only while that is blocked, so it is no holder past the reply."""
+    """Each open request's state. Only blocked jobs are kept, so none is held past its reply."""
 
     def __init__(self) -> None:
         self._states: dict[ReplyTo, State] = {}

@@ -14,7 +14,7 @@ from ..._platform import cpython
 
 @cpython.native("holder", slots=("lease", "lease_source"))
 class Holder:
-    """It never changes, so a thunk that holds it may borrow its fields."""
+    """One Function's hold on a lease. It never changes, so a thunk may borrow its fields."""
 
     __slots__ = ("lease", "lease_source")
 
@@ -24,7 +24,7 @@ class Holder:
 
 
 def take(function: Any) -> Holder | None:
-    """For a thunk whose function has none that is current. None means: refuse the call."""
+    """Give a function a current holder, for its thunk. None means: refuse the call."""
     if (source := function._lease_source) is None or (lease := source.lease) is None:
         return None
     cpython.disown(holder := Holder(source, lease))
@@ -43,7 +43,7 @@ def no_callers() -> set[Any] | None:
 
 
 def revoke(callers: set[Any] | None) -> None:
-    """Once their module's lease has changed."""
+    """Take the holders from a module's callers, once its lease has changed."""
     while callers:
         with contextlib.suppress(KeyError):  # the last has just gone
             if function := callers.pop()():

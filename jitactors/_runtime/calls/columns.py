@@ -23,7 +23,7 @@ _contents = api("PyCapsule_GetPointer", ctypes.c_size_t, ctypes.py_object, ctype
 
 
 def check(column: Parameter, obj: Any) -> tuple[int, ...]:
-    """Return its shape."""
+    """Raise the reason for a refusal, or return the column's shape."""
     kind = type(obj).__name__
     if not hasattr(obj, "__arrow_c_array__"):
         if hasattr(obj, "__arrow_c_stream__"):

@@ -1,22 +1,25 @@
 """The glue that this process has: compiled by any Jit's worker, shared by all, and never freed."""
 
+import contextlib
 import ctypes
 import functools
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from ..._errors import LinkError
 from ..._link import call_frames, code_map, debugger, patch, symbols, unwind
 from ..._memory import code_ranges
-from ..._memory.arena import GRAIN, Arena
+from ..._memory.allocation import Allocation, InFlightAllocation, Need
+from ..._memory.arena import Arena
 from ..._platform import cpython, fork, pages
-from ..._platform.host import HOST, SYSTEM
+from ..._platform.host import SYSTEM
 from ..._protocol import glue_keys
-from ..._protocol.image import FIXUP, Description, Image, round_up
+from ..._protocol.image import Description, Image, round_up
 from .. import doorbell
 from ..guards import frames, traps
+from ..loading import loader
 from . import arguments, call_leases, callbacks
 
 _ARENA_SIZE = 2 << 20
@@ -68,7 +71,7 @@ def install(keys: list[str], names: list[str], image: Image) -> None:
     with fork.lock:
         if all(name in addresses for name in (*keys, *names)):
             return
-        start = _write(image)
+        start = _load(image)
         for name, (_, offset) in zip(names, image.entries, strict=True):
             addresses.setdefault(name, start + offset)
         for key in keys:  # last, so that no thread sees a key without the symbols under it
@@ -82,42 +85,52 @@ def _find(name: str) -> int:
     raise LinkError(f"this Python does not export {name}, which calls to generated code need")
 
 
-def _take_code(size: int) -> tuple[Arena, int, int]:
-    """Return the block's start and end."""
+def _arena_with_room(size: int) -> Arena:
     room = size + _ALIGNMENT + pages.PAGE_SIZE
     if not _arenas or _arenas[-1].inherited or _arenas[-1].code_space.largest < room:
         _arenas.append(Arena(max(_ARENA_SIZE, 2 * room), is_glue=True))
-    size = round_up(size, _arenas[-1].grains[True])
-    start = _arenas[-1].take(True, size, _ALIGNMENT)
-    assert start is not None
-    return _arenas[-1], start, start + size
+    return _arenas[-1]
 
 
-def _write(image: Image) -> int:
-    """Return the address of the code. Glue has no initialised data."""
+@contextlib.contextmanager
+def _reserved(needs: list[Need]) -> Iterator[InFlightAllocation]:
+    """Blocks that are never freed, unless the `with` block raises. The first is for code."""
+    arena, blocks = _arena_with_room(needs[0][1]), []
+    with contextlib.ExitStack() as undo:
+        for is_code, size, _ in needs:
+            size = round_up(size, arena.grains[is_code])
+            start = arena.take(is_code, size, _ALIGNMENT)
+            assert start is not None
+            undo.callback(arena.give_back, start, start + size)
+            blocks.append(start)
+        yield InFlightAllocation([Allocation(tuple(blocks))], [needs], arena.writer.write)
+        undo.pop_all()
+
+
+def _write(memory: InFlightAllocation, contents: loader.Contents) -> None:
+    for _ in loader.write(memory, contents):  # with no pause, since `fork.lock` is held
+        pass
+
+
+def _load(image: Image) -> int:
+    """Return the address of the code."""
     externals = [_find(name) for name, _ in image.externals]
-    arena, start, end = _take_code(len(image.code) + code_map.trailer_size(image))
-    code, data_size = bytearray(image.code), round_up(image.data_size, GRAIN)
-    data = arena.take(False, data_size, _ALIGNMENT) if data_size else 0
-    assert data is not None
-    try:
+    with _reserved(loader.image_needs(image)) as memory:
+        start, data = memory.blocks[0][0], memory.blocks[0][-1]
         bases = patch.bases(image, start, data, externals)
-        patch.apply(HOST, image, FIXUP.iter_unpack(image.fixups), [code], bases)
-        arena.writer.write(start, bytes(code) + code_map.trailer(image))
+        _write(memory, loader.image_contents(image, bases, b"", {}))
         for _, offset in image.constructors:
             if failure := ctypes.PYFUNCTYPE(ctypes.c_int)(start + offset)():
                 raise OSError(failure, os.strerror(failure))
-    except Exception:
-        arena.give_back(start, end)
-        if data:
-            arena.give_back(data, data + data_size)
-        raise
     _register(start, image)
     return start
 
 
 def _register(start: int, image: Image) -> None:
-    """Exceptions must not pass through glue, apart from what has our personality. That is last."""
+    """Tell the unwinder only of the code that has our personality, which ends each table.
+
+    Exceptions must not pass through any other glue.
+    """
     _hidden_from_debugger.append(start)
     for offset in Description.unpack(image.description).frames:
         table = image.code[offset:]
@@ -127,7 +140,7 @@ def _register(start: int, image: Image) -> None:
 
 
 def show_to_debugger() -> None:
-    """All the glue so far, so that a backtrace goes on through it."""
+    """Show all the glue so far, so that a backtrace goes on through it."""
     with fork.lock:
         while _hidden_from_debugger:
             cpython.keep_forever(debugger.Entry(debugger.symbol_file(_hidden_from_debugger[-1])))
@@ -136,10 +149,11 @@ def show_to_debugger() -> None:
 
 def add_code(code: bytes) -> int:
     """Return the address of a few instructions, which stay for good."""
-    with fork.lock:
-        arena, start, _ = _take_code(len(code) + len(code_map.PLAIN_TRAILER))
-        arena.writer.write(start, code + code_map.PLAIN_TRAILER)
-        return start
+    code += code_map.PLAIN_TRAILER
+    with fork.lock, _reserved([(True, len(code), _ALIGNMENT)]) as memory:
+        [start] = memory.blocks[0]
+        _write(memory, [(start, code)])
+    return start
 
 
 @functools.cache

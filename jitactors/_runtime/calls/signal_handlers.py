@@ -31,7 +31,7 @@ _handlers: dict[tuple[str, int, int, bool], int] = {}
 
 
 def install() -> None:
-    """Idempotent. The glue of guards must be there."""
+    """Put our handlers in front of any others. The guards' glue must have been installed."""
     with fork.lock:
         _set_up()
         for name, routine in _ROUTINES.items():

@@ -40,7 +40,7 @@ def of_library(handle: int, name: str) -> int:
 
 
 def size_of(descriptor: int) -> int:
-    """0 for a library's."""
+    """The size of a thread-local, or 0 for a library's."""
     size: int = _Descriptor.from_address(descriptor).size
     return size
 

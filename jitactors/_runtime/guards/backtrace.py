@@ -73,7 +73,7 @@ def _is_in_function_of(pc: int, other: int) -> bool:
 
 
 def frames(trace: Iterable[int]) -> list[Frame]:
-    """Those of the addresses that are in generated functions."""
+    """A Frame for each address that is in a generated function."""
     addresses = list(trace)
     del addresses[_MOST_AT_EACH_END:-_MOST_AT_EACH_END]
     found = {pc: code.frame(pc) if (code := _generated(pc)) else None for pc in set(addresses)}
@@ -81,6 +81,6 @@ def frames(trace: Iterable[int]) -> list[Frame]:
 
 
 def until_null(address: int) -> list[int]:
-    """Within each call of a list of return addresses."""
+    """An address within each call, given a null-terminated list of return addresses."""
     words = pages.words_at(address)
     return [each - 1 for each in itertools.takewhile(bool, words)]

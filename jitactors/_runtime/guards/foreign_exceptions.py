@@ -43,7 +43,7 @@ def _class_of(exception: int) -> tuple[bytes, int]:
 
 
 def _symbol(exception: int, name: str) -> int:
-    """From the library that threw it, in which its clean-up function lies."""
+    """Look in the library that threw the exception, where its clean-up function lies."""
     return libraries.find_symbol(libraries.library_at(_word(exception + 8)), name)
 
 

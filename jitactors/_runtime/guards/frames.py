@@ -48,12 +48,12 @@ _spare_records: list[Any] = []
 
 @functools.cache
 def thread_key() -> ctypes.c_size_t:
-    """Under which glue finds the calling thread's record."""
+    """The key under which glue finds the calling thread's record."""
     return ctypes.c_size_t(processes.new_thread_key())
 
 
 class Thread:
-    """It owns a record for as long as Python knows the thread."""
+    """Owns a thread's record, for as long as Python knows the thread."""
 
     def __init__(self) -> None:
         self._identity = threading.get_ident()

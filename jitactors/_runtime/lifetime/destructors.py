@@ -20,10 +20,11 @@ from typing import NamedTuple, TypeVar
 from ..._platform import cpython, fork
 from .. import doorbell
 from ..calls import thread_locals
-from ..loading.stubs import Stubs
+from ..loading.builds import Build
+from ..loading.exports import Exports
 from ..loading.symbol_table import SymbolTable
 from .lifetimes import NO_DEPENDENCIES, Dependencies, Program
-from .mortal_programs import Group, MortalProgram, destroy
+from .mortal_programs import MortalProgram, ProgramGroup, destroy
 
 _Mortal = TypeVar("_Mortal", bound=MortalProgram)
 _BLOCKED_AFTER = 0.05  # seconds in which no runner has finished anything
@@ -31,7 +32,7 @@ _RUNNER_LASTS = 0.2  # a destructor may give it a thread-local object, which wai
 
 
 class _Watch(weakref.ref[MortalProgram]):
-    """Without the GIL one may outlive its use, and still report its program's end."""
+    """A weak reference to a program. Without the GIL, its callback may run after it is spent."""
 
     is_spent = False
 
@@ -51,28 +52,32 @@ class _Waiter(NamedTuple):
 
     jit: object
     deadline: float
-    notify: Callable[[bool], None]
+    notify: Callable[[int | None], None]
 
 
 class DestructorThread:
-    """One for the process. Only its own thread touches its state, unless a method says not."""
+    """One for the process. Other threads reach its state only through its inbox."""
 
     def __init__(self) -> None:
         self._inbox: queue.SimpleQueue[MortalProgram | Callable[[], None]] = queue.SimpleQueue()
         # Written in C, so that Ctrl-C cannot come between a drop and its record.
         finalizer = property(functools.partial(types.MethodType, self._inbox.put))
         MortalProgram.__del__ = finalizer  # type: ignore[attr-defined]
-        self._starting = threading.Lock()
+        self._door = threading.Lock()  # over the next two, which its own thread never touches
+        self._served: weakref.WeakSet[object] = (
+            weakref.WeakSet()
+        )  # the Jits that it has adopted for
         self._is_started = False
         # The cycle collector clears weak references first, then finalizes in no useful order. So
         # their callbacks say which programs it found, and how many to wait for before sorting.
-        self._watches: dict[object, set[_Watch]] = {}  # by Jit
+        self._watches: set[_Watch] = set()
         self._expected: set[_Watch] = set()
         self._collected: list[MortalProgram] = []
         self._ready: queue.SimpleQueue[_Job] = queue.SimpleQueue()
         self._pending: collections.Counter[object] = collections.Counter()  # ready or running
-        self.finished: weakref.WeakKeyDictionary[object, int] = weakref.WeakKeyDictionary()
-        self._postponed: dict[int, _Job] = {}  # by the address of the count that each waits for
+        self._destroyed: weakref.WeakKeyDictionary[object, int] = weakref.WeakKeyDictionary()
+        # By the address of the count that each waits for.
+        self._postponed: dict[int, tuple[_Job, doorbell.Listener]] = {}
         self._waiters: list[_Waiter] = []
         self._runners = 0
         self._progress_at = 0.0
@@ -80,28 +85,30 @@ class DestructorThread:
     # For any thread
 
     def adopt(self, make: Callable[[], _Mortal], jit: object) -> _Mortal:
-        with self._starting:
+        with self._door:
             if not self._is_started:
                 threading.Thread(
                     target=self._run, name="jitactors destructors", daemon=True
                 ).start()
                 self._is_started = True
-            program = make()
-            program.jit, program.pid, program.destructors = jit, os.getpid(), ()
-            program.watch = _Watch(program, self._expected.add)
-            self._watches.setdefault(jit, set()).add(program.watch)
+            self._served.add(jit)
+        program = make()
+        program.jit, program.pid, program.destructors = jit, os.getpid(), ()
+        program.watch = _Watch(program, self._expected.add)
+        self._inbox.put(functools.partial(self._watches.add, program.watch))
         return program
 
-    def has_programs(self, jit: object) -> bool:
-        return jit in self._watches or jit in self._pending
+    def serves(self, jit: object) -> bool:
+        with self._door:
+            return jit in self._served
 
     def notify_when_done(
-        self, jit: object, patience: float, notify: Callable[[bool], None]
+        self, jit: object, patience: float, notify: Callable[[int | None], None]
     ) -> None:
         waiter = _Waiter(jit, time.monotonic() + patience, notify)
         self._inbox.put(functools.partial(self._waiters.append, waiter))
 
-    # For its own
+    # For its own thread
 
     def _run(self) -> None:
         while True:
@@ -123,13 +130,10 @@ class DestructorThread:
             item()
         elif item.pid == os.getpid():  # a forked child runs none of its parent's
             self._pending[item.jit] += 1
-            watch, jit = item.watch, item.jit
+            watch = item.watch
             del item.watch
             watch.is_spent = True
-            with self._starting:
-                self._watches[jit].discard(watch)
-                if not self._watches[jit]:
-                    del self._watches[jit]
+            self._watches.discard(watch)
             if watch in self._expected:
                 self._expected.discard(watch)
                 self._collected.append(item)
@@ -144,7 +148,7 @@ class DestructorThread:
         unvisited, self._collected = list(found), []
         while unvisited:
             importer = unvisited.pop()
-            members = importer.parts() if isinstance(importer, Group) else ()
+            members = importer.parts() if isinstance(importer, ProgramGroup) else ()
             for program in [*members, *[e.program for e in importer.dependencies.leases() if e]]:
                 if program not in found:
                     found[program] = _Job(None)
@@ -175,24 +179,25 @@ class DestructorThread:
                 each.importers -= 1
                 if not each.importers:
                     (self._schedule if each.program else done.append)(each)
-        self.finished[job.jit] = self.finished.get(job.jit, 0) + 1
+        self._destroyed[job.jit] = self._destroyed.get(job.jit, 0) + 1
         self._count_down(job.jit)
         if cpython.IS_FREE_THREADED and callable(job.jit):
             job.jit()  # only its own thread can free what the program held
 
     def _postpone(self, job: _Job, count: int) -> None:
         """Keep a program until the threads that have its destructors pending have ended."""
-        self._postponed[count] = job
         resume = functools.partial(self._resume, count)
-        doorbell.listeners[count] = functools.partial(self._inbox.put, resume)
-        if not thread_locals.has_pending_destructors(count):  # it may have rung already
+        listener = doorbell.Listener(count, functools.partial(self._inbox.put, resume))
+        self._postponed[count] = job, listener
+        if not thread_locals.has_pending_destructors(count):  # the doorbell may have rung already
             resume()
         self._count_down(job.jit)
 
     def _resume(self, count: int) -> None:
         """To do this too early is harmless: the job is postponed again."""
-        if job := self._postponed.pop(count, None):
-            del doorbell.listeners[count]
+        if count in self._postponed:
+            job, listener = self._postponed.pop(count)
+            listener.remove()
             self._schedule(job)
 
     def _add_runner_if_blocked(self) -> None:
@@ -215,7 +220,7 @@ class DestructorThread:
             is_done = waiter.jit not in self._pending and self._inbox.empty()
             if is_done or now > waiter.deadline:
                 self._waiters.remove(waiter)
-                waiter.notify(is_done)
+                waiter.notify(self._destroyed.get(waiter.jit, 0) if is_done else None)
 
     # For runners
 
@@ -238,40 +243,35 @@ _thread = DestructorThread()
 
 
 def new_program(
-    stubs: Stubs, dependencies: Dependencies, symbols: SymbolTable, jit: object
+    dependencies: Dependencies, symbols: SymbolTable, exports: Exports, first: Build, jit: object
 ) -> MortalProgram:
     if thread_locals.destructor_count(symbols):
         doorbell.start()
-    return _thread.adopt(lambda: MortalProgram(stubs, dependencies, symbols), jit)
+    return _thread.adopt(lambda: MortalProgram(dependencies, symbols, exports, first), jit)
 
 
 def new_group(
     members: Callable[[], Sequence[Program]], jit: object, around: Dependencies = NO_DEPENDENCIES
-) -> Group:
-    def make() -> Group:
-        group = Group(None, around, SymbolTable())  # type: ignore[arg-type]  # it has no stubs
+) -> ProgramGroup:
+    def make() -> ProgramGroup:
+        group = ProgramGroup(around, SymbolTable(), {}, None)
         group.members, group.symbols.calls_out = members, True
         return group
 
     return _thread.adopt(make, jit)
 
 
-def notify_when_done(jit: object, patience: float, notify: Callable[[bool], None]) -> None:
+def notify_when_done(jit: object, patience: float, notify: Callable[[int | None], None]) -> None:
     """Call `notify`, from any thread, once the programs that a Jit has dropped so far have gone.
 
-    It is told False if they take longer than `patience` in real time.
+    It is told how many have gone in all, or None if they take over `patience` in real time.
     """
     _thread.notify_when_done(jit, patience, notify)
 
 
-def finished_count(jit: object) -> int:
-    """How many of a Jit's programs have been destroyed."""
-    return _thread.finished.get(jit, 0)
-
-
-def has_programs(jit: object) -> bool:
-    """Whether a Jit has any with destructors, dropped or not."""
-    return _thread.has_programs(jit)
+def serves(jit: object) -> bool:
+    """Whether a Jit has ever had a program with destructors. If not, there is no need to ask."""
+    return _thread.serves(jit)
 
 
 def _reset_in_child() -> None:

@@ -21,8 +21,8 @@ def keep(lease: object) -> None:
         ctypes.addressof(_count)
     ):
         _kept.add(lease)
-        doorbell.listeners[ctypes.addressof(_count)] = _release
-        _release()  # it may have rung already
+        doorbell.Listener(ctypes.addressof(_count), _release)
+        _release()  # the doorbell may have rung already
 
 
 def _release() -> None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from ..._platform import pages, processes
 from ..._protocol.image import Image
-from ..namespace.entries import Preview
+from ..loading.linkage import Preview
 from . import routines
 from .lifetimes import Program
 from .mortal_programs import MortalProgram
@@ -23,10 +23,10 @@ _argv = (ctypes.c_char_p * (len(sys.orig_argv) + 1))(*map(os.fsencode, sys.orig_
 class Initialisers:
     """What must run before a new program is called."""
 
-    def __init__(self, program: Program, level: int, image: Image, bases: Sequence[int]) -> None:
+    def __init__(self, program: Program, image: Image, bases: Sequence[int]) -> None:
         self._program = program
         self.preview: Preview | None = None  # for a member of a namespace
-        self._entries = program.entries(level)
+        self._entries = program.entries()
         self._resolvers = [(bases[a] + at, bases[b] + to) for (a, at), (b, to) in image.resolvers]
         self._constructors = [bases[base] + offset for base, offset in image.constructors]
         self._destructors = [bases[base] + offset for base, offset in image.destructors]

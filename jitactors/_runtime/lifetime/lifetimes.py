@@ -8,36 +8,33 @@ Invariants:
 - A call holds one Lease, which reaches every program that the call could enter: those that were
   current when it began, and through successors all that came later.
 - References point only to imports and forward in time, so there are no cycles.
-- Only a module's owner changes it. Any thread may read it, hold it or drop it.
+- Only a module's owner changes it, apart from the count of calls that thunks keep. Any thread may
+  hold it or drop it, and a holder may read what the owner has published.
 """
 
 import itertools
 import time
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
 
 from ..._errors import NotLoadedError
-from ..._memory.allocation import Allocation, Blocks
-from ..._platform import cpython, pages
+from ..._platform import cpython
+from ..._protocol.orders import Surroundings
 from ..calls import call_leases
 from ..calls.callbacks import Binding
-from ..linking import imports
+from ..loading.builds import Build, Code
 from ..loading.exports import Export, Exports
-from ..loading.profile import Profile
+from ..loading.linkage import Linkage
+from ..loading.profile import LiveProfile
 from ..loading.spec import ModuleSpec
 from ..loading.stubs import Stubs
 from ..loading.symbol_table import SymbolTable
-from ..namespace.entries import Linkage
 from . import ending_threads
 
 ModuleId = int
 new_id = itertools.count().__next__
 
 _ALL_BITS = 2**64 - 1
-TOP_LEVEL = 3
-PROFILED = 4  # in place of a level: the build with counters, and its promotions
-
-_NO_BUILDS = (None,) * 5
 
 
 class Membership:
@@ -58,15 +55,42 @@ class Owner(NamedTuple):
 
     jit: object
     compiler: int
-    report_use: Callable[["ModuleState"], None]  # any thread may call it
+    report_use: Callable[[ModuleId], None]  # posts a message to the owner, from any thread
+
+
+class Importable(Protocol):
+    """What an importer may ask of a module or a namespace that it holds."""
+
+    @property
+    def lease(self) -> "Lease | None": ...
+
+    @property
+    def membership(self) -> Membership: ...
+
+    def note_use(self) -> None: ...
+
+
+class Imports:
+    """Keeps what a module was given to import. `linking.imports.Offer` adds the names."""
+
+    __slots__ = ("surroundings",)
+
+    def __init__(self, surroundings: Surroundings) -> None:
+        self.surroundings = surroundings
+
+    def drop_callbacks(self) -> None:
+        """Let go of the Python functions, which may be all that keeps a cycle alive."""
+
+
+_NO_IMPORTS = Imports(Surroundings())
 
 
 class Dependencies(NamedTuple):
     """What a program's code refers to, and so keeps."""
 
-    modules: tuple["ModuleState", ...] = ()
+    modules: tuple[Importable, ...] = ()
     bindings: tuple[Binding, ...] = ()
-    offer: imports.Offer = imports.NOTHING
+    offer: Imports = _NO_IMPORTS
     linkages: tuple[Linkage, ...] = ()
 
     def leases(self) -> tuple["Lease | None", ...]:
@@ -76,48 +100,25 @@ class Dependencies(NamedTuple):
 NO_DEPENDENCIES = Dependencies()
 
 
-class Program:
-    """A source's globals, and its builds. A build's first block starts with its table."""
+class Program(Code):
+    """A source's globals and its code, with all that they refer to."""
 
-    __slots__ = (
-        *("builds", "dependencies", "guard", "library_key", "membership"),
-        *("profile", "spec", "stubs", "symbols"),
-    )
-    spec: ModuleSpec  # once it has started
+    __slots__ = ("__weakref__", "dependencies", "guard", "membership", "profile", "spec", "stubs")
+    spec: ModuleSpec
+    stubs: Stubs
 
-    def __init__(self, stubs: Stubs, dependencies: Dependencies, symbols: SymbolTable) -> None:
-        self.builds: tuple[Allocation | None, ...] = _NO_BUILDS  # by level
-        self.stubs = stubs
+    def __init__(
+        self,
+        dependencies: Dependencies,
+        symbols: SymbolTable,
+        exports: Exports,
+        first: Build | None,
+    ) -> None:
+        super().__init__(symbols, exports, first)
         self.dependencies = dependencies
-        self.symbols = symbols
         self.membership: Membership | None = None
-        self.profile: Profile | None = None
-        self.library_key: bytes | None = None  # a memo, for whoever first inlines from it
+        self.profile: LiveProfile | None = None
         self.guard = 0  # if its calls are guarded, the address of the arena's checkpoint word
-
-    def add_build(self, level: int, build: Allocation) -> None:
-        self.builds = (*self.builds[:level], build, *self.builds[level + 1 :])
-
-    def table(self, level: int) -> int:
-        """The address of a build's entry points, one for each export."""
-        if self.profile and level == PROFILED:
-            return self.profile.table
-        build = self.builds[level]
-        assert build is not None
-        return build.blocks[0]
-
-    def entries(self, level: int) -> list[int]:
-        return pages.load_words(self.table(level), self.stubs.count)
-
-    @property
-    def blocks(self) -> Blocks:
-        promotions = [each[0] for each in self.profile.promotions] if self.profile else ()
-        return tuple(block for each in (*self.builds, *promotions) if each for block in each.blocks)
-
-    def highest_level(self, level: int) -> int:
-        if self.profile and level == PROFILED:
-            return TOP_LEVEL if self.profile.promotions else 0
-        return level
 
     @property
     def runs_after_retirement(self) -> bool:
@@ -145,21 +146,13 @@ class Lease:
         self.guard = program.guard
 
 
-class Pin(NamedTuple):
-    """A holder that lives inside a ctypes object."""
-
-    module: object
-    anchor: object
-    held: Lease | Program
-
-
 @cpython.native("module", "calls", slots=("lease",))
 class ModuleState:
     """What a module's owner publishes, and handles point to. It is loaded while it has a lease."""
 
     __slots__ = (
-        *("__weakref__", "anchor", "callers", "exports", "imports", "is_tiering", "is_unloading"),
-        *("lease", "level", "membership", "name", "owner", "space"),
+        *("__weakref__", "anchor", "callers", "exports", "imports", "is_member", "is_unloading"),
+        *("lease", "level", "membership", "name", "owner"),
     )
     calls: int  # counted by thunks, which report the step from zero
 
@@ -170,13 +163,12 @@ class ModuleState:
         self.lease: Lease | None = None
         self.level: int | None = None
         self.exports: Exports = {}
-        self.imports = imports.NOTHING
+        self.imports = _NO_IMPORTS
         # Whoever keeps an address in the module keeps this too, and takes it before the lease.
         self.anchor = object()
-        self.space: Any = None  # a weak reference to the namespace that it is a member of
+        self.is_member = False  # of a namespace
         self.callers = call_leases.no_callers()
         self.is_unloading = False
-        self.is_tiering = False
         self.calls = 1
 
     # For holders, on any thread
@@ -202,13 +194,12 @@ class ModuleState:
         return self.current().program.stubs.address(export.number)
 
     def note_use(self) -> None:
+        """Report a use that no thunk counts, such as an import, if the owner awaits one."""
         if self.calls == 0:
-            self.calls = 1
             self.first_use()
 
     def first_use(self) -> None:
-        if self.is_tiering:
-            self.owner.report_use(self)
+        self.owner.report_use(self.membership.id)
 
     # For its owner
 
@@ -221,39 +212,29 @@ class ModuleState:
         self.lease = lease
         call_leases.revoke(self.callers)
 
-    def start(self, program: Program, level: int, exports: Exports) -> Program | None:
+    def start(self, program: Program) -> Program | None:
         """Make `program` the module's own, and return the one that this retires."""
         program.membership = self.membership
-        lease, old = Lease(program, program.table(level)), self.lease
+        lease, old = Lease(program, program.table), self.lease
         # Before the slots change: a call under the old lease may enter the new program by a stub.
         if old:
             old.successor = lease
             old.program.retire(lease)
-        program.stubs.point_to(program.entries(level))
+        program.stubs.point_to(program.entries())
         self.publish(lease)
         if old:
             ending_threads.keep(old)
-        self.level = program.highest_level(level)
-        self.exports = exports  # after the lease: a new export needs the new, longer table
+        self.level = program.level
+        self.exports = program.exports  # after the lease: a new export needs the longer table
         return old.program if old else None
 
-    def switch(self, level: int) -> None:
-        """Run another of the current program's builds. The lease covers them all."""
+    def switch(self, builds: Sequence[Build]) -> None:
+        """Run other builds of the current program. The lease covers them all."""
         lease = self.current()
         program = lease.program
-        if lease.table != program.table(level):
-            program.symbols.point_slots_to(level)
-            if program.profile and level == PROFILED:
-                program.profile.point_slots()
-            self._enter(lease, level)
-
-    def take_promotion(self) -> None:
-        self._enter(self.current(), PROFILED)
-
-    def _enter(self, lease: Lease, level: int) -> None:
-        program = lease.program
-        program.stubs.point_to(program.entries(level))
-        lease.table, self.level = program.table(level), program.highest_level(level)
+        program.run(builds)
+        program.stubs.point_to(program.entries())
+        lease.table, self.level = program.table, program.level
 
     def renew(self) -> None:
         """For calls from now on, let go of the leases that the imports no longer offer."""
@@ -279,15 +260,3 @@ class ModuleState:
         self.calls = 0
         if self.is_anchored:
             self.note_use()
-
-
-def reaches(modules: Iterable[ModuleState], wanted: ModuleState) -> bool:
-    """Whether `wanted` is one of the modules, or of their imports at any depth."""
-    seen, unvisited = set(), list(modules)
-    while unvisited:
-        if (module := unvisited.pop()) is wanted or getattr(module, "space", None) is wanted:
-            return True
-        if module not in seen:
-            seen.add(module)
-            unvisited += module.imports.modules
-    return False

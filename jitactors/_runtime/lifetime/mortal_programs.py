@@ -16,15 +16,7 @@ _log = logging.getLogger("jitactors")
 class MortalProgram(Program):
     """A program with destructors."""
 
-    __slots__ = (
-        "__weakref__",
-        "destructors",
-        "entries_at_start",
-        "jit",
-        "pid",
-        "successor",
-        "watch",
-    )
+    __slots__ = ("destructors", "entries_at_start", "jit", "pid", "successor", "watch")
     jit: object
     pid: int
     destructors: Sequence[int]  # empty until its constructors start
@@ -36,7 +28,7 @@ class MortalProgram(Program):
         self.destructors, self.entries_at_start = destructors, entries
 
     def parts(self) -> Sequence[Program]:
-        """Those whose destructors run when this goes, in the order that they were constructed."""
+        """The programs to destroy when this one goes, in the order of their construction."""
         return [self]
 
     @property
@@ -49,7 +41,7 @@ class MortalProgram(Program):
             self.successor = successor
 
 
-class Group(MortalProgram):
+class ProgramGroup(MortalProgram):
     """Programs that may call each other, so that none is freed until all are destroyed."""
 
     __slots__ = ("members",)

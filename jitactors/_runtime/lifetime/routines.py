@@ -3,7 +3,7 @@
 import ctypes
 
 from ..._protocol import glue_keys, signature
-from ..handles import Function
+from ..calls.function import Function
 from ..loading.exports import Export
 from .lifetimes import Lease, ModuleState, Program
 
@@ -14,7 +14,7 @@ _Routine = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p
 
 
 def call(program: Program, address: int, arguments: tuple[int, int, int] = (0, 0, 0)) -> None:
-    """In a namespace it may reach an undefined function, so it needs a call to raise from."""
+    """A routine in a namespace may reach an undefined function, which raises from a thunk."""
     if not program.dependencies.linkages:
         _Routine(address)(*arguments)
         return

@@ -7,13 +7,16 @@ from typing import Any, NamedTuple
 from ..._errors import LinkError
 from ..._protocol.orders import Surroundings
 from ..calls.callbacks import Callback
+from ..lifetime.lifetimes import Importable, Imports, ModuleId
 from ..loading.exports import Export
+from ..namespace.namespaces import Held, MemberHold, NamespaceState
+from .libraries import InlinedModule
 
 
 class ImportedFunction(NamedTuple):
     """Another module's export."""
 
-    module: Any  # its ModuleState, or what stands for that
+    module: Held
     export: Export
     anchor: object  # which forbids `free_generated_code`
 
@@ -33,30 +36,32 @@ Import = ImportedFunction | ImportedAddress | Callback
 Offered = tuple[Callable[[], Any], Callable[[Any, Any], Import], Any]
 
 
-class Offer:
-    """The unused part stays on offer, for as long as others keep it, since `replace` inherits."""
+class Offer(Imports):
+    """Names to import. Unused ones stay on offer while others keep them, for `replace`."""
 
-    __slots__ = (
-        *("_held", "_offered", "joins", "libraries"),
-        *("modules", "space", "surroundings", "used"),
-    )
+    __slots__ = ("_held", "_offered", "joins", "libraries", "modules", "space", "used")
 
     def __init__(
         self, offered: Mapping[str, Offered], not_builtin: tuple[str, ...], held: object = None
     ) -> None:
+        super().__init__(Surroundings(not_builtin))
         self._offered = offered
         self._held = held  # all the targets, for the length of a request
-        self.surroundings = Surroundings(not_builtin)
-        self.space: Any = None  # the NamespaceState that was given as `imports`
-        self.joins: Any = None  # and as `namespace`. A member must not hold that one
-        self.libraries: tuple[Any, ...] = ()  # a Library for each module of `inline_from`
+        self.space: NamespaceState | None = None  # the one given as `imports`
+        self.joins: NamespaceState | None = None  # and as `namespace`, which no member may hold
+        self.libraries: tuple[InlinedModule, ...] = ()  # those of `inline_from`
         self.used: Mapping[str, Import] = {}
-        self.modules: tuple[Any, ...] = ()  # all that the code can call into
+        self.modules: tuple[Importable, ...] = ()  # all that the code can call into
 
     def __contains__(self, name: str) -> bool:
         return name in self._offered
 
-    def beside(self, space: Any, joins: Any, libraries: tuple[Any, ...]) -> "Offer":
+    def beside(
+        self,
+        space: NamespaceState | None,
+        joins: NamespaceState | None,
+        libraries: tuple[InlinedModule, ...],
+    ) -> "Offer":
         """The same names, with these other places to look."""
         if self is NOTHING and not (space or joins or libraries):
             return self
@@ -77,21 +82,24 @@ class Offer:
         offer._held = offer.joins = None
         offer.used = {name: self.take(name) for name in names if name in self._offered}
         if self.joins:
-            offer.used = {name: self.joins.from_within(each) for name, each in offer.used.items()}
+            offer.used = {name: _from_within(self.joins, each) for name, each in offer.used.items()}
             offer.libraries = tuple([each.from_within(self.joins) for each in self.libraries])
         functions = (each for each in offer.used.values() if isinstance(each, ImportedFunction))
-        modules = [each.module for each in functions]
+        modules: list[Importable] = [each.module for each in functions]
         if self.space:
             modules.append(self.space)
         modules += [module for each in offer.libraries for module in each.modules]
         offer.modules = tuple(dict.fromkeys(modules))
         return offer
 
+    def module_ids(self) -> tuple[ModuleId, ...]:
+        return tuple({each.membership.id for each in self.modules})
+
     def drop_callbacks(self) -> None:
         self.used = {k: v for k, v in self.used.items() if not isinstance(v, Callback)}
 
     def peek(self, name: str) -> Import | None:
-        """None if it has gone."""
+        """The import, or None if its target has gone."""
         return self.take(name) if self._offered[name][0]() is not None else None
 
     def take(self, name: str) -> Import:
@@ -108,3 +116,17 @@ class Offer:
 
 
 NOTHING = Offer({}, ())
+
+
+def offer_in(imports: Imports) -> Offer:
+    return imports if isinstance(imports, Offer) else NOTHING
+
+
+def _from_within(space: NamespaceState, value: Import) -> Import:
+    """The same import, but without the hold on the namespace that would make a cycle."""
+    if isinstance(value, ImportedFunction):
+        if value.module is space:
+            return ImportedAddress(space.address(value.export), False, None)
+        if isinstance(hold := value.module, MemberHold) and hold.space is space:
+            return ImportedFunction(hold.state, value.export, hold.release)
+    return value

@@ -1,59 +1,61 @@
 """A module of `inline_from`, as the query that it was given to holds it."""
 
 import marshal
-from typing import Any, NamedTuple
+import weakref
+from typing import NamedTuple
 
 from ..._link import symbols
 from ..._platform import pages
 from ..._protocol.orders import LibraryKey
-from ..lifetime.lifetimes import Program
-from ..loading.exports import Exports
+from ..lifetime.lifetimes import Importable, Program
 from ..namespace.namespaces import Held, MemberHold
 from ..namespace.proposals import check_function, check_variable
 
 _LEVEL = 2  # any but 0, so that variables which are never written can be folded
 
+# A memo for the callers' tasks, since a service names one large library in every query.
+_keys: weakref.WeakKeyDictionary[Program, LibraryKey] = weakref.WeakKeyDictionary()
 
-class Library(NamedTuple):
-    """It is bound to one program, and calls that program's code and not the module's stubs."""
+
+class InlinedModule(NamedTuple):
+    """The program that a module ran when it was named. Queries call that, and not the stubs."""
 
     name: str
     program: Program
-    exports: Exports
     table: int
     key: bytes
     # What the program can call into. That includes the module: its stubs follow `replace`.
-    modules: tuple[Any, ...]
+    modules: tuple[Importable, ...]
     kept: object
 
     @classmethod
-    def of(cls, module: Held) -> "Library":
+    def of(cls, module: Held) -> "InlinedModule":
         lease = module.state.current()
         program = lease.program
-        program.library_key = key = program.library_key or _key(program)
+        key = _keys[program] = _keys.get(program) or _key(program)
         modules = module, *program.dependencies.modules
-        return cls(module.name, program, module.exports, lease.table, key, modules, module.anchor)
+        return cls(module.name, program, lease.table, key, modules, module.anchor)
 
-    def from_within(self, space: object) -> "Library":
+    def from_within(self, space: object) -> "InlinedModule":
         """The same, but without a hold on this namespace, which would make a cycle."""
         hold, *others = self.modules
         if isinstance(hold, MemberHold) and hold.space is space:
-            return self._replace(modules=(hold.state, *others), kept=hold.reminder)
+            return self._replace(modules=(hold.state, *others), kept=hold.release)
         return self
 
     def __contains__(self, name: object) -> bool:
-        return name in self.exports or bool(self.program.symbols.variable(str(name)))
+        return name in self.program.exports or bool(self.program.symbols.variable(str(name)))
 
     def check(self, name: str, declared: str, query: str) -> None:
         if variable := self.program.symbols.variable(name):
             check_variable(name, declared, query, variable, self.name)
         else:
-            check_function(name, declared, query, self.exports[name], self.name)
+            check_function(name, declared, query, self.program.exports[name], self.name)
 
     def address(self, name: str, is_stub: bool = False) -> int | None:
-        """Of anything that the library's own code can refer to."""
+        """The address of anything that the library's own code can refer to."""
         program = self.program
-        if (export := self.exports.get(name)) is None:
+        if (export := self.program.exports.get(name)) is None:
             return program.symbols.address(name)
         if not is_stub:
             return pages.load_words(self.table + 8 * export.number, 1)[0]

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any
 
 from ..._errors import CompileError, LinkError, SignatureError
 from ..._link import symbols
@@ -15,16 +14,18 @@ from ..calls.callbacks import Binding, Callback
 from ..lifetime import routines
 from ..lifetime.lifetimes import (
     NO_DEPENDENCIES,
-    PROFILED,
     Dependencies,
+    ModuleId,
     ModuleState,
     Program,
     new_id,
 )
 from ..loading import exports
+from ..loading.builds import Kind
+from ..loading.linkage import Linkage, Preview
 from ..loading.spec import ModuleSpec
 from ..namespace import entries
-from ..namespace.entries import Linkage, Preview
+from ..namespace.namespaces import NamespaceState
 from ..namespace.proposals import LinkRequest
 from . import imports
 from .imports import Import, ImportedAddress, ImportedFunction
@@ -33,7 +34,7 @@ _OUR_PREFIXES = *glue_keys.HELPER_PREFIXES, glue_keys.RUNTIME, library_names.PRE
 
 
 class LinkContext:
-    """Making one raises for every fault that can be seen without an address."""
+    """One load's findings. Making it raises for every fault that shows without an address."""
 
     def __init__(
         self,
@@ -41,41 +42,49 @@ class LinkContext:
         spec: ModuleSpec,
         offer: imports.Offer,
         module: ModuleState | None = None,
-        later: bool = False,
+        later_of: Program | None = None,
     ) -> None:
-        """`module` is the one that it is for, if any. A `later` build joins its program."""
+        """The first build of a new module, or of a new program for `module`, or a later build."""
         self.image, self.interface = compiled
-        self.spec = spec
-        self.current: Program | None = module.lease.program if module and module.lease else None
-        self.is_later = later
+        self.is_later = later_of is not None
+        self.current = module.lease.program if module and module.lease else later_of
+        self.level = spec.first_level
+        self.kind = Kind.COUNTING if self.interface.profiled else Kind.WHOLE
+        self.module_id = module.membership.id if module else new_id()
         self.entries = self.image.entries
         self.exports: exports.Exports
-        if module and later and not self.entries:  # a promotion, which has only some functions
-            self.exports = module.exports
+        if later_of and not self.entries:  # a promotion, which has only some functions
+            self.exports = later_of.exports
         else:
             self.exports = exports.bind(
                 self.interface.exports, spec.signatures, self.interface.parameter_names
             )
-            if module:
-                self._keep_order(module.exports)
-        self.name = spec.name or (module.name if module else self._default_name())
+            if earlier := module or later_of:
+                self._keep_order(earlier.exports)
+        self.name = spec.name or (module.name if module else self._default_name(spec.labels))
+        self.spec = spec.named(self.name) if spec.name is None else spec
+        self._is_replacement = module is not None
         self.imports = offer
         self.dependencies = NO_DEPENDENCIES
         self.joins = offer.joins  # the namespace, for a new member
         self.preview: Preview | None = None
         self._from_libraries: dict[str, int] = {}  # those of `inline_from`
-        if offer is not imports.NOTHING and not later:
+        if offer is not imports.NOTHING and not later_of:
             self._take_imports(offer)
 
-    def _default_name(self) -> str:
-        labels = self.spec.labels
+    @classmethod
+    def for_later_build(
+        cls, compiled: Compiled, program: Program, level: int, kind: Kind = Kind.WHOLE
+    ) -> "LinkContext":
+        offer = imports.offer_in(program.dependencies.offer)
+        context = cls(compiled, program.spec, offer, later_of=program)
+        context.level, context.kind = level, kind
+        return context
+
+    def _default_name(self, labels: tuple[str, ...]) -> str:
         if len(labels) == 1 and labels[0] != "source 1":
             return os.path.basename(labels[0])
         return next(iter(self.exports), "unnamed")
-
-    @property
-    def first_level(self) -> int:
-        return PROFILED if self.interface.profiled else self.spec.first_level
 
     def _keep_order(self, earlier: exports.Exports) -> None:
         ordered = exports.after(earlier, self.exports)
@@ -114,11 +123,30 @@ class LinkContext:
         if address:
             self._from_libraries[name] = address
 
+    # Cycles of imports
+
+    @property
+    def importer(self) -> ModuleId | None:
+        """The module or namespace that gains imports, if others may import it in turn."""
+        if self.is_later or not self.imports.modules:
+            return None
+        if self.joins:
+            return self.joins.membership.id
+        return self.module_id if self._is_replacement else None
+
+    def cycle_error(self) -> LinkError:
+        if self.joins:
+            return LinkError(
+                f"module {self.name!r} imports a module that imports its namespace, which would "
+                "make a cycle of imports; make that module a member"
+            )
+        return LinkError(f"module {self.name!r} would import itself, through a cycle of imports")
+
     # Namespaces
 
     @property
-    def spaces(self) -> list[Any]:
-        """Those that it must be linked against, in order."""
+    def spaces(self) -> list[NamespaceState]:
+        """The namespaces that the build must be linked against, in order."""
         found = () if self.is_later else (self.imports.space, self.joins)
         return [each for each in found if each]
 
@@ -142,11 +170,11 @@ class LinkContext:
         if space is not self.joins:
             return request
         return request._replace(
+            id=self.module_id,
             joins=True,
             exports=self.exports,
             variables={e: image.shared[e][2] for e in interface.variables if e in image.shared},
             runs_early=bool(image.constructors or image.resolvers),
-            imported=self.imports.modules,
         )
 
     def link(self, linkage: Linkage, preview: Preview) -> None:
@@ -181,7 +209,15 @@ class LinkContext:
                 )
         return None
 
-    def glue_keys(self) -> set[str]:
+    def lacking_glue(self) -> set[str]:
+        """The keys of glue, and the names of helpers, that the process does not have yet."""
+        lacking = {key for key in self._glue_keys() if key not in glue.addresses}
+        for name, _ in self.image.externals:
+            if name.startswith(glue_keys.HELPER_PREFIXES) and not self._from_outside(name):
+                lacking.add(name)
+        return lacking
+
+    def _glue_keys(self) -> set[str]:
         keys = {each.thunk_key for each in self.exports.values()}
         keys.update([glue_keys.callback_key(e.signature) for e in self.dependencies.bindings])
         if any(name.startswith(glue_keys.RUNTIME) for name, _ in self.image.externals):
@@ -189,13 +225,6 @@ class LinkContext:
         if self.imports.surroundings.is_interposable:
             keys.update([entries.REFUSAL_GLUE, routines.THUNK_GLUE])
         return keys | {glue_keys.GUARDS} if self.spec.guard else keys
-
-    def missing_helpers(self) -> list[str]:
-        return [
-            name
-            for name, _ in self.image.externals
-            if name.startswith(glue_keys.HELPER_PREFIXES) and not self._from_outside(name)
-        ]
 
     def imported(self) -> dict[str, int]:
         """The address of each import that is not a callback, and of each preempted variable."""

@@ -1,4 +1,4 @@
-"""Write a build into its memory. A large one takes many steps, so that the caller can pause."""
+"""Give a checked build its addresses, pass it to the loader, and make a program of it."""
 
 import struct
 from collections.abc import Generator, Iterator, Mapping, Sequence
@@ -6,51 +6,39 @@ from typing import NamedTuple
 
 import attrs
 
-from ..._link import code_map, debugger, patch, perf_map, unwind
+from ..._link import debugger, patch, perf_map, unwind
 from ..._memory.allocation import Allocation, InFlightAllocation, Need
 from ..._platform.host import HOST
 from ..._protocol import glue_keys
 from ..._protocol.image import (
     CHECKPOINT,
     EXPORT,
-    FIXUP,
     PREEMPTIBLE,
     SLOT,
     Description,
-    Image,
     round_up,
 )
-from ..calls import glue
-from ..calls import signal_handlers as guards
+from ..calls import glue, signal_handlers
 from ..lifetime import destructors
 from ..lifetime.initialisers import Initialisers
 from ..lifetime.lifetimes import Program
-from ..loading import stubs
-from ..loading.profile import Profile
+from ..loading import loader, stubs
+from ..loading.builds import Build
+from ..loading.profile import LiveProfile
 from ..loading.stubs import Stubs
 from ..loading.symbol_table import SymbolTable
 from .imports import NOTHING
 from .link_context import LinkContext
-
-_FIXUP_BYTES_AT_ONCE = 1000 * FIXUP.size
-_BYTES_AT_ONCE = 1 << 19
 
 
 @attrs.define(weakref_slot=False)
 class Loaded:
     """A build in memory that nothing can reach yet. Dropping this frees it."""
 
+    context: LinkContext
     program: Program  # new, or the one that this is a later build of
-    build: Allocation
-    code: int  # the address of its image
-    bodies: Mapping[str, int]
+    build: Build
     initialisers: Initialisers | None = None  # to run before any call
-
-    def add_to_program(self, level: int) -> None:
-        """A caller and the background may have built the same level. The second is dropped."""
-        if not self.program.builds[level]:
-            self.program.add_build(level, self.build)
-            self.program.symbols.add_build(level, self.code, self.bodies)
 
 
 class LoadOptions(NamedTuple):
@@ -61,7 +49,7 @@ class LoadOptions(NamedTuple):
     debug: bool
 
 
-class Loader:
+class ProgramLoader:
     """One load. It needs blocks for the build, for any new stubs, and for any detours."""
 
     def __init__(self, context: LinkContext, options: LoadOptions) -> None:
@@ -77,42 +65,47 @@ class Loader:
         self._detoured = current.stubs.without_detours() if current and _detours(context) else []
 
     def needs(self) -> list[list[Need]]:
-        image = self._context.image
-        size = self._header_size + len(image.code) + code_map.trailer_size(image)
-        needs = [[(True, size, image.code_alignment)]]
-        if image.data_size:
-            needs[0].append((False, image.data_size, image.data_alignment))
+        needs = [loader.image_needs(self._context.image, self._header_size)]
         if self._has_new_stubs:
             needs.append(stubs.needs(self._new_stubs, self._context.interface.alignment))
-        return needs + [run.detour_needs() for run in self._detoured]
+        return needs + [each.detour_needs() for each in self._detoured]
 
     def steps(self, memory: InFlightAllocation) -> Generator[None, None, Loaded]:
         context, image, blocks = self._context, self._context.image, memory.blocks
         code, data = blocks[0][0] + self._header_size, blocks[0][-1]
-        header, bound = self._bind_imports(blocks[0][0] + 8 * len(context.entries))
+        trampolines, bound = self._bind_imports(blocks[0][0] + 8 * len(context.entries))
         bases = patch.bases(image, code, data, ())
         if image.externals:
             bases += context.resolve(self._known(bound, bases, memory))
-        table = [bases[base] + offset for base, offset in context.entries]
-        header = (struct.pack(f"<{len(table)}Q", *table) + header).ljust(self._header_size, b"\0")
-        slots = {name: at for each in context.linkages for name, at in each.slots.items()}
-        yield from _write_image(memory, image, header, bases, slots)
-        if self._has_new_stubs:
-            yield from stubs.write(memory, blocks[1], self._new_stubs, context.interface.alignment)
-        for run, detour_blocks in zip(self._detoured[::-1], blocks[::-1], strict=False):
-            run.write_detours(memory, detour_blocks)
-        if image.frames:
-            unwind.prepare_for(image.externals, context.interface.catches)
-        if context.spec.guard:
-            guards.install()
-        build, *rest = memory.finalize()
-        self._register(build, bases)
+        own, *rest = yield from loader.write(memory, *self._contents(blocks, bases, trampolines))
+        self._register(own, bases)
+        build = Build(own, context.kind, context.level, code, image.bodies)
         if context.is_later:
             assert context.current
-            return Loaded(context.current, build, code, image.bodies)
-        loaded = self._new_program(build, rest, bases, bound)
-        loaded.program.guard = memory.checkpoint * context.spec.guard
-        return loaded
+            return Loaded(context, context.current, build)
+        program = self._new_program(
+            build, rest, SymbolTable.of(image, context.interface, bases, bound)
+        )
+        program.guard = memory.checkpoint * context.spec.guard
+        initialisers = self._initialisers(program, bases)
+        for detoured, detours in zip(self._detoured[::-1], rest[::-1], strict=False):
+            detoured.add_detours(detours)
+        return Loaded(context, program, build, initialisers)
+
+    def _contents(
+        self, blocks: Sequence[Sequence[int]], bases: Sequence[int], trampolines: bytes
+    ) -> Iterator[loader.Contents]:
+        context = self._context
+        table = [bases[base] + offset for base, offset in context.entries]
+        header = struct.pack(f"<{len(table)}Q", *table) + trampolines
+        slots = {name: at for each in context.linkages for name, at in each.slots.items()}
+        yield loader.image_contents(
+            context.image, bases, header.ljust(self._header_size, b"\0"), slots
+        )
+        if self._has_new_stubs:
+            yield stubs.contents(blocks[1], self._new_stubs, context.interface.alignment)
+        for detoured, detour_blocks in zip(self._detoured[::-1], blocks[::-1], strict=False):
+            yield detoured.detour_contents(detour_blocks)
 
     def _bind_imports(self, address: int) -> tuple[bytes, dict[str, int]]:
         """The trampolines to put at `address`, and each symbol that comes before the libraries."""
@@ -157,6 +150,10 @@ class Loader:
 
     def _register(self, build: Allocation, bases: Sequence[int]) -> None:
         image = self._context.image
+        if image.frames:
+            unwind.prepare_for(image.externals, self._context.interface.catches)
+        if self._context.spec.guard:
+            signal_handlers.install()
         for offset in image.frames:
             build.registrations += (unwind.Table(bases[0] + offset),)
         if self._options.debug:
@@ -166,31 +163,30 @@ class Loader:
             functions = Description.unpack(image.description).functions
             perf_map.announce(bases[0], functions, self._context.name)
 
-    def _new_program(
-        self, build: Allocation, rest: list[Allocation], bases: list[int], bound: dict[str, int]
-    ) -> Loaded:
-        context, image, run = self._context, self._context.image, self._earlier
-        if self._has_new_stubs or run is None:
-            run = Stubs(rest[0], run, len(context.exports), context.interface.alignment)
-        table = SymbolTable.of(image, context.interface, bases, bound)
-        if image.destructors:
-            program: Program = destructors.new_program(
-                run, context.dependencies, table, self._options.jit
-            )
+    def _new_program(self, build: Build, rest: list[Allocation], symbols: SymbolTable) -> Program:
+        context, program_stubs = self._context, self._earlier
+        if self._has_new_stubs or program_stubs is None:
+            alignment = context.interface.alignment
+            program_stubs = Stubs(rest[0], self._earlier, len(context.exports), alignment)
+        parts = context.dependencies, symbols, context.exports, build
+        if context.image.destructors:
+            program: Program = destructors.new_program(*parts, self._options.jit)
         else:
-            program = Program(run, context.dependencies, table)
-        loaded = Loaded(program, build, bases[0], image.bodies)
-        loaded.add_to_program(level := context.first_level)
+            program = Program(*parts)
+        program.spec, program.stubs = context.spec, program_stubs
         if profiled := context.interface.profiled:
-            program.profile = Profile(profiled, table, build, program.entries(level))
-        if image.resolvers or image.constructors or image.destructors:
-            loaded.initialisers = Initialisers(program, level, image, bases)
-            loaded.initialisers.preview = context.preview
-            if self._has_new_stubs:  # nothing else can reach these yet
-                run.point_run_to(program.entries(level))
-        for detoured, memory in zip(self._detoured[::-1], rest[::-1], strict=False):
-            detoured.add_detours(memory)
-        return loaded
+            program.profile = LiveProfile(profiled, symbols, build.memory)
+        return program
+
+    def _initialisers(self, program: Program, bases: Sequence[int]) -> Initialisers | None:
+        image = self._context.image
+        if not (image.resolvers or image.constructors or image.destructors):
+            return None
+        initialisers = Initialisers(program, image, bases)
+        initialisers.preview = self._context.preview
+        if self._has_new_stubs:  # nothing else can reach these yet
+            program.stubs.point_block_to(program.entries())
+        return initialisers
 
 
 def _detours(context: LinkContext) -> bool:
@@ -202,37 +198,3 @@ def _detours(context: LinkContext) -> bool:
         return True
     runs_early = image.resolvers or image.constructors or image.destructors
     return bool(runs_early) and any(meaning == EXPORT for _, meaning in image.externals)
-
-
-def _write_image(
-    memory: InFlightAllocation,
-    image: Image,
-    header: bytes,
-    bases: Sequence[int],
-    slots: Mapping[str, int],
-) -> Iterator[None]:
-    if not (image.fixups or image.data) and len(image.code) < _BYTES_AT_ONCE:
-        memory.write(bases[0] - len(header), header + image.code + code_map.trailer(image))
-        return
-    segments = bytearray(), bytearray()
-    for segment, contents in zip(segments, (image.code, image.data), strict=True):
-        for start in range(0, len(contents), _BYTES_AT_ONCE):
-            yield from _pause_after_first(start)
-            segment += contents[start : start + _BYTES_AT_ONCE]
-    for start in range(0, len(image.fixups), _FIXUP_BYTES_AT_ONCE):
-        yield from _pause_after_first(start)
-        fixups = FIXUP.iter_unpack(image.fixups[start : start + _FIXUP_BYTES_AT_ONCE])
-        patch.apply(HOST, image, fixups, segments, bases)
-    for name in slots.keys() & image.calls.keys():  # one jump to another member, and not two
-        stub = HOST.jump_through(slots[name], bases[0] + (offset := image.calls[name]))
-        segments[0][offset : offset + len(stub)] = stub
-    segments[0][:0] = header
-    segments[0].extend(code_map.trailer(image))
-    for segment, address in zip(segments, (bases[0] - len(header), bases[1]), strict=True):
-        for start in range(0, len(segment), _BYTES_AT_ONCE):
-            yield from _pause_after_first(start)
-            memory.write(address + start, bytes(segment[start : start + _BYTES_AT_ONCE]))
-
-
-def _pause_after_first(start: int) -> tuple[None, ...]:
-    return (None,) if start else ()

@@ -27,7 +27,7 @@ Exports = Mapping[str, Export]
 
 
 def bind(prototypes: _Pairs, declared: _Pairs, names: tuple[str, ...] = ()) -> Exports:
-    """Small modules that look alike share one mapping, so never change it."""
+    """Give each export its signature. Small modules may share the result, so never change it."""
     make = _bind_shared if len(prototypes) <= _MAX_SHARED_EXPORTS else _bind
     return make(prototypes, declared, names)
 

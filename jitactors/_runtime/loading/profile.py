@@ -1,4 +1,4 @@
-"""A profiled program: which of its functions are hot, and the optimised code that they have."""
+"""A profiled program's counters, and which of its functions they show to be hot."""
 
 import array
 import ctypes
@@ -8,7 +8,6 @@ from ..._memory.allocation import Allocation
 from ..._platform import pages
 from ..._protocol import profiles
 from .. import doorbell
-from .exports import Exports
 from .symbol_table import SymbolTable
 
 # A function is hot once the instructions that it has run, for each that it has, are this share of
@@ -17,42 +16,24 @@ _SHARE = 7e-6
 _RATIO_THAT_ALWAYS_PAYS = 100_000  # however much else has run
 
 
-class _Listener:
-    """The doorbell's registration of one program."""
-
-    def __init__(self, word: int) -> None:
-        self._word = word
-
-    def remove(self) -> None:
-        doorbell.listeners.pop(self._word, None)
-
-
-class Profile:
+class LiveProfile:
     """A function is promoted at most once, so the only superseded code is the first build's."""
 
-    def __init__(
-        self, names: Sequence[str], symbols: SymbolTable, build: Allocation, entries: list[int]
-    ) -> None:
+    def __init__(self, names: Sequence[str], symbols: SymbolTable, memory: Allocation) -> None:
         doorbell.start()
         self._names = names
-        self._symbols = symbols
         self._heat, self._counters, self._has_rung = map(symbols.extent, profiles.SYMBOLS)
         self._settled: set[int] = set()  # promoted, or given up on
         self._hot: set[int] = set()  # and not yet settled
         self._costs = [each // profiles.FIRST_RATIO for each in self._read()[1]]
         self._discounted = [0] * len(names)  # the heat that a function had when it was inlined
         self._inlined: set[str] = set()  # promoted only within their callers
-        self._table = array.array("Q", entries)
-        self.promotions: list[tuple[Allocation, int, Mapping[str, int]]] = []
-        build.registrations += (_Listener(self._has_rung[0]),)
-
-    @property
-    def table(self) -> int:
-        return self._table.buffer_info()[0]
+        self._listener = doorbell.Listener(self._has_rung[0])
+        memory.registrations += (self._listener,)
 
     def listen(self, notify: Callable[[], None]) -> None:
         """Have another thread call `notify` when a function has become hot."""
-        doorbell.listeners[self._has_rung[0]] = notify
+        self._listener.notify = notify
 
     @property
     def has_rung(self) -> bool:
@@ -84,7 +65,7 @@ class Profile:
         pages.store_word(self._heat[0] + 16 * number + 8, self._discounted[number] + work)
 
     def sample(self) -> tuple[dict[str, int], list[str], bytes]:
-        """What is hot; which of those were inlined, so have other callers too; the counters."""
+        """The hot functions; those that are hot again after being inlined; the counters."""
         hot = self.hot()
         return hot, sorted(self._inlined.intersection(hot)), ctypes.string_at(*self._counters)
 
@@ -92,19 +73,8 @@ class Profile:
         self._settled.update(hot.values())
         self._hot.difference_update(hot.values())
 
-    def promote(
-        self,
-        hot: Mapping[str, int],
-        build: Allocation,
-        code: int,
-        bodies: Mapping[str, int],
-        exports: Exports,
-    ) -> None:
-        """Take a build of the hot functions. The module's stubs must then follow the table."""
-        self.promotions.append((build, code, bodies))
-        self._symbols.point_slots(code, bodies)
-        for name in exports.keys() & bodies.keys():
-            self._table[exports[name].number] = code + bodies[name]
+    def settle(self, hot: Mapping[str, int], bodies: Mapping[str, int]) -> None:
+        """Note a promotion of `hot`. A function that has no body in it was inlined."""
         self._hot.difference_update(hot.values())
         heats, _ = self._read()
         for name, number in hot.items():
@@ -114,8 +84,3 @@ class Profile:
                 self._inlined.add(name)
                 self._discounted[number] = heats[number]
                 self._ring_at(number, profiles.FIRST_RATIO * self._costs[number])
-
-    def point_slots(self) -> None:
-        """After they have been pointed to the first build."""
-        for _, code, bodies in self.promotions:
-            self._symbols.point_slots(code, bodies)

@@ -11,7 +11,7 @@ Opt = int | Literal["tiered"]
 
 @attrs.frozen(weakref_slot=False)
 class ModuleSpec:
-    """It has no imports: those hold things, and so stay with the handles."""
+    """A module's sources and options. Imports are holders, so they stay with the handles."""
 
     sources: tuple[str | bytes, ...]
     labels: tuple[str, ...]  # what errors call each source; empty for one that has no name

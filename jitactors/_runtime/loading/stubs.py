@@ -11,16 +11,17 @@ import threading
 from collections.abc import Iterator, Sequence
 
 from ..._link.code_map import PLAIN_TRAILER
-from ..._memory.allocation import Allocation, InFlightAllocation, Need
+from ..._memory.allocation import Allocation, Need
 from ..._platform import pages
 from ..._platform.host import HOST
 from ..._protocol.image import round_up
+from .loader import Contents
 
 _STUBS_AT_ONCE = 500
 
 
 class Detours:
-    """Its data is a thread pointer, a table for that thread, and a table for all others."""
+    """A block of detours. Its data: a thread pointer, that thread's table, and all others'."""
 
     def __init__(self, memory: Allocation, count: int) -> None:
         self._memory = memory
@@ -35,13 +36,13 @@ class Detours:
         return [(True, code, 4), (False, 8 + 16 * count, 8)]
 
     @staticmethod
-    def write(memory: InFlightAllocation, blocks: Sequence[int], count: int) -> None:
+    def contents(blocks: Sequence[int], count: int) -> Contents:
         code, thread = blocks
         detours = (
             HOST.detour(code + n * HOST.detour_size, thread, own, own + 8 * count)
             for n, own in enumerate(range(thread + 8, thread + 8 + 8 * count, 8))
         )
-        memory.write(code, b"".join(detours) + HOST.thread_pointer + PLAIN_TRAILER)
+        yield code, b"".join(detours) + HOST.thread_pointer + PLAIN_TRAILER
 
     def entries(self) -> list[int]:
         return [self._code + number * HOST.detour_size for number in range(self._count)]
@@ -59,7 +60,7 @@ class Detours:
 
 
 class Stubs:
-    """Those of a run of exports. Exports that a replacement adds get a further run."""
+    """One block of export stubs. Exports that a replacement adds get a further block."""
 
     __slots__ = ("_detours", "_earlier", "_memory", "_stride", "count")
 
@@ -68,44 +69,44 @@ class Stubs:
         self._earlier = earlier
         self._stride = stride(align)
         self._detours: Detours | None = None
-        self.count = count  # with those of the earlier runs
+        self.count = count  # with the stubs of the earlier blocks
 
     @property
     def _first(self) -> int:
         return self._earlier.count if self._earlier else 0
 
-    def _runs(self) -> Iterator["Stubs"]:
-        run: Stubs | None = self
-        while run:
-            yield run
-            run = run._earlier
+    def _blocks(self) -> Iterator["Stubs"]:
+        block: Stubs | None = self
+        while block:
+            yield block
+            block = block._earlier
 
     def address(self, number: int) -> int:
-        run = next(each for each in self._runs() if number >= each._first)
-        return run._memory.blocks[0] + (number - run._first) * run._stride
+        block = next(each for each in self._blocks() if number >= each._first)
+        return block._memory.blocks[0] + (number - block._first) * block._stride
 
     @property
     def slots(self) -> int:
-        """The address of this run's."""
+        """The address of this block's slots."""
         return self._memory.blocks[1]
 
     def point_to(self, entries: Sequence[int]) -> None:
         """Store to every slot. Threads may be calling meanwhile."""
-        for run in self._runs():
-            run.point_run_to(entries)
+        for block in self._blocks():
+            block.point_block_to(entries)
 
-    def point_run_to(self, entries: Sequence[int]) -> None:
+    def point_block_to(self, entries: Sequence[int]) -> None:
         table = self._detours.table if self._detours else self._memory.blocks[1]
         pages.store_words(table, entries[self._first : self.count])
 
     def without_detours(self) -> list["Stubs"]:
-        return [run for run in self._runs() if run._detours is None]
+        return [block for block in self._blocks() if block._detours is None]
 
     def detour_needs(self) -> list[Need]:
         return Detours.needs(self.count - self._first)
 
-    def write_detours(self, memory: InFlightAllocation, blocks: Sequence[int]) -> None:
-        Detours.write(memory, blocks, self.count - self._first)
+    def detour_contents(self, blocks: Sequence[int]) -> Contents:
+        return Detours.contents(blocks, self.count - self._first)
 
     def add_detours(self, memory: Allocation) -> None:
         slots, count = self._memory.blocks[1], self.count - self._first
@@ -116,9 +117,9 @@ class Stubs:
     @contextlib.contextmanager
     def leading_this_thread_to(self, entries: Sequence[int]) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
-            for run in self._runs():
-                if run._detours:
-                    stack.enter_context(run._detours.taken_to(entries[run._first :]))
+            for block in self._blocks():
+                if block._detours:
+                    stack.enter_context(block._detours.taken_to(entries[block._first :]))
             yield
 
 
@@ -133,16 +134,14 @@ def needs(count: int, alignment: int) -> list[Need]:
     ]
 
 
-def write(
-    memory: InFlightAllocation, blocks: Sequence[int], count: int, alignment: int
-) -> Iterator[None]:
-    """Write a run of stubs, with a pause after each batch but the last."""
+def contents(blocks: Sequence[int], count: int, alignment: int) -> Contents:
+    """One block of stubs, with a pause after each batch but the last."""
     (code, slots), step = blocks, stride(alignment)
     for first in range(0, count, _STUBS_AT_ONCE):
         if first:
-            yield
+            yield None
         batch = [
             HOST.jump_through(slots + 8 * number, code + number * step).ljust(step, b"\0")
             for number in range(first, min(count, first + _STUBS_AT_ONCE))
         ]
-        memory.write(code + first * step, b"".join(batch) + PLAIN_TRAILER)
+        yield code + first * step, b"".join(batch) + PLAIN_TRAILER

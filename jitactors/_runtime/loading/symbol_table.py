@@ -20,7 +20,7 @@ class SymbolTable:
     """Made from a program's first build. Programs with nothing to record share EMPTY."""
 
     __slots__ = (
-        *("_bases", "_bodies", "_bound", "_shared", "_slots", "_variables"),
+        *("_bases", "_bound", "_shared", "_slots", "_variables"),
         *("calls_out", "takes_export_addresses"),
     )
 
@@ -30,7 +30,6 @@ class SymbolTable:
         self._shared: Mapping[str, tuple[int, int, int]] = {}
         self._slots: Mapping[str, int] = {}
         self._variables: Mapping[str, str] = {}
-        self._bodies: dict[int, tuple[int, Mapping[str, int]]] = {}  # by level: base and offsets
         self.calls_out = self.takes_export_addresses = False
 
     @classmethod
@@ -66,20 +65,12 @@ class SymbolTable:
             return None
         return Variable(address, self._shared[name][2], self._variables[name])
 
-    def add_build(self, level: int, code: int, bodies: Mapping[str, int]) -> None:
-        if self._slots:
-            self._bodies[level] = code, bodies
-
-    def point_slots_to(self, level: int) -> None:
-        if self._slots:
-            self.point_slots(*self._bodies[level])
-
-    def point_slots(self, code: int, bodies: Mapping[str, int]) -> None:
-        """Store to the slots of these functions, given as offsets from `code`."""
+    def point_slots(self, bodies: Mapping[str, int]) -> None:
+        """Store the address of each of these functions to its slot, if it has one."""
         if self._slots:
             words, slots = pages.words_at(self._bases[DATA]), self._slots
             for name in slots.keys() & bodies.keys():
-                words[slots[name] // 8] = code + bodies[name]
+                words[slots[name] // 8] = bodies[name]
 
 
 EMPTY = SymbolTable()

@@ -4,9 +4,8 @@ Its slot leads straight to the newest definition. Where there is none that fits,
 `noreturn` callback that raises. Entries last as long as their namespace, so no pointer dangles.
 """
 
-import contextlib
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Sequence
 from typing import NamedTuple, NoReturn
 
 from ..._errors import JitError
@@ -18,6 +17,7 @@ from ..._protocol import glue_keys, signature
 from ..._protocol.image import round_up
 from ..calls import glue
 from ..calls.callbacks import Binding, Callback
+from ..loading import loader
 from ..loading.stubs import Detours
 
 _REFUSAL = "void()"
@@ -31,7 +31,7 @@ def _raise(kind: type[JitError], *arguments: object) -> NoReturn:
 
 
 class Entry:
-    """It holds no definition, so programs may hold it."""
+    """One stub and its slots. It holds no definition, so programs may hold it."""
 
     __slots__ = (
         *("_binding", "_cell", "_memory", "address", "callers", "detours"),
@@ -58,7 +58,7 @@ class Entry:
 
     @property
     def handle_index(self) -> int:
-        """That of the slot for handles, in a table at address 0."""
+        """The index of the slot for handles, in a table at address 0."""
         return self.slot // 8 + 1
 
     @property
@@ -84,56 +84,47 @@ class Entry:
         pages.store_words(self.slot, pages.load_words(self._cell, 1))
         self.detours, self._cell = None, self.slot
 
-    def code(self, address: int, slot: int) -> bytes:
-        trampoline = HOST.trampoline(id(self._binding), glue.addresses[REFUSAL_GLUE])
-        return HOST.jump_through(slot, address).ljust(_STUB_SIZE, b"\0") + trampoline
+    def trampoline(self) -> bytes:
+        return HOST.trampoline(id(self._binding), glue.addresses[REFUSAL_GLUE])
 
 
 def stub_address(handle_index: int) -> int:
     return pages.load_words(8 * handle_index + 8, 1)[0]
 
 
-def _stride(alignment: int) -> int:
-    return round_up(_STUB_SIZE + HOST.trampoline_size, max(alignment, 16))
+class NewEntries(NamedTuple):
+    """The code that a namespace needs for one source, which that source's compiler writes."""
 
+    trampolines: tuple[bytes, ...]  # one for each new entry
+    detours: int
+    alignment: int
 
-def needs(count: int, alignment: int) -> list[Need]:
-    code = count * _stride(alignment) + len(PLAIN_TRAILER)
-    return [(True, code, max(alignment, 16)), (False, count * _DATA_SIZE, 8)]
+    @property
+    def _stride(self) -> int:
+        return round_up(_STUB_SIZE + HOST.trampoline_size, self.alignment)
 
+    def needs(self) -> list[list[Need]]:
+        needs = []
+        if count := len(self.trampolines):
+            code = True, count * self._stride + len(PLAIN_TRAILER), self.alignment
+            needs.append([code, (False, count * _DATA_SIZE, 8)])
+        return [*needs, Detours.needs(self.detours)] if self.detours else needs
 
-def write(
-    memory: InFlightAllocation, entries: Sequence[Entry], alignment: int
-) -> list[tuple[int, int]]:
-    """Into the first allocation. Return the address and the slot of each."""
-    (code, data), stride = memory.blocks[0], _stride(alignment)
-    places = [(code + n * stride, data + n * _DATA_SIZE) for n in range(len(entries))]
-    pieces = [e.code(*at).ljust(stride, b"\0") for e, at in zip(entries, places, strict=True)]
-    memory.write(code, b"".join(pieces) + PLAIN_TRAILER)
-    return places
+    def places(self, blocks: Sequence[int]) -> list[tuple[int, int]]:
+        """The address and the slot of each entry."""
+        (code, data), numbers = blocks, range(len(self.trampolines))
+        return [(code + n * self._stride, data + n * _DATA_SIZE) for n in numbers]
 
+    def steps(self, memory: InFlightAllocation) -> Generator[None, None, list[Allocation]]:
+        stubs = self._contents(memory.blocks[0]) if self.trampolines else ()
+        detours = Detours.contents(memory.blocks[-1], self.detours) if self.detours else ()
+        return loader.write(memory, stubs, detours)
 
-class Linkage(NamedTuple):
-    """What a namespace gives a program that links against it."""
-
-    addresses: Mapping[str, int]  # of the functions and variables that it needs
-    slots: Mapping[str, int]  # of those functions that can only ever be members'
-    exports: Mapping[str, int]  # the address of each of its own, if it joins
-    kept: object
-
-
-class Preview(NamedTuple):
-    """A member's constructors run before it joins, and must still reach its own functions."""
-
-    fresh: Sequence[tuple[int, int]]  # slots that nothing else can reach yet, with export numbers
-    detours: Detours | None  # for the rest
-    detoured: Sequence[int]  # the export number of each
-    kept: object
-
-    @contextlib.contextmanager
-    def leading_this_thread_to(self, entries: Sequence[int]) -> Iterator[None]:
-        for slot, number in self.fresh:
-            pages.store_word(slot, entries[number])
-        own = [entries[number] for number in self.detoured]
-        with self.detours.taken_to(own) if self.detours else contextlib.nullcontext():
-            yield
+    def _contents(self, blocks: Sequence[int]) -> loader.Contents:
+        stubs = [
+            HOST.jump_through(slot, address).ljust(_STUB_SIZE, b"\0") + trampoline
+            for (address, slot), trampoline in zip(
+                self.places(blocks), self.trampolines, strict=True
+            )
+        ]
+        yield blocks[0], b"".join([e.ljust(self._stride, b"\0") for e in stubs]) + PLAIN_TRAILER

@@ -4,80 +4,100 @@ A source is first `propose`d, which changes nothing and finds every fault. Once 
 have memory it is `open`ed, loaded and constructed. Then it `join`s, which cannot fail.
 """
 
-import collections
 import itertools
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ..._errors import LinkError, SignatureError
-from ..._platform import pages
 from ..._protocol.signature import compatible
-from ..lifetime.lifetimes import ModuleId, ModuleState, Program
+from ..lifetime.lifetimes import ModuleId, ModuleState, Owner, Program
 from ..loading.exports import Export
+from ..loading.linkage import Linkage, Preview
 from ..loading.stubs import Detours
 from ..loading.symbol_table import Variable
-from .entries import Entry, Linkage, Preview
+from .entries import Entry
 from .proposals import LinkRequest, Proposal
 
 _MOST_NAMES_SHOWN = 8
 
 
-class Member:
+class LoadedMember(NamedTuple):
+    """What the owner of a joining module tells the registrar, which never opens the module."""
+
+    module: ModuleState  # to keep, and to pass to handles
+    program: Program  # to keep, and to pass to the destructor thread
+    owner: Owner
+    entries: Sequence[int]  # where each export runs
+    variables: Mapping[str, Variable | None]
+    guard: int
+    awaits_use: bool  # whether it is tiered, and nothing has used it yet
+
+
+class NamespaceMember:
     """A module that has joined, or one that only imports the namespace."""
 
-    __slots__ = ("current", "holds", "id", "module", "uses")
+    __slots__ = ("current", "holds", "id", "loaded", "name", "uses")
+    loaded: LoadedMember  # once it has joined
 
-    def __init__(self, key: ModuleId, uses: dict[Entry, tuple[str, ...]]) -> None:
-        self.id = key
-        self.module: ModuleState | None = None
+    def __init__(self, request: LinkRequest, uses: dict[Entry, tuple[str, ...]]) -> None:
+        self.id, self.name = request.id, request.name
         self.uses = uses  # with the exports that lead to each. With none, it is used for good
         self.current: set[str] = set()  # the exports that have not been redefined
-        self.holds = 1  # its reminders, and one more if it must stay
+        self.holds = 1  # the deferred updates that will release it, and one more if it must stay
+
+    @property
+    def has_joined(self) -> bool:
+        return hasattr(self, "loaded")
+
+    def note_use(self) -> None:
+        if self.loaded.awaits_use:
+            self.loaded = self.loaded._replace(awaits_use=False)
+            self.loaded.owner.report_use(self.id)
 
 
 class Definition(NamedTuple):
-    """The newest one of a function."""
+    """The newest definition of a function."""
 
-    member: Member
-    module: ModuleState
+    member: NamespaceMember
     export: Export
 
     @property
     def code(self) -> int:
-        return pages.load_words(self.module.current().table + 8 * self.export.number, 1)[0]
+        return self.member.loaded.entries[self.export.number]
 
 
 class NameTable:
-    """Only the registrar changes it. Handles read the four mappings that come first."""
+    """The registrar's record of one namespace. The first four mappings are published."""
 
-    def __init__(self, remind: Callable[[Callable[["NameTable"], None]], object]) -> None:
+    def __init__(self, defer: Callable[[Callable[["NameTable"], None]], object]) -> None:
         self.exports: dict[str, Export] = {}
-        self.definitions: dict[str, Definition] = {}
+        self.definers: dict[str, ModuleState] = {}  # of each export
         self.variables: dict[str, tuple[Variable, str]] = {}  # with the name of the module
         self.undefined: dict[str, None] = {}
-        self.imported: collections.Counter[object] = collections.Counter()  # by members
         # What calls in flight may still need. The registrar takes these after each change.
-        self.retired_members: list[ModuleState] = []
+        self.retired_members: list[NamespaceMember] = []
         self.retired_others: list[object] = []
+        self._definitions: dict[str, Definition] = {}
         self._entries: dict[str, list[Entry]] = {}
-        self._members: dict[ModuleId, Member] = {}  # in the order that they came
-        self._remind = remind
+        self._members: dict[ModuleId, NamespaceMember] = {}  # in the order that they came
+        self._defer = defer
 
     def programs(self) -> list[Program]:
-        return [each.module.current().program for each in self._members.values() if each.module]
+        return [each.loaded.program for each in self._members.values() if each.has_joined]
 
-    def _reminder(self, method: Callable[..., None], *arguments: object) -> object:
-        return self._remind(operator.methodcaller(method.__name__, *arguments))
+    def _when_dropped(self, method: Callable[..., None], *arguments: object) -> object:
+        """An object whose drop makes the registrar call this method of the table."""
+        return self._defer(operator.methodcaller(method.__name__, *arguments))
 
     # Before a load
 
     def propose(self, request: LinkRequest) -> Proposal:
         proposal = Proposal(request, self._entries)
         for name, declared in request.declared.items():
-            definition = self.definitions.get(name)
+            definition = self._definitions.get(name)
             if definition:
-                proposal.call(name, declared, definition.export, definition.module.name)
+                proposal.call(name, declared, definition.export, definition.member.name)
             elif name in self.variables:
                 proposal.use_variable(name, *self.variables[name])
             else:
@@ -85,20 +105,20 @@ class NameTable:
         for name in request.variables:
             if name in self.variables:
                 proposal.define_variable_again(name, *self.variables[name])
-            elif name in self.definitions or name in self.undefined:
+            elif name in self._definitions or name in self.undefined:
                 raise proposal.clash(name, "variable", self._who_has_function(name))
         for name, export in request.exports.items():
             if name in self.variables:
                 raise proposal.clash(name, "function", self.variables[name][1])
-            first = self.definitions.get(name) if name in request.interface.weak else None
+            first = self._definitions.get(name) if name in request.interface.weak else None
             proposal.define(export, first and first.export)
         for name in proposal.defined:
             self._check_callers(name, proposal)
         return proposal
 
     def _who_has_function(self, name: str) -> str:
-        if definition := self.definitions.get(name):
-            return definition.module.name
+        if definition := self._definitions.get(name):
+            return definition.member.name
         return next(self._callers_of(name))
 
     def _callers_of(self, name: str) -> Iterator[str]:
@@ -122,16 +142,18 @@ class NameTable:
             )
 
     def open(self, proposal: Proposal, detours: Detours | None) -> tuple[Linkage, Preview]:
-        """Its new entries have been placed. A module that only imports is done after this."""
+        """Call this once the new entries are placed. A mere importer needs nothing more."""
         request = proposal.request
         for entry in proposal.fresh:  # for its constructors
             _refuse_as_undefined(entry, [request.name])
         for name, entry in proposal.called.items():
-            if entry in proposal.fresh and (definition := self.definitions.get(name)):
+            if entry in proposal.fresh and (definition := self._definitions.get(name)):
                 entry.lead_to(definition.code)
         if not request.joins:
             self._enter(proposal)
-            return proposal.linkage(self._reminder(self.release, request.id)), proposal.preview()
+            return proposal.linkage(
+                self._when_dropped(self.release, request.id)
+            ), proposal.preview()
         if detours is None:
             return proposal.linkage(), proposal.preview()
         for number, (entry, code) in enumerate(
@@ -139,38 +161,36 @@ class NameTable:
         ):
             self._leave_detour(entry)
             entry.take_detour(detours, number, code)
-        reminder = self._reminder(self.end_detours, detours, proposal.detoured)
-        return proposal.linkage(), proposal.preview(detours, reminder)
+        update = self._when_dropped(self.end_detours, detours, proposal.detoured)
+        return proposal.linkage(), proposal.preview(detours, update)
 
-    def _enter(self, proposal: Proposal) -> Member:
+    def _enter(self, proposal: Proposal) -> NamespaceMember:
         request = proposal.request
         for entry in proposal.fresh:
             self._entries.setdefault(entry.name, []).append(entry)
         uses = {entry: request.callers(name) for name, entry in proposal.called.items()}
-        member = self._members[request.id] = Member(request.id, uses)
+        member = self._members[request.id] = NamespaceMember(request, uses)
         for entry in uses:
             entry.callers[request.id] = request.name
             self._refresh(entry.name)
-            if definition := self.definitions.get(entry.name):
-                definition.module.note_use()
+            if definition := self._definitions.get(entry.name):
+                definition.member.note_use()
         return member
 
-    # After it
+    # After the load
 
-    def join(self, proposal: Proposal, module: ModuleState) -> object:
+    def join(self, proposal: Proposal, loaded: LoadedMember) -> object:
         """Return what the member's handles must hold."""
         member, request = self._enter(proposal), proposal.request
-        member.module, member.current = module, set(proposal.defined)
-        symbols = module.current().program.symbols
+        member.loaded, member.current = loaded, set(proposal.defined)
         own = [name for name in request.variables if name not in self.variables]
         for name in own:
-            if variable := symbols.variable(name):
-                self.variables[name] = variable, module.name
+            if variable := loaded.variables[name]:
+                self.variables[name] = variable, member.name
         member.holds += bool(own) or request.interface.has_closures
-        self.imported.update(module.imports.modules)
         # Entries that are new come first, so that they work by the time that a call can reach them.
         superseded = [
-            self._define(Definition(member, module, request.exports[name]), proposal.own[name])
+            self._define(Definition(member, request.exports[name]), proposal.own[name])
             for name in sorted(
                 proposal.defined, key=lambda e: proposal.own[e] not in proposal.fresh
             )
@@ -181,18 +201,18 @@ class NameTable:
             self._leave_detour(entry)
         for each in {member, *filter(None, superseded)}:
             self._review(each)
-        return self._reminder(self.release, member.id)
+        return self._when_dropped(self.release, member.id)
 
-    def _define(self, new: Definition, own: Entry) -> Member | None:
+    def _define(self, new: Definition, own: Entry) -> NamespaceMember | None:
         """Return the member that had the name."""
         name, prototype = new.export.name, new.export.signature.prototype
-        old, entries = self.definitions.get(name), self._entries[name]
+        old, entries = self._definitions.get(name), self._entries[name]
         misfits = [e for e in entries if not compatible(e.prototype, prototype) and not e.grace]
         if stale := [each for each in misfits if each.leads_to_code]:
             self._start_grace(stale, old and old.member)
         if old or any(each.callers for each in entries):
-            new.module.note_use()
-        self.definitions[name] = new
+            new.member.note_use()
+        self._definitions[name], self.definers[name] = new, new.member.loaded.module
         self._refresh(name)
         self.exports[name] = new.export._replace(number=own.handle_index)
         if old:
@@ -201,17 +221,14 @@ class NameTable:
 
     def _refresh(self, name: str) -> None:
         entries = self._entries[name]
-        if (definition := self.definitions.get(name)) is None:
+        if (definition := self._definitions.get(name)) is None:
             self._refresh_undefined(name, [each for each in entries if not each.fallback])
             return
-        module, code, new = (
-            definition.module,
-            definition.code,
-            definition.export.signature.prototype,
-        )
+        module, code = definition.member.name, definition.code
+        new = definition.export.signature.prototype
         for entry in entries:
             if entry.prototype != new:
-                message = f"{name} was {entry.prototype}, and module {module.name!r} made it {new}"
+                message = f"{name} was {entry.prototype}, and module {module!r} made it {new}"
                 entry.refuse_with(SignatureError, message)
             if fits := compatible(entry.prototype, new):
                 entry.grace = None
@@ -229,15 +246,16 @@ class NameTable:
         else:
             self.undefined.pop(name, None)
 
-    def follow(self, module: ModuleState) -> None:
-        """A member now runs another of its builds."""
-        for name in module.exports:
-            if (definition := self.definitions.get(name)) and definition.module is module:
+    def follow(self, key: ModuleId, entries: Sequence[int]) -> None:
+        """A member's exports now run at these addresses."""
+        if member := self._members.get(key):
+            member.loaded = member.loaded._replace(entries=entries)
+            for name in member.current:
                 self._refresh(name)
 
     # Letting go
 
-    def _review(self, member: Member) -> None:
+    def _review(self, member: NamespaceMember) -> None:
         """Forget the calls that only its redefined functions make, and retire it if it can go."""
         can_go = not (member.holds or member.current)
         for entry, functions in list(member.uses.items()):
@@ -247,15 +265,14 @@ class NameTable:
                     self._refresh(entry.name)
         if can_go:
             del self._members[member.id]
-            if member.module:
-                self.imported -= collections.Counter(member.module.imports.modules)
-                self.retired_members.append(member.module)
+            if member.has_joined:
+                self.retired_members.append(member)
 
     def release(self, key: ModuleId) -> None:
         self._members[key].holds -= 1
         self._review(self._members[key])
 
-    def _start_grace(self, entries: list[Entry], member: Member | None) -> None:
+    def _start_grace(self, entries: list[Entry], member: NamespaceMember | None) -> None:
         """Old callers that are running finish with the old type. Later ones are refused."""
         grace = object()
         for entry in entries:
@@ -263,7 +280,7 @@ class NameTable:
         if member:
             member.holds += 1
         key = member and member.id
-        self.retired_others.append(self._reminder(self.end_grace, grace, entries, key))
+        self.retired_others.append(self._when_dropped(self.end_grace, grace, entries, key))
 
     def end_grace(self, grace: object, entries: list[Entry], key: ModuleId | None) -> None:
         for entry in entries:
@@ -274,7 +291,7 @@ class NameTable:
             self.release(key)
 
     def end_detours(self, detours: Detours, entries: list[Entry]) -> None:
-        """Of a source that did not join, once its constructors have ended."""
+        """Remove the detours of a source that did not join, once its constructors have ended."""
         for entry in entries:
             if entry.detours is detours:
                 self._leave_detour(entry)

@@ -1,18 +1,16 @@
 """The lifetimes of a namespace and its members.
 
-    handle ---------> NamespaceState -> Lease -> Group -> NameTable -> members
+    handle ---------> NamespaceState -> Lease -> ProgramGroup -> NameTable -> members
     call in flight -------------------> Lease -> what has been retired since, and its successor
 
 Members refer to each other only through entries, so cycles of calls are no cycles of references.
 Every call into a namespace takes the same lease, so to retire a member renews just that one.
 """
 
-import collections
 import weakref
 from collections.abc import Callable
 from typing import Any
 
-from ..._errors import LinkError
 from ..._platform import cpython
 from ..lifetime import destructors, ending_threads
 from ..lifetime.lifetimes import (
@@ -22,17 +20,14 @@ from ..lifetime.lifetimes import (
     ModuleState,
     Owner,
     new_id,
-    reaches,
 )
 from ..lifetime.mortal_programs import MortalProgram
-from ..linking.imports import Import, ImportedAddress, ImportedFunction, Offer
 from ..loading.exports import Export
 from . import entries
-from .name_table import NameTable
-from .proposals import LinkRequest
+from .name_table import LoadedMember, NameTable
 
 
-class Reminder:
+class DeferredTableUpdate:
     """Something to do to a namespace's table, once the last holder of this has gone.
 
     Each registrar has a subclass, whose instances go back to it when they are dropped.
@@ -49,14 +44,14 @@ class Reminder:
 class NamespaceState(ModuleState):
     """What the registrar publishes. To thunks and importers it is a module, with every export."""
 
-    __slots__ = ("_guard", "_lease_sources", "definitions", "table", "undefined", "variables")
+    __slots__ = ("_guard", "_lease_sources", "definers", "table", "undefined", "variables")
 
-    def __init__(self, owner: Owner, reminder: type[Reminder]) -> None:
+    def __init__(self, owner: Owner, deferred: type[DeferredTableUpdate]) -> None:
         super().__init__("namespace", owner, Membership(new_id()))
         reference = weakref.ref(self)
-        self.table = table = NameTable(lambda action: reminder(reference, action))
+        self.table = table = NameTable(lambda action: deferred(reference, action))
         self.exports, self.variables = table.exports, table.variables
-        self.definitions, self.undefined = table.definitions, table.undefined
+        self.definers, self.undefined = table.definers, table.undefined
         # A call through a member's own handle takes its lease from here, by whether it is guarded.
         self._lease_sources = {
             is_guarded: ModuleState(self.name, owner, self.membership)
@@ -73,15 +68,6 @@ class NamespaceState(ModuleState):
     def lease_source(self, is_guarded: bool) -> ModuleState:
         return self._lease_sources[is_guarded]
 
-    def from_within(self, value: Import) -> Import:
-        """The same import, but without the hold on this namespace that would make a cycle."""
-        if isinstance(value, ImportedFunction):
-            if value.module is self:
-                return ImportedAddress(self.address(value.export), False, None)
-            if isinstance(hold := value.module, MemberHold) and hold.space is self:
-                return ImportedFunction(hold.state, value.export, hold.reminder)
-        return value
-
     # For the registrar
 
     def _publish(self, lease: Lease) -> None:
@@ -95,9 +81,9 @@ class NamespaceState(ModuleState):
         """A name may come to mean any member, so with one guarded member all calls by name are."""
         self._guard = self.current().guard = guard or self._guard
 
-    def retire(self, members: list[ModuleState], others: list[object]) -> None:
-        """Keep these for the calls that are in flight, and no longer."""
-        programs = [each.current().program for each in members]
+    def retire(self, members: list[LoadedMember], others: list[object]) -> None:
+        """Keep retired members and other objects for the calls in flight, and no longer."""
+        programs = [each.program for each in members]
         if mortal := [each for each in programs if isinstance(each, MortalProgram)]:
             around = Dependencies((self,))  # their destructors may call what is left
             others.append(destructors.new_group(mortal.copy, self.owner.jit, around))
@@ -107,37 +93,17 @@ class NamespaceState(ModuleState):
         self._publish(old.successor)
         ending_threads.keep(old)
 
-    def claim_imports(self, request: LinkRequest) -> None:
-        """They count from before its source loads, or two that load at once could make a cycle."""
-        if reaches(request.imported, self):
-            raise LinkError(
-                f"module {request.name!r} imports a module that imports its namespace, which would "
-                "make a cycle of imports; make that module a member"
-            )
-        self.table.imported.update(request.imported)
-
-    def release_imports(self, request: LinkRequest) -> None:
-        self.table.imported -= collections.Counter(request.imported)
-        self.publish_imports()
-
-    def publish_imports(self) -> None:
-        """So that a cycle of imports through the namespace can be found, and refused."""
-        if self.table.imported.keys() != set(self.imports.modules):
-            offer = Offer({}, ())
-            offer.modules = tuple(self.table.imported)
-            self.imports = offer
-
 
 class MemberHold:
     """What a member's handles and importers point to, in place of its ModuleState."""
 
-    __slots__ = ("__weakref__", "_first_slot", "_lease_source", "reminder", "space", "state")
+    __slots__ = ("__weakref__", "_first_slot", "_lease_source", "release", "space", "state")
 
-    def __init__(self, space: NamespaceState, state: ModuleState, reminder: object) -> None:
+    def __init__(self, space: NamespaceState, state: ModuleState, release: object) -> None:
         program = state.current().program
         self.space = space
         self.state = state
-        self.reminder = reminder
+        self.release = release  # which lets the member retire, once it is dropped
         self._lease_source = space.lease_source(bool(program.guard))
         self._first_slot = program.stubs.slots // 8
 
@@ -146,7 +112,7 @@ class MemberHold:
         return self._lease_source, self._first_slot + export.number
 
     def __getattr__(self, name: str) -> Any:
-        is_about_calls = name in ("lease", "current", "membership", "imports")
+        is_about_calls = name in ("lease", "current", "membership")
         return getattr(self.space if is_about_calls else self.state, name)
 
 

@@ -4,30 +4,28 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ..._errors import LinkError, SignatureError
-from ..._memory.allocation import InFlightAllocation, Need
+from ..._memory.allocation import Allocation
 from ..._protocol.orders import DATA, THREAD_LOCAL, Interface
 from ..._protocol.signature import compatible
-from ..lifetime.lifetimes import ModuleState
 from ..loading.exports import Export, Exports
+from ..loading.linkage import Linkage, Preview
 from ..loading.stubs import Detours
 from ..loading.symbol_table import Variable
-from . import entries
-from .entries import Entry, Linkage, Preview
+from .entries import Entry, NewEntries
 
 
 class LinkRequest(NamedTuple):
     """One source, as a namespace sees it."""
 
-    id: int
+    id: int  # for a source that joins, that of its module
     name: str
     interface: Interface
     declared: Mapping[str, str]  # the prototype of each name that nothing earlier has supplied
     outside: Mapping[str, int]  # the address of those that libraries or the process have
-    joins: bool = False  # only then has it the rest
+    joins: bool = False  # the fields below are only for a source that joins
     exports: Exports = {}  # noqa: RUF012
     variables: Mapping[str, int] = {}  # with their sizes
     runs_early: bool = False  # whether it has constructors or resolvers
-    imported: Sequence[ModuleState] = ()
 
     def callers(self, name: str) -> tuple[str, ...]:
         """The exports that lead to a declared function."""
@@ -36,7 +34,7 @@ class LinkRequest(NamedTuple):
 
 
 class Proposal:
-    """Each method raises if its name cannot be linked. Nothing here changes the namespace."""
+    """How one source would be linked. Making it changes nothing, and raises for any fault."""
 
     def __init__(self, request: LinkRequest, existing: Mapping[str, Sequence[Entry]]) -> None:
         self.request = request
@@ -100,38 +98,33 @@ class Proposal:
 
     # Memory
 
-    def needs(self) -> list[list[Need]]:
-        needs = []
-        if self.fresh:
-            needs.append(entries.needs(len(self.fresh), self.request.interface.alignment))
-        if self.detoured:
-            needs.append(Detours.needs(len(self.detoured)))
-        return needs
+    def new_entries(self) -> NewEntries:
+        trampolines = tuple([each.trampoline() for each in self.fresh])
+        return NewEntries(
+            trampolines, len(self.detoured), max(self.request.interface.alignment, 16)
+        )
 
-    def write(self, memory: InFlightAllocation) -> Detours | None:
-        fresh, alignment = list(self.fresh), self.request.interface.alignment
-        places = entries.write(memory, fresh, alignment) if fresh else []
-        if self.detoured:
-            Detours.write(memory, memory.blocks[-1], len(self.detoured))
-        allocations = memory.finalize()
-        for entry, place in zip(fresh, places, strict=True):
-            entry.place(allocations[0], *place)
-        return Detours(allocations[-1], len(self.detoured)) if self.detoured else None
+    def place(self, written: Sequence[Allocation]) -> Detours | None:
+        """Take the memory into which the `new_entries` were written."""
+        places = self.new_entries().places(written[0].blocks) if self.fresh else []
+        for entry, place in zip(self.fresh, places, strict=True):
+            entry.place(written[0], *place)
+        return Detours(written[-1], len(self.detoured)) if self.detoured else None
 
     # The answer
 
-    def linkage(self, reminder: object = None) -> Linkage:
+    def linkage(self, kept: object = None) -> Linkage:
         return Linkage(
             {**self._variables, **{name: each.address for name, each in self.called.items()}},
             {name: each.slot for name, each in self.called.items() if not each.fallback},
             {name: each.address for name, each in self.own.items()},
-            (reminder, *self.fresh),
+            (kept, *self.fresh),
         )
 
-    def preview(self, detours: Detours | None = None, reminder: object = None) -> Preview:
+    def preview(self, detours: Detours | None = None, kept: object = None) -> Preview:
         exports = self.request.exports
         fresh = [(e.slot, exports[name].number) for name, e in self.own.items() if e in self.fresh]
-        return Preview(fresh, detours, [exports[e.name].number for e in self.detoured], reminder)
+        return Preview(fresh, detours, [exports[e.name].number for e in self.detoured], kept)
 
 
 def check_function(name: str, declared: str, module: str, export: Export, owner: str) -> None:

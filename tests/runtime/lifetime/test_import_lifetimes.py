@@ -185,7 +185,7 @@ def test_calls_need_a_frame_only_while_a_callback_is_loaded():
     """The probe asks for its thread's frame. It has a process to itself, with no other callback."""
     output = run_script('''
         import contextlib, gc, jitactors
-        from jitactors._runtime import glue
+        from jitactors._runtime.calls import glue
         from tests.support import constant, forwarder, with_startup
         PROBE = """
         @key = external global i32

@@ -1,0 +1,34 @@
+"""What a program keeps of a namespace that it was linked against."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from ..._platform import pages
+from .stubs import Detours
+
+
+class Linkage(NamedTuple):
+    """What a namespace gives a program that links against it."""
+
+    addresses: Mapping[str, int]  # of the functions and variables that it needs
+    slots: Mapping[str, int]  # of those functions that can only ever be members'
+    exports: Mapping[str, int]  # the address of each of its own, if it joins
+    kept: object
+
+
+class Preview(NamedTuple):
+    """A member's constructors run before it joins, and must still reach its own functions."""
+
+    fresh: Sequence[tuple[int, int]]  # slots that nothing else can reach yet, with export numbers
+    detours: Detours | None  # for the rest
+    detoured: Sequence[int]  # the export number of each
+    kept: object
+
+    @contextlib.contextmanager
+    def leading_this_thread_to(self, entries: Sequence[int]) -> Iterator[None]:
+        for slot, number in self.fresh:
+            pages.store_word(slot, entries[number])
+        own = [entries[number] for number in self.detoured]
+        with self.detours.taken_to(own) if self.detours else contextlib.nullcontext():
+            yield
