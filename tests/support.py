@@ -1,5 +1,6 @@
 """IR and probes that many tests use."""
 
+import asyncio
 import ctypes
 import os
 import pathlib
@@ -145,6 +146,29 @@ async def eventually(condition):
             return result
         assert time.monotonic() < deadline, "the condition never held"
         await trio.sleep(0.005)
+
+
+async def until(condition):
+    """Like `eventually`, under asyncio."""
+    async with asyncio.timeout(PATIENCE):
+        while not condition():
+            await asyncio.sleep(0.001)
+
+
+async def let_asyncio_settle():
+    """Run the callbacks that are due, such as a cancellation's, and those that they schedule."""
+    for _ in range(10):
+        await asyncio.sleep(0)
+
+
+def starts_working(statistics):
+    """A condition that holds once these idle workers have taken up an order."""
+
+    def seconds():
+        return sum(sum(psutil.Process(each.pid).cpu_times()[:2]) for each in statistics.compilers)
+
+    idle = seconds()
+    return lambda: seconds() > idle + 0.03
 
 
 def address_of(pointer):

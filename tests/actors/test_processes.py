@@ -95,7 +95,10 @@ def test_destructors_run_neither_in_a_child_nor_at_exit():
             dropped, kept = [jit.compile(with_startup(ADD), imports=imports) for _ in range(2)]
             if (child := os.fork()) == 0:
                 dropped.close()
-                import time; time.sleep(0.1)
+                with jitactors.blocking.open_jit(compilers=1) as own:  # whose drop comes later
+                    quiet = {"note": jitactors.callback("i64(i64)", abs)}
+                    own.compile(with_startup(ADD), imports=quiet).close()
+                    own.wait_idle()
                 sys.exit(0)
             os.write(1, b"child=%d " % os.waitpid(child, 0)[1])
             dropped.close()

@@ -109,7 +109,8 @@ async def test_a_worker_that_cannot_restart_makes_no_loop(tmp_path, monkeypatch)
             await eventually(given_up)
             with pytest.raises(jitactors.CompilerCrashed, match="cannot start"):
                 await jit.compile(ADD)
-            await trio.sleep(0.1)
+            await trio.testing.wait_all_tasks_blocked()
+            assert await given_up()
             assert len((tmp_path / "starts").read_text().split()) <= 9
         assert (await jit.compile(ADD))["add"](1, 2) == 3
 
@@ -204,13 +205,14 @@ async def test_the_source_size_limit(jit, tmp_path):
 
 STUCK_APPLICATION = """
 import signal, trio, jitactors
-from tests.support import HANG
+from tests.support import HANG, eventually, starts_working
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 async def main():
     async with jitactors.open_jit(compile_timeout=3600) as jit, trio.open_nursery() as nursery:
+        is_compiling = starts_working(await jit.statistics())
         await jit.send(jitactors.messages.Compile(HANG), trio.open_memory_channel(1)[0])
-        await trio.sleep(0.2)
+        await eventually(is_compiling)
         print(*[each.pid for each in (await jit.statistics()).compilers], flush=True)
         await trio.sleep_forever()
 
@@ -254,7 +256,7 @@ async def test_no_worker_outlives_the_application(how):
 @posix_only
 def test_workers_cope_with_the_applications_habits(habit):
     output = run_script(f"""
-        import logging, os, signal, socket, time, jitactors
+        import logging, os, signal, socket, jitactors
         from tests.support import ADD, CRASH, HANG
         logging.disable()
         report = open(os.dup(1), "w")
@@ -265,7 +267,6 @@ def test_workers_cope_with_the_applications_habits(habit):
                     jit.compile(source)
                 except jitactors.CompileError as error:
                     print(type(error).__name__, file=report)
-                time.sleep(0.3)
             print(jit.statistics().restarts, file=report, flush=True)
     """)
     assert output.split() == ["CompilerCrashed", "CompileTimeout", "2"]

@@ -26,8 +26,11 @@ from ..support import (
     PATIENCE,
     constant,
     forwarder,
+    let_asyncio_settle,
     posix_only,
     run_script,
+    starts_working,
+    until,
 )
 
 METHODS = [name for name in dir(aio.Jit) if not name.startswith("_")]
@@ -340,8 +343,9 @@ async def test_a_timeout_stops_a_hanging_compile(jit):
 
 @under_asyncio
 async def test_cancel_stops_a_hanging_compile_and_keeps_its_message(jit):
+    is_compiling = starts_working(await jit.statistics())
     task = asyncio.create_task(jit.compile(HANG))
-    await asyncio.sleep(0.05)
+    await until(is_compiling)
     while task.cancel("enough"):
         await asyncio.sleep(0)
     with pytest.raises(asyncio.CancelledError, match="enough"):
@@ -401,7 +405,7 @@ async def test_a_timeout_that_comes_too_late_does_not_cancel_later_clean_up(jit)
         except asyncio.CancelledError:
             async with asyncio.timeout(None) as timeout:
                 await replace_and_cancel_too_late(jit, module, 1, lambda: timeout.reschedule(0))
-            await asyncio.sleep(0.01)
+            await let_asyncio_settle()
             return timeout.expired()
 
     module = await jit.compile(constant(0))
@@ -438,8 +442,7 @@ async def test_in_thread_under_asyncio(jit):
         await module["add"].in_thread(2)
     state = bytearray(1)
     task = asyncio.create_task(module["spin"].in_thread(state))
-    while not state[0]:
-        await asyncio.sleep(0.001)
+    await until(lambda: state[0])
     task.cancel()
     await asyncio.wait([task])
     assert (task.cancelled(), state[0]) == (True, 2)
@@ -455,9 +458,11 @@ def test_the_asyncio_front_says_that_it_is_not_for_trio():
 def test_a_cancelled_close_lets_the_loop_run():
     source = """
     @gate = external global i8
+    @entered = external global i8
     @llvm.global_dtors = appending global [1 x {i32, ptr, ptr}]
       [{i32, ptr, ptr} {i32 1, ptr @end, ptr null}]
     define internal void @end() {
+      store volatile i8 1, ptr @entered
       br label %wait
     wait:
       %state = load volatile i1, ptr @gate
@@ -465,18 +470,19 @@ def test_a_cancelled_close_lets_the_loop_run():
     done:
       ret void
     }"""
-    gate = ctypes.c_bool()
+    gate, entered = ctypes.c_bool(), ctypes.c_bool()
 
     async def use(leaving):
         async with aio.open_jit(compilers=1) as jit:
-            (await jit.compile(source, imports={"gate": gate})).close()
+            (await jit.compile(source, imports={"gate": gate, "entered": entered})).close()
             leaving.set()
 
     async def main():
         task = asyncio.create_task(use(leaving := asyncio.Event()))
         await leaving.wait()
         task.cancel()
-        await asyncio.sleep(0.1)
+        await until(lambda: entered.value)
+        await let_asyncio_settle()
         was_waiting, gate.value = not task.done(), True
         await asyncio.wait([task])
         assert (was_waiting, task.cancelled()) == (True, True)

@@ -14,7 +14,16 @@ import trio
 import jitactors
 import jitactors.blocking
 
-from ...support import ADD, PATIENCE, code_bytes, eventually, gil_only, portable
+from ...support import (
+    ADD,
+    PATIENCE,
+    code_bytes,
+    eventually,
+    gil_only,
+    let_asyncio_settle,
+    portable,
+    until,
+)
 
 SIGNATURES = {"spin": "i64(mut u8[3], cancel)", "peek": "u8(cancel)"}
 ENTERED, SAW_CANCEL, MAY_RETURN = range(3)
@@ -73,12 +82,6 @@ def signals():
 @pytest.fixture(params=["trio", "asyncio"])
 def run(request):
     return trio.run if request.param == "trio" else lambda main: asyncio.run(main())
-
-
-async def until(condition):
-    async with asyncio.timeout(PATIENCE):
-        while not condition():
-            await asyncio.sleep(0.001)
 
 
 def test_which_calls_hold_the_gil(module, run):
@@ -175,7 +178,7 @@ def test_asyncio_cancellation_sets_the_byte_and_waits(module, signals):
             for _ in range(2):
                 task.cancel()
                 await until(lambda: signals[SAW_CANCEL])
-                await asyncio.sleep(0.005)
+                await let_asyncio_settle()
                 assert not task.done()
         finally:
             signals[MAY_RETURN] = 1

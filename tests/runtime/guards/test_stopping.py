@@ -137,7 +137,7 @@ FRONTS = {
         async def main():
             async with jitactors.aio.open_jit(compilers=1) as jit:
                 attempt(await jit.compile(SOURCE, imports=IMPORTS, guard=True))
-                await asyncio.sleep(0.01)  # its task has not been cancelled
+                await asyncio.sleep(0)  # its task has not been cancelled
         asyncio.run(main())""",
 }
 PRELUDE = """
@@ -208,7 +208,7 @@ def test_under_asyncio_the_first_ctrl_c_in_a_callback_stops_the_call_alone(press
             except KeyboardInterrupt:
                 print("stopped")
             try:
-                await asyncio.sleep(0.01)
+                await asyncio.sleep(0)
             except asyncio.CancelledError:
                 print("cancelled")
     asyncio.run(main())
