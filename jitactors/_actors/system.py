@@ -35,9 +35,9 @@ class System:
         self._settings = settings
         self.ingress = Ingress()
         self._inboxes = [Inbox(self.ingress) for _ in range(compilers + 3)]
-        self.dispatcher, self._to_allocator, self._to_registrar, *self._to_compilers = (
-            e.mailbox for e in self._inboxes
-        )
+        mailboxes = tuple([each.mailbox for each in self._inboxes])
+        self.dispatcher, self._to_allocator, self._to_registrar = mailboxes[:3]
+        self._to_compilers = mailboxes[3:]
         # What modules know their Jit by, without keeping it alive. To call it wakes this thread.
         self.identity = functools.partial(self.dispatcher.post, None)
         self._load_options = LoadOptions(self.identity, perf_map, settings.debug)

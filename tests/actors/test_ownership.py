@@ -1,10 +1,12 @@
-"""An actor's state is reachable only from its own tasks."""
+"""An actor's state is reachable only from its own tasks, and only its owner opens a module."""
 
 import collections
+import contextvars
 import ctypes
 import functools
 import gc
 import itertools
+import threading
 import types
 import weakref
 
@@ -20,17 +22,27 @@ from jitactors._actors.dispatcher.actor import Dispatcher
 from jitactors._actors.mailbox import Mailbox, ReplyTo
 from jitactors._actors.registrar import Registrar
 from jitactors._api.request_table import RequestTable
-from jitactors._runtime.calls.function import Handle
-from jitactors._runtime.lifetime.lifetimes import ModuleState
-from jitactors._runtime.linking.imports import NOTHING
+from jitactors._memory.allocation import InFlightAllocation
+from jitactors._runtime.lifetime.destructors import DestructorThread
+from jitactors._runtime.lifetime.lifetimes import Lease, ModuleState, Program
+from jitactors._runtime.linking.imports import NOTHING, Offer
+from jitactors._runtime.loading.profile import LiveProfile
+from jitactors._runtime.loading.stubs import Stubs
+from jitactors._runtime.namespace.entries import Entry
+from jitactors._runtime.namespace.name_table import NameTable
 
+from .. import large
 from ..support import HANG, constant, eventually, forwarder, linux_only, posix_only, with_startup
 
 ADDRESSES = (Mailbox, ReplyTo, trio.MemorySendChannel)
-PUBLISHED = (Handle, ModuleState)
 SCHEDULER = (trio.Nursery, trio.CancelScope, trio.lowlevel.Task)
 CODE = (type, types.ModuleType, types.CodeType)
-BOUNDARIES = ADDRESSES + PUBLISHED + SCHEDULER + CODE
+BOUNDARIES = ADDRESSES + SCHEDULER + CODE
+
+
+def is_only_held(value):
+    """Any party may keep a module, a program or the empty offer. `Accesses` sees who opens them."""
+    return isinstance(value, ModuleState | Program) or value is NOTHING
 
 
 def reachable(*roots):
@@ -38,9 +50,11 @@ def reachable(*roots):
     found, unvisited = {}, list(roots)
     while unvisited:
         each = unvisited.pop()
-        if id(each) in found or each is NOTHING or isinstance(each, BOUNDARIES):
+        if id(each) in found or isinstance(each, BOUNDARIES):
             continue
         found[id(each)] = each
+        if is_only_held(each):
+            continue
         if isinstance(each, types.FunctionType):
             unvisited += each.__closure__, each.__defaults__
         elif isinstance(each, functools.partial):
@@ -53,6 +67,8 @@ def reachable(*roots):
 
 
 def is_mutable(value):
+    if is_only_held(value):
+        return False
     if isinstance(value, dict | list | set | bytearray | collections.deque):
         return True
     is_frozen = isinstance(value, tuple) or type(value).__setattr__ is not object.__setattr__
@@ -136,6 +152,128 @@ async def test_no_actor_reaches_anothers_state():
         await eventually(two_wait)
         check_ownership(jit)
         nursery.cancel_scope.cancel()
+
+
+class Accesses:
+    """Records each use of an object by any party but the actor that made it."""
+
+    def __init__(self, monkeypatch):
+        self.reads, self.writes = collections.defaultdict(set), set()
+        self._patch = monkeypatch.setattr
+        self._actor = contextvars.ContextVar("actor", default=None)
+        self._makers = {}
+        for kind in (Allocator, Compiler, Dispatcher, Registrar):
+            self._before(kind, "run", self._actor.set)  # the tasks that it starts inherit this
+
+    def _before(self, kind, name, note):
+        real, loop_thread = getattr(kind, name), threading.get_ident()
+
+        def method(*arguments):
+            if threading.get_ident() == loop_thread:
+                note(*arguments)
+            return real(*arguments)
+
+        self._patch(kind, name, method)
+
+    @property
+    def _party(self):
+        return type(actor).__name__ if (actor := self._actor.get()) else "caller"
+
+    def _is_foreign(self, thing):
+        return self._makers.get(id(thing), "nobody") is not self._actor.get()
+
+    def watch(self, kind):
+        def made(thing, *_):
+            self._makers[id(thing)] = self._actor.get()
+
+        def read(thing, name):
+            is_method = isinstance(getattr(type(thing), name, None), types.FunctionType | property)
+            if self._is_foreign(thing) and not is_method and name != "__class__":
+                self.reads[self._party].add(f"{kind.__name__}.{name}")
+
+        def written(thing, name, _):
+            if self._is_foreign(thing):
+                self.writes.add((self._party, kind.__name__, name))
+
+        self._before(kind, "__init__", made)
+        self._before(kind, "__getattribute__", read)
+        self._before(kind, "__setattr__", written)
+
+    def callers(self, kind, name, when=lambda *_: True):
+        found = set()
+        self._before(kind, name, lambda *given: when(*given) and found.add(self._party))
+        return found
+
+
+# What an importer or a handle may read: all of it is fixed, or is replaced in one store.
+PUBLISHED = {
+    "ModuleState": """anchor calls exports is_member is_unloading lease level membership name owner
+        variables definers _lease_sources""",
+    "Lease": "program table",
+    "Program": "dependencies exports spec stubs symbols",
+    "Stubs": "_earlier _memory _stride",
+    "DestructorThread": "_door _expected _inbox _is_started _served",
+}
+
+
+async def use_modules_across_compilers(jit):
+    first, second = jit.compilers
+    imports = {"note": jitactors.callback("i64(i64)", abs)}
+    low = await first.ask(messages.Compile(with_startup(constant(1)), "tiered", imports=imports))
+    high = await second.ask(messages.Compile(forwarder(), "tiered", imports={"g": low["f"]}))
+    hot = await jit.compile(large.profiled(large.loop("f", "add i64 %x, 3")), opt="tiered")
+    assert (high["f"](), hot["f"](300_000)) == (1, 900_000)
+    await jit.wait_idle()
+    assert (low.opt, high.opt, hot.opt) == (3, 3, 3)
+    with pytest.raises(jitactors.LinkError, match="cycle"):
+        await jit.replace(low, forwarder(), imports={"g": high["f"]})
+    space = await jit.namespace()
+    for compiler in (first, second):  # the second retires the first's member
+        source = with_startup(constant(5, "g"))
+        await compiler.ask(messages.Compile(source, "tiered", imports=imports, namespace=space))
+    await first.ask(messages.Compile(forwarder("h"), imports={"g": high["f"]}, namespace=space))
+    await first.ask(messages.Compile(forwarder("i"), namespace=space))
+    query = await second.ask(messages.Compile(forwarder("q", "f"), inline_from=[low]))
+    await jit.replace(low, with_startup(constant(2)))
+    assert (space["h"](), space["i"](), query["q"]()) == (2, 5, 1)
+    assert await jit.free_generated_code([query, hot]) == [query, hot]
+    await jit.wait_idle()
+
+
+async def test_only_an_owner_changes_a_module_and_only_holders_read_one(monkeypatch):
+    accesses = Accesses(monkeypatch)
+    for kind in (ModuleState, Lease, Program, Stubs, LiveProfile, NameTable, Entry):
+        accesses.watch(kind)
+    accesses.watch(DestructorThread)
+    writers = accesses.callers(InFlightAllocation, "write")
+    about_memory = m.Reserve | m.Commit | m.Retire
+    clients = accesses.callers(Mailbox, "send", lambda _, sent: isinstance(sent, about_memory))
+    editors = accesses.callers(Offer, "__setattr__", lambda offer, *_: offer is NOTHING)
+    async with jitactors.open_jit(compilers=2) as jit:
+        await use_modules_across_compilers(jit)
+    assert writers == clients == {"Compiler"}
+    assert editors == set()
+    assert {each for each in accesses.writes if each[2] != "_is_started"} == set()
+    published = {f"{kind}.{name}" for kind, names in PUBLISHED.items() for name in names.split()}
+    assert "ModuleState.lease" in accesses.reads["Compiler"]
+    for party, names in accesses.reads.items():
+        assert names - published == set(), party
+        if party not in ("Compiler", "caller"):
+            assert {each for each in names if not each.startswith("DestructorThread")} == set()
+
+
+async def test_the_most_called_module_goes_up_first_whoever_owns_it(caplog):
+    caplog.set_level("INFO", "jitactors")
+    async with jitactors.open_jit(compilers=2) as jit:
+        calls = {"a": 2, "b": 1, "c": 3, "d": 5, "e": 4}
+        modules = {
+            name: await owner.ask(messages.Compile(constant(1), "tiered", name=name))
+            for name, owner in zip(calls, itertools.cycle(jit.compilers))
+        }
+        for name, count in calls.items():
+            assert sum(modules[name]["f"]() for _ in range(count)) == count
+        await jit.wait_idle()
+    assert [each.args[0] for each in caplog.records if "now runs" in each.msg] == list("decab")
 
 
 @linux_only

@@ -34,6 +34,8 @@ class TierTurns:
 
     async def _give_turns(self) -> None:
         try:
+            # Uses that were posted together reach their owners together. Hear from them all.
+            await trio.lowlevel.checkpoint()
             while self._wanting:
                 self._wanting.discard(compiler := await self._choose())
                 if await self._compilers[compiler].ask(m.TierUp):

@@ -55,11 +55,14 @@ class _Waiter(NamedTuple):
     notify: Callable[[int | None], None]
 
 
+_Item = MortalProgram | _Watch | _Waiter | Callable[[], None]
+
+
 class DestructorThread:
     """One for the process. Other threads reach its state only through its inbox."""
 
     def __init__(self) -> None:
-        self._inbox: queue.SimpleQueue[MortalProgram | Callable[[], None]] = queue.SimpleQueue()
+        self._inbox: queue.SimpleQueue[_Item] = queue.SimpleQueue()
         # Written in C, so that Ctrl-C cannot come between a drop and its record.
         finalizer = property(functools.partial(types.MethodType, self._inbox.put))
         MortalProgram.__del__ = finalizer  # type: ignore[attr-defined]
@@ -95,7 +98,7 @@ class DestructorThread:
         program = make()
         program.jit, program.pid, program.destructors = jit, os.getpid(), ()
         program.watch = _Watch(program, self._expected.add)
-        self._inbox.put(functools.partial(self._watches.add, program.watch))
+        self._inbox.put(program.watch)
         return program
 
     def serves(self, jit: object) -> bool:
@@ -105,8 +108,7 @@ class DestructorThread:
     def notify_when_done(
         self, jit: object, patience: float, notify: Callable[[int | None], None]
     ) -> None:
-        waiter = _Waiter(jit, time.monotonic() + patience, notify)
-        self._inbox.put(functools.partial(self._waiters.append, waiter))
+        self._inbox.put(_Waiter(jit, time.monotonic() + patience, notify))
 
     # For its own thread
 
@@ -125,8 +127,12 @@ class DestructorThread:
         self._expected.difference_update([each for each in expected if each.is_spent])
         return not all(each.is_spent for each in expected)
 
-    def _handle(self, item: MortalProgram | Callable[[], None]) -> None:
-        if not isinstance(item, MortalProgram):
+    def _handle(self, item: _Item) -> None:
+        if isinstance(item, _Watch):
+            self._watches.add(item)
+        elif isinstance(item, _Waiter):
+            self._waiters.append(item)
+        elif not isinstance(item, MortalProgram):
             item()
         elif item.pid == os.getpid():  # a forked child runs none of its parent's
             self._pending[item.jit] += 1
