@@ -79,7 +79,8 @@ class ProgramLoader:
             bases += context.resolve(self._known(bound, bases, memory))
         own, *rest = yield from loader.write(memory, *self._contents(blocks, bases, trampolines))
         self._register(own, bases)
-        build = Build(own, context.kind, context.level, code, image.bodies)
+        bodies = {name: code + offset for name, offset in image.bodies.items()}
+        build = Build(own, context.kind, context.level, bodies)
         if context.is_later:
             assert context.current
             return Loaded(context, context.current, build)

@@ -30,31 +30,35 @@ class Kind(enum.Enum):
 class Build:
     """Machine code in memory. Unless it is partial, it starts with the address of each export."""
 
-    __slots__ = ("bodies", "code", "kind", "level", "memory")
+    __slots__ = ("bodies", "kind", "level", "memory")
 
     def __init__(
-        self, memory: Allocation, kind: Kind, level: int, code: int, bodies: Mapping[str, int]
+        self, memory: Allocation, kind: Kind, level: int, bodies: Mapping[str, int]
     ) -> None:
         self.memory = memory
         self.kind = kind
         self.level = level
-        # Each function that has a slot, as an offset from `code`. Most small builds keep neither.
-        self.code, self.bodies = (code, bodies) if bodies else (0, _NO_BODIES)
+        self.bodies = bodies or _NO_BODIES  # the address of each function that has a slot
 
 
 class Code:
     """The part of a program that can run. A build stays for as long as the program does."""
 
-    __slots__ = ("_own_table", "builds", "exports", "level", "symbols", "table")
+    __slots__ = ("_own_table", "builds", "exports", "level", "symbols")
 
     def __init__(self, symbols: SymbolTable, exports: Exports, first: Build | None) -> None:
         self.symbols = symbols
         self.exports = exports
         self.builds: tuple[Build, ...] = (first,) if first else ()  # in the order loaded
         self.level = first.level if first else 0  # the highest that any function runs at
-        # Until another build runs, the first one's addresses serve as the table.
-        self.table = first.memory.blocks[0] if first else 0
         self._own_table: array.array[int] | None = None
+
+    @property
+    def table(self) -> int:
+        """The address of the exports' slots. Until one changes, the first build's words serve."""
+        if self._own_table:
+            return self._own_table.buffer_info()[0]
+        return self.builds[0].memory.blocks[0]
 
     @property
     def blocks(self) -> Blocks:
@@ -82,7 +86,7 @@ class Code:
         """Point each function to the last of `builds` that has it. Threads may be calling."""
         entries, bodies = self.entries(), dict[str, int]()
         for build in builds:
-            bodies.update({name: build.code + offset for name, offset in build.bodies.items()})
+            bodies.update(build.bodies)
             if build.kind is Kind.PARTIAL:
                 for name in self.exports.keys() & build.bodies.keys():
                     entries[self.exports[name].number] = bodies[name]
@@ -97,4 +101,3 @@ class Code:
             pages.store_words(self.table, entries)
         elif entries != self.entries():
             self._own_table = array.array("Q", entries)
-            self.table = self._own_table.buffer_info()[0]
