@@ -1,0 +1,262 @@
+"""The lifetimes of modules, programs and calls in flight. CPython's reference counts do the work.
+
+    handle -> ModuleState -> Lease -> Program -> Allocations
+    call in flight --------> Lease -> the Leases of its imports, and its successor
+
+Invariants:
+- Memory is freed only when its Allocation is dropped, so whatever can reach code keeps it.
+- A call holds one Lease, which reaches every program that the call could enter: those that were
+  current when it began, and through successors all that came later.
+- References point only to imports and forward in time, so there are no cycles.
+- Only a module's owner changes it, apart from the count of calls that thunks keep. Any thread may
+  hold it or drop it, and a holder may read what the owner has published.
+"""
+
+import itertools
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
+
+from ..._errors import NotLoadedError
+from ..._platform import cpython
+from ..._protocol.orders import Surroundings
+from ..calls import call_leases
+from ..calls.callbacks import Binding
+from ..loading.builds import Build, Code
+from ..loading.exports import Export, Exports
+from ..loading.linkage import Linkage
+from ..loading.profile import LiveProfile
+from ..loading.spec import ModuleSpec
+from ..loading.stubs import Stubs
+from ..loading.symbol_table import SymbolTable
+from . import ending_threads
+
+ModuleId = int
+new_id = itertools.count().__next__
+
+_ALL_BITS = 2**64 - 1
+
+
+class Membership:
+    """A module's place in its owner's module set.
+
+    Each compiler has a subclass, whose instances go back to it when they are dropped.
+    """
+
+    __slots__ = ("id",)
+
+    def __init__(self, module: ModuleId) -> None:
+        self.id = module
+        cpython.hide_from_collector(self)
+
+
+class Owner(NamedTuple):
+    """Names the compiler that owns a module."""
+
+    jit: object
+    compiler: int
+    report_use: Callable[[ModuleId], None]  # posts a message to the owner, from any thread
+
+
+class Importable(Protocol):
+    """What an importer may ask of a module or a namespace that it holds."""
+
+    @property
+    def lease(self) -> "Lease | None": ...
+
+    @property
+    def membership(self) -> Membership: ...
+
+    def note_use(self) -> None: ...
+
+
+class Imports:
+    """Keeps what a module was given to import. `linking.imports.Offer` adds the names."""
+
+    __slots__ = ("surroundings",)
+
+    def __init__(self, surroundings: Surroundings) -> None:
+        self.surroundings = surroundings
+
+    def drop_callbacks(self) -> None:
+        """Let go of the Python functions, which may be all that keeps a cycle alive."""
+
+
+_NO_IMPORTS = Imports(Surroundings())
+
+
+class Dependencies(NamedTuple):
+    """What a program's code refers to, and so keeps."""
+
+    modules: tuple[Importable, ...] = ()
+    bindings: tuple[Binding, ...] = ()
+    offer: Imports = _NO_IMPORTS
+    linkages: tuple[Linkage, ...] = ()
+
+    def leases(self) -> tuple["Lease | None", ...]:
+        return tuple([module.lease for module in self.modules])
+
+
+NO_DEPENDENCIES = Dependencies()
+
+
+class Program(Code):
+    """A source's globals and its code, with all that they refer to."""
+
+    __slots__ = ("__weakref__", "dependencies", "guard", "membership", "profile", "spec", "stubs")
+    spec: ModuleSpec
+    stubs: Stubs
+
+    def __init__(
+        self,
+        dependencies: Dependencies,
+        symbols: SymbolTable,
+        exports: Exports,
+        first: Build | None,
+    ) -> None:
+        super().__init__(symbols, exports, first)
+        self.dependencies = dependencies
+        self.membership: Membership | None = None
+        self.profile: LiveProfile | None = None
+        self.guard = 0  # if its calls are guarded, the address of the arena's checkpoint word
+
+    @property
+    def runs_after_retirement(self) -> bool:
+        return False
+
+    def retire(self, successor: "Lease") -> None:
+        """Called when a replacement takes over."""
+
+
+@cpython.native("lease", "table", "calls_out", "guard")
+class Lease:
+    """Stands for the code that a call beginning now could run."""
+
+    __slots__ = ("imports", "program", "successor")
+    table: int
+    calls_out: int  # a mask: only such a program can meet a callback
+    guard: int
+
+    def __init__(self, program: Program, table: int) -> None:
+        self.program = program
+        self.imports: tuple[object, ...] = program.dependencies.leases()
+        self.successor: Lease | None = None
+        self.table = table
+        self.calls_out = _ALL_BITS * program.symbols.calls_out
+        self.guard = program.guard
+
+
+@cpython.native("module", "calls", slots=("lease",))
+class ModuleState:
+    """What a module's owner publishes, and handles point to. It is loaded while it has a lease."""
+
+    __slots__ = (
+        *("__weakref__", "anchor", "callers", "exports", "imports", "is_member", "is_unloading"),
+        *("lease", "level", "membership", "name", "owner"),
+    )
+    calls: int  # counted by thunks, which report the step from zero
+
+    def __init__(self, name: str, owner: Owner, membership: Membership) -> None:
+        self.name = name
+        self.owner = owner
+        self.membership = membership
+        self.lease: Lease | None = None
+        self.level: int | None = None
+        self.exports: Exports = {}
+        self.imports = _NO_IMPORTS
+        # Whoever keeps an address in the module keeps this too, and takes it before the lease.
+        self.anchor = object()
+        self.is_member = False  # of a namespace
+        self.callers = call_leases.no_callers()
+        self.is_unloading = False
+        self.calls = 1
+
+    # For holders, on any thread
+
+    def current(self) -> Lease:
+        while self.is_unloading:  # which only a Python without the GIL can see
+            time.sleep(0)
+        if (lease := self.lease) is None:
+            raise NotLoadedError(
+                f"the code of module {self.name!r} was freed; reoptimize() brings it back"
+            )
+        return lease
+
+    @property
+    def state(self) -> "ModuleState":
+        return self
+
+    def call_target(self, export: Export) -> tuple["ModuleState", int]:
+        """Whose lease a thunk takes, and where the lease's table has the code."""
+        return self, export.number
+
+    def address(self, export: Export) -> int:
+        return self.current().program.stubs.address(export.number)
+
+    def note_use(self) -> None:
+        """Report a use that no thunk counts, such as an import, if the owner awaits one."""
+        if self.calls == 0:
+            self.first_use()
+
+    def first_use(self) -> None:
+        self.owner.report_use(self.membership.id)
+
+    # For its owner
+
+    @property
+    def is_anchored(self) -> bool:
+        own, shared = cpython.reference_counts(self.anchor)
+        return bool(own.value + (shared.value >> 2) > 1)
+
+    def publish(self, lease: Lease | None) -> None:
+        self.lease = lease
+        call_leases.revoke(self.callers)
+
+    def start(self, program: Program) -> Program | None:
+        """Make `program` the module's own, and return the one that this retires."""
+        program.membership = self.membership
+        lease, old = Lease(program, program.table), self.lease
+        # Before the slots change: a call under the old lease may enter the new program by a stub.
+        if old:
+            old.successor = lease
+            old.program.retire(lease)
+        program.stubs.point_to(program.entries())
+        self.publish(lease)
+        if old:
+            ending_threads.keep(old)
+        self.level = program.level
+        self.exports = program.exports  # after the lease: a new export needs the longer table
+        return old.program if old else None
+
+    def switch(self, builds: Sequence[Build]) -> None:
+        """Run other builds of the current program. The lease covers them all."""
+        lease = self.current()
+        program = lease.program
+        program.run(builds)
+        program.stubs.point_to(program.entries())
+        lease.table, self.level = program.table, program.level
+
+    def renew(self) -> None:
+        """For calls from now on, let go of the leases that the imports no longer offer."""
+        if old := self.lease:
+            old.successor = Lease(old.program, old.table)
+            self.publish(old.successor)
+
+    def unload(self) -> Program | None:
+        """Let go of the code and return its program, unless something has its address."""
+        lease, (own, shared) = self.lease, cpython.reference_counts(self.anchor)
+        # These statements make no call, so nothing else runs on this thread, nor with the GIL.
+        self.is_unloading = True
+        self.lease = lease if own.value + (shared.value >> 2) > 1 else None
+        self.is_unloading = False
+        call_leases.revoke(self.callers)
+        if lease is None or self.lease:
+            return None
+        self.level = None
+        return lease.program
+
+    def await_use(self) -> None:
+        """Have the next call reported. Calls through a stub are not seen, so assume those."""
+        self.calls = 0
+        if self.is_anchored:
+            self.note_use()
