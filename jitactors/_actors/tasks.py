@@ -30,6 +30,28 @@ async def _protected(
         unexpected(error)
 
 
+async def all_of(*steps: Callable[[], Awaitable[object]]) -> None:
+    """Run them side by side. The first exception cancels the rest, and is raised by itself."""
+    failures: list[Exception] = []
+
+    @trio.lowlevel.enable_ki_protection
+    async def run(step: Callable[[], Awaitable[object]]) -> None:
+        try:
+            await step()
+        except Exception as error:
+            failures.append(error)
+            nursery.cancel_scope.cancel()
+
+    async with trio.open_nursery() as nursery:
+        for each in steps:
+            nursery.start_soon(run, each)
+    try:
+        if failures:
+            raise failures[0]
+    finally:
+        failures.clear()  # or they would be in a cycle with this frame
+
+
 def unexpected(error: Exception) -> JitError:
     """Log an exception, and return the error for the request that met it."""
     # As text: a log record may be kept, and a traceback's frames hold handles.

@@ -8,13 +8,14 @@ from .image import Image
 
 # An order is one of these words, followed by its arguments.
 BUILD, GLUE = "build", "glue"  # small units, several at a time; thunks and helpers
-SPLIT, SCOUT, EMIT, LINK = "split", "scout", "emit", "link"  # the steps of a large unit
+SPLIT, EMIT, LINK = "split", "emit", "link"  # the steps of a large unit
+VERIFY, EMIT_UNEDITED = "verify", "emit_unedited"  # what a second worker can do during a SPLIT
 PROMOTE = "promote"  # like SPLIT, for the hot functions and loops of a profiled program
 RECALL = "recall"  # the promotions that the cache has from earlier runs
 INSPECT, LIST_PIECE = "inspect", "list_piece"
 LIBRARY = "library"  # read one that an order has named in `inlined`, and keep it
 
-_LARGE, _SCOUTED_BITCODE, _SCOUTED_TEXT = 1 << 15, 1 << 16, 1 << 18  # in bytes of source
+_LARGE, _HUGE_BITCODE, _HUGE_TEXT = 1 << 15, 1 << 16, 1 << 18  # in bytes of source
 _MOST_HASHED = 1 << 20
 
 TOP_LEVEL = 3
@@ -75,22 +76,18 @@ class CompileUnit(NamedTuple):
     @property
     def is_large(self) -> bool:
         """Whether it could be split."""
-        return is_large(self.sources)
+        return sum(map(len, self.sources)) >= _LARGE
 
     @property
-    def is_worth_scouting(self) -> bool:
+    def suits_two_readers(self) -> bool:
         """Whether a second worker should read the source while the first does."""
         source, *others = self.sources
-        least = _SCOUTED_BITCODE if source[:2] == b"BC" else _SCOUTED_TEXT
+        least = _HUGE_BITCODE if source[:2] == b"BC" else _HUGE_TEXT
         needs_edits = self.opt or self.later or others or self.inlined or self.is_interposable
         return not needs_edits and len(source) >= least
 
     def __hash__(self) -> int:
         return hash((self.opt, *[each[:_MOST_HASHED] for each in self.sources]))
-
-
-def is_large(sources: tuple[str | bytes, ...]) -> bool:
-    return sum(map(len, sources)) >= _LARGE
 
 
 def library_keys(order: Order) -> Iterator[LibraryKey]:

@@ -1,5 +1,6 @@
 """Carry out each order under the time limit, and keep the worker's memory in bounds."""
 
+import functools
 import gc
 import time
 from collections.abc import Callable
@@ -43,7 +44,8 @@ class Server:
         self._promoter: Any = None
         self._steps: dict[str, Callable[..., Result]] = {
             orders.SPLIT: self._split,
-            orders.SCOUT: self._scout,
+            orders.VERIFY: functools.partial(self._unless_cached, intake.verdict),
+            orders.EMIT_UNEDITED: functools.partial(self._unless_cached, _emit_unedited),
             orders.EMIT: self._emit,
             orders.LINK: self._link,
             orders.PROMOTE: self._promote,
@@ -165,15 +167,16 @@ class Server:
 
     # Large units
 
-    def _split(self, fields: tuple[Any, ...], is_scouted: bool) -> Result:
+    def _split(self, fields: tuple[Any, ...], beside: str | None) -> Result:
+        """`beside` is the order that another worker has for the same unit."""
         from .routes import partitioned  # which a worker that never needs it starts sooner without
 
         unit = CompileUnit._make(fields)
         key = self._cache.key(unit) if self._cache else None
         if self._cache and key and (found := self._cache.get(key)):
             return orders.CACHED, found
-        verifies = not (is_scouted and unit.tiered)
-        routes = [PARTITIONED, DIRECT] if is_scouted and verifies else [PARTITIONED]
+        verifies = beside != orders.VERIFY
+        routes = [PARTITIONED, DIRECT] if beside == orders.EMIT_UNEDITED else [PARTITIONED]
         read = sources.read(self.context, unit.sources, verifies)
         source = passes.run(Source(self.context, unit, routes, read))
         if split := partitioned.split(source):
@@ -183,16 +186,11 @@ class Server:
             source = passes.run(Source(self.context, unit))
         return self._finished(key, build.whole(source))
 
-    def _scout(self, fields: tuple[Any, ...]) -> Result:
-        """Beside a SPLIT: whether a tiered unit is valid, or else the direct object."""
-        from .routes import direct
-
+    def _unless_cached(self, step: Callable[..., Any], fields: tuple[Any, ...]) -> Result:
         unit = CompileUnit._make(fields)
         if self._cache and self._cache.has(self._cache.key(unit)):
             return orders.DONE, None
-        if unit.tiered:
-            return orders.DONE, intake.verdict(self.context, unit.sources[0])
-        return orders.DONE, direct.emit(self.context, unit)
+        return orders.DONE, step(self.context, unit.sources[0])
 
     def _emit(self, *piece: Any) -> Result:
         from .routes import partitioned
@@ -233,7 +231,7 @@ class Server:
         continued, hot = promoter.splits(sample, earlier)
         if cache and hot:
             hot = hot._replace(cache_key=cache.key(unit, history.PROMOTIONS))
-        return orders.DONE, [tuple(each) for each in (continued, hot) if each]
+        return orders.DONE, [each and tuple(each) for each in (continued, hot)]
 
     def _recall(self, fields: tuple[Any, ...]) -> Result:
         assert self._cache
@@ -280,6 +278,12 @@ def _context_for(settings: orders.WorkerSettings) -> Context:
         features = processors.features(context, cpu, context.host_features)
         context.choose_cpu("" if features is None else cpu, features or ())
     return context
+
+
+def _emit_unedited(context: Context, source: str | bytes) -> list[bytes] | None:
+    from .routes import direct
+
+    return direct.emit(context, source)
 
 
 def _done(step: Callable[..., Any], *arguments: Any) -> Result:

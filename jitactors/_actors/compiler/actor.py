@@ -58,8 +58,11 @@ class Compiler:
         self._building: list[JobGroup | None] = [None, None]  # who waits for each worker
         self._requests = OpenRequests()
         self._modules = ModuleSet(owner, inbox.mailbox, dispatcher, registrar)
+        has_cache = bool(settings.cache_dir)
         self._pipeline, self._background = (
-            Pipeline(self._number, compilers, dispatcher, registrar, memory, in_background)
+            Pipeline(
+                self._number, compilers, dispatcher, registrar, memory, in_background, has_cache
+            )
             for in_background in (False, True)
         )
         self._tiering = Tiering(self._number, self._modules, self._background, dispatcher)
@@ -241,7 +244,7 @@ class Compiler:
                 continue
             if isinstance(loaded, JitError):
                 self._requests.answer(request, loaded)
-            elif not loaded.initialisers:
+            elif not self._pipeline.needs_starting(loaded):
                 self._publish(request, loaded)
             elif not (group.scope and group.scope.cancel_called):
                 spawn(
@@ -251,7 +254,7 @@ class Compiler:
     async def _initialise_new(self, group: JobGroup, loaded: Loaded) -> None:
         with self._requests.serving(group):
             for request in list(group):
-                await self._memory.initialise(loaded)
+                await self._pipeline.start(loaded)
                 self._publish(request, loaded)
 
     def _start_alone(self, request: ReplyTo, context: LinkContext) -> None:

@@ -4,22 +4,23 @@ import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from typing import Any
 
-import trio
-
 from ..._errors import CompileError, JitError
 from ..._platform import cpython
 from ..._protocol import glue_keys, orders, signature
 from ..._protocol.image import Image
 from ..._protocol.orders import Compiled, CompileUnit, Failure, Order, Split, Target
+from ..._protocol.profiles import Sample
 from ..._runtime.calls import glue
+from ..._runtime.lifetime.lifetimes import Program
 from ..._runtime.linking.link_context import LinkContext, check_runs_here
 from ..._runtime.linking.program_loader import Loaded
+from ..._runtime.loading.builds import Kind
 from ..._runtime.loading.spec import ModuleSpec
 from ..._runtime.namespace.namespaces import NamespaceState
 from .. import messages as m
 from ..mailbox import Mailbox, ReplyTo, open_channel, unpack
 from ..records import Inspection, Remark
-from ..tasks import as_failure, copy_of
+from ..tasks import all_of, copy_of
 from .memory_manager import MemoryManager
 
 
@@ -88,6 +89,7 @@ class Pipeline:
         registrar: Mailbox,
         memory: MemoryManager,
         in_background: bool,
+        has_cache: bool,
     ) -> None:
         self._owner = owner
         self._compilers = compilers
@@ -95,6 +97,7 @@ class Pipeline:
         self._registrar = registrar
         self._memory = memory
         self._in_background = in_background
+        self._has_cache = has_cache
 
     def _submit(
         self, order: Order, is_urgent: bool = False, is_shared: bool = False
@@ -126,39 +129,43 @@ class Pipeline:
         """With a `spec`, a large unit's glue is made meanwhile."""
         if not unit.is_large:
             return outcome_of(await self._submit((orders.BUILD, tuple(unit)), is_urgent).result())
-        if unit.is_worth_scouting:
-            splitting = self._submit((orders.SPLIT, tuple(unit), True), is_urgent)
-            with splitting, self._submit((orders.SCOUT, tuple(unit))) as scouting:
-                route = self._build_tiered if unit.tiered else self._build_directly
-                if outcome := await route(splitting, scouting, spec):
+        if unit.suits_two_readers:
+            second, route = (
+                (orders.VERIFY, self._build_tiered)
+                if unit.tiered
+                else (orders.EMIT_UNEDITED, self._build_directly)
+            )
+            splitting = self._submit((orders.SPLIT, tuple(unit), second), is_urgent)
+            with splitting, self._submit((second, tuple(unit))) as reading:
+                if outcome := await route(splitting, reading, spec):
                     return outcome
-        result = await self._submit((orders.SPLIT, tuple(unit), False), is_urgent).result()
+        result = await self._submit((orders.SPLIT, tuple(unit), None), is_urgent).result()
         return await self._finish(result, spec)
 
     # Two workers read the source at once. These return None if the second's part failed.
 
     async def _build_directly(
-        self, splitting: PendingWork, scouting: PendingWork, spec: ModuleSpec | None
+        self, splitting: PendingWork, emitting: PendingWork, spec: ModuleSpec | None
     ) -> m.Outcome | None:
         """One worker emits the source unedited, while the other finds out whether that will do."""
         status, value = result = await splitting.result()
         if status != orders.DONE or (split := Split._make(value)).pieces is not None:
             # On another worker the emitting is nearly done, and a restart would cost more.
             if self._compilers == 1:
-                scouting.close()
+                emitting.close()
             return await self._finish(result, spec)
         async with self._making_glue(_thunk_keys(split.exports, spec)):
-            objects = await _value_or_none(scouting)
+            objects = await _value_or_none(emitting)
             return await self._link(split, objects) if objects else None
 
     async def _build_tiered(
-        self, splitting: PendingWork, scouting: PendingWork, spec: ModuleSpec | None
+        self, splitting: PendingWork, verifying: PendingWork, spec: ModuleSpec | None
     ) -> m.Outcome | None:
         """One worker verifies the source, so the other need not. The verifier then makes glue."""
-        is_valid, likely_exports = await _value_or_none(scouting) or (None, ())
+        is_valid, likely_exports = await _value_or_none(verifying) or (None, ())
         if is_valid is False:
             return None
-        async with self._making_glue(_thunk_keys(likely_exports, spec) | {glue_keys.THREADS}):
+        async with self._making_glue(_thunk_keys(likely_exports, spec) | {glue_keys.PROFILES}):
             result = await splitting.result()
         if is_valid is None and result[0] == orders.DONE:
             return None  # verification was skipped, but the cache missed
@@ -167,7 +174,9 @@ class Pipeline:
     async def _finish(self, result: tuple[int, Any], spec: ModuleSpec | None) -> m.Outcome:
         if result[0] != orders.DONE:
             return outcome_of(result)
-        split = Split._make(result[1])
+        return await self.finish(Split._make(result[1]), spec)
+
+    async def finish(self, split: Split, spec: ModuleSpec | None = None) -> m.Outcome:
         objects = await self._share_out(orders.EMIT, split.pieces or ())
         async with self._making_glue(_thunk_keys(split.exports, spec)):
             return await self._link(split, objects)
@@ -175,21 +184,13 @@ class Pipeline:
     async def _share_out(self, kind: str, pieces: Sequence[Any]) -> list[Any]:
         """Send out only as many pieces as there are workers, so other requests go between."""
         results: list[Any] = [None] * len(pieces)
-        waiting, failures = enumerate(pieces), list[JitError]()
+        waiting = enumerate(pieces)
 
         async def work() -> None:
-            try:
-                for number, piece in waiting:
-                    results[number] = await self._submit((kind, *piece)).value()
-            except Exception as error:
-                failures.append(as_failure(error))
-                nursery.cancel_scope.cancel()
+            for number, piece in waiting:
+                results[number] = await self._submit((kind, *piece)).value()
 
-        async with trio.open_nursery() as nursery:
-            for _ in range(self._compilers):
-                nursery.start_soon(trio.lowlevel.enable_ki_protection(work))
-        if failures:
-            raise failures.pop(0)
+        await all_of(*[work] * min(self._compilers, len(pieces)))
         return results
 
     async def _link(self, split: Split, objects: list[bytes]) -> m.Outcome:
@@ -197,13 +198,12 @@ class Pipeline:
         return outcome_of(await self._submit(order, is_urgent=True).result())
 
     async def read_for_promotion(self, unit: CompileUnit) -> None:
-        await self._submit((orders.PROMOTE, tuple(unit), [])).value()
+        await self._submit((orders.PROMOTE, tuple(unit), None)).value()
 
-    async def promote(
-        self, unit: CompileUnit, hot: list[str], insisted: list[str], counters: bytes
-    ) -> m.Outcome:
-        order = orders.PROMOTE, tuple(unit), hot, insisted, counters
-        return await self._finish(await self._submit(order).result(), None)
+    async def split_hot_code(self, unit: CompileUnit, sample: Sample) -> list[Split | None]:
+        """The pieces of the continuations, and those of the hot functions."""
+        splits = await self._submit((orders.PROMOTE, tuple(unit), tuple(sample))).value()
+        return [each and Split._make(each) for each in splits]
 
     async def inspect(self, unit: CompileUnit) -> Inspection:
         listing, pieces = await self._submit(
@@ -269,8 +269,32 @@ class Pipeline:
         [loaded] = await self._memory.load([context])
         if isinstance(loaded, JitError):
             raise loaded
-        await self._memory.initialise(loaded)
+        await self.start(loaded)
         return loaded
+
+    def needs_starting(self, loaded: Loaded) -> bool:
+        return bool(loaded.initialisers) or self._may_have_history(loaded)
+
+    def _may_have_history(self, loaded: Loaded) -> bool:
+        return self._has_cache and loaded.build.kind is Kind.COUNTING
+
+    async def start(self, loaded: Loaded) -> None:
+        """Give a new program the promotions of earlier runs, and run its constructors."""
+        if self._may_have_history(loaded):
+            with contextlib.suppress(JitError):  # it is right without them
+                await self._recall(loaded.program)
+        await self._memory.initialise(loaded)
+
+    async def _recall(self, program: Program) -> None:
+        unit = program.later_unit(orders.TOP_LEVEL)._replace(tiered=True)
+        heat, stored = await self._submit((orders.RECALL, tuple(unit)), is_urgent=True).value()
+        for packed in stored:
+            compiled = self.check(Compiled.unpack(packed), program.spec)
+            context = LinkContext.for_later_build(compiled, program, Kind.PARTIAL)
+            async with self.loading(context) as loaded:
+                program.run([program.add(loaded.build)])
+                assert program.profile
+                program.profile.resume(heat, loaded.build.bodies)
 
 
 async def _value_or_none(work: PendingWork) -> Any:

@@ -51,11 +51,10 @@ class Swaps:
     async def _build_at(self, program: Program, level: int) -> Build:
         if build := program.whole_build(level):
             return build
-        unit = program.spec.later_build(program.dependencies.offer.surroundings, level)
         async with self._pipeline.make(
-            self._pipeline.build(unit, None),
+            self._pipeline.build(program.later_unit(level), None),
             program.spec,
-            lambda compiled: LinkContext.for_later_build(compiled, program, level),
+            lambda compiled: LinkContext.for_later_build(compiled, program),
         ) as loaded:
             return program.add(loaded.build)
 

@@ -2,25 +2,28 @@
 
 import functools
 import logging
+import time
 import weakref
 from collections.abc import Awaitable, Callable
 
 import trio
 
-from ..._protocol.orders import CompileUnit
-from ..._runtime.lifetime.lifetimes import ModuleId, ModuleState
+from ..._errors import JitError
+from ..._protocol.orders import TOP_LEVEL, Interface, Split
+from ..._protocol.profiles import Sample
+from ..._runtime.lifetime.lifetimes import ModuleId, ModuleState, Program
 from ..._runtime.linking.link_context import LinkContext
-from ..._runtime.loading.builds import TOP_LEVEL, Build, Kind
+from ..._runtime.loading.builds import Build, Kind
 from ..._runtime.loading.profile import LiveProfile
-from ..._runtime.loading.spec import ModuleSpec
 from .. import messages as m
 from ..mailbox import Mailbox, ReplyTo
-from ..tasks import as_failure
+from ..tasks import all_of, as_failure
 from .module_set import ModuleSet
 from .pipeline import Pipeline
 from .tier_queue import TierQueue
 
 _MOST_NAMES_LOGGED = 20
+_TIME_TO_REPORT = 0.002  # seconds, for a frame to show that it still loops
 
 _log = logging.getLogger("jitactors")
 
@@ -32,7 +35,7 @@ class _Superseded(Exception):
 
 
 class Tiering:
-    """A small module goes up whole after its first use, and a profiled one by function."""
+    """A program with a profile goes up by function. Any other goes up whole after its first use."""
 
     def __init__(
         self, compiler: int, modules: ModuleSet, pipeline: Pipeline, dispatcher: Mailbox
@@ -42,7 +45,7 @@ class Tiering:
         self._pipeline = pipeline
         self._dispatcher = dispatcher
         self._tiered: dict[ModuleId, weakref.ref[ModuleState]] = {}  # all that can still go up
-        self._profiled: set[ModuleId] = set()
+        self._large: set[ModuleId] = set()  # those that only their heat sends up
         self._running: dict[ModuleId, trio.CancelScope] = {}
         self.waiting = TierQueue()
         self.promoted = 0  # functions
@@ -51,19 +54,20 @@ class Tiering:
         """Call this after a module has started, or has been swapped or unloaded."""
         self.stop(key := module.membership.id)
         profile = module.current().program.profile if is_tiered else None
+        if not (profile or (is_tiered and module.level != TOP_LEVEL)):
+            return
+        self._tiered[key] = weakref.ref(module)
         if profile:
-            self._tiered[key] = weakref.ref(module)
-            self._profiled.add(key)
             profile.listen(functools.partial(module.owner.report_use, key))
-            if profile.has_rung or profile.hot():
-                self.note_use(key)
-        elif is_tiered and module.level != TOP_LEVEL:
-            self._tiered[key] = weakref.ref(module)
+        if profile and not profile.is_small:
+            self._large.add(key)
+        elif module.level != TOP_LEVEL:
             module.await_use()
+        self._note_if_due(key)
 
     def stop(self, key: ModuleId) -> None:
         if self._tiered.pop(key, None):
-            self._profiled.discard(key)
+            self._large.discard(key)
             self.waiting.pop(key, None)
         if scope := self._running.pop(key, None):
             scope.cancel()
@@ -78,11 +82,12 @@ class Tiering:
 
     def note_hot_modules(self) -> None:
         """Queue those that have rung, since the doorbell's thread may be late."""
-        for key in self._profiled:
-            self._note_if_rung(key)
+        for key in self._large:
+            self._note_if_due(key)
 
-    def _note_if_rung(self, key: ModuleId) -> None:
-        if key in self._profiled and (module := self._module(key)) and _profile_of(module).has_rung:
+    def _note_if_due(self, key: ModuleId) -> None:
+        profile = (module := self._module(key)) and module.current().program.profile
+        if profile and (profile.has_rung or (key in self._large and profile.has_hot_functions)):
             self.note_use(key)
 
     def _module(self, key: ModuleId) -> ModuleState | None:
@@ -107,7 +112,8 @@ class Tiering:
         scope = self._running[key] = trio.CancelScope()
         try:
             with scope:
-                await (self._promote if key in self._profiled else self._tier_up)(current)
+                has_profile = bool(_program(current).profile)
+                await (self._promote if has_profile else self._tier_up)(current)
         except _Superseded:
             pass
         except Exception as error:
@@ -116,57 +122,90 @@ class Tiering:
                 _log.warning("module %r stays at O%s: %s", module.name, module.level, reason)
         if self._running.get(key) is scope:
             del self._running[key]
-            self._note_if_rung(key)
+            self._note_if_due(key)
 
     async def _tier_up(self, current: _Current) -> None:
-        if not (build := current().current().program.whole_build(TOP_LEVEL)):
-            spec, unit = self._source(current())
-            build = await self._add_build(
-                current, spec, self._pipeline.build(unit, None), Kind.WHOLE
-            )
+        if not (build := _program(current).whole_build(TOP_LEVEL)):
+            building = self._pipeline.build(_program(current).later_unit(TOP_LEVEL), None)
+            build, _ = await self._add_build(current, building, Kind.WHOLE)
         self._modules.switch(module := current(), [build])
         del self._tiered[module.membership.id]
         _log.info("module %r now runs at O%d", module.name, TOP_LEVEL)
 
     async def _promote(self, current: _Current) -> None:
-        spec, unit = self._source(current())
-        if not (hot := _profile_of(current()).hot()):
+        if not _profile(current).review():
             return
+        unit = _program(current).later_unit(TOP_LEVEL)._replace(tiered=True)
         try:
             # Reading takes a while, in which more functions get hot and the counters say more.
             await self._pipeline.read_for_promotion(unit)
-            hot, insisted, counters = _profile_of(current()).sample()
-            building = self._pipeline.promote(unit, list(hot), insisted, counters)
-            build = await self._add_build(current, spec, building, Kind.PARTIAL)
-        except _Superseded:
-            raise
         except Exception:
-            _profile_of(current()).give_up(hot)
+            del self._tiered[current().membership.id]  # no later build would fare better
             raise
-        self._modules.switch(module := current(), [build])
-        _profile_of(module).settle(hot, build.bodies)
-        self.promoted += len(names := [name for name in hot if name in build.bodies])
-        _log_promotion(module.name, names)
+        sample = await _sample(current)
+        if not (sample.hot or sample.loops):
+            return
+        try:
+            continued, promoted = await self._pipeline.split_hot_code(unit, sample)
+            await all_of(
+                functools.partial(self._land_continuations, current, continued, sample),
+                functools.partial(self._land_promotion, current, promoted, sample),
+            )
+        except JitError:
+            _profile(current).settle(sample.hot, built=sample.hot)  # so as not to try them again
+            raise
 
-    def _source(self, module: ModuleState) -> tuple[ModuleSpec, CompileUnit]:
-        spec = self._modules[module]
-        return spec, spec.later_build(module.imports.surroundings, TOP_LEVEL)
+    async def _land_continuations(
+        self, current: _Current, split: Split | None, sample: Sample
+    ) -> None:
+        if split:
+            building = self._pipeline.finish(split)
+            build, interface = await self._add_build(current, building, Kind.CONTINUING)
+            loops = interface.continuations
+            _profile(current).move_up({loops[e]: build.bodies[e] for e in loops})
+            _log.info(
+                "module %r moves running calls up, in: %s", current().name, ", ".join(sample.loops)
+            )
+
+    async def _land_promotion(self, current: _Current, split: Split | None, sample: Sample) -> None:
+        if split:
+            build, _ = await self._add_build(current, self._pipeline.finish(split), Kind.PARTIAL)
+            is_whole = _profile(current).is_small and current().level != TOP_LEVEL
+            self._modules.switch(module := current(), [build])
+            _profile(current).settle(sample.hot, build.bodies)
+            if is_whole:
+                _log.info("module %r now runs at O%d", module.name, TOP_LEVEL)
+            else:
+                self.promoted += len(names := [name for name in sample.hot if name in build.bodies])
+                _log_promotion(module.name, names)
 
     async def _add_build(
-        self, current: _Current, spec: ModuleSpec, building: Awaitable[m.Outcome], kind: Kind
-    ) -> Build:
+        self, current: _Current, building: Awaitable[m.Outcome], kind: Kind
+    ) -> tuple[Build, Interface]:
         async with self._pipeline.make(
             building,
-            spec,
-            lambda e: LinkContext.for_later_build(e, current().current().program, TOP_LEVEL, kind),
+            _program(current).spec,
+            lambda compiled: LinkContext.for_later_build(compiled, _program(current), kind),
         ) as loaded:
-            return current().current().program.add(loaded.build)
+            return _program(current).add(loaded.build), loaded.context.interface
 
 
-def _profile_of(module: ModuleState) -> LiveProfile:
-    profile = module.current().program.profile
+def _program(current: _Current) -> Program:
+    return current().current().program
+
+
+def _profile(current: _Current) -> LiveProfile:
+    profile = _program(current).profile
     assert profile
     return profile
+
+
+async def _sample(current: _Current) -> Sample:
+    _profile(current).review()
+    if _profile(current).has_old_frames:
+        # In real time, which trio's clock need not be, and whatever threads the application uses.
+        await trio.to_thread.run_sync(time.sleep, _TIME_TO_REPORT, limiter=trio.CapacityLimiter(1))
+    return _profile(current).sample(_program(current).functions_by_address())
 
 
 def _log_promotion(module: str, names: list[str]) -> None:

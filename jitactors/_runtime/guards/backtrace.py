@@ -76,8 +76,12 @@ def frames(trace: Iterable[int]) -> list[Frame]:
     """A Frame for each address that is in a generated function."""
     addresses = list(trace)
     del addresses[_MOST_AT_EACH_END:-_MOST_AT_EACH_END]
-    found = {pc: code.frame(pc) if (code := _generated(pc)) else None for pc in set(addresses)}
-    return list(filter(None, map(found.get, addresses)))
+    codes = {pc: code for pc in set(addresses) if (code := _generated(pc))}
+    found = {pc: code.frame(pc) for pc, code in codes.items()}
+    moved = {pc for pc, code in codes.items() if code.is_continuation(pc)}
+    # A frame that has moved up lies on the stack twice, and the first tier's copy only waits.
+    shown = [pc for callee, pc in itertools.pairwise([0, *addresses]) if callee not in moved]
+    return list(filter(None, map(found.get, shown)))
 
 
 def until_null(address: int) -> list[int]:

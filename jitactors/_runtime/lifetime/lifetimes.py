@@ -19,7 +19,7 @@ from typing import NamedTuple, Protocol
 
 from ..._errors import NotLoadedError
 from ..._platform import cpython
-from ..._protocol.orders import Surroundings
+from ..._protocol.orders import CompileUnit, Surroundings
 from ..calls import call_leases
 from ..calls.callbacks import Binding
 from ..loading.builds import Build, Code
@@ -126,6 +126,17 @@ class Program(Code):
 
     def retire(self, successor: "Lease") -> None:
         """Called when a replacement takes over."""
+        if self.profile:
+            self.profile.retire()
+
+    def later_unit(self, level: int) -> CompileUnit:
+        around = self.dependencies.offer.surroundings
+        return CompileUnit(self.spec.sources, level, *around, later=True)
+
+    def functions_by_address(self) -> dict[int, str]:
+        """Its own, by the address that a pointer to each has."""
+        exports = {self.stubs.address(each.number): name for name, each in self.exports.items()}
+        return self.symbols.stubs() | exports
 
 
 @cpython.native("lease", "table", "calls_out", "guard")

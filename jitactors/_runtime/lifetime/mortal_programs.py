@@ -36,6 +36,7 @@ class MortalProgram(Program):
         return True
 
     def retire(self, successor: Lease) -> None:
+        super().retire(successor)
         # A thread's destructor takes no detour, so a stub may lead it into a later program.
         if self.symbols.takes_export_addresses and thread_locals.destructor_count(self.symbols):
             self.successor = successor

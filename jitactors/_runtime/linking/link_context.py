@@ -48,7 +48,6 @@ class LinkContext:
         self.image, self.interface = compiled
         self.is_later = later_of is not None
         self.current = module.lease.program if module and module.lease else later_of
-        self.level = spec.first_level
         self.kind = Kind.COUNTING if self.interface.profiled else Kind.WHOLE
         self.module_id = module.membership.id if module else new_id()
         self.entries = self.image.entries
@@ -74,11 +73,11 @@ class LinkContext:
 
     @classmethod
     def for_later_build(
-        cls, compiled: Compiled, program: Program, level: int, kind: Kind = Kind.WHOLE
+        cls, compiled: Compiled, program: Program, kind: Kind = Kind.WHOLE
     ) -> "LinkContext":
         offer = imports.offer_in(program.dependencies.offer)
         context = cls(compiled, program.spec, offer, later_of=program)
-        context.level, context.kind = level, kind
+        context.kind = kind
         return context
 
     def _default_name(self, labels: tuple[str, ...]) -> str:
@@ -220,8 +219,10 @@ class LinkContext:
     def _glue_keys(self) -> set[str]:
         keys = {each.thunk_key for each in self.exports.values()}
         keys.update([glue_keys.callback_key(e.signature) for e in self.dependencies.bindings])
-        if any(name.startswith(glue_keys.RUNTIME) for name, _ in self.image.externals):
-            keys.add(glue_keys.THREADS)
+        for name, _ in self.image.externals:
+            if name.startswith(glue_keys.RUNTIME):
+                is_for_profiles = name.startswith(glue_keys.PROFILING)
+                keys.add(glue_keys.PROFILES if is_for_profiles else glue_keys.THREADS)
         if self.imports.surroundings.is_interposable:
             keys.update([entries.REFUSAL_GLUE, routines.THUNK_GLUE])
         return keys | {glue_keys.GUARDS} if self.spec.guard else keys

@@ -80,7 +80,7 @@ class ProgramLoader:
         own, *rest = yield from loader.write(memory, *self._contents(blocks, bases, trampolines))
         self._register(own, bases)
         bodies = {name: code + offset for name, offset in image.bodies.items()}
-        build = Build(own, context.kind, context.level, bodies)
+        build = Build(own, context.kind, context.interface.level, bodies)
         if context.is_later:
             assert context.current
             return Loaded(context, context.current, build)
@@ -175,8 +175,8 @@ class ProgramLoader:
         else:
             program = Program(*parts)
         program.spec, program.stubs = context.spec, program_stubs
-        if profiled := context.interface.profiled:
-            program.profile = LiveProfile(profiled, symbols, build.memory)
+        if context.interface.profiled:
+            program.profile = LiveProfile(context.interface, symbols, build.memory)
         return program
 
     def _initialisers(self, program: Program, bases: Sequence[int]) -> Initialisers | None:

@@ -14,8 +14,6 @@ from ..._platform import pages
 from .exports import Exports
 from .symbol_table import SymbolTable
 
-TOP_LEVEL = 3
-
 _NO_BODIES: Mapping[str, int] = {}
 
 
@@ -25,6 +23,7 @@ class Kind(enum.Enum):
     WHOLE = enum.auto()  # every function
     COUNTING = enum.auto()  # every function, with counters
     PARTIAL = enum.auto()  # some functions: a promotion
+    CONTINUING = enum.auto()  # continuations, which only frames that move up ever enter
 
 
 class Build:
@@ -73,7 +72,7 @@ class Code:
 
     def tiered_builds(self) -> list[Build]:
         """The build with counters, if there is one, and then its promotions."""
-        return [each for each in self.builds if each.kind is not Kind.WHOLE]
+        return [each for each in self.builds if each.kind in (Kind.COUNTING, Kind.PARTIAL)]
 
     def add(self, build: Build) -> Build:
         """Return the build to run: a caller and the background may have built the same level."""

@@ -1,12 +1,14 @@
-"""A profiled program's counters, and which of its functions they show to be hot."""
+"""A tiered program's profile, and what it shows: the hot functions, and the looping frames."""
 
 import array
 import ctypes
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from ..._memory.allocation import Allocation
 from ..._platform import pages
 from ..._protocol import profiles
+from ..._protocol.orders import Interface
+from ..._protocol.profiles import AGE, HEAT, LOOP, MARKED, THRESHOLD, Sample
 from .. import doorbell
 from .symbol_table import SymbolTable
 
@@ -14,73 +16,143 @@ from .symbol_table import SymbolTable
 # all that the program has run at O0. So one of 100 instructions needs 0.1% of the work.
 _SHARE = 7e-6
 _RATIO_THAT_ALWAYS_PAYS = 100_000  # however much else has run
+# A frame that has looped for long will probably go on for as long again. It gets a continuation
+# after this much heat for each instruction of its function: a fifth of the time to build one.
+_PATIENCE, _FIXED_SIZE = 25_000, 200
 
 
 class LiveProfile:
-    """A function is promoted at most once, so the only superseded code is the first build's."""
+    """Functions go by their numbers. Each that rings stays silent until it is armed again."""
 
-    def __init__(self, names: Sequence[str], symbols: SymbolTable, memory: Allocation) -> None:
+    def __init__(self, interface: Interface, symbols: SymbolTable, memory: Allocation) -> None:
         doorbell.start()
-        self._names = names
-        self._heat, self._counters, self._has_rung = map(symbols.extent, profiles.SYMBOLS)
+        self.is_small = interface.is_small
+        self._earlier_heat = 0  # that of the run whose promotions it started with
+        self._names, self._sizes = list(interface.profiled), list(interface.profiled.values())
+        self._extent = symbols.extent(interface.profile)
+        self.words = pages.words_at(self._extent[0])
+        self._hot = set(range(len(self._names)) if self.is_small else ())  # and not yet built
         self._settled: set[int] = set()  # promoted, or given up on
-        self._hot: set[int] = set()  # and not yet settled
-        self._costs = [each // profiles.FIRST_RATIO for each in self._read()[1]]
-        self._discounted = [0] * len(names)  # the heat that a function had when it was inlined
-        self._inlined: set[str] = set()  # promoted only within their callers
-        self._listener = doorbell.Listener(self._has_rung[0])
+        self._inlined: dict[int, int] = {}  # promoted only within their callers, at this heat
+        self._looping: dict[int, int] = {}  # the age of a frame that was seen in a loop
+        self._tried: set[int] = set()  # loops
+        for number in range(len(self._names)):
+            self._arm(number, MARKED if self.is_small else self._first_threshold(number))
+        self._listener = doorbell.Listener(self._extent[0])
         memory.registrations += (self._listener,)
 
     def listen(self, notify: Callable[[], None]) -> None:
-        """Have another thread call `notify` when a function has become hot."""
+        """Have another thread call `notify` when a function rings."""
         self._listener.notify = notify
 
     @property
     def has_rung(self) -> bool:
-        return bool(pages.load_words(self._has_rung[0], 1)[0])
+        return bool(self.words[profiles.HAS_RUNG])
 
-    def hot(self) -> dict[str, int]:
-        """The hot functions that are yet to be settled, with their numbers.
+    @property
+    def has_hot_functions(self) -> bool:
+        return bool(self._hot)
 
-        One that has rung, but does too small a part of the work, is set to ring again later.
-        """
-        pages.store_word(self._has_rung[0], 0)
-        heats, thresholds = self._read()
-        ratio = min(max(sum(heats) * _SHARE, profiles.FIRST_RATIO), _RATIO_THAT_ALWAYS_PAYS)
-        for number in [n for n, each in enumerate(thresholds) if each == profiles.MARKED]:
+    def retire(self) -> None:
+        self.words[profiles.IS_RETIRED] = 1
+
+    def _column(self, field: int) -> "array.array[int]":
+        """That field of every function's record."""
+        records = ctypes.string_at(self._extent[0], 8 * profiles.record(len(self._names)))
+        return array.array("q", records)[profiles.record(0) + field :: profiles.RECORD_SIZE]
+
+    def _get(self, number: int, field: int) -> int:
+        return int(self.words[profiles.record(number) + field])
+
+    def _arm(self, number: int, heat: int) -> None:
+        self.words[profiles.record(number) + THRESHOLD] = heat
+
+    def _first_threshold(self, number: int) -> int:
+        return profiles.FIRST_RATIO * profiles.cost(self._sizes[number])
+
+    def _patience(self, number: int) -> int:
+        return _PATIENCE * (self._sizes[number] + _FIXED_SIZE)
+
+    # What to build
+
+    def review(self) -> bool:
+        """Weigh each function that has rung. Return whether anything may be worth building."""
+        self.words[profiles.HAS_RUNG] = 0
+        heats = self._column(HEAT)
+        total = sum(heats) + self._earlier_heat
+        ratio = min(max(total * _SHARE, profiles.FIRST_RATIO), _RATIO_THAT_ALWAYS_PAYS)
+        for number in [n for n, each in enumerate(self._column(THRESHOLD)) if each == MARKED]:
             if number not in self._settled and number not in self._hot:
-                done = heats[number] - self._discounted[number]
-                if done >= (needed := int(ratio * self._costs[number])):
-                    self._hot.add(number)
-                else:
-                    self._ring_at(number, max(needed, done * 5 // 4))
-        return {self._names[number]: number for number in sorted(self._hot)}
+                self._weigh(number, heats[number], ratio)
+            if self._get(number, AGE):
+                self._note_loop(number, heats[number])
+        return bool(self._hot or self._looping)
 
-    def _read(self) -> tuple[Sequence[int], Sequence[int]]:
-        """The heats and the thresholds."""
-        words = array.array("q", ctypes.string_at(*self._heat))
-        return words[::2], words[1::2]
+    def _weigh(self, number: int, heat: int, ratio: float) -> None:
+        """One that does too small a part of the work is set to ring again later."""
+        before = self._inlined.get(number, 0)
+        done, needed = heat - before, int(ratio * profiles.cost(self._sizes[number]))
+        if done >= needed:
+            self._hot.add(number)
+        else:
+            self._arm(number, before + max(needed, done * 5 // 4))
 
-    def _ring_at(self, number: int, work: int) -> None:
-        pages.store_word(self._heat[0] + 16 * number + 8, self._discounted[number] + work)
+    def _note_loop(self, number: int, heat: int) -> None:
+        """Clear its age, so that a later sample shows only frames that loop after this moment."""
+        age, patience = self._get(number, AGE), self._patience(number)
+        self.words[profiles.record(number) + AGE] = 0
+        # If one frame has made the function hot, that frame needs the code more than later calls.
+        is_the_cause = number in self._hot and age >= max(heat // 2, patience // 8)
+        if age >= patience or is_the_cause:
+            self._looping[number] = age
+        self._arm(number, min(self._get(number, THRESHOLD), heat + patience // 4))
 
-    def sample(self) -> tuple[dict[str, int], list[str], bytes]:
-        """The hot functions; those that are hot again after being inlined; the counters."""
-        hot = self.hot()
-        return hot, sorted(self._inlined.intersection(hot)), ctypes.string_at(*self._counters)
+    @property
+    def has_old_frames(self) -> bool:
+        """Whether any had looped for long at the last review."""
+        return bool(self._looping)
 
-    def give_up(self, hot: Mapping[str, int]) -> None:
-        self._settled.update(hot.values())
-        self._hot.difference_update(hot.values())
+    def sample(self, addresses: dict[int, str]) -> Sample:
+        """Take it a moment after a review, so that a frame which still loops has reported again."""
+        looping, self._looping = self._looping, {}
+        loops = {n: self._get(n, LOOP) for n, age in looping.items() if self._get(n, AGE) >= age}
+        loops = {number: loop for number, loop in loops.items() if loop not in self._tried}
+        self._tried.update(loops.values())
+        # A large function's continuation should not wait for a second copy of it.
+        hot = sorted(self._hot.difference(() if self.is_small else loops))
+        return Sample(
+            [self._names[number] for number in hot],
+            [self._names[number] for number in hot if number in self._inlined],
+            {self._names[number]: loop for number, loop in loops.items()},
+            sum(self._column(HEAT)),
+            ctypes.string_at(*self._extent),
+            addresses,
+        )
 
-    def settle(self, hot: Mapping[str, int], bodies: Mapping[str, int]) -> None:
-        """Note a promotion of `hot`. A function that has no body in it was inlined."""
-        self._hot.difference_update(hot.values())
-        heats, _ = self._read()
-        for name, number in hot.items():
-            if name in bodies:
+    # What was built
+
+    def _numbers(self, names: Iterable[str]) -> list[int]:
+        wanted = set(names)
+        return [number for number, name in enumerate(self._names) if name in wanted]
+
+    def settle(self, asked: Iterable[str], built: Collection[str]) -> None:
+        """Note a promotion. What was asked for and not built has been inlined into its callers."""
+        for number in self._numbers([*asked, *built]):
+            self._hot.discard(number)
+            heat = self._get(number, HEAT)
+            if self._names[number] in built:
                 self._settled.add(number)
+                self._arm(number, heat + self._patience(number) // 4)  # for a frame that loops on
             else:
-                self._inlined.add(name)
-                self._discounted[number] = heats[number]
-                self._ring_at(number, profiles.FIRST_RATIO * self._costs[number])
+                self._inlined[number] = heat
+                self._arm(number, heat + self._first_threshold(number))
+
+    def resume(self, heat: int, built: Collection[str]) -> None:
+        """Note a promotion from an earlier run, in which the program had this heat."""
+        self._earlier_heat = heat
+        self.settle([self._names[number] for number in self._hot], built)
+
+    def move_up(self, continuations: Mapping[int, int]) -> None:
+        """Give each of these loops the address of its continuation."""
+        for loop, address in continuations.items():
+            self.words[loop + profiles.CONTINUATION] = address

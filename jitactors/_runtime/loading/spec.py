@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import attrs
 
-from ..._protocol.orders import CompileUnit, Surroundings, is_large
+from ..._protocol.orders import CompileUnit, Surroundings
 
 Opt = int | Literal["tiered"]
 
@@ -21,10 +21,6 @@ class ModuleSpec:
     name: str | None
     guard: bool = False
 
-    @property
-    def first_level(self) -> int:
-        return 0 if self.opt == "tiered" else self.opt
-
     def named(self, name: str) -> "ModuleSpec":
         return ModuleSpec(
             self.sources, self.labels, self.opt, self.signatures, self.libraries, name, self.guard
@@ -36,8 +32,5 @@ class ModuleSpec:
         return attrs.evolve(self, **{**changes, "signatures": signatures})
 
     def first_build(self, around: Surroundings) -> CompileUnit:
-        tiered = self.opt == "tiered" and is_large(self.sources)
-        return CompileUnit(self.sources, self.first_level, *around, tiered=tiered)
-
-    def later_build(self, around: Surroundings, level: int) -> CompileUnit:
-        return CompileUnit(self.sources, level, *around, later=True)
+        level = 0 if self.opt == "tiered" else self.opt
+        return CompileUnit(self.sources, level, *around, tiered=self.opt == "tiered")

@@ -60,6 +60,10 @@ class SymbolTable:
     def slot(self, name: str) -> int:
         return self._bases[DATA] + self._slots[name]
 
+    def stubs(self) -> dict[int, str]:
+        """The name of each function that has a stub in the first build, by the stub's address."""
+        return {self.extent(name)[0]: name for name in self._slots.keys() & self._shared.keys()}
+
     def variable(self, name: str) -> Variable | None:
         if name not in self._variables or not (address := self.address(name)):
             return None

@@ -3,7 +3,7 @@
 ; A thunk is a vectorcall function. Its last argument is the tuple of keyword names, or else, with
 ; the low bit set, asks it to release the GIL and holds the address of the cancel byte.
 ;
-; _runtime/frames.py describes a frame, and a thread's record.
+; _runtime/guards/frames.py describes a frame, and a thread's record.
 
 @refuse.name = private constant [8 x i8] c"_refuse\00"
 

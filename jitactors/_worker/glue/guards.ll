@@ -1,6 +1,6 @@
 ; Signal handlers, and the personality that catches what leaves a guarded call.
 ;
-; They ask Python (_runtime/traps.py) only where a callback could run too: in generated code, under
+; They ask Python (_runtime/guards/traps.py) only where a callback could run too: in generated code, under
 ; a guarded frame. A handler's first argument is the action that it displaced.
 
 @jitactors.python.code_ranges = external global ptr

@@ -95,7 +95,7 @@ def _take_lease(out: Emitter) -> str:
 
 
 def _take_call_lease(out: Emitter) -> str:
-    """The same without the GIL, through the handle's own %holder: see _runtime/call_leases.py."""
+    """The same without the GIL, through the handle's own %holder: see calls/call_leases.py."""
     member = "ptr inttoptr (i64 $function_holder_member to ptr)"
     kept = out.let(f"call ptr @PyMember_GetOne(ptr %function, {member})")
     out.require(out.let(f"icmp ne ptr {kept}, @_Py_NoneStruct"), "take")

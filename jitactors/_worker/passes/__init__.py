@@ -12,6 +12,7 @@ from typing import Protocol
 
 from ..._protocol.image import DIRECT
 from . import (
+    argument_probes,
     assembly,
     block_addresses,
     bool_results,
@@ -57,6 +58,7 @@ PASSES: Sequence[Pass] = (
     stack_maps,
     debug_information,
     # What it needs in order to run in an arena, beside other programs
+    argument_probes,
     unwind_tables,
     bool_results,
     thread_routines,

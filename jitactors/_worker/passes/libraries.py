@@ -99,9 +99,13 @@ class IndexedLibrary:
             and "blockaddress(" not in function.body
             and not (function.has_data_in_front or function.implied)
             and not (" asm " in function.body and self._assembly_names_symbols())
+            and not (self._assembly.defines_symbols and self._uses_assembly_words(function))
             and self._tables.keys().isdisjoint(function.references)
             and STACK_MAPS not in self._index.entities  # the library's map must have every record
         )
+
+    def _uses_assembly_words(self, function: Entity) -> bool:
+        return not self._assembly.words.isdisjoint(map(lexer.name_of, function.references))
 
     def _assembly_names_symbols(self) -> bool:
         return self._has_module_assembly or not self._assembly.words.isdisjoint(

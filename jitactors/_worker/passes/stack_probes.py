@@ -8,7 +8,6 @@ from ..._protocol.image import DIRECT, PARTITIONED
 from ..ir import instructions, lexer, types
 from ..ir.body import has_variable_frame
 from ..ir.entities import Entity
-from ..ir.instructions import Instruction
 from .source import Source
 
 _PAGE = 4096
@@ -36,9 +35,6 @@ def _has_a_small_frame(source: Source, function: Entity) -> bool:
 
 def run(source: Source) -> None:
     index = source.index
-    for function in index.functions():
-        if "byval(" in function.body:
-            _probe_for_arguments(source, function)
     for number, group in enumerate(index.groups):
         index.set_group(number, group.without('"no-stack-arg-probe"'))
     for function in index.functions():
@@ -53,25 +49,8 @@ def _suits_a_probing_entry(function: Entity) -> bool:
     return is_usual and is_legible and not has_variable_frame(function)
 
 
-def _probe_for_arguments(source: Source, function: Entity) -> None:
-    """Below a dynamic alloca, LLVM makes room for a call's arguments without probing it."""
-    index, layout = source.index, types.layout(source.index)
-
-    def probe_first(call: Instruction) -> str:
-        size = sum(layout.of(each)[0] for each in types.copied_types(call.text))
-        if size < LARGE_FRAME or call.is_musttail:
-            return call.text
-        name = index.fresh_name(f"probe.{len(index.entities)}")
-        probe = index.add(f"define internal void @{name}() {{{_touch(size)}\n  ret void")
-        index.add_attributes(probe, "noinline nounwind uwtable")
-        return f"call void @{name}()\n  {call.text}"
-
-    if (body := instructions.rewritten(function.body, "byval(", probe_first)) != function.body:
-        index.edit(function, body=body)
-        source.rule_out(DIRECT)
-
-
-def _touch(size: int) -> str:
+def touch(size: int) -> str:
+    """Instructions that make their frame this large, and write to its far end."""
     return instructions.joined(
         f"%frame = alloca [{size + _MARGIN} x i8]",
         "store volatile i8 0, ptr %frame",
@@ -83,7 +62,7 @@ def probing_entry(name: str, unprobed: str, size: int) -> str:
     """The IR of a function that probes `size` bytes of the stack, and then jumps to another."""
     target = "@" + lexer.token_for(unprobed)
     return f"""declare hidden void {target}(...)
-    define hidden void @{lexer.token_for(name)}(...) uwtable {_ATTRIBUTES} {{{_touch(size)}
+    define hidden void @{lexer.token_for(name)}(...) uwtable {_ATTRIBUTES} {{{touch(size)}
       musttail call void (...) {target}(...)
       ret void
     }}

@@ -15,6 +15,7 @@ from .support_code import THREAD_LOCAL_OWNER
 
 _DESCRIPTOR = "{ i64, i64, i64, ptr, ptr }"
 _ADDRESS = RUNTIME + "address"
+_SAME_POINTER = "llvm.launder.invariant.group.p0"
 _INTRINSIC = "@llvm.threadlocal.address.p0"
 _NOT_FOR_A_DESCRIPTOR = "thread_local", "unnamed_addr", "local_unnamed_addr"
 
@@ -38,9 +39,9 @@ def run(source: Source) -> None:
     for function in index.functions():
         if not tokens.isdisjoint(function.references):
             index.edit(function, body=_lowered(function, tokens))
-    if _ADDRESS not in index.entities:  # which code that was pasted from a library may have brought
-        address = index.add(f"declare ptr @{_ADDRESS}(ptr)")
-        index.add_attributes(address, "nounwind willreturn speculatable memory(none)")
+    for name in (_ADDRESS, _SAME_POINTER):
+        declared = index.entities.get(name) or index.add(f"declare ptr @{name}(ptr)")
+        index.add_attributes(declared, "nounwind willreturn speculatable memory(none)")
     index.add(f"@{THREAD_LOCAL_OWNER} = external global i8")
 
 
@@ -77,7 +78,7 @@ def _lowered(function: Entity, tokens: set[str]) -> str:
             if (variable := instruction.arguments[0].value)[1:] in tokens:
                 return instruction.with_call(f"@{_ADDRESS}", [f"ptr {variable}"])
             # An alias with an offset has become an expression, which gives the address already.
-            text = instruction.with_call("@llvm.launder.invariant.group.p0")
+            text = instruction.with_call(f"@{_SAME_POINTER}")
         return hoister.with_globals(text, address_of)
 
     return hoister.prepend(instructions.rewritten(function.body, "@", lower))

@@ -4,7 +4,6 @@ The first has only llvmlite's setters, and does not verify. Its object is used i
 that the source is valid, and no pass rules this route out. Both give each symbol the same name.
 """
 
-from ..._protocol.orders import CompileUnit
 from .. import build
 from ..ir import intake
 from ..ir.index import OUR_PREFIX
@@ -13,9 +12,9 @@ from ..llvm.binding import Context, Module
 from ..passes import private_names, sharing, stack_probes
 
 
-def emit(context: Context, unit: CompileUnit) -> list[bytes] | None:
+def emit(context: Context, source: str | bytes) -> list[bytes] | None:
     """Its object, after one with the entries that probe its large frames, if it has any."""
-    if intake.may_have_debug_information(source := unit.sources[0]):
+    if intake.may_have_debug_information(source):
         return None  # LLVM could abort on that, unverified
     with intake.parse(context, source)[0] as module:
         module.set_target(context.triple, context.layout)

@@ -56,7 +56,14 @@ def _written_in_tests():
     yield _text("counter", support.COUNTER, "bump")
     yield _text("shared", test_partitions.SHARED + test_partitions.user("first"), "first", 0)
     yield _text("real symbols", test_ir_reader.USES_REAL_SYMBOLS, "f", 2.0, 1024)
-    calls = [("outer", 0), ("jump", 8), ("divide", 1, 0), ("trap",), ("recurse", 0), ("huge_frame",)]
+    calls = [
+        ("outer", 0),
+        ("jump", 8),
+        ("divide", 1, 0),
+        ("trap",),
+        ("recurse", 0),
+        ("huge_frame",),
+    ]
     for name, *arguments in calls:
         yield _text(f"fault {name}", faults.FAULTS, name, *arguments, marks=linux_only)
 
@@ -64,12 +71,16 @@ def _written_in_tests():
 def _from_clang():
     marks = [programs.needs("clang++"), linux_only]
     files = ["linkage.c", "lifetime.c", "arithmetic.c", "threaded.c", "classes.cpp"]
-    builds = [(each, "run", "-O0") for each in files] + [("loops.cpp", "check", e) for e in ("-O0", "-O2")]
+    builds = [(each, "run", "-O0") for each in files] + [
+        ("loops.cpp", "check", e) for e in ("-O0", "-O2")
+    ]
     if support.IS_X86:
         builds += [("clones.c", "run", "-O1"), ("guarded.c", "run", "-O1")]
     for name, function, level in builds:
         read = functools.partial(programs.ir_of, name, "-S", level, "-fPIC")
-        yield pytest.param(Fixture(read, function, (), ("stdc++",)), id=f"{name} {level}", marks=marks)
+        yield pytest.param(
+            Fixture(read, function, (), ("stdc++",)), id=f"{name} {level}", marks=marks
+        )
 
 
 CORPUS = [*_saved_cases(), *_cases_of_passes(), *_written_in_tests(), *_from_clang()]

@@ -39,8 +39,8 @@ def held_back():
 async def move_at(jit, module, function, loop, turns):
     """Build the continuation, and have the loop take it after so many more turns."""
     profile = profile_of(module)
-    sample = profile.sample()._replace(hot=[], loops={function: loop})
-    with unittest.mock.patch.multiple(profile, review=lambda: True, sample=lambda: sample):
+    sample = profile.sample({})._replace(hot=[], loops={function: loop})
+    with unittest.mock.patch.multiple(profile, review=lambda: True, sample=lambda _: sample):
         module._module.state.first_use()
         await jit.wait_idle()
     assert profile.words[loop + profiles.CONTINUATION]

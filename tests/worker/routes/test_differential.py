@@ -1,7 +1,6 @@
 """One corpus goes every way that a source can, and gives the same results, traps and refusals."""
 
 import contextlib
-import ctypes
 import functools
 import hashlib
 import json
@@ -37,9 +36,10 @@ DIGESTS = pathlib.Path(__file__).with_name("digests.json")
 def padded(source, padding):
     if isinstance(source, str):
         return source + padding
-    if source.startswith(b"BC") or not source:
-        return [source, padding + constant(0, "other")]
-    return source + padding.encode("utf-16-le" if source.startswith(b"\xff\xfe") else "ascii")
+    is_wide = source.startswith(b"\xff\xfe")
+    if padding is DEAD_CODE and (is_wide or not source):
+        return [padding, source]
+    return source + padding.encode("utf-16-le" if is_wide else "ascii")
 
 
 @functools.cache
@@ -49,9 +49,8 @@ def context():
 
 def may_take(route, source, opt):
     """What the passes say. Their own tests have each reason to say no."""
-    if isinstance(source, list):
-        return False
-    with contextlib.closing(Source(context(), CompileUnit((source,), opt), [route])) as read:
+    unit = CompileUnit(tuple(source) if isinstance(source, list) else (source,), opt)
+    with contextlib.closing(Source(context(), unit, [route])) as read:
         return route in passes.run(read).routes
 
 
@@ -82,7 +81,7 @@ class Ways:
         requests = [jitactors.messages.Compile(text, opt=opt, **rest) for text, rest in sent]
         async with trio.open_nursery() as nursery:
             for request in requests:
-                nursery.start_soon(self._jit.compilers[0].send, request, send)
+                nursery.start_soon(functools.partial(self._jit.send, request, reply_to=send))
         replies = [await receive.receive() for _ in requests]
         module = next(each for each in replies if each.request is requests[0]).unwrap()
         if len(self._source) < 20_000 and may_take(MERGED, self._source, opt):
@@ -121,7 +120,8 @@ class Ways:
         listed = ", ".join(f"{e.type.ir} %a{n}" for n, e in enumerate(signature.parameters))
         call = f"call {result} @{self._name}({listed})"
         body = f"{call} ret void" if result == "void" else f"%r = {call} ret {result} %r"
-        query = f"declare {result} @{self._name}({listed}) define {result} @query({listed}) {{ {body} }}"
+        query = f"declare {result} @{self._name}({listed})\n"
+        query += f"define {result} @query({listed}) {{ {body} }}"
         return (await self._compile(query, opt, inline_from=[library]))["query"]
 
     async def in_a_namespace(self, opt):
@@ -198,7 +198,7 @@ async def behaviour(jit, fixture, routes, capfd, way, *arguments):
         assert "could not process" not in str(error)
         return type(error)
     finally:
-        function = ways = None
+        function = ways.between_calls = None
     await jit.wait_idle()
     assert (await jit.statistics()).code_bytes == 0
     c_library().fflush(None)
@@ -242,7 +242,11 @@ def test_images_change_only_with_their_revision():
     recorded = json.loads(DIGESTS.read_text())
     if llvmlite.__version__ != recorded["llvmlite"]:
         pytest.skip("the digest is of another LLVM's code")
-    now = {"llvmlite": llvmlite.__version__, "revision": IMAGE_REVISION, "digest": digest_of_images()}
+    now = {
+        "llvmlite": llvmlite.__version__,
+        "revision": IMAGE_REVISION,
+        "digest": digest_of_images(),
+    }
     assert now == recorded, (
         f"Record this in {DIGESTS.name}. Unless only the cases have changed, raise IMAGE_REVISION "
         "first, so that stored images are rebuilt."

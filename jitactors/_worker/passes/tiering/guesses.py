@@ -33,12 +33,13 @@ class Guesser:
     def guess(self, body: Body, sites: Sites, counts: Counts) -> None:
         for label, first in sites.calls.items():
             block = body.blocks[label]
-            calls = list(instructions.spans(block.lines, instructions.INDIRECT_CALLEE))
+            after_phis = block.lines[block.start :]  # a test may change the phis
+            calls = list(instructions.spans(after_phis, instructions.INDIRECT_CALLEE))
             for number, (start, end) in reversed(list(enumerate(calls))):
-                call = Instruction(block.lines[start:end])
+                call = Instruction(after_phis[start:end])
                 total, seen = counts.targets(first + profiles.CALL_SIZE * number)
                 if usual := self._usual(call, total, seen):
-                    self._test_for(body, block, (start, end), usual, total)
+                    self._test_for(body, block, *_take_call(body, block, start, end), usual, total)
 
     def _usual(
         self, call: Instruction, left: int, seen: list[tuple[int, str]]
@@ -72,14 +73,12 @@ class Guesser:
         self,
         body: Body,
         block: Block,
-        span: tuple[int, int],
+        call: Instruction,
+        join: Block,
         usual: list[tuple[int, Entity]],
         left: int,
     ) -> None:
-        start, end = span
-        is_invoke = end == len(block.lines)
-        join = body.split_normal_edge(block) if is_invoke else body.split(block, end)
-        call, block.lines = Instruction(block.lines[start:]), block.lines[: start - 3]
+        is_invoke = call.opcode == "invoke"
         results = []
 
         def add_call(callee: str) -> str:
@@ -120,3 +119,12 @@ class Guesser:
             f"{current} = icmp eq i64 {retired}, 0",
             f"{both} = and i1 {equal}, {current}",
         ]
+
+
+def _take_call(body: Body, block: Block, start: int, end: int) -> tuple[Instruction, Block]:
+    """End the block before a call. Return the call, and the block that its result goes to."""
+    is_last = block.start + end == len(block.lines)
+    join = body.split_normal_edge(block) if is_last else body.split(block, block.start + end)
+    start += block.start
+    call, block.lines = Instruction(block.lines[start:]), block.lines[: start - len("\n  ")]
+    return call, join
