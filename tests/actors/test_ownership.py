@@ -205,10 +205,10 @@ class Accesses:
         return found
 
 
-# What an importer or a handle may read: all of it is fixed, or is replaced in one store.
+# What an importer or a handle may read. Without the GIL, a call also adds itself to `callers`.
 PUBLISHED = {
     "ModuleState": """anchor calls exports is_member is_unloading lease level membership name owner
-        variables definers _lease_sources""",
+        variables definers _lease_sources callers""",
     "Lease": "program table",
     "Program": "dependencies exports spec stubs symbols",
     "Stubs": "_earlier _memory _stride",

@@ -8,8 +8,8 @@ Invariants:
 - A call holds one Lease, which reaches every program that the call could enter: those that were
   current when it began, and through successors all that came later.
 - References point only to imports and forward in time, so there are no cycles.
-- Only a module's owner changes it, apart from the count of calls that thunks keep. Any thread may
-  hold it or drop it, and a holder may read what the owner has published.
+- Only a module's owner changes it, apart from `calls` and `callers`, which calls keep. Any thread
+  may hold it or drop it, and a holder may read what the owner has published.
 """
 
 import itertools

@@ -245,6 +245,22 @@ async def test_a_guard_covers_calls_by_name(jit):
     del caught, function
 
 
+async def test_a_member_that_fails_or_retires_no_longer_counts_towards_a_cycle(jit):
+    space, outside = await jit.namespace(), await jit.compile(constant(1, "g"))
+    await jit.compile(constant(7, "seven"), namespace=space)
+    imports = {"g": outside["g"]}
+    undefined = "@x = external global i64  @p = global ptr @x"
+    with pytest.raises(jitactors.LinkError, match="undefined symbol: x"):
+        await jit.compile(forwarder() + undefined, imports=imports, namespace=space)
+    await jit.compile(forwarder(), imports=imports, namespace=space)
+    with pytest.raises(jitactors.LinkError, match="cycle"):
+        await jit.replace(outside, forwarder("g", "seven"), imports=space)
+    running = space["f"].to_ctypes()  # which keeps the member, as a call in flight would
+    await jit.compile(constant(2), namespace=space)
+    await jit.replace(outside, forwarder("g", "seven"), imports=space)
+    assert (outside["g"](), running()) == (7, 2)
+
+
 async def test_a_cycle_of_imports_through_a_namespace_is_refused(jit):
     space = await space_of(jit, constant(1, "g"))
     outside = await jit.compile(forwarder(), imports=space)
