@@ -24,17 +24,11 @@ from ..loading.builds import Build
 from ..loading.exports import Exports
 from ..loading.symbol_table import SymbolTable
 from .lifetimes import NO_DEPENDENCIES, Dependencies, Program
-from .mortal_programs import MortalProgram, ProgramGroup, destroy
+from .mortal_programs import MortalProgram, ProgramGroup, Watch, destroy
 
 _Mortal = TypeVar("_Mortal", bound=MortalProgram)
 _BLOCKED_AFTER = 0.05  # seconds in which no runner has finished anything
 _RUNNER_LASTS = 0.2  # a destructor may give it a thread-local object, which waits for its end
-
-
-class _Watch(weakref.ref[MortalProgram]):
-    """A weak reference to a program. Without the GIL, its callback may run after it is spent."""
-
-    is_spent = False
 
 
 class _Job:
@@ -55,7 +49,7 @@ class _Waiter(NamedTuple):
     notify: Callable[[int | None], None]
 
 
-_Item = MortalProgram | _Watch | _Waiter | Callable[[], None]
+_Item = MortalProgram | Watch | _Waiter | Callable[[], None]
 
 
 class DestructorThread:
@@ -73,8 +67,8 @@ class DestructorThread:
         self._is_started = False
         # The cycle collector clears weak references first, then finalizes in no useful order. So
         # their callbacks say which programs it found, and how many to wait for before sorting.
-        self._watches: set[_Watch] = set()
-        self._expected: set[_Watch] = set()
+        self._watches: set[Watch] = set()
+        self._expected: set[Watch] = set()
         self._collected: list[MortalProgram] = []
         self._ready: queue.SimpleQueue[_Job] = queue.SimpleQueue()
         self._pending: collections.Counter[object] = collections.Counter()  # ready or running
@@ -97,7 +91,7 @@ class DestructorThread:
             self._served.add(jit)
         program = make()
         program.jit, program.pid, program.destructors = jit, os.getpid(), ()
-        program.watch = _Watch(program, self._expected.add)
+        program.watch = Watch(program, self._expected.add)
         self._inbox.put(program.watch)
         return program
 
@@ -128,7 +122,7 @@ class DestructorThread:
         return not all(each.is_spent for each in expected)
 
     def _handle(self, item: _Item) -> None:
-        if isinstance(item, _Watch):
+        if isinstance(item, Watch):
             self._watches.add(item)
         elif isinstance(item, _Waiter):
             self._waiters.append(item)

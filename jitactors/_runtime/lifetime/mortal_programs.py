@@ -3,14 +3,20 @@
 import collections
 import contextlib
 import logging
+import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from ..calls import thread_locals
 from . import routines
 from .lifetimes import Lease, Program
 
 _log = logging.getLogger("jitactors")
+
+
+class Watch(weakref.ref["MortalProgram"]):
+    """A weak reference to a program. Without the GIL, its callback may run after it is spent."""
+
+    is_spent = False
 
 
 class MortalProgram(Program):
@@ -22,7 +28,7 @@ class MortalProgram(Program):
     destructors: Sequence[int]  # empty until its constructors start
     entries_at_start: Sequence[int]
     successor: Lease
-    watch: Any  # the destructor thread's weak reference to it
+    watch: Watch  # for the destructor thread
 
     def arm(self, destructors: Sequence[int], entries: Sequence[int]) -> None:
         self.destructors, self.entries_at_start = destructors, entries
