@@ -19,7 +19,7 @@ class Index:
         self.entities: dict[str, Entity] = {}  # by token, in LLVM's order
         self.types: dict[str, str] = {}
         self.assembly: list[str] = []
-        self.groups: list[Attributes] = []  # by number
+        self.groups: dict[int, Attributes] = {}
         self.metadata = ""
         self._comdats: list[str] = []
         self._numbers: dict[tuple[int | None, str], int] = {}  # of the groups that were added
@@ -51,8 +51,9 @@ class Index:
         if line[0] == "%":
             name, _, definition = line.partition(" = type ")
             self.types[name] = definition
-        elif line.startswith("attributes "):  # LLVM prints them in order
-            self.groups.append(Attributes.parse(line.partition("{")[2]))
+        elif line.startswith("attributes #"):
+            number, _, listed = line.removeprefix("attributes #").partition(" = {")
+            self.groups[int(number)] = Attributes.parse(listed)
         elif line.startswith("module asm "):
             self.assembly.append(line)
         elif line[0] == "$":
@@ -61,7 +62,7 @@ class Index:
             raise ValueError(f"cannot read the line {line[:200]!r}")
 
     def _note_implied_functions(self) -> None:
-        named = {n: names for n, e in enumerate(self.groups) if (names := [*e.function_names()])}
+        named = {n: names for n, e in self.groups.items() if (names := [*e.function_names()])}
         if not named:
             return
         tokens = {each.name: each.token for each in self.entities.values()}
@@ -81,7 +82,7 @@ class Index:
 
     def has_attribute(self, key: str) -> bool:
         """On any function or call."""
-        return any(key in each for each in self.groups)
+        return any(key in each for each in self.groups.values())
 
     def aliasee(self, alias: Entity) -> Entity:
         """What an alias finally names, or points into."""
@@ -156,8 +157,8 @@ class Index:
         self._numbers.clear()
 
     def add_group(self, attributes: Attributes) -> int:
-        self.groups.append(attributes)
-        return len(self.groups) - 1
+        self.groups[number := next(reversed(self.groups), -1) + 1] = attributes
+        return number
 
     def with_attributes(self, function: Entity, text: str) -> str:
         """A function's `after` with these attributes too, in place of any with the same key."""
@@ -171,8 +172,9 @@ class Index:
 
     # Writing
 
-    def group_lines(self) -> list[str]:
-        return [f"attributes #{number} = {{ {each} }}" for number, each in enumerate(self.groups)]
+    def group_lines(self) -> dict[str, str]:
+        """By the name that refers to each."""
+        return {f"#{n}": f"attributes #{n} = {{ {each} }}" for n, each in self.groups.items()}
 
     def text(self, keeps_comdats: bool = False) -> str:
         """The module as it is now. It has no triple or layout."""
@@ -180,5 +182,5 @@ class Index:
         # Variables go first: a block's number cannot be used once its function has been read.
         ordered = sorted(self.entities.values(), key=lambda each: each.is_function)
         lines += [each.text(keeps_comdats) for each in ordered]
-        lines += [*self._comdats * keeps_comdats, *self.group_lines(), self.metadata]
+        lines += [*self._comdats * keeps_comdats, *self.group_lines().values(), self.metadata]
         return lexer.renamed("\n".join(lines), self.renames)

@@ -30,7 +30,7 @@ class Cutter:
         """`extra` is further IR, which may use what the entities use."""
         index, ordered = self._index, sorted(entities, key=lambda each: each.is_function)
         text = "\n".join([*[each.text() for each in ordered], extra, _kept_for_llvm(ordered)])
-        others = self._nodes | {f"#{n}": line for n, line in enumerate(index.group_lines())}
+        others = index.group_lines() | self._nodes
         # To parse all of a small table is quicker than to search the piece for what it uses.
         is_small = self._size < len(text) // 8
         names = [*self._types, *others] if is_small else self._used_by(text, others)

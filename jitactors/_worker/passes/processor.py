@@ -19,15 +19,15 @@ _CPU_TESTS = "__cpu_model", "__cpu_features2", "__aarch64_cpu_features"
 
 def applies(source: Source) -> bool:
     keys = _CPU, _TUNING, _FEATURES, "optnone"
-    return any(key in group for group in source.index.groups for key in keys)
+    return any(key in group for group in source.index.groups.values() for key in keys)
 
 
 def run(source: Source) -> None:
     index = source.index
     if DIRECT in source.routes and not _may_keep_its_attributes(index):
         source.rule_out(DIRECT)
-    listed = [each for group in index.groups for each in group.value(_FEATURES).split(",")]
-    for number, group in enumerate(index.groups):
+    listed = [each for group in index.groups.values() for each in group.value(_FEATURES).split(",")]
+    for number, group in index.groups.items():
         index.set_group(number, _retargeted(source, group))
     if (wanted := {each[1:] for each in listed if each[:1] == "+"}) and not _asks_the_cpu(index):
         features = *source.interface.features, *_checked(source, wanted)
@@ -36,7 +36,7 @@ def run(source: Source) -> None:
 
 def _may_keep_its_attributes(index: Index) -> bool:
     """A vector's registers depend on the processor's features, and builds must agree on them."""
-    return all(group.value(_CPU) in _PLAIN_CPUS for group in index.groups) and not any(
+    return all(group.value(_CPU) in _PLAIN_CPUS for group in index.groups.values()) and not any(
         each.is_function and not each.is_special and "<" in each.middle + each.after
         for each in index.entities.values()
     )

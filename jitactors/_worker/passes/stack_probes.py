@@ -35,7 +35,7 @@ def _has_a_small_frame(source: Source, function: Entity) -> bool:
 
 def run(source: Source) -> None:
     index = source.index
-    for number, group in enumerate(index.groups):
+    for number, group in index.groups.items():
         index.set_group(number, group.without('"no-stack-arg-probe"'))
     for function in index.functions():
         index.add_attributes(function, _ATTRIBUTES)

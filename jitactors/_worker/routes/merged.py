@@ -109,7 +109,7 @@ def _text_of(source: Source, number: int, builtins: Collection[str], declared: s
     if not (index.groups or index.metadata):
         return lexer.renamed("\n".join(lines), index.renames)
     nodes = metadata.without_named(index.metadata) if number else index.metadata
-    text = lexer.renamed("\n".join([*lines, *index.group_lines(), nodes]), index.renames)
+    text = lexer.renamed("\n".join([*lines, *index.group_lines().values(), nodes]), index.renames)
     return pieces.renumbered(text, number * _NUMBERS_PER_SOURCE)
 
 
