@@ -40,6 +40,7 @@ class Source:
         self._graph: CallGraph | None = None
         self.supplied: list[str] = []  # the names that libraries to inline from define
         self.thread_locals: set[Entity] = set()
+        self.thread_local_size = 0  # the bytes that each thread's copies of its own may take
         self.tables: dict[str, str] = {}  # those of block addresses, each with its function: tokens
         self.support = NO_SUPPORT
         self.may_unwind = False  # whether an exception may pass through it

@@ -13,6 +13,7 @@ def run(source: Source) -> None:
     declared = {each.name for each in source.visible if not each.is_defined}
     entities = source.index.entities.values()
     own = [each.name for each in entities if each in source.thread_locals and each.is_defined]
-    source.support = Support.of(declared.difference(source.unit.not_builtin), own)
+    wanted = declared.difference(source.unit.not_builtin)
+    source.support = Support.of(wanted, own, source.thread_local_size)
     if source.support.is_needed:
         source.rule_out(MERGED)

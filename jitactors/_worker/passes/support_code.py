@@ -11,7 +11,8 @@ from ..._platform.host import SYSTEM
 from ..._protocol.glue_keys import RUNTIME, THREAD_DESTRUCTOR_COUNT
 from ..ir import lexer
 
-# It marks the descriptors that are a program's own.
+# It marks the descriptors that are a program's own. It is as large as one thread's copies, and
+# never touched, so that those count against the memory limit of any Jit that loads the image.
 THREAD_LOCAL_OWNER = "jitactors.thread_local_owner"
 
 # Exit handlers go on a list of the program's own, which runs with its destructors. On the C
@@ -115,13 +116,14 @@ class Support(NamedTuple):
 
     functions: tuple[str, ...]  # and __dso_handle: the names that it declares, and this defines
     thread_locals: tuple[str, ...]  # its own, whose copies must go when it does
+    thread_local_size: int = 0
 
     @classmethod
-    def of(cls, declared: Collection[str], thread_locals: Collection[str]) -> "Support":
+    def of(cls, declared: Collection[str], thread_locals: Collection[str], size: int) -> "Support":
         names = [each for each in declared if each in _EXIT_NAMES or _is_thread_exit(each)]
         if all(each in declared and symbols.find(each) for each in _KEY_FUNCTIONS):
             names += _KEY_FUNCTIONS
-        return cls(tuple(sorted(names)), tuple(thread_locals))
+        return cls(tuple(sorted(names)), tuple(thread_locals), size)
 
     @property
     def is_needed(self) -> bool:
@@ -148,7 +150,7 @@ class Support(NamedTuple):
         return (
             "\n".join(pieces)
             + f"""
-        @{THREAD_LOCAL_OWNER} = hidden global i8 0
+        @{THREAD_LOCAL_OWNER} = hidden global [{self.thread_local_size or 1} x i8] zeroinitializer
         declare void @{RUNTIME}unregister(ptr, ptr)
         define internal void @jitactors.last() nounwind {{
           call void @jitactors.exit()

@@ -4,6 +4,7 @@ A variable's name comes to stand for its descriptor, an ordinary global that bui
 modules can import. glue/threads.ll turns a descriptor into the calling thread's copy.
 """
 
+from ..._errors import MemoryLimitError
 from ..._protocol.glue_keys import RUNTIME
 from ..ir import instructions, pieces, types
 from ..ir.constants import Hoister
@@ -33,6 +34,7 @@ def run(source: Source) -> None:
         index.remove(entity)
     source.visible = [each for each in source.visible if each.token in index.entities]
     source.thread_locals = set(found).difference(with_offsets)
+    _check_size(source)
     for entity in filter(source.thread_locals.__contains__, found):
         _make_descriptor(index, entity)
     tokens = {each.token for each in source.thread_locals}
@@ -43,6 +45,23 @@ def run(source: Source) -> None:
         declared = index.entities.get(name) or index.add(f"declare ptr @{name}(ptr)")
         index.add_attributes(declared, "nounwind willreturn speculatable memory(none)")
     index.add(f"@{THREAD_LOCAL_OWNER} = external global i8")
+
+
+def _check_size(source: Source) -> None:
+    """A thread makes its copies at their first use, which is too late to refuse."""
+    own = [each for each in source.thread_locals if each.is_variable and each.is_defined]
+    size = source.thread_local_size = sum(sum(_extent(source.index, each)) for each in own)
+    if size > (limit := source.context.image_limit):
+        raise MemoryLimitError(
+            f"the module's thread-locals need {size} bytes in each thread, "
+            f"and memory_limit is {limit}"
+        )
+
+
+def _extent(index: Index, variable: Entity) -> tuple[int, int]:
+    """The size and alignment of a copy."""
+    size, natural, _ = types.layout(index).of(variable.value_type)
+    return size or 1, max(variable.alignment or natural, 16)
 
 
 def _make_descriptor(index: Index, entity: Entity) -> None:
@@ -60,9 +79,8 @@ def _fields(index: Index, variable: Entity) -> str:
     if not types.is_all_zeros(variable):
         initial = "@" + index.fresh_name(f"initial.{len(index.entities)}")
         index.add(f"{initial} = private constant {variable.initial_value}")
-    size, natural, _ = types.layout(index).of(variable.value_type)
-    alignment = max(variable.alignment or natural, 16)
-    return f"i64 0, i64 {size or 1}, i64 {alignment}, ptr {initial}, ptr @{THREAD_LOCAL_OWNER}"
+    size, alignment = _extent(index, variable)
+    return f"i64 0, i64 {size}, i64 {alignment}, ptr {initial}, ptr @{THREAD_LOCAL_OWNER}"
 
 
 def _lowered(function: Entity, tokens: set[str]) -> str:
