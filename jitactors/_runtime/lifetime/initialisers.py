@@ -13,7 +13,6 @@ from . import routines
 from .lifetimes import Program
 from .mortal_programs import MortalProgram
 
-_Resolver = ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_uint64, ctypes.c_void_p)
 _HAS_SECOND_ARGUMENT = 1 << 62  # in an AArch64 resolver's first. x86-64 resolvers take none
 
 # Made once, since a constructor may keep the pointer.
@@ -50,5 +49,6 @@ class Initialisers:
     def _resolve(self) -> None:
         first, second = processes.hardware_capabilities()
         record = (ctypes.c_uint64 * 3)(24, first, second)  # it starts with its own size
+        arguments = first | _HAS_SECOND_ARGUMENT, ctypes.addressof(record), 0
         for resolver, slot in self._resolvers:
-            pages.store_word(slot, _Resolver(resolver)(first | _HAS_SECOND_ARGUMENT, record))
+            pages.store_word(slot, routines.call(self._program, resolver, arguments))

@@ -1,4 +1,4 @@
-"""Call a program's constructors and destructors, which have no handles."""
+"""Call a program's IFUNC resolvers, constructors and destructors, which have no handles."""
 
 import ctypes
 
@@ -7,22 +7,23 @@ from ..calls.function import Function
 from ..loading.exports import Export
 from .lifetimes import Lease, ModuleState, Program
 
-_SIGNATURE = signature.infer("void(i32, i64, i64)")
+_SIGNATURE = signature.infer("i64(i64, i64, i64)")
 THUNK_GLUE = glue_keys.thunk_key(_SIGNATURE)
 _EXPORT = Export("a constructor or destructor", 0, _SIGNATURE, THUNK_GLUE)
-_Routine = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
+_Routine = ctypes.CFUNCTYPE(*[ctypes.c_uint64] * 4)
 
 
-def call(program: Program, address: int, arguments: tuple[int, int, int] = (0, 0, 0)) -> None:
-    """A routine in a namespace may reach an undefined function, which raises from a thunk."""
-    if not program.dependencies.linkages:
-        _Routine(address)(*arguments)
-        return
+def call(program: Program, address: int, arguments: tuple[int, int, int] = (0, 0, 0)) -> int:
+    """Only a thunk can raise: a guard's Trap, or the error for a namespace's undefined function.
+
+    The result means something only for a resolver.
+    """
+    if not (program.guard or program.dependencies.linkages):
+        return int(_Routine(address)(*arguments))
     table = ctypes.c_size_t(address)
     module = ModuleState(_EXPORT.name, None, None)  # type: ignore[arg-type]
     module.lease = Lease(program, ctypes.addressof(table))
-    module.lease.guard = 0
     try:
-        Function(module, _EXPORT).nogil(*arguments)
+        return int(Function(module, _EXPORT).nogil(*arguments)) % 2**64
     finally:
         module.publish(None)  # a traceback must not hold the program

@@ -225,6 +225,9 @@ class LinkContext:
                 keys.add(glue_keys.PROFILES if is_for_profiles else glue_keys.THREADS)
         if self.imports.surroundings.is_interposable:
             keys.update([entries.REFUSAL_GLUE, routines.THUNK_GLUE])
+        image = self.image
+        if self.spec.guard and (image.resolvers or image.constructors or image.destructors):
+            keys.add(routines.THUNK_GLUE)
         return keys | {glue_keys.GUARDS} if self.spec.guard else keys
 
     def imported(self) -> dict[str, int]:
