@@ -68,7 +68,7 @@ class Frame(str):
 class Trap(JitError):
     """Generated code went wrong under a guard. `frames` starts with the innermost function.
 
-    `kind` is "bad address", "division", "trap", "stack overflow" or "exception".
+    `kind` is "bad address", "division", "floating point", "trap", "stack overflow" or "exception".
     """
 
     def __init__(self, message: str, kind: str = "trap", frames: Iterable[Frame] = ()) -> None:

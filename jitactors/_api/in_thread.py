@@ -1,6 +1,6 @@
 """Await a native call that runs in a thread, under trio or asyncio.
 
-Cancellation sets a byte, which the code may poll and which a guard obeys. Then it waits.
+Cancellation sets a byte, which the code may poll, and tells the thread's guards. Then it waits.
 """
 
 import contextlib
@@ -24,17 +24,21 @@ class _Stop:
         self._lock = threading.Lock()
 
     def __enter__(self) -> None:
-        self._thread = frames.this_thread()
+        with self._lock:
+            self._thread = frames.this_thread()
+            if self.flag.value:
+                self._thread.cancel()
 
     def __exit__(self, *exc_info: object) -> None:
         with self._lock:
+            frames.this_thread().end_cancellation()
             self._thread = None
 
     def ask(self) -> None:
         with self._lock:
             self.flag.value = 1
             if self._thread:
-                self._thread.interrupt()
+                self._thread.cancel()
 
 
 async def run(call: Callable[[int], Any]) -> Any:

@@ -1,7 +1,8 @@
-"""From an address in generated code to its function, its line and its unwind rule.
+"""From an address in generated code to its function and its line.
 
 Every block of code ends with a trailer, which starts with a random mark. So to find what lies at
-an address is a search forwards, and a loaded image needs no Python object and no lock.
+an address is a search forwards, and a loaded image needs no Python object and no lock. The
+guards' signal handlers search in the same way, for unwind tables.
 """
 
 import bisect
@@ -13,6 +14,7 @@ import struct
 
 from .._errors import Frame
 from .._memory import code_ranges
+from .._platform import cpython
 from .._platform.libc import libc
 from .._protocol.image import Description, Image
 from . import call_frames
@@ -21,6 +23,10 @@ _MARK = os.urandom(7)
 PLAIN_TRAILER = _MARK + b"\0"  # for a block that has only stubs
 _TRAILER = struct.Struct("<7s?III")  # true; a serial number; the sizes of the code and description
 _serials = itertools.count()
+shared_mark = ctypes.create_string_buffer(_MARK)
+cpython.OFFSETS.update(
+    trailer_is_full=len(_MARK), trailer_code_size=len(_MARK) + 5, trailer_tables=_TRAILER.size
+)
 
 
 def trailer_size(image: Image) -> int:
@@ -39,13 +45,11 @@ class Code:
     def __init__(self, start: int, size: int, description: Description) -> None:
         self.start, self.size, self.description = start, size, description
         self._functions = sorted(description.functions, key=lambda each: each[1])
-        self.tables = {
-            start + at: call_frames.Table(ctypes.string_at(start + at, size - at), start + at)
-            for at in description.frames
-        }
 
-    def rule(self, address: int) -> call_frames.Rule | None:
-        return next(filter(None, [each.rule(address) for each in self.tables.values()]), None)
+    def table(self, offset: int) -> bytes:
+        """The unwind table at an offset, with the zero length that ends it."""
+        rest = ctypes.string_at(self.start + offset, self.size - offset)
+        return rest[: max((end for _, end, _ in call_frames.records(rest)), default=0) + 4]
 
     def _function(self, offset: int) -> tuple[str, int, int]:
         after = bisect.bisect_right(self._functions, offset, key=lambda each: each[1])

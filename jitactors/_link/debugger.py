@@ -67,7 +67,7 @@ def register(image: Image, bases: Sequence[int]) -> list[Entry]:
 def symbol_file(address: int) -> bytes:
     code = code_map.find(address)
     assert code
-    tables = {at: ctypes.string_at(at, each.size + 4) for at, each in code.tables.items()}
+    tables = {code.start + at: code.table(at) for at in code.description.frames}
     return elf_writer.symbol_file(code.start, code.size, code.description.functions, tables)
 
 

@@ -26,7 +26,3 @@ class Reader:
     def string(self) -> str:
         start, self.position = self.position, self.data.index(0, self.position) + 1
         return self.data[start : self.position - 1].decode(errors="replace")
-
-    def skip_block(self) -> None:
-        size = self.leb128()
-        self.position += size

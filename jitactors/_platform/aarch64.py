@@ -110,9 +110,13 @@ _REGISTERS = Registers(
     offsets={n: 184 + 8 * n for n in range(32)},
     program_counter_offset=440,
     is_return_address_pushed=False,
+    signal_mask_offset=40,
 )
 _EXITS = Exits(
-    mark=r"mov x17, sp\0A stp x17, x29, [$0]\0A adr x17, 1f\0A str x17, [$0, 16]",
+    mark=r"mov x17, sp\0A stp x17, x29, [$0]\0A adr x17, 1f\0A str x17, [$0, 16]\0A "
+    r"mrs x17, fpcr\0A str x17, [$0, 24]",
+    reset=r"ldr x17, [$0, 24]\0A msr fpcr, x17",
+    sign='"hint 8", "={x17},0,{x16}"',  # pacia1716, which does nothing on an older processor
     take=r"ldr x17, [$0, 16]\0A ldp x16, x29, [$0]\0A mov sp, x16\0A br x17",
     scratch="x17",
     others=(*[f"x{n}" for n in range(19, 29)], *[f"d{n}" for n in range(8, 16)]),

@@ -40,15 +40,20 @@ class Registers(NamedTuple):
     offsets: Mapping[int, int]  # by number
     program_counter_offset: int
     is_return_address_pushed: bool
+    signal_mask_offset: int
 
 
 class Exits(NamedTuple):
-    """The assembly that leaves a call early. Its operand points to three words."""
+    """The assembly that leaves a call early. Its operand points to four words."""
 
-    mark: str  # stores the stack pointer, the frame pointer and the address of the label 1
-    take: str  # loads those, and jumps
-    scratch: str  # the register that both use
+    # Stores the stack pointer, the frame pointer, the address of the label 1, and the modes of
+    # floating-point arithmetic.
+    mark: str
+    reset: str  # restores the modes
+    take: str  # loads the rest, and jumps
+    scratch: str  # the register that those use
     others: tuple[str, ...]  # every further register that a callee may have to preserve
+    sign: str  # with constraints: signs a return address, given the stack pointer at the entry
 
 
 class Architecture(NamedTuple):

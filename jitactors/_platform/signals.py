@@ -12,10 +12,11 @@ from .linux import memory
 
 FAULTS = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGTRAP")
 TICK = "SIGURG"  # by default it is ignored, and debuggers let it pass
+TICK_VALUE = 0x6A69746163746F72  # it comes with our ticks, and tells them from others' signals
 
 _SA_SIGINFO, _SA_ONSTACK, _SA_RESTART, _SA_NODEFER = 4, 1 << 27, 1 << 28, 1 << 30
 _SS_DISABLE, _SIGEV_THREAD_ID = 2, 4
-_STACK_SIZE = 1 << 20  # Python runs on it
+_STACK_SIZE = 1 << 20  # the handlers that we displace run on it too
 _MILLISECOND = struct.pack("4q", 0, 0, 0, 1_000_000)
 
 
@@ -38,6 +39,7 @@ class Information(ctypes.Structure):
         ("error", ctypes.c_int),
         ("code", ctypes.c_int),
         ("address", ctypes.c_size_t),
+        ("value", ctypes.c_size_t),  # of a timer's signal, or a queued one
     )
 
 
@@ -48,17 +50,21 @@ def action(name: str) -> Action:
 
 
 def handle(name: str, handler: int, previous: Action) -> None:
-    """System calls restart, or not, as they did."""
-    restarts = _SA_RESTART if name == TICK else previous.flags & _SA_RESTART
-    new = Action(handler, flags=_SA_SIGINFO | _SA_ONSTACK | _SA_NODEFER | restarts)
+    """With the mask and flags of the previous handler, so the kernel applies those for it."""
+    is_handled = previous.handler > 1
+    kept = previous.flags & (_SA_ONSTACK | _SA_RESTART | _SA_NODEFER) if is_handled else _SA_RESTART
+    needed = _SA_SIGINFO if name == "SIGINT" else _SA_SIGINFO | _SA_ONSTACK
+    new = Action(handler, previous.mask, kept | needed)
     checked(libc().sigaction(getattr(signal, name), ctypes.byref(new), None))
 
 
 class AlternateStack:
     """Handlers run on it, so they still can once the thread's own stack is full."""
 
-    def __init__(self) -> None:
-        self._start = memory.map_data(_STACK_SIZE)
+    def __init__(self, scratch_size: int) -> None:
+        self._size = _STACK_SIZE + scratch_size
+        self._start = memory.map_data(self._size)
+        self.scratch = self._start + _STACK_SIZE  # zeros, for the handlers' own use
 
     def use(self) -> None:
         """On the calling thread."""
@@ -67,13 +73,22 @@ class AlternateStack:
 
     def close(self) -> None:
         if libc().sigaltstack(struct.pack("PiN", 0, _SS_DISABLE, 0), None) == 0:
-            memory.unmap(self._start, _STACK_SIZE)
+            memory.unmap(self._start, self._size)
+
+
+def stack_bottom() -> int:
+    """The lowest address of the calling thread's stack, or 0 if the C library cannot say."""
+    attributes, bottom, size = (ctypes.c_uint64 * 16)(), ctypes.c_size_t(), ctypes.c_size_t()
+    if libc().pthread_getattr_np(ctypes.c_size_t(threading.get_ident()), attributes) == 0:
+        libc().pthread_attr_getstack(attributes, ctypes.byref(bottom), ctypes.byref(size))
+        libc().pthread_attr_destroy(attributes)
+    return bottom.value
 
 
 def new_timer() -> int:
     """One that sends TICK to the calling thread. A forked child does not inherit it."""
     event = struct.pack(
-        "Piii44x", 0, getattr(signal, TICK), _SIGEV_THREAD_ID, threading.get_native_id()
+        "Piii44x", TICK_VALUE, getattr(signal, TICK), _SIGEV_THREAD_ID, threading.get_native_id()
     )
     timer = ctypes.c_size_t()
     checked(_timers().timer_create(time.CLOCK_MONOTONIC, event, ctypes.byref(timer)))

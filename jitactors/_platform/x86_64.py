@@ -77,11 +77,15 @@ _REGISTERS = Registers(
     offsets={n: 40 + 8 * at for n, at in enumerate([13, 12, 14, 11, 9, 8, 10, 15, *range(8)])},
     program_counter_offset=168,
     is_return_address_pushed=True,
+    signal_mask_offset=296,
 )
 _EXITS = Exits(
-    mark="movq %rsp, ($0); movq %rbp, 8($0); leaq 1f(%rip), %r11; movq %r11, 16($0)",
-    # Abandoned code may leave values on the x87 stack, or the direction flag set.
-    take="emms; cld; movq $0, %r11; movq (%r11), %rsp; movq 8(%r11), %rbp; jmpq *16(%r11)",
+    mark="stmxcsr 24($0); fnstcw 28($0); "
+    "movq %rsp, ($0); movq %rbp, 8($0); leaq 1f(%rip), %r11; movq %r11, 16($0)",
+    # Abandoned code may leave values or an exception in the x87 unit, or the direction flag set.
+    reset="fninit; fldcw 28($0); ldmxcsr 24($0); cld",
+    take="movq $0, %r11; movq (%r11), %rsp; movq 8(%r11), %rbp; jmpq *16(%r11)",
+    sign='"", "=r,0,r"',
     scratch="r11",
     others=("rbx", "rsi", "rdi", "r12", "r13", "r14", "r15", *[f"xmm{n}" for n in range(6, 16)]),
 )

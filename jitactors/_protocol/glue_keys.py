@@ -5,6 +5,7 @@ import functools
 from .signature import Signature, from_key
 
 REFUSE, RELEASED = "jitactors.refuse", "jitactors.released"
+UNWIND_INDEX = "jitactors.unwind_index"
 THUNK, CALLBACK = "thunk ", "callback "
 THREADS, GUARDS, PROFILES = "threads", "guards", "profiles"
 RUNTIME = "jitactors.runtime."  # how the names of the routines under THREADS start
@@ -15,6 +16,8 @@ HELPER_PREFIXES = (
     *("__trunc", "__extend", "__float", "__fix", "__divti3", "__udivti3", "__modti3", "__umodti3"),
     *("__aarch64_", "__cpu_features2", "__init_cpu_features"),
 )
+# The glue that generated code calls unasked, and that a guard may leave at any instruction.
+STATELESS_PREFIXES = (*HELPER_PREFIXES, PROFILING, RUNTIME + "address", "jitactors.reserve_stack")
 
 
 @functools.lru_cache(maxsize=1024)  # so that exports share one string

@@ -41,11 +41,16 @@ class Description(NamedTuple):
     continuations: tuple[int, ...] = ()  # the offsets of those functions that carry on a frame
 
     def pack(self) -> bytes:
-        return marshal.dumps(tuple(self), 2)  # later versions' bytes depend on reference counts
+        """The tables' count and offsets come first, where a signal handler can read them."""
+        tables = struct.pack(f"<{len(self.frames) + 1}I", len(self.frames), *self.frames)
+        # The bytes of later versions depend on reference counts.
+        return tables + marshal.dumps(self[1:], 2)
 
     @classmethod
     def unpack(cls, packed: bytes) -> "Description":
-        return cls._make(marshal.loads(packed))
+        count = int.from_bytes(packed[:4], "little")
+        frames = struct.unpack_from(f"<{count}I", packed, 4)
+        return cls(frames, *marshal.loads(packed[4 + 4 * count :]))
 
 
 class Image(NamedTuple):

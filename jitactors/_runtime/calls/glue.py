@@ -18,7 +18,7 @@ from ..._platform.host import SYSTEM
 from ..._protocol import glue_keys
 from ..._protocol.image import Description, Image, round_up
 from .. import doorbell
-from ..guards import frames, traps
+from ..guards import frames, stateless, traps
 from ..loading import loader
 from . import arguments, call_leases, callbacks
 
@@ -28,10 +28,12 @@ _ALIGNMENT = 64
 addresses: dict[str, int] = {}  # by key and by symbol; a file of routines has address 0
 # The variables that glue shares with Python.
 cells: dict[str, Any] = {
-    **{name: ctypes.c_void_p() for name in ("ndarray", "arm", "personality")},
+    **{name: ctypes.c_void_p() for name in ("ndarray", "arm", "personality", "find_object")},
     "doorbell": doorbell.descriptor,
     "ending_threads": ctypes.c_size_t(),
     "code_ranges": code_ranges.first,
+    "stateless_ranges": stateless.first,
+    "trailer_mark": code_map.shared_mark,
     "main_thread": frames.main_thread,
 }
 
@@ -46,7 +48,7 @@ def _python_symbols() -> dict[str, int]:
         *(arguments.truth, arguments.address, arguments.is_complex, frames.prepare),
         *(arguments.pointer_target, arguments.wide_integer, callbacks.Binding.bad_result),
         call_leases.take,
-        *(traps.on_fault, traps.on_tick, traps.on_throw, traps.on_catch),
+        *(traps.on_fault, traps.on_stop, traps.on_interrupt, traps.on_throw, traps.on_catch),
     )
     objects: dict[str, object] = {each.__name__: each for each in functions}
     objects["arrow_method"] = sys.intern("__arrow_c_array__")
@@ -127,12 +129,16 @@ def _load(image: Image) -> int:
 
 
 def _register(start: int, image: Image) -> None:
-    """Tell the unwinder only of the code that has our personality, which ends each table.
+    """Tell the guards of stateless routines, and the unwinder of code with our personality.
 
-    Exceptions must not pass through any other glue.
+    That code ends each table. Exceptions must not pass through any other glue.
     """
     _hidden_from_debugger.append(start)
-    for offset in Description.unpack(image.description).frames:
+    description = Description.unpack(image.description)
+    for name, offset, size in description.functions:
+        if name.startswith(glue_keys.STATELESS_PREFIXES):
+            stateless.add(start + offset, start + offset + size)
+    for offset in description.frames:
         table = image.code[offset:]
         last = max(cie for _, _, cie in call_frames.records(table))
         if table.startswith(b"zP", last + 9):

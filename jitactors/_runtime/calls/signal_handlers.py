@@ -11,9 +11,11 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from ..._link import symbols
 from ..._platform import cpython, fork, signals
 from ..._platform.host import HOST
-from ..guards import frames
+from ..._protocol import glue_keys
+from ..guards import frames, stateless
 from . import glue
 
 _ROUTINES = {
@@ -23,36 +25,46 @@ _ROUTINES = {
 }
 _Previous = cpython.record("previous", "handler", "flags", "withholds")
 cpython.OFFSETS.update(
-    info_code=signals.Information.code.offset, info_address=signals.Information.address.offset
+    info_code=signals.Information.code.offset,
+    info_address=signals.Information.address.offset,
+    info_value=signals.Information.value.offset,
+    tick_value=signals.TICK_VALUE,
+    tick_signal=getattr(_signal, signals.TICK, 0),
 )
 
 # One for each displaced action, so that a chain through a later handler and back cannot loop.
 _handlers: dict[tuple[str, int, int, bool], int] = {}
+_displaced: dict[int, Any] = {}  # by the address of our handler
 
 
 def install() -> None:
     """Put our handlers in front of any others. The guards' glue must have been installed."""
     with fork.lock:
         _set_up()
-        for name, routine in _ROUTINES.items():
+        for name in _ROUTINES:
             current = signals.action(name)
             is_unhandled_ctrl_c = name == "SIGINT" and current.handler <= 1
-            if current.handler not in _handlers.values() and not is_unhandled_ctrl_c:
+            if current.handler not in _displaced and not is_unhandled_ctrl_c:
                 withholds = name == "SIGINT" and frames.defers_ctrl_c()
-                handler = _handler(routine, current.handler, current.flags, withholds)
+                handler = _handler(name, current.handler, current.flags, withholds)
                 signals.handle(name, handler, current)
 
 
 def _handler(*key: Any) -> int:
     if key not in _handlers:
         cpython.keep_forever(previous := _Previous(*key[1:]))
-        code = HOST.trampoline(ctypes.addressof(previous), glue.addresses[key[0]])
+        code = HOST.trampoline(ctypes.addressof(previous), glue.addresses[_ROUTINES[key[0]]])
         _handlers[key] = glue.add_code(code)
+        _displaced[_handlers[key]] = previous
+    _displaced[_handlers[key]].handler = key[1]  # one that runs only once may have been spent
     return _handlers[key]
 
 
 @functools.cache
 def _set_up() -> None:
+    glue.cells["find_object"].value = symbols.find("_dl_find_object")
+    prototype = ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_size_t)
+    stateless.add_libraries(prototype(glue.addresses[glue_keys.UNWIND_INDEX]))
     for name in ("arm", "personality"):
         glue.cells[name].value = glue.addresses["jitactors." + name]
     for module, name in ((_signal, "signal"), (faulthandler, "enable"), (faulthandler, "disable")):

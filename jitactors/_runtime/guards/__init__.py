@@ -1,5 +1,6 @@
 """Leaving generated code early.
 
-A call that may be left has one of `frames`. When a signal or an exception comes, `traps` decides
-what to raise, with the help of `backtrace` and `foreign_exceptions`.
+A call that may be left has one of `frames`. Native handlers decide whether it can be, and count the
+routines in `stateless` as generated code. Then `traps` makes the exception, with the help of
+`backtrace` and `foreign_exceptions`.
 """

@@ -26,10 +26,10 @@ CallFrame = cpython.record(
     "state",  # Python's thread state, if the call has released the GIL
     "depth",  # of Python's stack
     "guard",  # the address of the arena's checkpoint word, or 0 for an unguarded call
-    "cancel",  # the address of the word that `in_thread` sets, or 0
+    "diverted",  # the return address of a foreign frame that now returns to the guards, or 0
     "must_stop",
     "is_armed",  # whether it has set the checkpoint word
-    *("exit_sp", "exit_fp", "exit_pc"),
+    *("exit_sp", "exit_fp", "exit_pc", "exit_modes"),
 )
 ThreadRecord = cpython.record(
     "thread",
@@ -38,6 +38,36 @@ ThreadRecord = cpython.record(
     "depth",  # the address of Python's count
     "notices",
     "timer",
+    "is_cancelled",  # whether its `in_thread` is, which stops each guarded call within that
+    "python_floor",  # the stack has room to run Python above this address
+    *("report", "rules"),  # the addresses of a Report and of a hash table, for walks of the stack
+    *("walks", "is_walking"),
+)
+# One entry of that table. _worker/glue/unwind_rules.ll describes it.
+_Rule = cpython.record(
+    "rule", "walk", "pc", "kind", "register", "offset", "fp_at", "return_at", "is_signed"
+)
+_CACHED_RULES = 4096
+_ROOM_FOR_PYTHON = 256 << 10
+FRAMES_AT_EACH_END = 100  # of a long backtrace
+
+
+class Report(ctypes.Structure):
+    """What a signal handler saw of a fault."""
+
+    _fields_ = (
+        *[(name, ctypes.c_uint64) for name in ("is_wanted", "number", "code", "address", "sp")],
+        ("count", ctypes.c_uint64),  # of all the frames, whether or not they are kept
+        ("frames", ctypes.c_uint64 * (2 * FRAMES_AT_EACH_END)),
+    )
+
+
+cpython.OFFSETS.update(
+    {f"report_{name}": getattr(Report, name).offset for name, *_ in Report._fields_},
+    report_size=ctypes.sizeof(Report),
+    frames_at_each_end=FRAMES_AT_EACH_END,
+    rule_words=ctypes.sizeof(_Rule) // 8,
+    cached_rules=_CACHED_RULES,
 )
 
 main_thread = ctypes.c_size_t()  # its record, once it has a timer
@@ -69,13 +99,20 @@ class Thread:
 
     def prepare_for_guards(self) -> None:
         if self.record.notices & UNPREPARED:
-            self._stack = self._stack or signals.AlternateStack()
+            self._stack = self._stack or self._new_stack()
             self._stack.use()
             if self._timer_pid != os.getpid():
                 self.record.timer, self._timer_pid = signals.new_timer(), os.getpid()
             if threading.current_thread() is threading.main_thread():
                 main_thread.value = ctypes.addressof(self.record)
+                self.record.python_floor = signals.stack_bottom() + _ROOM_FOR_PYTHON
             self.record.notices &= ~UNPREPARED
+
+    def _new_stack(self) -> signals.AlternateStack:
+        report_size = ctypes.sizeof(Report)
+        stack = signals.AlternateStack(report_size + _CACHED_RULES * ctypes.sizeof(_Rule))
+        self.record.report, self.record.rules = stack.scratch, stack.scratch + report_size
+        return stack
 
     def attend_to_signals(self) -> int:
         """Run Python's handlers, which may raise. Return the notices that there were."""
@@ -87,10 +124,14 @@ class Thread:
                 raise KeyboardInterrupt
         return notices
 
-    def interrupt(self) -> None:
-        """From any thread, while this one is known to run: have it look for a reason to stop."""
+    def cancel(self) -> None:
+        """From any thread, while this one is known to run: stop its guarded calls."""
+        self.record.is_cancelled = 1
         if self._timer_pid == os.getpid():
             signals.tick_soon(self.record.timer)
+
+    def end_cancellation(self) -> None:
+        self.record.is_cancelled = 0
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
         if not is_finalizing() and self._identity == threading.get_ident():

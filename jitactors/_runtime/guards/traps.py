@@ -1,54 +1,71 @@
-"""Python's half of a guard: decide whether a call can be left, and with which exception.
+"""Python's half of a guard: the exception for a call that native code has decided to leave.
 
-glue/guards.ll calls these from its handlers, with addresses. None means: do not leave.
+glue/guards.ll calls these with addresses, and gives the call's frame what they return or raise.
 """
 
 import signal
 
 from ..._errors import JitError, Trap
-from ..._platform import pages, signals
-from ..._platform.host import HOST
 from . import backtrace, foreign_exceptions, frames
 
 _NEAR_THE_STACK = 1 << 16
-_DIVISION = "division", "integer division by zero, or overflow,"
+_SI_KERNEL = 128  # the si_code of a fault for which the processor gives no address
+# By the signal and its si_code: the kind, and the words.
+_CAUSES = {
+    ("SIGSEGV", 1): ("bad address", "bad address {address:#x}"),
+    ("SIGSEGV", 2): ("bad address", "bad address {address:#x} (access not permitted)"),
+    ("SIGBUS", 1): ("bad address", "bad address {address:#x} (misaligned)"),
+    ("SIGBUS", 2): ("bad address", "bad address {address:#x} (mapped, with no memory behind it)"),
+    ("SIGFPE", 1): ("division", "integer division by zero, or overflow,"),
+    ("SIGFPE", 2): ("division", "integer overflow"),
+    ("SIGFPE", 3): ("division", "floating-point division by zero"),
+    ("SIGFPE", 4): ("floating point", "floating-point overflow"),
+    ("SIGFPE", 5): ("floating point", "floating-point underflow"),
+    ("SIGFPE", 6): ("floating point", "inexact floating-point result"),
+    ("SIGFPE", 7): ("floating point", "invalid floating-point operation"),
+}
+_OTHER_ACCESS = "bad address", "bad address {address:#x} ({name}, si_code {code})"
+_OTHER_CAUSES = {
+    "SIGSEGV": _OTHER_ACCESS,
+    "SIGBUS": _OTHER_ACCESS,
+    "SIGFPE": ("floating point", "floating-point exception (si_code {code})"),
+}
+_NO_ADDRESS = "protection fault (a non-canonical or misaligned address, or a forbidden instruction)"
 _TRAP = "trap", "trap or illegal instruction"
 
 
-def on_fault(call_at: int, context: int, information: int) -> Trap | None:
-    call, fault = (
-        frames.CallFrame.from_address(call_at),
-        signals.Information.from_address(information),
-    )
-    pc, registers = backtrace.registers(context)
-    sp = registers[HOST.registers.stack_pointer]
-    is_access = fault.number in (signal.SIGSEGV, signal.SIGBUS)
-    if fault.number == signal.SIGTRAP and len(HOST.trap) == 1:
-        pc -= 1  # x86 reports a breakpoint after it has run
-    if (trace := backtrace.walk(pc, registers, call, is_access and fault.address == pc)) is None:
-        return None
-    if not is_access:
-        is_division = fault.number == signal.SIGFPE
-        return _trap(*(_DIVISION if is_division else _TRAP), trace)
-    if sp - _NEAR_THE_STACK <= fault.address < call_at:
-        return _trap("stack overflow", "stack overflow", trace)
-    return _trap("bad address", f"bad address {fault.address:#x}", trace)
+def on_fault(call_at: int, report_at: int, _: int) -> Trap:
+    report = frames.Report.from_address(report_at)
+    return _trap(*_cause(report, call_at), backtrace.of_report(report))
+
+
+def _cause(report: frames.Report, call_at: int) -> tuple[str, str]:
+    name = signal.Signals(report.number).name
+    if name in ("SIGSEGV", "SIGBUS"):
+        if report.code == _SI_KERNEL:
+            return "bad address", _NO_ADDRESS
+        is_misaligned = (name, report.code) == ("SIGBUS", 1)
+        if report.sp - _NEAR_THE_STACK <= report.address < call_at and not is_misaligned:
+            return "stack overflow", "stack overflow"
+    kind, words = _CAUSES.get((name, report.code)) or _OTHER_CAUSES.get(name, _TRAP)
+    return kind, words.format(address=report.address, name=name, code=report.code)
 
 
 def _trap(kind: str, what: str, trace: list[int]) -> Trap:
     found = backtrace.frames(trace)
-    return Trap(f"{what} in {found[0]}" if found else what, kind, found)
+    return Trap(f"{what} in {found[0]}" if found else what.rstrip(","), kind, found)
 
 
-def on_tick(call_at: int, context: int, _: int) -> JitError | None:
-    """What this returns is raised only if the frame has no exception yet: for a cancelled call."""
-    call = frames.CallFrame.from_address(call_at)
+def on_interrupt(*_: int) -> None:
+    """The call is only paused. It stops if this raises."""
     if frames.this_thread().attend_to_signals() & frames.SIGNALLED and frames.defers_ctrl_c():
         raise KeyboardInterrupt
-    is_cancelled = call.cancel and pages.load_words(call.cancel, 1)[0]
-    if (call.must_stop or is_cancelled) and backtrace.walk(*backtrace.registers(context), call):
-        return JitError("the call was stopped")
-    return None
+
+
+def on_stop(*_: int) -> JitError:
+    """What this returns is raised only if the frame has no exception yet: for a cancelled call."""
+    on_interrupt()
+    return JitError("the call was stopped")
 
 
 def on_throw(_: int, exception: int, trace: int) -> Trap:

@@ -134,6 +134,7 @@ discard:
 
 ; Abandon every native frame down to the thunk's, which then raises the frame's exception.
 define void @jitactors.abandon(ptr %frame) nounwind {
+  call void asm sideeffect "$reset_modes", "r,~{$scratch},~{memory}"(ptr %frame->exit_sp)
   call void asm sideeffect "$take_exit", "r,~{$scratch},~{memory}"(ptr %frame->exit_sp)
   unreachable
 }

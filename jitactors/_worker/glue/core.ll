@@ -109,7 +109,6 @@ link:
   %depth.at = load ptr, ptr %thread->depth
   %depth = load i32, ptr %depth.at
   %bits = ptrtoint ptr %mode to i64
-  %cancel = and i64 %bits, -2
   store ptr null, ptr %frame->type
   store ptr null, ptr %frame->state
   store i64 0, ptr %frame->must_stop
@@ -117,11 +116,13 @@ link:
   store ptr %outer, ptr %frame->outer
   store ptr %thread, ptr %frame->thread
   store i64 %guard, ptr %frame->guard
-  store i64 %cancel, ptr %frame->cancel
+  store ptr null, ptr %frame->diverted
   store i32 %depth, ptr %frame->depth
   store atomic ptr %frame, ptr %thread->frame syncscope("singlethread") seq_cst, align 8
   %since = load volatile i64, ptr %thread->notices
-  %unusual = or i64 %bits, %since
+  %cancelled = load volatile i64, ptr %thread->is_cancelled
+  %reasons = or i64 %since, %cancelled
+  %unusual = or i64 %bits, %reasons
   %plain = icmp eq i64 %unusual, 0
   br i1 %plain, label %done, label %poll, !prof !0
 poll:
@@ -186,10 +187,7 @@ look:
   %thread = load ptr, ptr %frame->thread
   %notices = load volatile i64, ptr %thread->notices
   %must = load i64, ptr %frame->must_stop
-  %given = load ptr, ptr %frame->cancel
-  %none = icmp eq ptr %given, null
-  %cancel = select i1 %none, ptr %frame->must_stop, ptr %given
-  %cancelled = load volatile i64, ptr %cancel
+  %cancelled = load volatile i64, ptr %thread->is_cancelled
   %signals = and i64 %notices, $notice_signals
   %any1 = or i64 %signals, %must
   %any = or i64 %any1, %cancelled

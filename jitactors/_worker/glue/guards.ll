@@ -1,12 +1,12 @@
 ; Signal handlers, and the personality that catches what leaves a guarded call.
 ;
-; They ask Python (_runtime/guards/traps.py) only where a callback could run too: in generated code, under
-; a guarded frame. A handler's first argument is the action that it displaced.
+; A handler decides by itself, with walk.ll. Python (_runtime/guards/traps.py) makes the exception
+; after the handler has returned. A handler's first argument is the action that it displaced.
 
-@jitactors.python.code_ranges = external global ptr
 @jitactors.python.main_thread = external global ptr
 @jitactors.python.on_fault = external global i8
-@jitactors.python.on_tick = external global i8
+@jitactors.python.on_stop = external global i8
+@jitactors.python.on_interrupt = external global i8
 @jitactors.python.on_throw = external global i8
 @jitactors.python.on_catch = external global i8
 
@@ -15,7 +15,12 @@
 
 declare ptr @__errno_location()
 declare i32 @backtrace(ptr, i32)
+declare i64 @pthread_self()
+declare i32 @pthread_sigmask(i32, ptr, ptr)
+declare i32 @pthread_sigqueue(i64, i32, i64)
 declare i32 @raise(i32)
+declare i32 @sigaltstack(ptr, ptr)
+declare i32 @sigfillset(ptr)
 declare ptr @signal(i32, ptr)
 declare i32 @timer_settime(ptr, i32, ptr, ptr)
 declare ptr @PyObject_CallFunction(ptr, ptr, ...)
@@ -24,40 +29,22 @@ declare void @PyErr_SetObject(ptr, ptr)
 
 define void @jitactors.on_fault(ptr nest %previous, i32 %signal, ptr %info, ptr %context) nounwind {
 entry:
-  %pc = load ptr, ptr %context->pc
   %code = load i32, ptr %info->code
   %was.sent = icmp sle i32 %code, 0
-  br i1 %was.sent, label %pass, label %locate
-locate:
-  %frame = call ptr @guarded.frame()
-  %address = load ptr, ptr %info->address
-  %segv = icmp eq i32 %signal, 11
-  %bus = icmp eq i32 %signal, 7
-  %is.access = or i1 %segv, %bus
-  %is.at.pc = icmp eq ptr %address, %pc
-  %is.wild.jump = and i1 %is.access, %is.at.pc
-  br i1 %is.wild.jump, label %fault, label %classify
+  br i1 %was.sent, label %pass, label %classify
 classify:
-  %generated = call i1 @is.generated(ptr %pc)
-  br i1 %generated, label %decode, label %pass
-decode:
-  %instruction = load i32, ptr %pc, align 1
-  %is.checkpoint = icmp eq i32 %instruction, $checkpoint_fault
-  br i1 %is.checkpoint, label %checkpoint, label %fault
-checkpoint:
-  %jump = getelementptr i8, ptr %pc, i64 -$checkpoint_jump_size
-  store ptr %jump, ptr %context->pc
-  call void @try.to.stop(ptr %frame, ptr %context, i1 false)
-  ret void
+  %frame = call ptr @guarded.frame()
+  %is.illegal = icmp eq i32 %signal, 4
+  br i1 %is.illegal, label %resume, label %fault
+resume:
+  %is.ours = call i1 @pass.stopping.point(ptr %frame, ptr %context)
+  br i1 %is.ours, label %done, label %fault
 fault:
   %unguarded = icmp eq ptr %frame, null
   br i1 %unguarded, label %pass, label %judge
 judge:
-  %caught = call i1 @ask(ptr @jitactors.python.on_fault, ptr %frame, ptr %context, ptr %info)
-  br i1 %caught, label %exit, label %pass
-exit:
-  call void @exit.on.return(ptr %frame, ptr %context)
-  ret void
+  %caught = call i1 @catch(ptr %frame, i32 %signal, ptr %info, ptr %context)
+  br i1 %caught, label %done, label %pass
 pass:
   %handled = call i1 @pass.on(ptr %previous, i32 %signal, ptr %info, ptr %context)
   br i1 %handled, label %done, label %default
@@ -78,10 +65,85 @@ done:
   ret void
 }
 
+; If the call can be left, report the fault and leave it.
+define internal i1 @catch(ptr %frame, i32 %signal, ptr %info, ptr %context) nounwind {
+entry:
+  %thread = load ptr, ptr %frame->thread
+  %report = load ptr, ptr %thread->report
+  %code = load i32, ptr %info->code
+  %address = load ptr, ptr %info->address
+  %reported = load ptr, ptr %context->pc
+  %segv = icmp eq i32 %signal, 11
+  %bus = icmp eq i32 %signal, 7
+  %is.access = or i1 %segv, %bus
+  %is.at.pc = icmp eq ptr %address, %reported
+  %has.jumped = and i1 %is.access, %is.at.pc
+  %is.breakpoint = icmp eq i32 %signal, 5
+  %overrun = select i1 %is.breakpoint, i64 -$breakpoint_overrun, i64 0
+  %pc = getelementptr i8, ptr %reported, i64 %overrun
+  store i64 0, ptr %report->count
+  store volatile i64 1, ptr %report->is_wanted
+  %can = call i1 @can.leave(ptr %frame, ptr %context, ptr %pc, i1 %has.jumped, i1 false)
+  store volatile i64 0, ptr %report->is_wanted
+  br i1 %can, label %leave, label %done
+leave:
+  %sp = load ptr, ptr %context->sp
+  %number = zext i32 %signal to i64
+  %cause = zext i32 %code to i64
+  store i64 %number, ptr %report->number
+  store i64 %cause, ptr %report->code
+  store ptr %address, ptr %report->address
+  store ptr %sp, ptr %report->sp
+  call void @exit.on.return(ptr %frame, ptr %context, ptr @after.fault)
+  br label %done
+done:
+  ret i1 %can
+}
+
+; A checkpoint and the landing of a diverted return are illegal instructions. If the thread is at
+; one, put it where it was going, and try to stop it there.
+define internal i1 @pass.stopping.point(ptr %frame, ptr %context) nounwind {
+entry:
+  %pc = load ptr, ptr %context->pc
+  %is.at.landing = icmp eq ptr %pc, getelementptr (i8, ptr @landing, i64 4)
+  %is.guarded = icmp ne ptr %frame, null
+  %has.landed = and i1 %is.at.landing, %is.guarded
+  br i1 %has.landed, label %landing, label %locate
+landing:
+  %return = load ptr, ptr %frame->diverted
+  store ptr null, ptr %frame->diverted
+  br label %try
+locate:
+  %range = call ptr @range.with(ptr @jitactors.python.code_ranges, ptr %pc)
+  %is.outside = icmp eq ptr %range, null
+  br i1 %is.outside, label %no, label %decode
+decode:
+  %instruction = load i32, ptr %pc, align 1
+  %is.checkpoint = icmp eq i32 %instruction, $checkpoint_fault
+  %jump = getelementptr i8, ptr %pc, i64 -$checkpoint_jump_size
+  br i1 %is.checkpoint, label %try, label %no
+try:
+  %next = phi ptr [%return, %landing], [%jump, %decode]
+  store ptr %next, ptr %context->pc
+  %wanted = call i1 @jitactors.should_stop(ptr %frame)
+  br i1 %wanted, label %stop, label %yes
+stop: ; if it cannot, checkpoints stay off until the next tick, so that the code gets on
+  call void @jitactors.disarm(ptr %frame)
+  call void @try.to.stop(ptr %frame, ptr %context, i1 false)
+  br label %yes
+yes:
+  ret i1 true
+no:
+  ret i1 false
+}
+
 define void @jitactors.on_tick(ptr nest %previous, i32 %signal, ptr %info, ptr %context) nounwind {
 entry:
   %code = load i32, ptr %info->code
-  %is.ours = icmp eq i32 %code, -2 ; SI_TIMER
+  %value = load i64, ptr %info->value
+  %has.value = icmp slt i32 %code, 0
+  %is.marked = icmp eq i64 %value, $tick_value
+  %is.ours = and i1 %has.value, %is.marked
   br i1 %is.ours, label %look, label %pass
 pass:
   call i1 @pass.on(ptr %previous, i32 %signal, ptr %info, ptr %context)
@@ -89,19 +151,19 @@ pass:
 look:
   %frame = call ptr @guarded.frame()
   %unguarded = icmp eq ptr %frame, null
-  br i1 %unguarded, label %idle, label %locate
+  br i1 %unguarded, label %idle, label %check
 idle:
   call void @deliver.withheld()
   ret void
-locate:
-  %pc = load ptr, ptr %context->pc
-  %generated = call i1 @is.generated(ptr %pc)
-  br i1 %generated, label %try, label %wait
-try:
-  call void @try.to.stop(ptr %frame, ptr %context, i1 true)
-  ret void
-wait:
-  call void @jitactors.poll(ptr %frame)
+check:
+  %wanted = call i1 @jitactors.should_stop(ptr %frame)
+  br i1 %wanted, label %try, label %done
+try: ; a return is diverted only once a checkpoint has had its chance
+  %is.armed = load i1, ptr %frame->is_armed
+  call void @try.to.stop(ptr %frame, ptr %context, i1 %is.armed)
+  call void @keep.trying(ptr %frame)
+  br label %done
+done:
   ret void
 }
 
@@ -163,7 +225,7 @@ done:
   ret void
 }
 
-; Return false if there was no handler.
+; Return false if there was no handler. Ours has its mask and flags, apart from SA_RESETHAND.
 define internal i1 @pass.on(ptr %previous, i32 %signal, ptr %info, ptr %context) nounwind {
 entry:
   %handler = load ptr, ptr %previous->handler
@@ -172,8 +234,12 @@ entry:
 check:
   %flags = load i32, ptr %previous->flags
   %runs.once = icmp slt i32 %flags, 0 ; SA_RESETHAND
-  br i1 %runs.once, label %reset, label %call
-reset:
+  br i1 %runs.once, label %spend, label %call
+spend:
+  store ptr null, ptr %previous->handler
+  %is.ctrl.c = icmp eq i32 %signal, 2
+  br i1 %is.ctrl.c, label %reset, label %call
+reset: ; the next one ends the process, which needs no guard
   call ptr @signal(i32 %signal, ptr null)
   br label %call
 call:
@@ -183,8 +249,17 @@ done:
   ret i1 %exists
 }
 
-; Stop the thread at its next checkpoint, or at the next tick that finds it in generated code.
+; Glue has found that the frame should stop. The first tick comes at once, since a loop of
+; callbacks would be back in Python before the timer's.
 define void @jitactors.arm(ptr %frame) nounwind {
+  store volatile i64 1, ptr %frame->is_armed
+  %self = call i64 @pthread_self()
+  call i32 @pthread_sigqueue(i64 %self, i32 $tick_signal, i64 $tick_value)
+  ret void
+}
+
+; Stop the thread at its next checkpoint, or at the next tick that can.
+define internal void @keep.trying(ptr %frame) nounwind {
   %checkpoint = load ptr, ptr %frame->guard
   %pointer = call ptr @llvm.thread.pointer()
   store volatile i64 1, ptr %frame->is_armed
@@ -203,41 +278,127 @@ define internal void @tick.soon(ptr %thread) nounwind {
   ret void
 }
 
-; If it cannot stop yet, checkpoints stay off until the next tick, so that the code gets on.
-define internal void @try.to.stop(ptr %frame, ptr %context, i1 %is.tick) nounwind {
+; After Ctrl-C, a handler in Python decides, unless the stack has no room for one.
+define internal void @try.to.stop(ptr %frame, ptr %context, i1 %diverts) nounwind {
 entry:
-  %wanted = call i1 @jitactors.should_stop(ptr %frame)
-  br i1 %wanted, label %judge, label %done
-judge:
-  %stops = call i1 @ask(ptr @jitactors.python.on_tick, ptr %frame, ptr %context, ptr null)
-  br i1 %stops, label %exit, label %later
-exit:
-  call void @exit.on.return(ptr %frame, ptr %context)
-  ret void
-later:
-  br i1 %is.tick, label %done, label %pause
+  %pc = load ptr, ptr %context->pc
+  %can = call i1 @can.leave(ptr %frame, ptr %context, ptr %pc, i1 false, i1 %diverts)
+  br i1 %can, label %decide, label %done
+decide:
+  store ptr null, ptr %frame->diverted ; a longjmp may have skipped the landing
+  %thread = load ptr, ptr %frame->thread
+  %notices = load volatile i64, ptr %thread->notices
+  %withheld = and i64 %notices, $notice_withheld
+  %cancelled = load volatile i64, ptr %thread->is_cancelled
+  %must = load i64, ptr %frame->must_stop
+  %asked = or i64 %withheld, %cancelled
+  %any = or i64 %asked, %must
+  %is.certain = icmp ne i64 %any, 0
+  %sp = load ptr, ptr %context->sp
+  %floor = load ptr, ptr %thread->python_floor
+  %is.cramped = icmp ult ptr %sp, %floor
+  %leaves = or i1 %is.certain, %is.cramped
+  br i1 %leaves, label %exit, label %pause
 pause:
-  call void @jitactors.disarm(ptr %frame)
+  call void @pause(ptr %frame, ptr %context)
+  %has.raised = load i1, ptr %frame->must_stop
+  br i1 %has.raised, label %exit, label %done
+exit:
+  call void @exit.on.return(ptr %frame, ptr %context, ptr @after.stop)
   br label %done
 done:
   ret void
 }
 
-; Returning from the handler restores the signal mask and the floating-point modes.
-define internal void @exit.on.return(ptr %frame, ptr %context) nounwind {
-  store ptr @jitactors.abandon, ptr %context->pc
+; Run Python's handlers of signals as if the code had called them, since it goes on unless one
+; raises. Python needs the thread's own stack, and the alloca moves there.
+define internal void @pause(ptr %frame, ptr %context) noinline nounwind {
+entry:
+  %stack = alloca [$stack_size x i8], align 8
+  %all = alloca [16 x i64]
+  %before = alloca [16 x i64]
+  call i32 @sigfillset(ptr %all)
+  call i32 @pthread_sigmask(i32 2, ptr %all, ptr %before) ; SIG_SETMASK
+  call i32 @sigaltstack(ptr null, ptr %stack)
+  br label %move
+move:
+  %is.on.it = load i32, ptr %stack->flags
+  %moves = trunc i32 %is.on.it to i1 ; SS_ONSTACK
+  %start = load i64, ptr %stack
+  %length = load i64, ptr %stack->length
+  %end = add i64 %start, %length
+  %here = call ptr @llvm.stacksave()
+  %here.bits = ptrtoint ptr %here to i64
+  %sp = load i64, ptr %context->sp
+  %own = sub i64 %sp, 128 ; the red zone
+  %distance = sub i64 %here.bits, %own
+  %in.use = sub i64 %end, %here.bits
+  %gap = select i1 %moves, i64 %distance, i64 0
+  %size = select i1 %moves, i64 %in.use, i64 0
+  %moved = alloca i8, i64 %gap
+  call void asm sideeffect "", "r"(ptr %moved)
+  call void @run.handlers(ptr %frame, ptr %context->mask, ptr %all, ptr %here, i64 %size)
+  call void @llvm.stackrestore(ptr %here)
+  call i32 @pthread_sigmask(i32 2, ptr %before, ptr null)
+  ret void
+}
+
+; Meanwhile another signal would overwrite the part of the alternate stack that is in use.
+define internal void @run.handlers(ptr %frame, ptr %mask, ptr %all, ptr %in.use, i64 %size) noinline nounwind {
+  %blocked = alloca [16 x i64]
+  %copy = alloca i8, i64 %size
+  call void @llvm.memcpy(ptr %blocked, ptr %all, i64 128, i1 false)
+  call void @llvm.memcpy(ptr %copy, ptr %in.use, i64 %size, i1 false)
+  call i32 @pthread_sigmask(i32 2, ptr %mask, ptr null)
+  call void @ask(ptr @jitactors.python.on_interrupt, ptr %frame, ptr null, ptr null)
+  call i32 @pthread_sigmask(i32 2, ptr %blocked, ptr null)
+  call void @llvm.memcpy(ptr %in.use, ptr %copy, i64 %size, i1 false)
+  ret void
+}
+
+; Have the handler return into routine(frame), in place of the abandoned frames. To return
+; restores the signal mask. A walk from there ends at the null return address.
+define internal void @exit.on.return(ptr %frame, ptr %context, ptr %routine) nounwind {
+  %exit = load ptr, ptr %frame->exit_sp
+  %below = getelementptr i8, ptr %exit, i64 -128
+  %aligned = call ptr @llvm.ptrmask(ptr %below, i64 -16)
+  %sp = getelementptr i8, ptr %aligned, i64 -$pushed_size
+  store ptr null, ptr %sp
+  store ptr null, ptr %context->link
+  store ptr %sp, ptr %context->sp
+  store ptr %routine, ptr %context->pc
   store ptr %frame, ptr %context->argument
   ret void
 }
 
-; Call judge(frame, first, second), and return whether its answer was other than None. An answer
-; that is an exception goes to the frame. If it raises, a signal's handler has: keep that, and retry.
-define internal i1 @ask(ptr %judge, ptr %frame, ptr %first, ptr %second) nounwind {
+; The report is copied, since any Python code might make a call that faults too.
+define internal void @after.fault(ptr %frame) nounwind {
+  %copy = alloca [$report_size x i8], align 8
+  call void asm sideeffect "$reset_modes", "r,~{$scratch},~{memory}"(ptr %frame->exit_sp)
+  %thread = load ptr, ptr %frame->thread
+  %report = load ptr, ptr %thread->report
+  call void @llvm.memcpy(ptr %copy, ptr %report, i64 $report_size, i1 false)
+  call void @ask(ptr @jitactors.python.on_fault, ptr %frame, ptr %copy, ptr null)
+  call void @jitactors.abandon(ptr %frame)
+  unreachable
+}
+
+define internal void @after.stop(ptr %frame) nounwind {
+  call void asm sideeffect "$reset_modes", "r,~{$scratch},~{memory}"(ptr %frame->exit_sp)
+  call void @ask(ptr @jitactors.python.on_stop, ptr %frame, ptr null, ptr null)
+  call void @jitactors.abandon(ptr %frame)
+  unreachable
+}
+
+; Call judge(frame, first, second). An answer other than None is an exception for the frame. If it
+; raises, a signal's handler has: keep that, and retry. It may go past the recursion limit.
+define internal void @ask(ptr %judge, ptr %frame, ptr %first, ptr %second) nounwind {
 entry:
   %errno.at = call ptr @__errno_location()
   %errno = load i32, ptr %errno.at
   call ptr @jitactors.suspend()
   %gil = call i32 @PyGILState_Ensure()
+  call void @allow.calls(ptr %frame, i32 50)
   br label %call
 call:
   %attempt = phi i64 [0, %entry], [%next, %raised]
@@ -261,12 +422,21 @@ keep:
   call void @jitactors.keep(ptr %frame)
   br label %leave
 leave:
-  %result = phi i1 [false, %raised], [false, %answered], [true, %keep]
   call void @Py_DecRef(ptr %answer)
+  call void @allow.calls(ptr %frame, i32 -50)
   call void @PyGILState_Release(i32 %gil)
   call void @jitactors.resume(ptr %frame)
   store i32 %errno, ptr %errno.at
-  ret i1 %result
+  ret void
+}
+
+define internal void @allow.calls(ptr %frame, i32 %more) nounwind {
+  %thread = load ptr, ptr %frame->thread
+  %remaining.at = load ptr, ptr %thread->depth
+  %remaining = load i32, ptr %remaining.at
+  %new = add i32 %remaining, %more
+  store i32 %new, ptr %remaining.at
+  ret void
 }
 
 define internal ptr @guarded.frame() nounwind {
@@ -284,32 +454,8 @@ no:
   ret ptr null
 }
 
-; Glue does not count: it may hold a lock, or be halfway into Python.
-define internal i1 @is.generated(ptr %pc) nounwind {
-entry:
-  %address = ptrtoint ptr %pc to i64
-  %first = load volatile ptr, ptr @jitactors.python.code_ranges
-  br label %look
-look:
-  %range = phi ptr [%first, %entry], [%next, %compare]
-  %end = icmp eq ptr %range, null
-  br i1 %end, label %no, label %compare
-compare:
-  %next = load ptr, ptr %range->next
-  %start = load i64, ptr %range->start
-  %length = load i64, ptr %range->length
-  %offset = sub i64 %address, %start
-  %within = icmp ult i64 %offset, %length
-  br i1 %within, label %found, label %look
-found:
-  %is.glue = load i1, ptr %range->is_glue
-  %generated = xor i1 %is.glue, true
-  ret i1 %generated
-no:
-  ret i1 false
-}
-
 ; In the unwinder's first phase the stack is whole. By the second, destructors have run.
+; An exception cannot pass a diverted return, so the call stops there.
 ; It names itself as a personality only to be among the tables that the unwinder is given.
 define i32 @jitactors.personality(
     i32 %version, i32 %actions, i64 %class, ptr %exception, ptr %context) nounwind {
@@ -318,16 +464,29 @@ entry:
   %trace = alloca [201 x ptr]
   %frame = call ptr @guarded.frame()
   %encloses = call i1 @jitactors.encloses(ptr %frame)
-  %phase = select i1 %encloses, i32 %actions, i32 0
-  switch i32 %phase, label %pass [i32 1, label %search  i32 6, label %catch]
+  br i1 %encloses, label %classify, label %pass
+classify:
+  %diverted = load ptr, ptr %frame->diverted
+  %is.whole = icmp eq ptr %diverted, null
+  br i1 %is.whole, label %escaping, label %stopping
+stopping:
+  switch i32 %actions, label %pass [i32 1, label %found  i32 2, label %stop  i32 6, label %stop]
+stop:
+  call void @ask(ptr @jitactors.python.on_catch, ptr %frame, ptr %exception, ptr null)
+  call void @after.stop(ptr %frame)
+  unreachable
+escaping:
+  switch i32 %actions, label %pass [i32 1, label %search  i32 6, label %catch]
 search:
   %count = call i32 @backtrace(ptr %trace, i32 200)
   %end = getelementptr ptr, ptr %trace, i32 %count
   store ptr null, ptr %end
-  call i1 @ask(ptr @jitactors.python.on_throw, ptr %frame, ptr %exception, ptr %trace)
+  call void @ask(ptr @jitactors.python.on_throw, ptr %frame, ptr %exception, ptr %trace)
+  br label %found
+found:
   ret i32 6 ; _URC_HANDLER_FOUND
 catch:
-  call i1 @ask(ptr @jitactors.python.on_catch, ptr %frame, ptr %exception, ptr null)
+  call void @ask(ptr @jitactors.python.on_catch, ptr %frame, ptr %exception, ptr null)
   call void @jitactors.abandon(ptr %frame)
   unreachable
 pass:

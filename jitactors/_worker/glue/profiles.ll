@@ -1,12 +1,12 @@
 ; What the first tier calls. _protocol/profiles.py describes the words.
-; These use no stack until they ring, so an overflow happens in generated code.
+; A guard may leave any routine named jitactors.runtime.profile.* at any instruction.
 
 define void @jitactors.runtime.profile.enter(ptr %profile, i64 %first, i64 %step) nounwind {
   %record = getelementptr i64, ptr %profile, i64 %first
   %old = load i64, ptr %record->entries
   %new = add i64 %old, 1
   store i64 %new, ptr %record->entries
-  tail call ptr @warm(ptr %profile, ptr %record, i64 %step)
+  tail call ptr @jitactors.runtime.profile.warm(ptr %profile, ptr %record, i64 %step)
   ret void
 }
 
@@ -36,12 +36,12 @@ report:
   store atomic i64 %new, ptr %record->age release, align 8
   br label %done
 done:
-  %null = tail call ptr @warm(ptr %profile, ptr %record, i64 %step)
+  %null = tail call ptr @jitactors.runtime.profile.warm(ptr %profile, ptr %record, i64 %step)
   ret ptr %null
 }
 
 ; The result is always null.
-define internal ptr @warm(ptr %profile, ptr %record, i64 %step) nounwind {
+define internal ptr @jitactors.runtime.profile.warm(ptr %profile, ptr %record, i64 %step) nounwind {
 entry:
   %old = load atomic i64, ptr %record->heat monotonic, align 8
   %new = add i64 %old, %step
@@ -50,16 +50,23 @@ entry:
   %is.cold = icmp slt i64 %new, %threshold
   br i1 %is.cold, label %done, label %mark, !prof !0
 mark:
-  store atomic i64 $marked, ptr %record->threshold monotonic, align 8
-  %null = tail call ptr @ring.once(ptr %profile)
+  %null = tail call ptr @jitactors.runtime.profile.mark(ptr %profile, ptr %record)
   ret ptr %null
 done:
   ret ptr null
 }
 
-define internal ptr @ring.once(ptr %profile) nounwind {
+define internal ptr @jitactors.runtime.profile.mark(ptr %profile, ptr %record) nounwind {
+  call void @jitactors.reserve_stack()
+  %null = call ptr @ring.once(ptr %profile, ptr %record)
+  ret ptr %null
+}
+
+; If a guard left this halfway, the owner would never hear of the program again.
+define internal ptr @ring.once(ptr %profile, ptr %record) nounwind {
 entry:
   %message = alloca ptr
+  store atomic i64 $marked, ptr %record->threshold monotonic, align 8
   %has.rung = atomicrmw xchg ptr %profile, i64 1 seq_cst
   %is.first = icmp eq i64 %has.rung, 0
   br i1 %is.first, label %ring, label %done

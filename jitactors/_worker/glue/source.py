@@ -12,7 +12,7 @@ from collections.abc import Mapping
 
 from ..._platform.host import HOST, SYSTEM
 from ..._protocol import profiles
-from ..._protocol.glue_keys import CALLBACK, GUARDS, THUNK
+from ..._protocol.glue_keys import CALLBACK, GUARDS, PROFILES, THREADS, THUNK, UNWIND_INDEX
 from ..._protocol.patterns import pattern
 from ..._protocol.signature import from_key
 from . import thunks
@@ -23,10 +23,7 @@ _FIELD = pattern(r"%([a-z]+)->(\w+)")
 _LIKELY = '!0 = !{!"branch_weights", i32 2000, i32 1}'
 _RECORD_FIELDS = "HEAT", "THRESHOLD", "ENTRIES", "AGE", "LOOP"
 _CONSTANTS = {
-    "context_pc": HOST.registers.program_counter_offset,
-    "context_argument": HOST.registers.offsets[HOST.registers.argument],
-    "checkpoint_fault": int.from_bytes(HOST.checkpoint.code[-4:], "little", signed=True),
-    "checkpoint_jump_size": HOST.checkpoint_jump_size,
+    "reset_modes": HOST.exits.reset,
     "take_exit": HOST.exits.take,
     "scratch": HOST.exits.scratch,
     "start_threads": SYSTEM.start_threads,
@@ -63,7 +60,16 @@ def generate(keys: list[str], offsets: dict[str, int]) -> tuple[list[str], str]:
                 pieces.append(write(key, from_key(key.removeprefix(prefix))))
     if any(key.startswith((THUNK, GUARDS)) for key in keys):
         pieces.append(_read("personality"))
-    return names, _expanded("\n".join(pieces), {**offsets, **_CONSTANTS})
+    if THREADS in keys or PROFILES in keys:
+        pieces.append(_read("reserve"))
+    constants = {**offsets, **_CONSTANTS}
+    if GUARDS in keys:
+        from .guard_constants import CONSTANTS
+
+        names.append(UNWIND_INDEX)
+        pieces += [_read("walk"), _read("unwind_rules")]
+        constants.update(CONSTANTS)
+    return names, _expanded("\n".join(pieces), constants)
 
 
 def _expanded(text: str, constants: Mapping[str, object]) -> str:

@@ -118,6 +118,7 @@ look:
   %missing = icmp eq ptr %copy, null
   br i1 %missing, label %first, label %done, !prof !1
 first:
+  call void @jitactors.reserve_stack()
   %made = call ptr @first.use(ptr %variable)
   br label %done
 done:
