@@ -10,7 +10,7 @@ import pytest
 import jitactors
 from jitactors._api import settings
 from jitactors._platform.linux import processes
-from jitactors._runtime.loading.spec import ModuleSpec
+from jitactors._runtime.lifetime.lifetimes import Program
 
 from ..support import HANG, ROOT, constant, linux_only, native_only, python
 
@@ -116,8 +116,8 @@ async def test_the_default_number_of_compilers(host, monkeypatch):
 @linux_only
 async def test_only_a_background_builds_limit_counts_cpu_time(monkeypatch, caplog):
     """SIGPROF comes from the timer of CPU time, and SIGALRM from that of real time."""
-    real = ModuleSpec.later_build
-    monkeypatch.setattr(ModuleSpec, "later_build", lambda *a: real(*a)._replace(sources=(HANG,)))
+    real = Program.later_unit
+    monkeypatch.setattr(Program, "later_unit", lambda *a: real(*a)._replace(sources=(HANG,)))
     async with jitactors.open_jit(compilers=1, compile_timeout=0.4) as jit:
         module = await jit.compile(constant(1), opt="tiered")
         assert module["f"]() == 1

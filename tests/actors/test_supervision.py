@@ -167,7 +167,9 @@ async def test_other_requests_go_on_beside_a_hang():
 @native_only
 async def test_compiler_memory_limit():
     greedy = "@table = constant { i8, [400000000 x i8] } { i8 1, [400000000 x i8] undef }"
-    async with jitactors.open_jit(compilers=1, compiler_memory_limit=200 << 20) as jit:
+    async with jitactors.open_jit(
+        compilers=1, memory_limit=1 << 30, compiler_memory_limit=200 << 20
+    ) as jit:
         with pytest.raises(jitactors.CompilerCrashed, match=r"compiler_memory_limit.*209715200"):
             await jit.compile(greedy)
         assert (await jit.compile(ADD))["add"](1, 2) == 3

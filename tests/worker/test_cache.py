@@ -62,7 +62,7 @@ async def test_a_second_jit_compiles_nothing(cached, folder):
         await tier_up(second)
         assert (await counts(cached), await counts(second)) == ((2, 0), (0, 2))
     modes = [stat.S_IMODE(each.stat().st_mode) for each in (folder, *folder.iterdir())]
-    assert WINDOWS or modes == [0o700, 0o600, 0o600]
+    assert WINDOWS or modes == [0o700, *[0o600] * 3]  # the build, its promotions and its profile
 
 
 async def test_sources_that_were_built_together_are_found_apart(cached):

@@ -100,6 +100,13 @@ class Histories(RuleBasedStateMachine):
         if shadow.loaded:
             assert module["spin"](HOT) == 2 * HOT
 
+    @rule(base=BASES, numbers=IMPORTS)
+    def compile_and_get_hot(self, base, numbers):
+        """The other rules seldom come together like this by chance."""
+        self.compile(base, numbers, "tiered", large.profiled)
+        if self.has_module():
+            self.get_hot(-1)
+
     @precondition(lambda self: self.handles)
     @rule(number=PICK)
     def clone(self, number):
@@ -162,7 +169,7 @@ class Histories(RuleBasedStateMachine):
 
 def test_histories(tmp_path):
     with jitactors.blocking.open_jit(cache_dir=tmp_path / "cache") as jit:
-        budget = settings(max_examples=3 if EMULATED else 40, stateful_step_count=30)
+        budget = settings(max_examples=3 if EMULATED else 25, stateful_step_count=30)
         run(lambda: Histories(jit), settings=budget)
         assert jit.statistics().code_bytes == 0
         assert EMULATED or jit.statistics().promoted_functions

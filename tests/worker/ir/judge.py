@@ -84,6 +84,8 @@ def check_flow(body, function, names):
         label = names[identity(block)]
         for each in block.instructions:
             homes[names.get(identity(each))] = label
+            if each.opcode == "call" and list(each.operands)[-1].name.startswith("llvm.lifetime."):
+                continue  # a marker keeps no value alive
             used = [names.get(identity(operand)) for operand in each.operands]
             edges[label] = sorted(name for name in used if name in body.blocks)
             places = (
