@@ -16,7 +16,10 @@ static long less(const Node *node, const long *row) { return LEFT < RIGHT; }
 
 static Node nodes[64], *next;
 
-static const Node *make(Node node) { return &(*next++ = node, next[-1]); }
+static const Node *make(Node node) {
+  *next = node;
+  return next++;
+}
 
 // The sum of some columns, each times a constant.
 static const Node *terms(long count) {

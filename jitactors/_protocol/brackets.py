@@ -4,11 +4,19 @@ from collections.abc import Iterator
 
 from .patterns import pattern
 
+_BRACKET = pattern(r"[][(){}<>]")
 _PUNCTUATION = pattern(r"[][(){}<>, ]")
 
 
 def split(text: str, separator: str) -> Iterator[str]:
     """Split outside brackets, up to the first bracket that was not opened."""
+    if not _BRACKET.search(text):
+        *first, last = map(str.strip, text.split(separator))
+        return iter([*first, last] if last else first)
+    return _split_nested(text, separator)
+
+
+def _split_nested(text: str, separator: str) -> Iterator[str]:
     depth = start = 0
     end = len(text)
     for found in _PUNCTUATION.finditer(text):

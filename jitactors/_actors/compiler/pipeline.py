@@ -129,7 +129,7 @@ class Pipeline:
         """With a `spec`, a large unit's glue is made meanwhile."""
         if not unit.is_large:
             return outcome_of(await self._submit((orders.BUILD, tuple(unit)), is_urgent).result())
-        if unit.suits_two_readers:
+        if unit.suits_two_readers and (self._compilers > 1 or not unit.tiered):
             second, route = (
                 (orders.VERIFY, self._build_tiered)
                 if unit.tiered

@@ -2,7 +2,7 @@
 
 import array
 import ctypes
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from ..._memory.allocation import Allocation
 from ..._platform import pages
@@ -15,7 +15,8 @@ from .symbol_table import SymbolTable
 # A function is hot once the instructions that it has run, for each that it has, are this share of
 # all that the program has run at O0. So one of 100 instructions needs 0.1% of the work.
 _SHARE = 7e-6
-_RATIO_THAT_ALWAYS_PAYS = 100_000  # however much else has run
+_RATIO_THAT_ALWAYS_PAYS = 10_000  # however much else has run
+_HEAD_START = 8  # once a build is due, it takes those that are this many times short of hot
 # A frame that has looped for long will probably go on for as long again. It gets a continuation
 # after this much heat for each instruction of its function: a fifth of the time to build one.
 _PATIENCE, _FIXED_SIZE = 25_000, 200
@@ -86,7 +87,18 @@ class LiveProfile:
                 self._weigh(number, heats[number], ratio)
             if self._get(number, AGE):
                 self._note_loop(number, heats[number])
+        if self._hot:
+            self._hot.update(self._warm(heats, ratio))
         return bool(self._hot or self._looping)
+
+    def _warm(self, heats: Sequence[int], ratio: float) -> list[int]:
+        """Those that would be hot soon after the others had become quick."""
+        return [
+            number
+            for number, heat in enumerate(heats)
+            if heat * _HEAD_START >= ratio * profiles.cost(self._sizes[number])
+            and not (number in self._settled or number in self._inlined)
+        ]
 
     def _weigh(self, number: int, heat: int, ratio: float) -> None:
         """One that does too small a part of the work is set to ring again later."""

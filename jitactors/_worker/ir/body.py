@@ -1,17 +1,20 @@
 """A function's blocks. A block keeps its text, and reads its instructions only when asked."""
 
+import functools
 import itertools
 import re
-from collections.abc import Collection, Iterator, Set
+from collections.abc import Collection, Iterable, Iterator, Mapping, Set
 from typing import cast
 
 from ..._protocol.patterns import pattern
 from . import instructions, lexer
 from .entities import Entity
-from .instructions import ORDERING, Instruction, joined
+from .instructions import ORDERING, Instruction, Operand, joined
 from .lexer import NAME
 
 _RESULT = pattern(rf"\n  (%{NAME}) = ")
+_NAMED_RESULT = pattern(r"\n  (%[^\d\s]\S*) = ")
+_CONCLUDE = ("icmp",)  # what is computed from a comparison is not the value any more
 _PHIS = pattern(rf"(?:\n  %{NAME} = phi .*)*")
 _PAD = pattern(
     rf"(?:\n    #dbg_.*)*\n  %{NAME} = (?:landingpad|catchpad|cleanuppad) .*(?:\n {{5}}.*)*"
@@ -118,12 +121,14 @@ class Body:
     """An editable copy. In it no value or label has the name of a type."""
 
     def __init__(self, function: Entity, named_types: Collection[str]) -> None:
-        self.parameters = {e.value: e.type for e in function.parameters if e != "..."}
+        self.parameters = _parameters(function.after)
         self._prefix = lexer.fresh_prefix(function.after, function.body)
         self._numbers = itertools.count()
         self.blocks = {each.label: each for each in self._read(function.body)}
+        self.has_indirect_calls = bool(instructions.INDIRECT_CALLEE.search(function.body))
         self.head = function.after  # with any parameter that had to be renamed
-        self._renamed = {each: self.fresh() for each in named_types and self._twins(named_types)}
+        twins = self._twins(function.body, named_types) if named_types else ()
+        self._renamed = {each: self.fresh() for each in twins}
         if self._renamed:
             self._rename_values(self._renamed)
         for block, following in itertools.pairwise(self.blocks.values()):
@@ -136,8 +141,9 @@ class Body:
         for each in text[1:].split("\n\n"):
             yield Block("%" + each[: each.index(":")], each[each.index("\n") :])
 
-    def _twins(self, named_types: Collection[str]) -> list[str]:
-        results = _RESULT.findall("".join([each.lines for each in self.blocks.values()]))
+    def _twins(self, text: str, named_types: Collection[str]) -> list[str]:
+        is_numbered = next(iter(named_types))[1].isdecimal()  # LLVM prints such types first
+        results = (_RESULT if is_numbered else _NAMED_RESULT).findall(text)
         return [e for e in (*self.parameters, *self.blocks, *results) if e in named_types]
 
     def _rename_values(self, names: dict[str, str]) -> None:
@@ -190,6 +196,21 @@ class Body:
         self.blocks[normal].replace_predecessor(block.label, between.label)
         return between
 
+    def computed_from(self, names: Iterable[str]) -> Iterator[Instruction]:
+        """Each instruction that uses one of these values, or the result of such an instruction."""
+        blocks: dict[str, list[Block]] = {}
+        for block in self.blocks.values():
+            for name in set(lexer.VALUE.findall(block.lines)):
+                blocks.setdefault(name, []).append(block)
+        parsed = functools.cache(instructions.parse)
+        unvisited = list(names)
+        while unvisited:
+            name = unvisited.pop()
+            for block in blocks.pop(name, ()):
+                users = [e for e in parsed(block.lines) if name in e.text and name in e.values]
+                yield from users
+                unvisited += [each.result for each in users if each.opcode not in _CONCLUDE]
+
     def definitions(self, names: Set[str]) -> Iterator[Instruction]:
         """The instructions that have these results."""
         for block in self.blocks.values() if names else ():
@@ -206,6 +227,13 @@ class Body:
             texts.append(f"\n{block.label[1:]}:{block.lines}")
             block = block.next
         return "\n".join(texts)
+
+
+@functools.lru_cache(maxsize=1024)
+def _parameters(after: str) -> Mapping[str, str]:
+    """The type of each, by its name."""
+    listed = [Operand(each) for each in lexer.split(after[1:], ",") if each != "..."]
+    return {each.rpartition(" ")[2]: each.type for each in listed}
 
 
 def has_variable_frame(function: Entity) -> bool:

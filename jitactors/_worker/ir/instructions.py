@@ -21,7 +21,6 @@ _ORDERINGS = pattern(rf" {ORDERING}.*")
 INDIRECT_CALLEE = pattern(rf"%{NAME}\(")
 _SCOPES = pattern(r", !(?:noalias|alias\.scope) !\d+")
 _LABEL = pattern(rf"label (%{NAME})")
-_VALUE = pattern(rf"[@%]{NAME}")
 _END = pattern(r"\n(?:\n|  (?=[^ \]]|  #))")
 
 CALLS = "call", "invoke", "callbr"
@@ -88,7 +87,7 @@ class Instruction:
     @property
     def values(self) -> list[str]:
         """Every local and global name that it uses. Labels and named types are among them."""
-        return _VALUE.findall(self.text, self._start)
+        return lexer.VALUE.findall(self.text, self._start)
 
     @property
     def successors(self) -> list[str]:

@@ -9,6 +9,7 @@ from ..._protocol.patterns import pattern
 NAME = r'(?:[-a-zA-Z0-9_$.]+|"[^"]*")'
 GLOBAL = pattern(f"@({NAME})")
 LOCAL = pattern(f"%{NAME}")
+VALUE = pattern(f"[@%]{NAME}")
 
 _USE = pattern(rf"@({NAME})(\(?)")
 _BLOCK_ADDRESS = pattern(rf"blockaddress\(@({NAME}), (%{NAME})\)")
@@ -188,5 +189,7 @@ def at_entry(body: str, instructions: str) -> str:
 
 def words(text: str) -> Iterator[str]:
     """Split at spaces, but keep a pointer's type in one piece."""
-    for each in split(text.replace(" addrspace(", "\0addrspace("), " "):
-        yield each.replace("\0", " ")
+    if " addrspace(" not in text:
+        return split(text, " ")
+    pieces = split(text.replace(" addrspace(", "\0addrspace("), " ")
+    return (each.replace("\0", " ") for each in pieces)

@@ -11,11 +11,12 @@ from ..._protocol.image import MERGED
 from ..ir import instructions, lexer
 from ..ir.body import Body
 from ..ir.entities import Entity
-from ..ir.flow import reached
 from .source import Source
 
-_PASS_IT_ON = ("load", "getelementptr", "phi", "select", "add", "sub", *instructions.CASTS)
-_KEEP_NOTHING = "indirectbr", "icmp"
+_KEEP_NOTHING = (
+    *("load", "getelementptr", "phi", "select", "add", "sub", "icmp", "indirectbr"),
+    *instructions.CASTS,
+)
 _ANY_ADDRESS = "@.block"
 
 
@@ -54,14 +55,10 @@ def _is_table_of(table: Entity, function: str, referrers: dict[str, list[str]]) 
 
 def _escapes(function: Entity, tables: list[Entity]) -> bool:
     """Whether anything computed from a block's address is stored, passed or returned."""
-    body = lexer.with_block_addresses(function.body, function.token, lambda _: _ANY_ADDRESS)
-
-    def results(value: str) -> list[str]:
-        users = [e for e in instructions.having(body, value) if value in e.values]
-        kept = [e for e in users if not (e.opcode in _KEEP_NOTHING or e.is_debug_record)]
-        return [each.result if each.opcode in _PASS_IT_ON else "escape" for each in kept]
-
-    return "escape" in reached([_ANY_ADDRESS, *["@" + each.token for each in tables]], results)
+    text = lexer.with_block_addresses(function.body, function.token, lambda _: _ANY_ADDRESS)
+    sources = [_ANY_ADDRESS, *["@" + each.token for each in tables]]
+    users = Body(function.copy(body=text), ()).computed_from(sources)
+    return not all(each.opcode in _KEEP_NOTHING or each.is_debug_record for each in users)
 
 
 def numbered_with_tables(source: Source, function: Entity) -> dict[Entity, Entity]:

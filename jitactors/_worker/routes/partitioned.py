@@ -14,6 +14,7 @@ from ..llvm.binding import Context, Module
 from ..passes.source import Source
 from ..passes.support_code import Support
 from ..passes.tiering import instrumentation
+from . import wrappers
 from .partitions import MOST_TO_COPY, Splitter
 
 
@@ -29,7 +30,9 @@ def split(source: Source) -> Split | None:
 def _pieces(source: Source) -> list[Piece]:
     unit, graph, places = source.unit, source.call_graph(), source.places
     copied = graph.inlinable(MOST_TO_COPY if unit.opt else 0)
-    splitter = Splitter(source, copied, private=() if places else copied)
+    splitter = Splitter(
+        source, copied, () if places else copied, wrappers.find(source.index, graph, copied)
+    )
     live = [each for each in source.index.functions() if each in graph.callers and each.is_defined]
     partitions = splitter.split(live, least=2)
     variables = splitter.variables()  # for a later build too, so that the two agree on linkage

@@ -12,7 +12,6 @@ from ..ir import pieces
 from ..ir.call_graph import passes_constants
 from ..ir.entities import HIDDEN, Entity
 from ..passes.source import Source
-from . import wrappers
 
 MOST_TO_COPY = 140  # instructions of a function, as estimated. LLVM then decides what to inline
 # A partition of this size takes LLVM about three seconds at O2. Smaller ones lose more inlining.
@@ -37,16 +36,17 @@ class Splitter:
         source: Source,
         copied: set[Entity],
         private: Collection[Entity],
+        wrappers: Collection[Entity],
         edited: Callable[[Entity], Entity] = lambda function: function,
     ) -> None:
-        """`edited` gives the form in which a function is emitted."""
+        """Copies of `wrappers` are always inlined. `edited` gives the form in which a function is emitted."""
         self._source = source
         self._index = source.index
         self._graph = source.call_graph()
         self._copied = copied
         self._private = {each for each in private if each not in self._graph.roots}
         self._edited = edited
-        self._wrappers = wrappers.find(self._index, self._graph, copied)
+        self._wrappers = wrappers
         self._used_elsewhere: set[Entity] = set()
         # These must be defined beside a function.
         self._companions: dict[Entity, list[Entity]] = {}

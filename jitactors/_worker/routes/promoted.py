@@ -17,6 +17,7 @@ from ..passes.tiering import continuations, variables, weights
 from ..passes.tiering.counts import Counts, Evidence
 from ..passes.tiering.guesses import Guesser
 from ..passes.tiering.sites import Sites
+from . import wrappers
 from .partitioned import to_share_out
 from .partitions import MOST_TO_COPY, Partition, Splitter
 
@@ -44,6 +45,7 @@ class Promoter:
         self.graph = graph = source.call_graph()
         self.functions = {e.name: e for e in source.index.functions() if e.name in source.places}
         self.tiny, self.small, self.medium = map(graph.inlinable, (_TINY, MOST_TO_COPY, _MEDIUM))
+        self.wrappers = wrappers.find(source.index, graph, self.small)
         self.guesser = Guesser(source, self.functions)
         self.cutter = pieces.Cutter(source.index)
 
@@ -106,7 +108,9 @@ class _Round:
             and not wanted.isdisjoint(graph.callers[each])
         }
         # A copy that is not inlined stays optimised, which cold code need not be.
-        splitter = Splitter(self._source, self._copied, private, self._annotated)
+        splitter = Splitter(
+            self._source, self._copied, private, self._promoter.wrappers, self._annotated
+        )
         partitions = splitter.split([e for e in graph.callees_first if e in wanted], least=1)
         made = [self._piece(splitter, each) for each in partitions]
         return self._split(PROMOTED, made, {})
@@ -120,7 +124,7 @@ class _Round:
             copied = (self._promoter.medium if is_kernel else self._copied) - {function}
             if not is_kernel:
                 continuation = self._with_entries(continuation, function)
-            splitter = Splitter(self._source, copied, (), self._annotated)
+            splitter = Splitter(self._source, copied, (), self._promoter.wrappers, self._annotated)
             made.append(self._piece(splitter, splitter.alone(continuation, *tables)))
             names[continuation.name] = loop
         return self._split(CONTINUED, made, names)

@@ -35,11 +35,10 @@ def can_move(index: Index, function: Entity) -> bool:
     if function.convention in _PROMISE_TAIL_CALLS or any(e in text for e in _BOUND_TO_A_FRAME):
         return False
     used = [index.entities[token] for token in function.references]
-    groups = [index.groups[number] for number in function.groups_used()]
-    return not (
-        any(e.name.startswith(_INTRINSICS_OF_A_FRAME) or e.name in _RETURN_TWICE for e in used)
-        or any("returns_twice" in each for each in (*groups, *map(index.attributes, used)))
-    )
+    if any(e.name.startswith(_INTRINSICS_OF_A_FRAME) or e.name in _RETURN_TWICE for e in used):
+        return False
+    twice = {number for number, group in index.groups.items() if "returns_twice" in group}
+    return not twice or twice.isdisjoint([*function.groups_used(), *[e.group for e in used]])
 
 
 class State:

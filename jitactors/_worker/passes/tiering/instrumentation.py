@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from ...._protocol import profiles
 from ...._protocol.glue_keys import PROFILING
-from ...ir import instructions, types
+from ...ir import instructions, lexer, types
 from ...ir.body import Body
 from ...ir.entities import Entity
 from ...ir.index import Index
@@ -28,9 +28,15 @@ _ROUTINES = (
 def instrument(index: Index, profile: str, places: Mapping[str, tuple[int, ...]]) -> None:
     """Each function that has a place. `profile` is the name of the array."""
     for function in index.functions():
-        if function.name in places:
-            body = _Instrumenter(index, function, profile, Place(*places[function.name])).run()
-            index.edit(function, after=body.head, body=body.text())
+        if function.name not in places:
+            continue
+        place, after, text = Place(*places[function.name]), function.after, function.body
+        heat = _heat(text) + _HEAT_OF_A_CALL
+        if "label %" in text or instructions.indirect_calls(text):
+            body = _Instrumenter(index, function, profile, place).run()
+            after, text = body.head, body.text()
+        enter = f"call void @{PROFILING}enter(ptr @{profile}, i64 {place.record}, i64 {heat})"
+        index.edit(function, after=after, body=lexer.at_entry(text, instructions.joined(enter)))
     for each in _ROUTINES:
         index.add(each)
     if profile not in index.entities:
@@ -61,8 +67,6 @@ class _Instrumenter:
             body.blocks[label].prepend(*self._increment(self._word(word))[1])
         if sites.loops:
             self._poll_loops(heats, state)
-        heat = _heat(self._function.body) + _HEAT_OF_A_CALL
-        body.entry.prepend(f"call void @{PROFILING}enter({self._record}, i64 {heat})")
         return body
 
     def _word(self, number: int) -> str:
