@@ -34,7 +34,7 @@ class Unit:
         self.module = ir.Module()
         self.arities = arities
         self.variables = variables
-        self.has_closures = False
+        self.has_closures = self.has_loops = False
 
     def define(self, symbol: str, parameters: Sequence[str], body: Sequence[Form]) -> None:
         function = self.function(symbol, WORD, len(parameters))
@@ -134,6 +134,7 @@ class _Body:
         return self.builder.load(result)
 
     def _loop(self, test: Form, body: Sequence[Form], scope: Scope) -> ir.Value:
+        self._unit.has_loops = True
         self.builder.branch(top := self.builder.append_basic_block())
         self.builder.position_at_end(top)
         with self.builder.if_then(self._is_true(test, scope)):

@@ -60,8 +60,10 @@ class Interpreter:
         unit.define(_EXPRESSION, [], [form])
         # A closure may be stored, so its code must join the namespace. Other code goes at once.
         place = {"namespace" if unit.has_closures else "imports": self._space}
-        with self._jit.compile(unit.module, opt=0, guard=_HAS_GUARDS, **place) as module:
-            return int(module[_EXPRESSION]())
+        opt = "tiered" if unit.has_loops else 0
+        with self._jit.compile(unit.module, opt=opt, guard=_HAS_GUARDS, **place) as module:
+            # Without the GIL, the Jit's thread can move a long loop up to O3 while it runs.
+            return int(module[_EXPRESSION].nogil())
 
     def status(self) -> list[str]:
         self._jit.wait_idle()

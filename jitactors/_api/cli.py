@@ -31,6 +31,10 @@ _ENDED_BY_SIGPIPE = 141
 _C_MAINS = ("i32(i32, ptr)", "i32(i32, ptr, ptr)")
 
 
+def _level(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="jitactors", description="Compile and run LLVM IR.")
     parser.add_argument("--version", action="version", version=VERSION)
@@ -39,7 +43,8 @@ def _parser() -> argparse.ArgumentParser:
     inspect = commands.add_parser("inspect", help="print the optimised IR or the assembly")
     for command in (run, inspect):
         command.add_argument("file", type=pathlib.Path, help="a .ll or .bc file")
-        command.add_argument("-O", dest="opt", type=int, choices=range(4), default=2, metavar="N")
+    run.add_argument("-O", dest="opt", type=_level, choices=[*range(4), "tiered"], default=2)
+    inspect.add_argument("-O", dest="opt", type=int, choices=range(4), default=2)
     run.add_argument(
         "-l", dest="libraries", action="append", metavar="LIBRARY", help="such as stdc++"
     )
@@ -123,12 +128,15 @@ async def _run(jit: Jit, options: argparse.Namespace) -> object:
         options.file, opt=options.opt, libraries=options.libraries, guard=GUARD in SYSTEM.features
     )
     with module, module[options.function] as function:
-        return function(*_arguments(function, options))
+        arguments = _arguments(function, options)
+        if options.opt == "tiered":  # which needs the event loop, while the call runs
+            return await function.in_thread(*arguments)
+        return function(*arguments)
 
 
 async def _main(options: argparse.Namespace) -> object:
     debug = DEBUG in SYSTEM.features and (options.command == "run" or options.remarks)
-    async with open_jit(compilers=1, debug=debug) as jit:
+    async with open_jit(compilers=2 if options.opt == "tiered" else 1, debug=debug) as jit:
         result = await (_run if options.command == "run" else _inspect)(jit, options)
         await jit.wait_idle()  # for destructors
     processes.flush_c_streams()  # what the program printed comes before its result

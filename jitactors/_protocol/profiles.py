@@ -1,6 +1,6 @@
 """A profile: the array of words through which a tiered program's first build says what it does.
 
-    two words              HAS_RUNG and IS_RETIRED
+    three words            HAS_RUNG to HAS_NEW_TARGETS
     a record per function  HEAT to LOOP
     counters               of branches, and of the blocks that switches lead to
     sites                  a record for each loop, and for each indirect call
@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 HAS_RUNG = 0  # the application clears it before it reads the heats
 IS_RETIRED = 1  # from then on, the address of an export leads to another program
-_FIRST_RECORD = 2
+HAS_NEW_TARGETS = 2  # optimised code has watched an indirect call enough
+_FIRST_RECORD = 3
 
 HEAT = 0  # instructions run, roughly
 THRESHOLD = 1  # the heat at which the doorbell rings. That sets it to MARKED
@@ -30,6 +31,7 @@ PERIOD = 128  # how many turns a loop makes between reports
 # An indirect call counts all its calls, and then has this many pairs of an address and a count.
 TARGETS = 4
 CALL_SIZE = 1 + 2 * TARGETS
+CALLS_TO_WATCH = 2000
 
 # A function first rings at this much heat for each instruction that it has, where the cost of
 # optimising has a fixed part, and a very large function counts as merely large.
@@ -55,3 +57,4 @@ class Sample(NamedTuple):
     heat: int  # of all its functions in this run
     words: bytes
     addresses: dict[int, str]  # the function that a pointer with each value leads to
+    watches: bool  # whether the build should go on counting the indirect calls that it has not seen

@@ -44,6 +44,20 @@ def start() -> None:
             descriptor.value = _pipe[1]
 
 
+def after_earlier_rings(finish: Callable[[None], None]) -> None:
+    """Have `finish` called once the listeners have heard all that has been rung so far."""
+    if descriptor.value < 0:
+        return finish(None)
+
+    def hear() -> None:
+        _listeners.pop(word, None)
+        finish(None)
+
+    Listener(word := id(finish), hear)
+    os.write(descriptor.value, struct.pack("Q", word))
+    return None
+
+
 def _answer(pipe: int) -> None:
     while words := os.read(pipe, 4096):
         for (word,) in struct.iter_unpack("Q", words):

@@ -13,6 +13,7 @@ import jitactors
 from jitactors._api import cli as _cli
 from jitactors._platform import processes
 
+from .. import large
 from ..runtime.calls.test_calls import identity
 from ..support import ADD, CRASH, PATIENCE, ROOT, forwarder, posix_only, python
 
@@ -229,3 +230,9 @@ def test_ctrl_c_ends_native_code(source):
             assert (process.wait(PATIENCE), process.stderr.read()) == (-signal.SIGINT, b"")
         finally:
             process.kill()
+
+
+def test_a_tiered_call_moves_up_by_itself(tmp_path):
+    (path := tmp_path / "loop.ll").write_text(large.loop("threes", "add i64 %x, 3"))
+    finished = python("-m", "jitactors", "run", "-O", "tiered", path, "threes", str(1 << 50))
+    assert (finished.stdout, finished.stderr) == (f"{3 << 50}\n", "")

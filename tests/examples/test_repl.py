@@ -89,6 +89,13 @@ def test_used_functions_tier_up():
     ) == ["6765", "fib: O3\nunused: O0\nlater: undefined", "832040"]
 
 
+def test_a_long_loop_moves_up_while_it_runs():
+    """Only optimised code, which has no loop, ever finishes so many turns."""
+    assert answers("(let ((i 0)) (while (< i 1000000000000000) (set! i (+ i 1))) i)") == [
+        str(10**15)
+    ]
+
+
 @linux_only
 def test_ctrl_c_stops_a_runaway_loop():
     command = [sys.executable, "-u", ROOT / "examples" / "repl"]

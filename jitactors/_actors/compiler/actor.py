@@ -107,7 +107,6 @@ class Compiler:
                 self._modules.renew_leases(modules)
                 reply_to.give(None)
             case m.Report(reply_to):
-                self._tiering.note_hot_modules()
                 spawn(self._nursery, self._report, reply_to)
             case m.ListModules(reply_to):
                 reply_to.give(self._modules.names())

@@ -45,7 +45,6 @@ class Tiering:
         self._pipeline = pipeline
         self._dispatcher = dispatcher
         self._tiered: dict[ModuleId, weakref.ref[ModuleState]] = {}  # all that can still go up
-        self._large: set[ModuleId] = set()  # those that only their heat sends up
         self._running: dict[ModuleId, trio.CancelScope] = {}
         self.waiting = TierQueue()
         self.promoted = 0  # functions
@@ -59,15 +58,13 @@ class Tiering:
         self._tiered[key] = weakref.ref(module)
         if profile:
             profile.listen(functools.partial(module.owner.report_use, key))
-        if profile and not profile.is_small:
-            self._large.add(key)
-        elif module.level != TOP_LEVEL:
+        if module.level == TOP_LEVEL or (profile and not profile.is_small):
+            self._note_if_due(key)
+        else:
             module.await_use()
-        self._note_if_due(key)
 
     def stop(self, key: ModuleId) -> None:
         if self._tiered.pop(key, None):
-            self._large.discard(key)
             self.waiting.pop(key, None)
         if scope := self._running.pop(key, None):
             scope.cancel()
@@ -80,14 +77,9 @@ class Tiering:
                 self._dispatcher.send(m.WantsTierUp(self._compiler))
             self.waiting[key] = self._tiered[key]
 
-    def note_hot_modules(self) -> None:
-        """Queue those that have rung, since the doorbell's thread may be late."""
-        for key in self._large:
-            self._note_if_due(key)
-
     def _note_if_due(self, key: ModuleId) -> None:
         profile = (module := self._module(key)) and module.current().program.profile
-        if profile and (profile.has_rung or (key in self._large and profile.has_hot_functions)):
+        if profile and profile.needs_review:
             self.note_use(key)
 
     def _module(self, key: ModuleId) -> ModuleState | None:
@@ -118,8 +110,10 @@ class Tiering:
             pass
         except Exception as error:
             reason = str(as_failure(error))
-            if module := self._module(key):
+            if not scope.cancel_called and (module := self._module(key)):
                 _log.warning("module %r stays at O%s: %s", module.name, module.level, reason)
+                if profile := module.current().program.profile:
+                    profile.give_up()
         if self._running.get(key) is scope:
             del self._running[key]
             self._note_if_due(key)
@@ -136,36 +130,31 @@ class Tiering:
         if not _profile(current).review():
             return
         unit = _program(current).later_unit(TOP_LEVEL)._replace(tiered=True)
-        try:
-            # Reading takes a while, in which more functions get hot and the counters say more.
-            await self._pipeline.read_for_promotion(unit)
-        except Exception:
-            del self._tiered[current().membership.id]  # no later build would fare better
-            raise
+        # Reading takes a while, in which more functions get hot and the counters say more.
+        await self._pipeline.read_for_promotion(unit)
         sample = await _sample(current)
-        if not (sample.hot or sample.loops):
-            return
-        try:
+        if sample.hot or sample.loops:
             continued, promoted = await self._pipeline.split_hot_code(unit, sample)
             await all_of(
                 functools.partial(self._land_continuations, current, continued, sample),
                 functools.partial(self._land_promotion, current, promoted, sample),
             )
-        except JitError:
-            _profile(current).settle(sample.hot, built=sample.hot)  # so as not to try them again
-            raise
 
     async def _land_continuations(
         self, current: _Current, split: Split | None, sample: Sample
     ) -> None:
-        if split:
+        if not split:
+            return
+        names = ", ".join(sample.loops)
+        try:
             building = self._pipeline.finish(split)
             build, interface = await self._add_build(current, building, Kind.CONTINUING)
+        except JitError as error:  # which need not cost the promotion
+            _log.warning("module %r cannot move up in %s: %s", current().name, names, str(error))
+        else:
             loops = interface.continuations
-            _profile(current).move_up({loops[e]: build.bodies[e] for e in loops})
-            _log.info(
-                "module %r moves running calls up, in: %s", current().name, ", ".join(sample.loops)
-            )
+            _profile(current).move_up({loops[each]: build.bodies[each] for each in loops})
+            _log.info("module %r moves running calls up, in: %s", current().name, names)
 
     async def _land_promotion(self, current: _Current, split: Split | None, sample: Sample) -> None:
         if split:

@@ -6,10 +6,11 @@ from typing import Any
 import attrs
 import trio
 
+from ..._runtime import doorbell
 from ..._runtime.lifetime.lifetimes import ModuleId
 from .. import messages as m
 from ..destructors import wait_for_destructors
-from ..mailbox import CHUNK, Inbox, Mailbox, ReplyTo
+from ..mailbox import CHUNK, Inbox, Mailbox, ReplyTo, wait_for_thread
 from ..records import AllocatorStatistics, CompilerStatistics, statistics
 from ..tasks import as_failure, spawn
 from .backlog import WorkerPool
@@ -249,6 +250,7 @@ class Dispatcher:
         return statistics(memory, compilers, waiting)
 
     async def _until_idle(self) -> None:
+        await wait_for_thread(self._inbox.mailbox.ingress, doorbell.after_earlier_rings)
         await self._gather()  # by its end, each compiler has said which of its modules are hot
         await self._tiers.until_idle()
         while not await self._await_destructors():

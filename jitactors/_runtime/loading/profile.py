@@ -36,6 +36,7 @@ class LiveProfile:
         self._settled: set[int] = set()  # promoted, or given up on
         self._inlined: dict[int, int] = {}  # promoted only within their callers, at this heat
         self._looping: dict[int, int] = {}  # the age of a frame that was seen in a loop
+        self._has_learnt_targets = False
         self._tried: set[int] = set()  # loops
         for number in range(len(self._names)):
             self._arm(number, MARKED if self.is_small else self._first_threshold(number))
@@ -47,12 +48,8 @@ class LiveProfile:
         self._listener.notify = notify
 
     @property
-    def has_rung(self) -> bool:
-        return bool(self.words[profiles.HAS_RUNG])
-
-    @property
-    def has_hot_functions(self) -> bool:
-        return bool(self._hot)
+    def needs_review(self) -> bool:
+        return bool(self._hot or self.words[profiles.HAS_RUNG])
 
     def retire(self) -> None:
         self.words[profiles.IS_RETIRED] = 1
@@ -79,6 +76,9 @@ class LiveProfile:
     def review(self) -> bool:
         """Weigh each function that has rung. Return whether anything may be worth building."""
         self.words[profiles.HAS_RUNG] = 0
+        if self.words[profiles.HAS_NEW_TARGETS] and not self._has_learnt_targets:
+            self._has_learnt_targets, self._hot = True, set(range(len(self._names)))
+            self._inlined.clear()
         heats = self._column(HEAT)
         total = sum(heats) + self._earlier_heat
         ratio = min(max(total * _SHARE, profiles.FIRST_RATIO), _RATIO_THAT_ALWAYS_PAYS)
@@ -139,6 +139,7 @@ class LiveProfile:
             sum(self._column(HEAT)),
             ctypes.string_at(*self._extent),
             addresses,
+            watches=self.is_small and not self._has_learnt_targets,
         )
 
     # What was built
@@ -158,6 +159,11 @@ class LiveProfile:
             else:
                 self._inlined[number] = heat
                 self._arm(number, heat + self._first_threshold(number))
+
+    def give_up(self) -> None:
+        """Never try again what was hot when a build failed."""
+        self._settled |= self._hot
+        self._hot, self._looping = set(), {}
 
     def resume(self, heat: int, built: Collection[str]) -> None:
         """Note a promotion from an earlier run, in which the program had this heat."""

@@ -117,3 +117,18 @@ lower:
 done:
   ret void
 }
+
+; The same, for optimised code, which stops calling this once any site has been watched enough.
+define void @jitactors.runtime.profile.watch(ptr %site, ptr %target, ptr %profile) nounwind {
+entry:
+  %calls = load i64, ptr %site
+  %is.enough = icmp uge i64 %calls, $calls_to_watch
+  br i1 %is.enough, label %ring, label %count
+ring:
+  store atomic i64 1, ptr %profile->has_new_targets seq_cst, align 8
+  tail call ptr @ring.once(ptr %profile)
+  ret void
+count:
+  tail call void @jitactors.runtime.profile.call(ptr %site, ptr %target)
+  ret void
+}

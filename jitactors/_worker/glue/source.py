@@ -34,6 +34,8 @@ _CONSTANTS = {
     **{f"record_{name.lower()}": 8 * getattr(profiles, name) for name in _RECORD_FIELDS},
     "loop_turns": 8 * profiles.TURNS,
     "loop_continuation": 8 * profiles.CONTINUATION,
+    "profile_has_new_targets": 8 * profiles.HAS_NEW_TARGETS,
+    "calls_to_watch": profiles.CALLS_TO_WATCH,
     "marked": profiles.MARKED,
     "targets": profiles.TARGETS,
 }

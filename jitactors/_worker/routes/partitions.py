@@ -39,7 +39,7 @@ class Splitter:
         wrappers: Collection[Entity],
         edited: Callable[[Entity], Entity] = lambda function: function,
     ) -> None:
-        """Copies of `wrappers` are always inlined. `edited` gives the form in which a function is emitted."""
+        """Copies of `wrappers` are always inlined. `edited` gives a function as it is emitted."""
         self._source = source
         self._index = source.index
         self._graph = source.call_graph()

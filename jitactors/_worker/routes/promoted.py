@@ -7,13 +7,13 @@ from ..._protocol.image import CONTINUED, PARTITIONED, PROMOTED
 from ..._protocol.orders import CompileUnit, Piece, Split
 from ..._protocol.profiles import Sample
 from .. import passes
-from ..ir import intake, metadata, pieces, sources
+from ..ir import instructions, intake, metadata, pieces, sources
 from ..ir.body import Body
 from ..ir.entities import Entity
 from ..llvm.binding import Context
 from ..passes import block_addresses
 from ..passes.source import Source
-from ..passes.tiering import continuations, variables, weights
+from ..passes.tiering import continuations, variables, watches, weights
 from ..passes.tiering.counts import Counts, Evidence
 from ..passes.tiering.guesses import Guesser
 from ..passes.tiering.sites import Sites
@@ -46,6 +46,7 @@ class Promoter:
         self.functions = {e.name: e for e in source.index.functions() if e.name in source.places}
         self.tiny, self.small, self.medium = map(graph.inlinable, (_TINY, MOST_TO_COPY, _MEDIUM))
         self.wrappers = wrappers.find(source.index, graph, self.small)
+        self.watch = watches.add_routine(source.index, source.interface.profile)
         self.guesser = Guesser(source, self.functions)
         self.cutter = pieces.Cutter(source.index)
 
@@ -54,7 +55,7 @@ class Promoter:
     ) -> tuple[Split | None, Split | None]:
         """That of the continuations, and that of the hot functions."""
         counts = [Counts(*each) for each in [(sample.words, sample.addresses), *earlier]]
-        step = _Round(self, Evidence(self.source.places, counts))
+        step = _Round(self, Evidence(self.source.places, counts), sample.watches)
         looping = {self.functions[name]: loop for name, loop in sample.loops.items()}
         needed = {callee for each in looping for callee in self.graph.callees(each)}
         needed.update(self.functions[name] for name in sample.insisted)
@@ -67,7 +68,8 @@ class Promoter:
 class _Round:
     """What is built from one sample."""
 
-    def __init__(self, promoter: Promoter, evidence: Evidence) -> None:
+    def __init__(self, promoter: Promoter, evidence: Evidence, may_watch: bool) -> None:
+        self._may_watch = may_watch
         self._promoter = promoter
         self._source = promoter.source
         self._evidence = evidence
@@ -80,17 +82,22 @@ class _Round:
 
     def _annotate(self, function: Entity, body: Body, sites: Sites) -> None:
         counts = self._evidence.of_name(function.name)
-        weights.annotate(body, sites, counts)
+        if self._evidence.is_telling(function):
+            weights.annotate(body, sites, counts)
+        if self._may_watch:
+            watches.watch(body, sites, counts, self._source.interface.profile, self._promoter.watch)
         self._promoter.guesser.guess(body, sites, counts)
 
     def _annotate_function(self, function: Entity) -> Entity:
-        is_original = self._promoter.functions.get(function.name) is function
-        if not (is_original and self._evidence.is_telling(function)):
+        if self._promoter.functions.get(function.name) is not function:
+            return function
+        is_telling = self._evidence.is_telling(function)
+        if not (is_telling or instructions.indirect_calls(function.body)):
             return function
         body = Body(function, self._source.index.types)
         self._annotate(function, body, Sites(body, self._source.places[function.name]))
         copy = function.copy(after=body.head, body=body.text())
-        return self._with_entries(copy, function)
+        return self._with_entries(copy, function) if is_telling else copy
 
     def _with_entries(self, copy: Entity, function: Entity) -> Entity:
         count = f'!{{!"function_entry_count", i64 {max(self._evidence.entries(function), 1)}}}'

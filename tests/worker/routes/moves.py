@@ -32,7 +32,7 @@ def profile_of(module):
 @contextlib.contextmanager
 def held_back():
     """Nothing is hot within the block, but for what `move_at` asks."""
-    with unittest.mock.patch.object(LiveProfile, "review", return_value=False):
+    with unittest.mock.patch.multiple(LiveProfile, review=lambda _: False, needs_review=False):
         yield
 
 

@@ -198,12 +198,14 @@ async def test_threads_call_while_promotions_land(jit):
     module.close()
 
 
-async def test_a_function_that_was_inlined_goes_up_while_an_old_frame_calls_it(jit, promoted):
+async def test_the_callees_of_a_frame_that_cannot_move_go_up(jit, promoted):
+    """`step` is at first only inlined into the new `run`, which the old frame never enters."""
     source = """
     @stop = global i8 0
     define internal i64 @step(i64 %x) { %y = add i64 %x, 3  ret i64 %y }
-    define i64 @run() {
+    define i64 @run(i64 %size) {
     entry:
+      %dynamic = alloca i8, i64 %size
       br label %loop
     loop:
       %x = phi i64 [0, %entry], [%y, %loop]
@@ -214,13 +216,90 @@ async def test_a_function_that_was_inlined_goes_up_while_an_old_frame_calls_it(j
       ret i64 %y
     }"""
     module = await jit.compile(large.profiled(source), opt="tiered")
-
-    async def are_both_up():
-        return promoted() == ["run", "step"]
-
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(module["run"].in_thread)
+        nursery.start_soon(module["run"].in_thread, 8)
         try:
-            await eventually(are_both_up)
+            await eventually(lambda: promoted() == ["run", "step"])
         finally:
             module.variable("stop", ctypes.c_bool).value = True
+
+
+# Indirect calls
+
+BY_POINTER = """
+@usual = global ptr @three
+@rare = global ptr @five
+define LINKAGE i64 @three(i64 %x) { %y = add i64 %x, 3  ret i64 %y }
+define internal i64 @five(i64 %x) { %y = add i64 %x, 5  ret i64 %y }
+""" + large.loop("run", "call i64 %f(i64 %x)").replace("(i64 %n)", "(i64 %n, ptr %f)")
+
+
+def pointers(module):
+    return [module.variable(each, ctypes.c_size_t).value for each in ("usual", "rare")]
+
+
+@pytest.mark.parametrize("sized", [str, large.profiled])
+@pytest.mark.parametrize("first_use", [0, HOT])
+async def test_a_usual_target_is_inlined_and_any_other_still_works(jit, sized, first_use):
+    module = await jit.compile(sized(BY_POINTER.replace("LINKAGE", "internal")), opt="tiered")
+    usual, rare = pointers(module)
+    for turns in (first_use, HOT):
+        assert module["run"](turns, usual) == 3 * turns
+        await jit.wait_idle()
+    assert (module["run"](FOREVER, usual), module["run"](7, rare)) == (3 * FOREVER, 35)
+
+
+async def test_a_guess_at_an_export_ends_when_its_address_leads_elsewhere(jit):
+    source = BY_POINTER.replace("LINKAGE", "")
+    module = await jit.compile(source, opt="tiered")
+    usual, _ = pointers(module)
+    module["run"](HOT, usual)
+    await jit.wait_idle()
+    old_run = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 3)(module._module.current().program.entries()[1])
+    pin = module["run"].to_ctypes()  # it keeps the old program, as a call in flight would
+    assert old_run(2, usual) == 6
+    await jit.replace(module, source.replace("%x, 3", "%x, 4"))
+    assert (old_run(2, usual), pin(2, usual)) == (8, 8)
+
+
+# A restart
+
+
+async def restarted(folder, source=SOURCE):
+    """A module of a new Jit that has since closed, and that Jit's figures."""
+    async with jitactors.open_jit(compilers=1, cache_dir=folder) as jit:
+        return await jit.compile(source, opt="tiered"), await jit.statistics()
+
+
+async def test_a_restart_begins_hot_and_goes_on_promoting(tmp_path, promoted):
+    for name in ("threes", "fives"):
+        async with jitactors.open_jit(compilers=1, cache_dir=tmp_path) as jit:
+            module = await jit.compile(SOURCE, opt="tiered")
+            assert module.opt == (0 if name == "threes" else 3)
+            module["threes"](HOT), module[name](HOT)
+            await jit.wait_idle()
+            artifact = await jit.build(SOURCE, opt="tiered")
+    assert promoted() == ["fives", "threes"]
+    module, statistics = await restarted(tmp_path)
+    assert (statistics.compiles, module["bump"]()) == (0, 1)
+    async with jitactors.open_jit(compilers=1, cache_dir=tmp_path) as jit:
+        replaced = await jit.compile(COUNTER, opt="tiered")
+        await jit.replace(replaced, SOURCE)
+        member = await jit.load(artifact)
+        for each in (module, replaced, member):
+            assert (each["threes"](FOREVER), each["fives"](FOREVER)) == (3 * FOREVER, 5 * FOREVER)
+
+
+async def test_a_damaged_or_stale_history_is_a_miss(tmp_path, caplog):
+    async with jitactors.open_jit(compilers=1, cache_dir=tmp_path) as jit:
+        module = await jit.compile(SOURCE, opt="tiered")
+        first_build = set(tmp_path.iterdir())
+        module["threes"](HOT)
+        await jit.wait_idle()
+    changed, _ = await restarted(tmp_path, SOURCE.replace("add i64 %x, 3", "add i64 %x, 4"))
+    assert (changed.opt, changed["threes"](5)) == (0, 20)
+    for path in set(tmp_path.iterdir()) - first_build:
+        path.write_bytes(path.read_bytes()[:-1])
+    module, _ = await restarted(tmp_path)
+    assert (module.opt, module["threes"](5)) == (0, 15)
+    assert "damaged entry" in caplog.text

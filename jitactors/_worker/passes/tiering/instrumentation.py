@@ -10,7 +10,7 @@ from ...ir.entities import Entity
 from ...ir.index import Index
 from ...ir.instructions import Instruction
 from . import exits
-from .sites import Place, Sites
+from .sites import Place, Sites, note_indirect_calls
 
 # Heat is in instructions run. Few of a long function's run in one call, or in one turn of a loop.
 # A call adds to its caller's heat, since inlining it is much of the gain.
@@ -59,8 +59,7 @@ class _Instrumenter:
         moves = sites.loops and exits.can_move(self._index, self._function)
         state = exits.State(body, sites.flow, types.layout(self._index)) if moves else None
         heats = {header: self._heat_of_a_turn(header) for header in sites.loops}
-        for label, word in sites.calls.items():
-            self._note_targets(label, word)
+        note_indirect_calls(body, sites, self._note_target)
         for label, word in sites.branches.items():
             self._count_branch(label, word)
         for label, word in sites.targets.items():
@@ -91,15 +90,8 @@ class _Instrumenter:
             jump.text,
         )
 
-    def _note_targets(self, label: str, word: int) -> None:
-        words = iter(range(word, 1 << 62, profiles.CALL_SIZE))
-
-        def note(call: Instruction) -> str:
-            site = self._word(next(words))
-            return f"call void @{PROFILING}call(ptr {site}, ptr {call.callee})\n  {call.text}"
-
-        block = self._body.blocks[label]
-        block.lines = instructions.rewritten(block.lines, instructions.INDIRECT_CALLEE, note)
+    def _note_target(self, word: int, call: Instruction) -> str:
+        return f"call void @{PROFILING}call(ptr {self._word(word)}, ptr {call.callee})"
 
     def _heat_of_a_turn(self, header: str) -> int:
         """From the blocks that follow it in the text, up to one that jumps back."""

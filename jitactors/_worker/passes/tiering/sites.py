@@ -1,7 +1,8 @@
 """Which words of a profile belong to which parts of a function. Writer and reader both ask here."""
 
+import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from ...._protocol import profiles
@@ -9,6 +10,7 @@ from ...ir import instructions
 from ...ir.body import Body
 from ...ir.entities import Entity
 from ...ir.flow import Flow
+from ...ir.instructions import Instruction
 
 
 class Place(NamedTuple):
@@ -62,3 +64,15 @@ class Sites:
                     # Skipping these gives a jump the same counters once it has become a switch.
                     if each not in self.targets and body.blocks[each].lines != "\n  unreachable":
                         self.targets[each], word = word, word + 1
+
+
+def note_indirect_calls(body: Body, sites: Sites, note: Callable[[int, Instruction], str]) -> None:
+    """Put the instruction `note(word of its record, call)`, if there is one, before each."""
+
+    def noted(words: Iterator[int], call: Instruction) -> str:
+        return "\n  ".join(filter(None, [note(next(words), call), call.text]))
+
+    for label, first in sites.calls.items():
+        block, words = body.blocks[label], itertools.count(first, profiles.CALL_SIZE)
+        rewrite = functools.partial(noted, words)
+        block.lines = instructions.rewritten(block.lines, instructions.INDIRECT_CALLEE, rewrite)
