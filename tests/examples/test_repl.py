@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from ..support import PATIENCE, ROOT, linux_only, python
+from ..support import PATIENCE, ROOT, linux_only, python, run_script
 
 
 def answers(*lines):
@@ -90,10 +90,23 @@ def test_used_functions_tier_up():
 
 
 def test_a_long_loop_moves_up_while_it_runs():
-    """Only optimised code, which has no loop, ever finishes so many turns."""
-    assert answers("(let ((i 0)) (while (< i 1000000000000000) (set! i (+ i 1))) i)") == [
-        str(10**15)
-    ]
+    script = """
+        import logging, os, sys, jitactors
+        sys.path.insert(0, "examples/repl")
+        from interpreter import Interpreter
+        from syntax import parse
+
+        def end_at_a_move(record):
+            if "moves running calls up" in record.getMessage():
+                os._exit(print(record.args[1], flush=True) or 0)
+
+        logging.getLogger("jitactors").setLevel(logging.INFO)
+        logging.getLogger("jitactors").addFilter(end_at_a_move)
+        [form] = parse("(let ((i 0)) (while (< -1 i) (set! i (+ i 1))))")
+        with jitactors.blocking.open_jit(compilers=1) as jit:
+            Interpreter(jit).evaluate(form)
+    """
+    assert run_script(script) == "expression\n"
 
 
 @linux_only

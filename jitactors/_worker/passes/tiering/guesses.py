@@ -106,19 +106,18 @@ class Guesser:
 
     def _comparison(self, body: Body, pointer: str, target: Entity) -> tuple[str, list[str]]:
         """The linker makes the target's address that of its stub, as the pointer has it."""
-        equal, retired, current, both = (body.fresh() for _ in range(4))
-        lines = [f"{equal} = icmp eq ptr {pointer}, @{target.token}"]
-        if target.name not in self._exported:
-            return equal, lines
-        flag = (
-            f"getelementptr (i64, ptr @{self._source.interface.profile}, i64 {profiles.IS_RETIRED})"
-        )
-        return both, [
-            *lines,
-            f"{retired} = load atomic i64, ptr {flag} monotonic, align 8",
-            f"{current} = icmp eq i64 {retired}, 0",
-            f"{both} = and i1 {equal}, {current}",
-        ]
+        equal, lines = body.fresh(), []
+        if target.name in self._exported:
+            # The flag goes into the pointer. From a separate test, LLVM would learn that the
+            # pointer is equal on the other path too, and call the target there.
+            profile, retired, shifted = self._source.interface.profile, body.fresh(), body.fresh()
+            flag = f"getelementptr (i64, ptr @{profile}, i64 {profiles.IS_RETIRED})"
+            lines = [
+                f"{retired} = load atomic i64, ptr {flag} monotonic, align 8",
+                f"{shifted} = getelementptr i8, ptr {pointer}, i64 {retired}",
+            ]
+            pointer = shifted
+        return equal, [*lines, f"{equal} = icmp eq ptr {pointer}, @{target.token}"]
 
 
 def _take_call(body: Body, block: Block, start: int, end: int) -> tuple[Instruction, Block]:
