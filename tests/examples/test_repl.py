@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from ..support import PATIENCE, ROOT, linux_only, python
+from ..support import PATIENCE, ROOT, linux_only, python, run_script
 
 
 def answers(*lines):
@@ -87,6 +87,26 @@ def test_used_functions_tier_up():
         ":status",
         "(fib 30)",
     ) == ["6765", "fib: O3\nunused: O0\nlater: undefined", "832040"]
+
+
+def test_a_long_loop_moves_up_while_it_runs():
+    script = """
+        import logging, os, sys, jitactors
+        sys.path.insert(0, "examples/repl")
+        from interpreter import Interpreter
+        from syntax import parse
+
+        def end_at_a_move(record):
+            if "moves running calls up" in record.getMessage():
+                os._exit(print(record.args[1], flush=True) or 0)
+
+        logging.getLogger("jitactors").setLevel(logging.INFO)
+        logging.getLogger("jitactors").addFilter(end_at_a_move)
+        [form] = parse("(let ((i 0)) (while (< -1 i) (set! i (+ i 1))))")
+        with jitactors.blocking.open_jit(compilers=1) as jit:
+            Interpreter(jit).evaluate(form)
+    """
+    assert run_script(script) == "expression\n"
 
 
 @linux_only

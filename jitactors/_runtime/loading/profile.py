@@ -2,7 +2,7 @@
 
 import array
 import ctypes
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from ..._memory.allocation import Allocation
 from ..._platform import pages
@@ -15,7 +15,8 @@ from .symbol_table import SymbolTable
 # A function is hot once the instructions that it has run, for each that it has, are this share of
 # all that the program has run at O0. So one of 100 instructions needs 0.1% of the work.
 _SHARE = 7e-6
-_RATIO_THAT_ALWAYS_PAYS = 100_000  # however much else has run
+_RATIO_THAT_ALWAYS_PAYS = 10_000  # however much else has run
+_HEAD_START = 8  # once a build is due, it takes those that are this many times short of hot
 # A frame that has looped for long will probably go on for as long again. It gets a continuation
 # after this much heat for each instruction of its function: a fifth of the time to build one.
 _PATIENCE, _FIXED_SIZE = 25_000, 200
@@ -35,6 +36,7 @@ class LiveProfile:
         self._settled: set[int] = set()  # promoted, or given up on
         self._inlined: dict[int, int] = {}  # promoted only within their callers, at this heat
         self._looping: dict[int, int] = {}  # the age of a frame that was seen in a loop
+        self._has_learnt_targets = False
         self._tried: set[int] = set()  # loops
         for number in range(len(self._names)):
             self._arm(number, MARKED if self.is_small else self._first_threshold(number))
@@ -46,12 +48,8 @@ class LiveProfile:
         self._listener.notify = notify
 
     @property
-    def has_rung(self) -> bool:
-        return bool(self.words[profiles.HAS_RUNG])
-
-    @property
-    def has_hot_functions(self) -> bool:
-        return bool(self._hot)
+    def needs_review(self) -> bool:
+        return bool(self._hot or self.words[profiles.HAS_RUNG])
 
     def retire(self) -> None:
         self.words[profiles.IS_RETIRED] = 1
@@ -78,6 +76,9 @@ class LiveProfile:
     def review(self) -> bool:
         """Weigh each function that has rung. Return whether anything may be worth building."""
         self.words[profiles.HAS_RUNG] = 0
+        if self.words[profiles.HAS_NEW_TARGETS] and not self._has_learnt_targets:
+            self._has_learnt_targets, self._hot = True, set(range(len(self._names)))
+            self._inlined.clear()
         heats = self._column(HEAT)
         total = sum(heats) + self._earlier_heat
         ratio = min(max(total * _SHARE, profiles.FIRST_RATIO), _RATIO_THAT_ALWAYS_PAYS)
@@ -86,7 +87,18 @@ class LiveProfile:
                 self._weigh(number, heats[number], ratio)
             if self._get(number, AGE):
                 self._note_loop(number, heats[number])
+        if self._hot:
+            self._hot.update(self._warm(heats, ratio))
         return bool(self._hot or self._looping)
+
+    def _warm(self, heats: Sequence[int], ratio: float) -> list[int]:
+        """Those that would be hot soon after the others had become quick."""
+        return [
+            number
+            for number, heat in enumerate(heats)
+            if heat * _HEAD_START >= ratio * profiles.cost(self._sizes[number])
+            and not (number in self._settled or number in self._inlined)
+        ]
 
     def _weigh(self, number: int, heat: int, ratio: float) -> None:
         """One that does too small a part of the work is set to ring again later."""
@@ -127,6 +139,7 @@ class LiveProfile:
             sum(self._column(HEAT)),
             ctypes.string_at(*self._extent),
             addresses,
+            watches=self.is_small and not self._has_learnt_targets,
         )
 
     # What was built
@@ -146,6 +159,11 @@ class LiveProfile:
             else:
                 self._inlined[number] = heat
                 self._arm(number, heat + self._first_threshold(number))
+
+    def give_up(self) -> None:
+        """Never try again what was hot when a build failed."""
+        self._settled |= self._hot
+        self._hot, self._looping = set(), {}
 
     def resume(self, heat: int, built: Collection[str]) -> None:
         """Note a promotion from an earlier run, in which the program had this heat."""
