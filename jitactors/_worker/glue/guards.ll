@@ -129,7 +129,7 @@ try:
   br i1 %wanted, label %stop, label %yes
 stop: ; if it cannot, checkpoints stay off until the next tick, so that the code gets on
   call void @jitactors.disarm(ptr %frame)
-  call void @try.to.stop(ptr %frame, ptr %context, i1 false)
+  call void @try.to.stop(ptr %frame, ptr %context, i1 true)
   br label %yes
 yes:
   ret i1 true

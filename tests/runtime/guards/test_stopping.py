@@ -9,6 +9,7 @@ import subprocess
 import sys
 import textwrap
 import threading
+import time
 
 import pytest
 import trio
@@ -16,7 +17,17 @@ import trio
 import jitactors
 
 from ...faults import LOOPS
-from ...support import PATIENCE, ROOT, code_bytes, eventually, linux_only
+from ...programs import ir_from, needs
+from ...support import (
+    PATIENCE,
+    ROOT,
+    address_of,
+    code_bytes,
+    eventually,
+    forwarder,
+    linux_only,
+    native_only,
+)
 
 pytestmark = linux_only
 
@@ -85,6 +96,103 @@ async def test_it_waits_while_a_library_has_a_frame_below(jit):
         await eventually(lambda: module.variable("compared", ctypes.c_int64).value)
         nursery.cancel_scope.cancel()
     assert items == array.array("i", range(300_000))
+
+
+CALLS_OUT = """
+@started = global i64 0
+declare i32 @usleep(i32) nonlazybind
+define void @with_no_plt(ptr %unused) {
+entry:
+  br label %loop
+loop:
+  store volatile i64 1, ptr @started
+  call i32 @usleep(i32 5000)
+  br label %loop
+}
+define void @by_pointer(ptr %function) {
+entry:
+  br label %loop
+loop:
+  store volatile i64 1, ptr @started
+  call i32 %function(i32 5000)
+  br label %loop
+}
+declare i32 @host(i32)
+@hosts = global ptr @host
+define void @to_a_callback(ptr %unused) {
+  %function = load ptr, ptr @hosts
+  call void @by_pointer(ptr %function)
+  ret void
+}"""
+
+
+def nap(microseconds):
+    time.sleep(microseconds / 1e6)
+    return 0
+
+
+async def cancel_once_started(module, function, *arguments):
+    started = module.variable("started", ctypes.c_int64)
+    started.value = 0
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(function.in_thread, *arguments)
+        await eventually(lambda: started.value)
+        nursery.cancel_scope.cancel()
+    assert nursery.cancel_scope.cancelled_caught
+
+
+@pytest.mark.parametrize("opt", [0, 2, "tiered"])
+async def test_a_loop_stops_however_it_calls_out(jit, opt):
+    imports = {"host": jitactors.callback("i32(i32)", nap)}
+    module = await jit.compile(CALLS_OUT, opt=opt, imports=imports, guard=True)
+    through_ctypes = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int)(nap)
+    await cancel_once_started(module, module["with_no_plt"], None)
+    await cancel_once_started(module, module["to_a_callback"], None)
+    for function in (ctypes.CDLL(None).usleep, through_ctypes):
+        await cancel_once_started(module, module["by_pointer"], address_of(function))
+
+
+@needs("clang")
+@native_only
+async def test_an_exception_from_a_diverted_call_stops_the_loop(jit):
+    source = """#include <unistd.h>
+    extern "C" { volatile long started, caught; }
+    extern "C" void f(int (*sort)(void*, long, long, int (*)())) {
+      for (long items[2];;)
+        try {
+          sort(items, 2, 8, []() -> int {
+            for (started = 1; !usleep(5000);) {}  // until the first tick
+            usleep(5000);
+            throw 1;
+          });
+        } catch (int) { caught = caught + 1; }
+    }"""
+    module = await jit.compile(ir_from(source, language="c++"), libraries=["stdc++"], guard=True)
+    await cancel_once_started(module, module["f"], address_of(ctypes.CDLL(None).qsort))
+    assert module.variable("caught", ctypes.c_long).value == 0
+
+
+@pytest.mark.parametrize("is_outer_guarded", [False, True])
+async def test_cancellation_stops_a_call_within_a_callback(jit, is_outer_guarded):
+    inner, errors = await jit.compile(LOOPS, guard=True), []
+
+    def host():
+        for call in (inner["spin"].nogil, inner["nap"]):  # the second starts after the cancellation
+            try:
+                call()
+            except jitactors.JitError as error:
+                errors.append(str(error))
+        return 0
+
+    imports = {"g": jitactors.callback("i64()", host)}
+    outer = await jit.compile(forwarder(), imports=imports, guard=is_outer_guarded)
+    await cancel_once_started(inner, outer["f"])
+    assert errors == ["the call was stopped"] * 2
+    later = await jit.compile(
+        "declare i32 @usleep(i32)  define i32 @f() { call i32 @usleep(i32 9000)  ret i32 7 }",
+        guard=True,
+    )
+    assert await later["f"].in_thread() == 7
 
 
 CALLS_BACK = """
@@ -233,3 +341,42 @@ def test_a_later_handler_of_ctrl_c_decides():
             print(len(presses), signal.getsignal(signal.SIGINT) is handler)
     """
     assert interrupted(script) == ["3 True"]
+
+
+def test_a_handler_that_does_not_raise_leaves_the_call_as_it_was():
+    """It runs in a loop, and then at a diverted return. Its own call uses the alternate stack."""
+    script = """
+    import ctypes
+    from tests.runtime.guards.test_traps import FAULTS, trap_of
+    WAITS = FAULTS + '''@go = global i64 0
+    declare i64 @write(i32, ptr, i64)
+    @ready = constant [6 x i8] c"ready\\\\0A"
+    define double @wait(double %x, ptr %function) {
+    entry:
+      store volatile i64 0, ptr @go
+      call i64 @write(i32 1, ptr @ready, i64 6)
+      %is.alone = icmp eq ptr %function, null
+      %square = fmul double %x, %x
+      br i1 %is.alone, label %spin, label %nap
+    spin:
+      %kept = call double asm sideeffect "", "=r,0"(double %square)
+      %go = load volatile i1, ptr @go
+      br i1 %go, label %done, label %spin
+    nap:
+      call i32 %function(i32 5000)
+      %woken = load volatile i1, ptr @go
+      br i1 %woken, label %done, label %nap
+    done:
+      %result = phi double [%kept, %spin], [%square, %nap]
+      ret double %result
+    }'''
+    def handler(*_):
+        module.variable("go", ctypes.c_int64).value = 1
+        print(trap_of(module["recurse"], 0).kind)
+    with jitactors.blocking.open_jit(compilers=1) as jit:
+        module = jit.compile(WAITS, guard=True)
+        signal.signal(signal.SIGINT, handler)
+        for function in (None, ctypes.cast(ctypes.CDLL(None).usleep, ctypes.c_void_p).value):
+            print(module["wait"](1.5, function))
+    """
+    assert interrupted(script) == ["stack overflow", "2.25"] * 2
