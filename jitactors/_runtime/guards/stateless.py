@@ -14,6 +14,9 @@ from ..._platform import cpython, libraries
 # What LLVM makes of loops, comparisons and intrinsics.
 _OF_MEMORY = "memset", "memcpy", "memmove", "memcmp", "bcmp", "memchr", "strlen", "wcslen"
 _MOST_VARIANTS = 4  # on each side
+# LLVM calls the atomics only for an x86 baseline, and on a real processor they take no lock.
+_ATOMICS = "load store exchange compare_exchange fetch_add fetch_sub fetch_and fetch_or fetch_xor"
+_SINGLE = "pthread_getspecific", *[f"__atomic_{e}_16" for e in (*_ATOMICS.split(), "fetch_nand")]
 _MATHEMATICS = {"libm.so.6": "fmod", "libmvec.so.1": "_ZGVbN2v_sin _ZGVnN2v_sin"}
 _UNWINDER = "_Unwind_GetGR", "_Unwind_GetCFA", "_Unwind_RaiseException", "_Unwind_Find_FDE"
 
@@ -67,7 +70,8 @@ def _wanted() -> Iterator[tuple[int, Callable[[_Library, int], tuple[int, int]]]
     """An address, and how to get from its function to the first and last that count."""
     for name in _OF_MEMORY:
         yield symbols.find(name), _with_variants
-    yield symbols.find("pthread_getspecific"), lambda _, number: (number, number)
+    for name in _SINGLE:
+        yield symbols.find(name), lambda _, number: (number, number)
     for file, names in _MATHEMATICS.items():
         yield _lowest(file, *names.split()), lambda library, _: (0, library.count - 1)
     # libgcc's arithmetic comes before its unwinder, which takes locks.

@@ -50,23 +50,23 @@ entry:
   %is.cold = icmp slt i64 %new, %threshold
   br i1 %is.cold, label %done, label %mark, !prof !0
 mark:
-  %null = tail call ptr @jitactors.runtime.profile.mark(ptr %profile, ptr %record)
+  %null = tail call ptr @jitactors.runtime.profile.ring(ptr %profile, ptr %record->threshold, i64 $marked)
   ret ptr %null
 done:
   ret ptr null
 }
 
-define internal ptr @jitactors.runtime.profile.mark(ptr %profile, ptr %record) nounwind {
+define internal ptr @jitactors.runtime.profile.ring(ptr %profile, ptr %word, i64 %news) nounwind {
   call void @jitactors.reserve_stack()
-  %null = call ptr @ring.once(ptr %profile, ptr %record)
+  %null = call ptr @store.and.ring(ptr %profile, ptr %word, i64 %news)
   ret ptr %null
 }
 
 ; If a guard left this halfway, the owner would never hear of the program again.
-define internal ptr @ring.once(ptr %profile, ptr %record) nounwind {
+define internal ptr @store.and.ring(ptr %profile, ptr %word, i64 %news) nounwind {
 entry:
   %message = alloca ptr
-  store atomic i64 $marked, ptr %record->threshold monotonic, align 8
+  store atomic i64 %news, ptr %word monotonic, align 8
   %has.rung = atomicrmw xchg ptr %profile, i64 1 seq_cst
   %is.first = icmp eq i64 %has.rung, 0
   br i1 %is.first, label %ring, label %done
@@ -132,8 +132,7 @@ entry:
   %is.enough = icmp uge i64 %calls, $calls_to_watch
   br i1 %is.enough, label %ring, label %count
 ring:
-  store atomic i64 1, ptr %profile->has_new_targets seq_cst, align 8
-  tail call ptr @ring.once(ptr %profile)
+  tail call ptr @jitactors.runtime.profile.ring(ptr %profile, ptr %profile->has_new_targets, i64 1)
   ret void
 count:
   tail call void @jitactors.runtime.profile.call(ptr %site, ptr %target)

@@ -73,6 +73,13 @@ def test_wide_division_traps(blocking_jit, operation):
     assert (trap.kind, trap.frames) == ("division", ("f",))
 
 
+@pytest.mark.skipif(not IS_X86, reason="AArch64 has instructions for it")
+async def test_a_wide_atomic_traps_on_the_oldest_processor():
+    source = "define void @f(ptr %p) { atomicrmw add ptr %p, i128 1 seq_cst  ret void }"
+    async with jitactors.open_jit(compilers=1, cpu="x86-64") as jit:
+        assert trap_of((await jit.compile(source, guard=True))["f"], 16).kind == "bad address"
+
+
 # It goes down until the stack is full. From the depth `first`, each level also does the STEP.
 DESCENT = """
 @own = thread_local global i64 0
