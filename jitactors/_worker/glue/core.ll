@@ -118,7 +118,9 @@ link:
   store i64 %guard, ptr %frame->guard
   store ptr null, ptr %frame->diverted
   store i32 %depth, ptr %frame->depth
-  store atomic ptr %frame, ptr %thread->frame syncscope("singlethread") seq_cst, align 8
+  ; Only this thread's signal handlers need the order. A seq_cst store would be an exchange on x86.
+  fence syncscope("singlethread") seq_cst
+  store volatile ptr %frame, ptr %thread->frame
   %since = load volatile i64, ptr %thread->notices
   %cancelled = load volatile i64, ptr %thread->is_cancelled
   %reasons = or i64 %since, %cancelled
@@ -142,7 +144,8 @@ define i1 @jitactors.leave(ptr %frame) nounwind {
 entry:
   %thread = load ptr, ptr %frame->thread
   %outer = load ptr, ptr %frame->outer
-  store atomic ptr %outer, ptr %thread->frame syncscope("singlethread") seq_cst, align 8
+  store volatile ptr %outer, ptr %thread->frame
+  fence syncscope("singlethread") seq_cst
   %type = load i64, ptr %frame->type
   %state = load i64, ptr %frame->state
   %is.armed = load i64, ptr %frame->is_armed

@@ -18,6 +18,8 @@ from ..._protocol.signature import from_key
 from . import thunks
 
 _ROUTINES = ("core", "buffers", "arrow", "wide", "callbacks", "threads", "guards", "profiles")
+# These seldom run, and compile in half the time unoptimised. A function marked `hot` is spared.
+_COLD = ("guards", "unwind_rules")
 _DEFINITION = pattern(r"^define (\w+ @(jitactors\.[\w.]+)\([^)]*\))", re.MULTILINE)
 _FIELD = pattern(r"%([a-z]+)->(\w+)")
 _LIKELY = '!0 = !{!"branch_weights", i32 2000, i32 1}'
@@ -41,7 +43,8 @@ _CONSTANTS = {
 @functools.cache
 def _read(name: str) -> str:
     path = os.path.join(os.path.dirname(__file__), name + ".ll")
-    return str(__loader__.get_data(path), "utf-8")  # type: ignore[name-defined]  # it may be zipped
+    text = str(__loader__.get_data(path), "utf-8")  # type: ignore[name-defined]  # it may be zipped
+    return text.replace(") nounwind {", ") noinline optnone nounwind {") if name in _COLD else text
 
 
 def generate(keys: list[str], offsets: dict[str, int]) -> tuple[list[str], str]:

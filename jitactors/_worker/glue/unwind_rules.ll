@@ -76,7 +76,7 @@ define internal ptr @code.before(ptr %trailer) nounwind {
   ret ptr %code
 }
 
-define internal ptr @table.fde(ptr %table, ptr %pc) nounwind {
+define internal ptr @table.fde(ptr %table, ptr %pc) hot nounwind {
 entry:
   br label %look
 look:
@@ -98,7 +98,7 @@ none:
   ret ptr null
 }
 
-define internal i64 @offset.in(ptr %fde, ptr %pc) nounwind {
+define internal i64 @offset.in(ptr %fde, ptr %pc) hot nounwind {
   %distance = load i32, ptr %fde->function, align 1
   %function = getelementptr i8, ptr %fde->function, i32 %distance
   %start = ptrtoint ptr %function to i64
@@ -107,7 +107,7 @@ define internal i64 @offset.in(ptr %fde, ptr %pc) nounwind {
   ret i64 %offset
 }
 
-define internal i1 @covers(ptr %fde, ptr %pc) nounwind {
+define internal i1 @covers(ptr %fde, ptr %pc) hot nounwind {
   %offset = call i64 @offset.in(ptr %fde, ptr %pc)
   %size = load i32, ptr %fde->size, align 1
   %limit = zext i32 %size to i64
