@@ -9,6 +9,7 @@
 
 declare i32 @dl_iterate_phdr(ptr, ptr)
 declare ptr @memmem(ptr, i64, ptr, i64)
+declare i32 @prctl(i32, ...)
 
 ; The record for an address in an arena, or null. %last keeps the trailer between calls.
 define internal ptr @arena.fde(ptr %pc, ptr %range, ptr %last) nounwind {
@@ -372,8 +373,10 @@ def_cfa_offset:
   store i64 %size, ptr %rule->offset
   ret i1 true
 def_cfa_expression:
+  %block = load ptr, ptr %reader
   call void @skip.block(ptr %reader)
-  store i64 -1, ptr %rule->register
+  %block.end = load ptr, ptr %reader
+  call void @evaluate(ptr %rule, ptr %block, ptr %block.end)
   ret i1 true
 negate_ra_state:
   %state = load i64, ptr %rule->is_signed
@@ -387,6 +390,63 @@ done:
   ret i1 true
 unknown:
   ret i1 false
+}
+
+; A frame with SVE's vectors has an expression: a register, and then terms that are added to it.
+; Those are constants and multiples of the vectors' length. Any other expression loses the frame.
+define internal void @evaluate(ptr %rule, ptr %block, ptr %end) nounwind {
+entry:
+  %reader = alloca ptr
+  store ptr %block, ptr %reader
+  call i64 @unsigned(ptr %reader)
+  %first = call i64 @take(ptr %reader, i64 1)
+  %register = sub i64 %first, 112 ; DW_OP_breg0
+  %is.register = icmp ult i64 %register, 32
+  br i1 %is.register, label %begin, label %lost
+begin:
+  %initial = call i64 @signed(ptr %reader)
+  br label %look
+look:
+  %sum = phi i64 [%initial, %begin], [%sum, %multiply], [%sum, %decode], [%more, %plus]
+  %term = phi i64 [1, %begin], [%product, %multiply], [%term, %decode], [1, %plus]
+  %position = load ptr, ptr %reader
+  %goes.on = icmp ult ptr %position, %end
+  br i1 %goes.on, label %decode, label %done
+decode:
+  %opcode = call i64 @take(ptr %reader, i64 1)
+  switch i64 %opcode, label %lit [ ; 30 is mul, which each factor has done already
+    i64 17, label %consts  i64 30, label %look  i64 34, label %plus  i64 146, label %bregx]
+lit:
+  %literal = sub i64 %opcode, 48
+  %is.literal = icmp ult i64 %literal, 32
+  br i1 %is.literal, label %multiply, label %lost
+consts:
+  %constant = call i64 @signed(ptr %reader)
+  br label %multiply
+bregx:
+  %operands = call i64 @take(ptr %reader, i64 2)
+  %is.vg = icmp eq i64 %operands, 46 ; the number of words in a vector, plus 0
+  br i1 %is.vg, label %vg, label %lost
+vg:
+  %setting = call i32 (i32, ...) @prctl(i32 51) ; PR_SVE_GET_VL
+  %bytes = trunc i32 %setting to i16
+  %count = lshr i16 %bytes, 3
+  %words = zext i16 %count to i64
+  br label %multiply
+multiply:
+  %factor = phi i64 [%literal, %lit], [%constant, %consts], [%words, %vg]
+  %product = mul i64 %term, %factor
+  br label %look
+plus:
+  %more = add i64 %sum, %term
+  br label %look
+done:
+  store i64 %register, ptr %rule->register
+  store i64 %sum, ptr %rule->offset
+  ret void
+lost:
+  store i64 -1, ptr %rule->register
+  ret void
 }
 
 define internal void @note.register(ptr %rule, i64 %register, i64 %at) nounwind {

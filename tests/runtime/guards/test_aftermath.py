@@ -41,6 +41,17 @@ def test_a_long_backtrace_has_both_ends_in_order(blocking_jit):
     assert trap.frames == tuple(f"f{n}" for n in [*range(329, 229, -1), *range(99, -1, -1)])
 
 
+@pytest.mark.skipif(not IS_X86, reason="the assembly is x86's")
+def test_a_frame_may_be_described_by_an_expression(blocking_jit):
+    """As those with SVE's vectors are: here, rsp + 8 + 4 * 8."""
+    escape = ".cfi_escape 0x0f, 7, 0x77, 8, 0x34, 0x11, 8, 0x1e, 0x22"
+    source = f"""define void @f() naked uwtable {{
+      call void asm sideeffect "sub $$32, %rsp; {escape}; ud2", ""()
+      unreachable
+    }}"""
+    assert trap_of(blocking_jit.compile(source, guard=True)["f"]).frames == ("f",)
+
+
 @native_only
 def test_the_message_says_what_the_kernel_does(blocking_jit, tmp_path):
     module = blocking_jit.compile(FAULTS, guard=True)

@@ -380,3 +380,34 @@ def test_a_handler_that_does_not_raise_leaves_the_call_as_it_was():
             print(module["wait"](1.5, function))
     """
     assert interrupted(script) == ["stack overflow", "2.25"] * 2
+
+
+def test_ctrl_c_stops_a_call_that_has_left_python_no_room():
+    """One is at the recursion limit, and the other near the end of the stack."""
+    script = """
+    import ctypes
+    from tests.runtime.guards.test_traps import trap_of
+    from tests.runtime.guards.test_unasked_code import DESCENT
+    step = "call void @announce(ptr @spin)"
+    source = SOURCE.replace("@step", "@back") + DESCENT.replace("STEP", step)
+    def descend(call, *arguments):
+        try:
+            return descend(call, *arguments)
+        except RecursionError:
+            pass
+        try:
+            call(*arguments)
+        except KeyboardInterrupt:
+            return "stopped"
+    with jitactors.blocking.open_jit(compilers=1) as jit:
+        module = jit.compile(source, imports={"back": IMPORTS["step"]}, guard=True)
+        start = module["start"]
+        trap_of(start, 16, -1)
+        deepest = module.variable("deepest", ctypes.c_int64).value
+        print(descend(start, 16, 0))
+        try:
+            start(16, deepest - 200)
+        except KeyboardInterrupt:
+            print("stopped")
+    """
+    assert interrupted(script) == ["stopped"] * 2
