@@ -33,7 +33,8 @@ class Methods:
         """Compile IR into a new Module, with globals of its own.
 
         `source` is IR text, bytes (bitcode or a text file's), a path object, an llvmlite.ir.Module,
-        or a list of these. `opt` is 0 to 3, or "tiered". Cancelling leaves no memory in use.
+        or a list of these. `opt` is 0 to 3, or "tiered", under which a long call moves up while it
+        runs if it is `nogil` or `in_thread`. Cancelling leaves no memory in use.
         """
         message = requests.Compile(
             source, opt, signatures, imports, libraries, name, namespace, inline_from, guard

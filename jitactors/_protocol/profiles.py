@@ -48,6 +48,14 @@ def cost(instructions: int) -> int:
     return min(instructions + _FIXED_COST, _LARGEST_COST)
 
 
+class Place(NamedTuple):
+    """The first word of a function's record, of its counters and of its sites."""
+
+    record: int
+    counters: int
+    sites: int
+
+
 class Sample(NamedTuple):
     """What the application tells a worker that is to promote something."""
 

@@ -94,7 +94,8 @@ def may_unwind(index: Index) -> bool:
         entity = index.entities[callee[1:]]
         return entity.is_special or (entity.is_defined and entity.kind == "define")
 
-    return not all(stays_inside(e) for f in index.functions() for e in instructions.calls(f.body))
+    callers = [each.body for each in index.functions() if "(" in each.body]
+    return not all(stays_inside(each) for body in callers for each in instructions.calls(body))
 
 
 def passes_constants(caller: Entity, callee: Entity) -> bool:

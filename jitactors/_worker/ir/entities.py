@@ -25,7 +25,6 @@ _SECTION = pattern(r' section "([^"]*)"')
 _END_OF_HEAD = pattern(r"(?: align \d+)?(?: !\S+ !\d+)* \{$")
 _ATTACHMENT = pattern(r" !(\S+) !\d+")
 _OUTSIDE = ("external", "extern_weak", "available_externally")
-_DATA_IN_FRONT = (" prefix ", " !func_sanitize ", " !kcfi_type ")
 
 HIDDEN = "hidden "
 
@@ -143,7 +142,8 @@ class Entity:
     @property
     def has_data_in_front(self) -> bool:
         """Whether code may read what lies before it, through its address."""
-        return any(each in self.after for each in _DATA_IN_FRONT)
+        after = self.after
+        return " prefix " in after or " !func_sanitize " in after or " !kcfi_type " in after
 
     def groups_used(self) -> set[int]:
         """With those of its calls."""

@@ -20,6 +20,7 @@ ORDERING = r"(?:syncscope|unordered|monotonic|acquire|release|acq_rel|seq_cst)\b
 _ORDERINGS = pattern(rf" {ORDERING}.*")
 INDIRECT_CALLEE = pattern(rf"%{NAME}\(")
 _SCOPES = pattern(r", !(?:noalias|alias\.scope) !\d+")
+_CALL = pattern(r" (?:call(?:br)?|invoke) ")
 _LABEL = pattern(rf"label (%{NAME})")
 _END = pattern(r"\n(?:\n|  (?=[^ \]]|  #))")
 
@@ -267,14 +268,13 @@ def spans(lines: str, needle: Needle) -> Iterator[tuple[int, int]]:
             yield start + 3, end
 
 
-def having(lines: str, needle: str) -> Iterator[Instruction]:
+def having(lines: str, needle: Needle) -> Iterator[Instruction]:
     """Those whose text has `needle`. The rest cost only a search, which suits a rare one."""
     return (Instruction(lines[start:end]) for start, end in spans(lines, needle))
 
 
 def calls(lines: str) -> Iterator[Instruction]:
-    found = itertools.chain.from_iterable(having(lines, f" {each} ") for each in CALLS)
-    return (each for each in found if each.opcode in CALLS)
+    return (each for each in having(lines, _CALL) if each.opcode in CALLS)
 
 
 def rewritten(lines: str, needle: Needle, rewrite: Callable[[Instruction], str]) -> str:

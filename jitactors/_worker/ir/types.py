@@ -23,7 +23,8 @@ _MAX_TYPE_TEXT = 4096
 _WIDE_INTEGER, _LONG_VECTOR, _LONG_ARRAY = map(
     pattern, (r" i(\d{3,})\b", r"<\d{3,} x ", r"\[\d{5,} x ")
 )
-_AGGREGATE_OR_COUNT = pattern(r"[{<]|\[\d+ x |alloca \w+, i| align \d{3}")
+_ADDRESS_ARITHMETIC = pattern(r" = getelementptr .*")
+_COUNT_OR_ALIGNMENT = pattern(r" al(?:loca \w+, i|ign \d{3})")
 
 
 def layout(index: Index) -> DataLayout:
@@ -118,9 +119,14 @@ def has_huge_types(text: str) -> bool:
 def has_only_scalars(index: Index, function: Entity) -> bool:
     """Whether no value or local variable in it takes over 16 bytes, or is over-aligned."""
     text = f" {function.middle}{function.after[:-1].replace('(', ' ')}{function.body}"
+    if "<" in text or _WIDE_INTEGER.search(text):
+        return False
+    text = _ADDRESS_ARITHMETIC.sub("", text)  # which names a type, and has no value of it
+    if "{" in text or " x " in text:
+        return False
     if index.types and any(each in index.types for each in lexer.LOCAL.findall(text)):
         return False
-    return not (_AGGREGATE_OR_COUNT.search(text) or has_huge_types(text))
+    return not _COUNT_OR_ALIGNMENT.search(text)
 
 
 def is_all_zeros(variable: Entity) -> bool:

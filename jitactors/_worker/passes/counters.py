@@ -7,7 +7,6 @@ worker that emits a function instruments it, so that this work is shared out too
 from ..._protocol.image import DIRECT, PARTITIONED
 from . import block_addresses, sharing
 from .source import Source
-from .tiering import instrumentation, sites
 
 
 def applies(source: Source) -> bool:
@@ -15,6 +14,8 @@ def applies(source: Source) -> bool:
 
 
 def run(source: Source) -> None:
+    from .tiering import instrumentation, sites  # a worker starts sooner without these
+
     source.rule_out(DIRECT)
     index, graph = source.index, source.call_graph()
     live = [each for each in index.functions() if each in graph.callers and each.is_defined]

@@ -5,9 +5,15 @@ from ..ir import types
 from ..ir.entities import Entity
 from .source import Source
 
+_FILLS = "zeroinitializer", "undef", "poison", "splat ("
+
 
 def applies(source: Source) -> bool:
-    return any(map(_is_aggregate, source.index.entities.values()))
+    """Data whose every item is spelt out is no larger than its source, so takes no time."""
+    entities = source.index.entities.values()
+    return any(
+        _is_aggregate(each) and any(map(each.after.__contains__, _FILLS)) for each in entities
+    )
 
 
 def run(source: Source) -> None:

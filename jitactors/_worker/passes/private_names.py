@@ -24,6 +24,8 @@ def run(source: Source) -> None:
     for entity in index.entities.values():
         is_function, number = entity.is_function, numbers[entity.is_function]
         numbers[is_function] += 1
+        if not (entity.is_local or entity.token.isdecimal()):
+            continue
         old = "" if entity.token.isdecimal() else lexer.name_of(entity.token)
         is_pinned = entity.name in source.assembly.words or entity.token in implied
         if entity.linkage == "internal" and is_pinned:

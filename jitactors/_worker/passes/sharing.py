@@ -71,10 +71,9 @@ def _share(index: Index, entity: Entity, is_interposable: bool) -> bool:
 
 def can_have_a_stub(index: Index, entity: Entity) -> bool:
     """No stub can stand for a function if code reads what lies before it or within it."""
-    function = index.aliasee(entity)
-    if not (entity.is_defined and function.kind == "define"):
-        return False
-    return not (function.has_data_in_front or index.points_inside(entity))
+    if entity.kind == "alias" and not index.points_inside(entity):
+        entity = index.aliasee(entity)
+    return entity.kind == "define" and entity.is_defined and not entity.has_data_in_front
 
 
 def _addresses_taken(index: Index, tables: Collection[str]) -> set[str]:

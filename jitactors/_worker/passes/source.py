@@ -6,13 +6,13 @@ from ..._link.layout import LinkPlan
 from ..._protocol.glue_keys import RUNTIME
 from ..._protocol.image import DIRECT
 from ..._protocol.orders import CompileUnit, Interface
+from ..._protocol.profiles import Place
 from ..ir import assembly, pieces, sources
 from ..ir.call_graph import CallGraph
 from ..ir.entities import HIDDEN, Entity
 from ..ir.index import Index
 from ..llvm.binding import Context, Module
 from .support_code import NO_SUPPORT, THREAD_LOCAL_OWNER
-from .tiering.sites import Place
 
 Read = tuple[Module, Index]
 

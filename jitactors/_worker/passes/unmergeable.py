@@ -6,7 +6,7 @@ from ..ir.entities import Entity
 from ..ir.index import Index
 from .source import Source
 
-_CLAUSES = "section", "partition", "gc", "prologue", "personality"
+_CLAUSES = {"section", "partition", "gc", "prologue", "personality"}
 _MADE_BY_THE_LINKER = "__start_", "__stop_", "llvm_gc"
 
 
@@ -25,7 +25,7 @@ def _is_unfit(entity: Entity) -> bool:
     if entity.is_special or entity.kind == "ifunc":
         return entity.kind != "declare"
     return bool(
-        any(map(entity.has, _CLAUSES))
+        not _CLAUSES.isdisjoint(entity.after.split(" "))
         or entity.has_data_in_front
         or entity.implied  # renaming would miss a name in an attribute
         or (entity.is_variable and entity.group is not None)

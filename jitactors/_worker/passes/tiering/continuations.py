@@ -9,6 +9,7 @@ import collections
 from collections.abc import Callable, Iterator, Mapping
 
 from ...._protocol.data_layout import DataLayout
+from ...._protocol.profiles import Place
 from ...ir import instructions, lexer, types
 from ...ir.body import Block, Body
 from ...ir.entities import HIDDEN, Entity
@@ -17,7 +18,7 @@ from ...ir.index import Index
 from ...ir.instructions import Instruction
 from .escapes import Tracer
 from .exits import State
-from .sites import Place, Sites
+from .sites import Sites
 from .variables import Variables
 
 _MOST_LINES_TO_PEEL = 3000

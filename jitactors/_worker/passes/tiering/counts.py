@@ -5,8 +5,8 @@ import itertools
 from collections.abc import Mapping, Sequence
 
 from ...._protocol import profiles
+from ...._protocol.profiles import Place
 from ...ir.entities import Entity
-from .sites import Place
 
 # Shares of all counts, in millionths. LLVM calls a count hot if it is within the first 99%.
 _HOT = 990_000

@@ -4,13 +4,14 @@ from collections.abc import Mapping
 
 from ...._protocol import profiles
 from ...._protocol.glue_keys import PROFILING
+from ...._protocol.profiles import Place
 from ...ir import instructions, lexer, types
 from ...ir.body import Body
 from ...ir.entities import Entity
 from ...ir.index import Index
 from ...ir.instructions import Instruction
 from . import exits
-from .sites import Place, Sites, note_indirect_calls
+from .sites import Sites, note_indirect_calls
 
 # Heat is in instructions run. Few of a long function's run in one call, or in one turn of a loop.
 # A call adds to its caller's heat, since inlining it is much of the gain.

@@ -3,22 +3,14 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
 
 from ...._protocol import profiles
+from ...._protocol.profiles import Place
 from ...ir import instructions
 from ...ir.body import Body
 from ...ir.entities import Entity
 from ...ir.flow import Flow
 from ...ir.instructions import Instruction
-
-
-class Place(NamedTuple):
-    """The first word of a function's record, of its counters and of its sites."""
-
-    record: int
-    counters: int
-    sites: int
 
 
 def places(functions: Sequence[Entity]) -> tuple[dict[str, Place], int]:
