@@ -15,6 +15,7 @@ from ._errors import (
     SignatureError,
     Trap,
 )
+from ._formula import Formula, formula
 from ._runtime.calls.callbacks import callback
 from ._runtime.calls.function import Function
 from ._runtime.handles import Module, Namespace
@@ -28,6 +29,7 @@ __all__ = [
     "CompileError",
     "CompileTimeout",
     "CompilerCrashed",
+    "Formula",
     "Function",
     "Jit",
     "JitError",
@@ -42,6 +44,7 @@ __all__ = [
     "aio",
     "blocking",
     "callback",
+    "formula",
     "messages",
     "open_jit",
 ]

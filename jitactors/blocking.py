@@ -101,6 +101,7 @@ class Jit:
     free_generated_code = _blocking(Methods.free_generated_code)
     build = _blocking(Methods.build)
     load = _blocking(Methods.load)
+    vectorize = _blocking(Methods.vectorize)
     namespace = _blocking(Methods.namespace)
     inspect = _blocking(Methods.inspect)
     wait_idle = _blocking(Methods.wait_idle)

@@ -11,6 +11,7 @@ from ._api.requests import (
     Reoptimize,
     Replace,
     Reply,
+    Vectorize,
     WaitIdle,
 )
 
@@ -25,6 +26,7 @@ __all__ = [
     "Reoptimize",
     "Replace",
     "Reply",
+    "Vectorize",
     "WaitIdle",
 ]
 

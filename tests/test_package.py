@@ -15,13 +15,13 @@ from jitactors import messages
 from .support import ROOT
 
 PUBLIC = {
-    "jitactors": """Artifact ClosedError CompileError CompileTimeout CompilerCrashed Function Jit
-        JitError LinkError MemoryLimitError Module Namespace NotLoadedError Reply SignatureError
-        Trap aio blocking callback messages open_jit""",
+    "jitactors": """Artifact ClosedError CompileError CompileTimeout CompilerCrashed Formula
+        Function Jit JitError LinkError MemoryLimitError Module Namespace NotLoadedError Reply
+        SignatureError Trap aio blocking callback formula messages open_jit""",
     "jitactors.aio": "Jit open_jit",
     "jitactors.blocking": "Jit open_jit",
     "jitactors.messages": """Build Compile CreateNamespace FreeGeneratedCode GetStatistics Inspect
-        Load Reoptimize Replace Reply WaitIdle""",
+        Load Reoptimize Replace Reply Vectorize WaitIdle""",
     "jitactors.testing": "jit",
 }
 NEW = "opt=2, signatures=None, imports=None, libraries=(), name=None"
@@ -39,6 +39,7 @@ METHODS = {
         f"module, source, *, opt=None, {INHERITED}, inline_from=None, guard=None",
     ),
     "statistics": (messages.GetStatistics, ""),
+    "vectorize": (messages.Vectorize, "what, *, name=None"),
     "wait_idle": (messages.WaitIdle, ""),
 }
 
@@ -64,6 +65,7 @@ def test_nothing_else_looks_public():
     assert public(jitactors.Function) == "clone close in_thread nogil signature to_ctypes"
     assert public(jitactors.Namespace) == "clone close undefined variable"
     assert public(jitactors.Artifact) == "from_bytes to_bytes"
+    assert public(jitactors.Formula) == "ir parameters result"
     assert public(jitactors.Reply) == "request unwrap"
 
 
@@ -97,7 +99,7 @@ LAYERS = """
     _errors _version
     _platform
     _protocol
-    _memory
+    _memory _formula
     _link
     _worker
     _runtime

@@ -70,6 +70,12 @@ class Admission:
                 unit = spec.first_build(Surroundings(imports.builtin_names(message.imports or ())))
                 finish = functools.partial(artifact.make, spec, unit.not_builtin, self.target)
                 return m.NewProgram(reply_to, self._compiler, spec, None, unit), finish
+            case requests.Vectorize():
+                from . import vectorize  # which few programs need
+
+                spec, offer, make = vectorize.plan(message, self.jit)
+                unit = spec.first_build(offer.surroundings)
+                return m.NewProgram(reply_to, self._compiler, spec, offer, unit), make
             case requests.Load():
                 return await self._load(message, reply_to), None
             case requests.Replace():

@@ -12,7 +12,7 @@ from typing import Any
 import attrs
 
 from .._errors import InvalidArgument, SignatureError
-from .._link import symbols
+from .._link import symbols, vector_routines
 from .._platform.host import HOST
 from .._protocol.orders import Compiled, Interface, Surroundings, Target
 from .._runtime.loading.spec import ModuleSpec
@@ -129,6 +129,8 @@ def usable_build(artifact: Artifact, around: Surroundings, target: Target) -> Co
         return None
     compiled = Compiled.unpack(marshal.loads(artifact._image))
     if around.is_interposable and _may_have_assumed_definitions(compiled.interface):
+        return None
+    if any(name in vector_routines.lacking() for name, _ in compiled.image.externals):
         return None
     return compiled if target.host_features.issuperset(compiled.interface.features) else None
 

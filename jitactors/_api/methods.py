@@ -1,6 +1,6 @@
 """The methods of a Jit, written once for every front. Each is one message."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from .._actors.records import Inspection, Statistics
@@ -8,7 +8,7 @@ from .._runtime.handles import Module, Namespace
 from .._runtime.loading.spec import Opt
 from . import requests
 from .artifact import Artifact
-from .options import Imports, Libraries, Source
+from .options import Imports, Libraries, Scalar, Source
 
 
 class Methods:
@@ -33,8 +33,8 @@ class Methods:
         """Compile IR into a new Module, with globals of its own.
 
         `source` is IR text, bytes (bitcode or a text file's), a path object, an llvmlite.ir.Module,
-        or a list of these. `opt` is 0 to 3, or "tiered", under which a long call moves up while it
-        runs if it is `nogil` or `in_thread`. Cancelling leaves no memory in use.
+        a Formula, or a list of these. `opt` is 0 to 3, or "tiered", under which a long call moves
+        up while it runs if it is `nogil` or `in_thread`. Cancelling leaves no memory in use.
         """
         message = requests.Compile(
             source, opt, signatures, imports, libraries, name, namespace, inline_from, guard
@@ -119,6 +119,14 @@ class Methods:
         message = requests.Load(artifact, signatures, imports, libraries, name, namespace, guard)
         module: Module = await self._ask(message)
         return module
+
+    async def vectorize(self, what: Scalar | Sequence[Scalar], *, name: str | None = None) -> Any:
+        """A numpy.ufunc that maps a Function or a Formula over arrays.
+
+        A list gives a loop for each, which NumPy tries in order. The ufunc holds its code, as a
+        handle does. Cancelling leaves no memory in use.
+        """
+        return await self._ask(requests.Vectorize(what, name))
 
     async def namespace(self) -> Namespace:
         """A new, empty Namespace, for the `namespace` and `imports` options."""

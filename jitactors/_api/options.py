@@ -6,9 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 from .._errors import CompileError
+from .._formula import Formula
 from .._platform.host import require
 from .._platform.systems import GUARD
 from .._protocol import signature
+from .._runtime.calls.function import Function
 from .._runtime.handles import Namespace
 from .._runtime.loading.spec import Opt
 
@@ -22,8 +24,9 @@ class IrModule(Protocol):
     data_layout: str
 
 
-OneSource = str | bytes | bytearray | memoryview | os.PathLike[str] | IrModule
+OneSource = str | bytes | bytearray | memoryview | os.PathLike[str] | IrModule | Formula
 Source = OneSource | Sequence[OneSource]
+Scalar = Function | Formula
 Copied = tuple[tuple[str | bytes, ...], tuple[str, ...]]  # the sources, and their labels
 Imports = Mapping[str, Any] | Namespace | None
 Libraries = Iterable[str | os.PathLike[str]]
@@ -53,6 +56,8 @@ def _read(source: Any, so_far: int) -> str | bytes:
     content: str | bytes
     if isinstance(source, str):
         content = str.__str__(source)  # an exact str, whatever subclass this is
+    elif isinstance(source, Formula):
+        content = source.ir
     elif isinstance(source, bytes | bytearray | memoryview):
         _check_size(so_far + memoryview(source).nbytes)
         content = bytes(source)
@@ -66,8 +71,8 @@ def _read(source: Any, so_far: int) -> str | bytes:
         raise TypeError("an Artifact is not a source; pass it to load")
     else:
         raise TypeError(
-            "a source must be IR text, bytes, a path object, an llvmlite.ir.Module or a list of "
-            f"these, not {type(source).__name__}"
+            "a source must be IR text, bytes, a path object, an llvmlite.ir.Module, a Formula or "
+            f"a list of these, not {type(source).__name__}"
         )
     _check_size(so_far + len(content))
     return content

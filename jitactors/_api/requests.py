@@ -1,6 +1,6 @@
 """The public requests, which `jitactors.messages` exports, and the reply to one."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -9,7 +9,7 @@ from .._actors.tasks import copy_of
 from .._runtime.handles import Module, Namespace
 from .._runtime.loading.spec import Opt
 from .artifact import Artifact
-from .options import Imports, Libraries, Source
+from .options import Imports, Libraries, Scalar, Source
 
 
 @attrs.frozen
@@ -50,6 +50,14 @@ class Load:
     name: str | None = None
     namespace: Namespace | None = None
     guard: bool = False
+
+
+@attrs.frozen
+class Vectorize:
+    """Make a numpy.ufunc."""
+
+    what: Scalar | Sequence[Scalar]
+    name: str | None = None
 
 
 @attrs.frozen
@@ -110,7 +118,7 @@ class ListModuleNames:
 
 
 KINDS = (
-    *(Compile, Build, Load, Reoptimize, Replace, FreeGeneratedCode, Inspect),
+    *(Compile, Build, Load, Vectorize, Reoptimize, Replace, FreeGeneratedCode, Inspect),
     *(CreateNamespace, WaitIdle, GetStatistics, ListModuleNames),
 )
 

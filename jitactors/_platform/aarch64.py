@@ -265,6 +265,7 @@ AARCH64 = Architecture(
     helper=_helper,
     features=_features,
     vector_features=(),
+    vector_abis=(("n", 128, ""),),
     has_global_stack_guard=True,
     membarrier_call=283,
 )

@@ -81,6 +81,7 @@ class Architecture(NamedTuple):
     # features(the kernel's two words of capabilities): those that LLVM does not report as absent.
     features: Callable[[tuple[int, int]], dict[str, bool]]
     vector_features: tuple[str, ...]  # those that change how a vector is passed, narrowest first
+    vector_abis: tuple[tuple[str, int, str], ...]  # each one's letter, bits and CPU feature, or ""
     has_global_stack_guard: bool  # which LLVM takes to be near, unless a module flag says not
     # The number of the membarrier system call, where new code needs cache maintenance.
     membarrier_call: int | None

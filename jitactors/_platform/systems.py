@@ -25,6 +25,7 @@ class System(NamedTuple):
     has_dso_handles: bool = False  # whether fork and quick-exit handlers can be taken back
     needs_self_test: bool = False
     page_size: int = 0  # to imitate, if any
+    invalid_operation: int = 1  # FE_INVALID
 
 
 _START_POSIX_THREADS = """
@@ -62,7 +63,13 @@ LINUX = System(
     triple_words=("linux",),
     mangling="m:e",
     library_file="lib{}.so",
-    runtime_libraries=("libm.so.6", "libgcc_s.so.1", "libatomic.so.1", "librt.so.1"),
+    runtime_libraries=(
+        "libm.so.6",
+        "libgcc_s.so.1",
+        "libatomic.so.1",
+        "librt.so.1",
+        "libmvec.so.1",
+    ),
     glue_names={"pthread_atfork": "__register_atfork"},
     start_threads=_START_POSIX_THREADS,
     has_dso_handles=True,
@@ -108,6 +115,7 @@ WINDOWS = System(
     },
     start_threads=_START_WINDOWS_THREADS,
     key_rounds=1,
+    invalid_operation=16,
     has_got=False,
 )
 

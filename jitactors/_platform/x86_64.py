@@ -134,6 +134,7 @@ X86_64 = Architecture(
     helper=_cpu_features,
     features=lambda capabilities: {},
     vector_features=("avx", "avx512f", "avx512bw"),
+    vector_abis=(("b", 128, ""), ("d", 256, "avx2"), ("e", 512, "avx512f")),
     has_global_stack_guard=False,
     membarrier_call=None,
 )

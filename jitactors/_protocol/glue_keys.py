@@ -1,12 +1,11 @@
 """Keys for the pieces of glue: a file of shared routines, or a signature's thunk or callback."""
 
-import functools
-
-from .signature import Signature, from_key
+from .signature import from_key
 
 REFUSE, RELEASED = "jitactors.refuse", "jitactors.released"
 THUNK, CALLBACK = "thunk ", "callback "
 THREADS, GUARDS, PROFILES = "threads", "guards", "profiles"
+UFUNCS, UFUNC = "ufuncs", "jitactors.ufunc"
 RUNTIME = "jitactors.runtime."  # how the names of the routines under THREADS start
 PROFILING = RUNTIME + "profile."  # and those under PROFILES
 THREAD_DESTRUCTOR_COUNT = "jitactors.thread_destructors"  # a variable in programs that have any
@@ -15,15 +14,6 @@ HELPER_PREFIXES = (
     *("__trunc", "__extend", "__float", "__fix", "__divti3", "__udivti3", "__modti3", "__umodti3"),
     *("__aarch64_", "__cpu_features2", "__init_cpu_features"),
 )
-
-
-@functools.lru_cache(maxsize=1024)  # so that exports share one string
-def thunk_key(signature: Signature) -> str:
-    return REFUSE if signature.problem else THUNK + signature.key
-
-
-def callback_key(signature: Signature) -> str:
-    return CALLBACK + signature.key
 
 
 def routines_for(keys: list[str]) -> list[str]:

@@ -9,6 +9,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from .._link import vector_routines
 from .._platform import folders
 from .._protocol.image import round_up
 from .._protocol.orders import CompileUnit, Target
@@ -30,7 +31,7 @@ class Cache:
 
         self._sha256 = hashlib.sha256
         self._folder = folder
-        self._salt = target.toolchain, target.processor
+        self._salt = target.toolchain, target.processor, sorted(vector_routines.lacking())
         self._warn = warn
         self._reported: set[str] = set()  # since the last write that worked
         self._written = SIZE_LIMIT  # since the last trim; so the first write trims

@@ -14,6 +14,7 @@ from ..._runtime.calls import glue
 from ..._runtime.lifetime.lifetimes import Program
 from ..._runtime.linking.link_context import LinkContext, check_runs_here
 from ..._runtime.linking.program_loader import Loaded
+from ..._runtime.loading import signature_keys
 from ..._runtime.loading.builds import Kind
 from ..._runtime.loading.spec import ModuleSpec
 from ..._runtime.namespace.namespaces import NamespaceState
@@ -220,8 +221,9 @@ class Pipeline:
         """Common routines go apart from the thunks that call them, for another worker to make."""
         helpers = [each for each in lacking if each.startswith(glue_keys.HELPER_PREFIXES)]
         thunks, routines = glue.missing(lacking.difference(helpers))
+        order = orders.GLUE, cpython.OFFSETS
         return PendingGlue(
-            (keys, self._submit((orders.GLUE, cpython.OFFSETS, keys, names), True, is_shared))
+            (keys, self._submit((*order, list(map(str, keys)), names), True, is_shared))
             for keys, names in ((routines, helpers), (thunks, []))
             if keys or names
         )
@@ -308,7 +310,7 @@ def _thunk_keys(prototypes: Iterable[tuple[str, str]], spec: ModuleSpec | None) 
     """The thunks that need no declared signature. The rest wait until the build is checked."""
     declared = dict(spec.signatures) if spec else {}
     inferred = {prototype for name, prototype in prototypes if spec and name not in declared}
-    return {glue_keys.thunk_key(signature.infer(each)) for each in inferred}
+    return {signature_keys.thunk_key(signature.infer(each)) for each in inferred}
 
 
 def outcome_of(result: tuple[int, Any]) -> m.Outcome:

@@ -10,6 +10,7 @@ from ..._platform import cpython
 from ..._platform.host import unsupported
 from ..._protocol import signature
 from ..._protocol.value_types import Type
+from ..loading import signature_keys
 from . import arguments
 
 # Each Binding holds this, so thunks can read from its reference count whether there are any. While
@@ -58,7 +59,7 @@ def _check_signature(text: str) -> None:
 class Binding:
     """One program's use of a callback. Its trampoline holds this object's address."""
 
-    __slots__ = ("_live", "function", "name", "signature")
+    __slots__ = ("_live", "function", "key", "name", "signature")
 
     exits: int  # whether its exception abandons the native frames
 
@@ -68,6 +69,7 @@ class Binding:
         declared = callback._signature
         implied = prototype or signature.native_prototype(signature.parse(declared))
         self.signature = signature.bind(declared, implied)
+        self.key = signature_keys.callback_key(self.signature)
         self.name = name
         self._live = LIVE
         self.exits, function = noreturn, callback._function

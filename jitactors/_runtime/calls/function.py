@@ -82,7 +82,7 @@ class Function(Handle[Callee]):
         self._export = export
         self._holder = None
         self._lease_source, self._index = module.call_target(export)
-        self._thunk = glue.addresses[export.thunk_key]
+        self._thunk = glue.address(export.thunk_key)
 
     def close(self) -> None:
         """Drop this one holder. Idempotent, never blocks, and safe from any thread."""

@@ -2,13 +2,14 @@
 
 import ctypes
 
-from ..._protocol import glue_keys, signature
+from ..._protocol import signature
 from ..calls.function import Function
+from ..loading import signature_keys
 from ..loading.exports import Export
 from .lifetimes import Lease, ModuleState, Program
 
 _SIGNATURE = signature.infer("void(i32, i64, i64)")
-THUNK_GLUE = glue_keys.thunk_key(_SIGNATURE)
+THUNK_GLUE = signature_keys.thunk_key(_SIGNATURE)
 _EXPORT = Export("a constructor or destructor", 0, _SIGNATURE, THUNK_GLUE)
 _Routine = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
 

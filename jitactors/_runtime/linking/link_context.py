@@ -210,19 +210,21 @@ class LinkContext:
 
     def lacking_glue(self) -> set[str]:
         """The keys of glue, and the names of helpers, that the process does not have yet."""
-        lacking = {key for key in self._glue_keys() if key not in glue.addresses}
+        lacking = {key for key in self._glue_keys() if not glue.has(key)}
         for name, _ in self.image.externals:
             if name.startswith(glue_keys.HELPER_PREFIXES) and not self._from_outside(name):
                 lacking.add(name)
         return lacking
 
     def _glue_keys(self) -> set[str]:
-        keys = {each.thunk_key for each in self.exports.values()}
-        keys.update([glue_keys.callback_key(e.signature) for e in self.dependencies.bindings])
+        keys: set[str] = {each.thunk_key for each in self.exports.values()}
+        keys.update([each.key for each in self.dependencies.bindings])
         for name, _ in self.image.externals:
             if name.startswith(glue_keys.RUNTIME):
                 is_for_profiles = name.startswith(glue_keys.PROFILING)
                 keys.add(glue_keys.PROFILES if is_for_profiles else glue_keys.THREADS)
+        if self.spec.is_ufunc:
+            keys.add(glue_keys.UFUNCS)
         if self.imports.surroundings.is_interposable:
             keys.update([entries.REFUSAL_GLUE, routines.THUNK_GLUE])
         return keys | {glue_keys.GUARDS} if self.spec.guard else keys

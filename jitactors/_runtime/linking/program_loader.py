@@ -9,7 +9,6 @@ import attrs
 from ..._link import debugger, patch, perf_map, unwind
 from ..._memory.allocation import Allocation, InFlightAllocation, Need
 from ..._platform.host import HOST
-from ..._protocol import glue_keys
 from ..._protocol.image import (
     CHECKPOINT,
     EXPORT,
@@ -116,7 +115,7 @@ class ProgramLoader:
         bound, trampolines = context.imported(), []
         for number, binding in enumerate(context.dependencies.bindings):
             bound[binding.name] = address + number * HOST.trampoline_size
-            target = glue.addresses[glue_keys.callback_key(binding.signature)]
+            target = glue.address(binding.key)
             trampolines.append(HOST.trampoline(id(binding), target))
         return b"".join(trampolines), bound
 

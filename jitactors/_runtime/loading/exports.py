@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ..._errors import SignatureError
-from ..._protocol import glue_keys, signature
+from ..._protocol import signature
 from ..._protocol.signature import Signature
+from . import signature_keys
 
 _MAX_SHARED_EXPORTS = 8
 
@@ -19,7 +20,7 @@ class Export(NamedTuple):
     name: str
     number: int  # its place in each build's table, and among the stubs
     signature: Signature
-    thunk_key: str
+    thunk_key: signature_keys.Key
     parameter_names: str = ""  # the IR's, with commas between them
 
 
@@ -41,7 +42,7 @@ def _bind(prototypes: _Pairs, declared: _Pairs, names: tuple[str, ...]) -> Expor
         except SignatureError as error:
             raise SignatureError(f"{name}: {error}") from None
         exports[name] = Export(
-            name, number, bound, glue_keys.thunk_key(bound), *names[number : number + 1]
+            name, number, bound, signature_keys.thunk_key(bound), *names[number : number + 1]
         )
     if texts:
         raise SignatureError(f"there is a signature for {', '.join(texts)}, but no such export")

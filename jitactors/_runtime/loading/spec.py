@@ -20,11 +20,11 @@ class ModuleSpec:
     libraries: tuple[str, ...]
     name: str | None
     guard: bool = False
+    is_ufunc: bool = False
 
     def named(self, name: str) -> "ModuleSpec":
-        return ModuleSpec(
-            self.sources, self.labels, self.opt, self.signatures, self.libraries, name, self.guard
-        )
+        fields = self.sources, self.labels, self.opt, self.signatures, self.libraries
+        return ModuleSpec(*fields, name, self.guard, self.is_ufunc)
 
     def changed(self, changes: dict[str, Any]) -> "ModuleSpec":
         """New signatures are added to the old, and any other field is replaced."""

@@ -13,15 +13,15 @@ from ..._link.code_map import PLAIN_TRAILER
 from ..._memory.allocation import Allocation, InFlightAllocation, Need
 from ..._platform import pages
 from ..._platform.host import HOST
-from ..._protocol import glue_keys, signature
+from ..._protocol import signature
 from ..._protocol.image import round_up
 from ..calls import glue
 from ..calls.callbacks import Binding, Callback
-from ..loading import loader
+from ..loading import loader, signature_keys
 from ..loading.stubs import Detours
 
 _REFUSAL = "void()"
-REFUSAL_GLUE = glue_keys.callback_key(signature.bind(_REFUSAL, _REFUSAL))
+REFUSAL_GLUE = signature_keys.callback_key(signature.bind(_REFUSAL, _REFUSAL))
 _STUB_SIZE = 16  # the trampoline to the callback follows
 _DATA_SIZE = 24  # the slot for code, the slot for handles, and the stub's address
 
@@ -85,7 +85,7 @@ class Entry:
         self.detours, self._cell = None, self.slot
 
     def trampoline(self) -> bytes:
-        return HOST.trampoline(id(self._binding), glue.addresses[REFUSAL_GLUE])
+        return HOST.trampoline(id(self._binding), glue.address(REFUSAL_GLUE))
 
 
 def stub_address(handle_index: int) -> int:

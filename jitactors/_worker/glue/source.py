@@ -12,12 +12,12 @@ from collections.abc import Mapping
 
 from ..._platform.host import HOST, SYSTEM
 from ..._protocol import profiles
-from ..._protocol.glue_keys import CALLBACK, GUARDS, THUNK
+from ..._protocol.glue_keys import CALLBACK, GUARDS, THUNK, UFUNCS
 from ..._protocol.patterns import pattern
 from ..._protocol.signature import from_key
 from . import thunks
 
-_ROUTINES = ("core", "buffers", "arrow", "wide", "callbacks", "threads", "guards", "profiles")
+_ROUTINES = "core", "buffers", "arrow", "wide", "callbacks", "threads", "guards", "profiles", UFUNCS
 _DEFINITION = pattern(r"^define (\w+ @(jitactors\.[\w.]+)\([^)]*\))", re.MULTILINE)
 _FIELD = pattern(r"%([a-z]+)->(\w+)")
 _LIKELY = '!0 = !{!"branch_weights", i32 2000, i32 1}'
@@ -31,6 +31,8 @@ _CONSTANTS = {
     "scratch": HOST.exits.scratch,
     "start_threads": SYSTEM.start_threads,
     "key_rounds": SYSTEM.key_rounds,
+    "invalid_operation": SYSTEM.invalid_operation,
+    "ufunc_block": 256,  # items
     **{f"record_{name.lower()}": 8 * getattr(profiles, name) for name in _RECORD_FIELDS},
     "loop_turns": 8 * profiles.TURNS,
     "loop_continuation": 8 * profiles.CONTINUATION,
@@ -57,6 +59,8 @@ def generate(keys: list[str], offsets: dict[str, int]) -> tuple[list[str], str]:
             pieces.append(_read(routines))
         else:
             pieces += [f"declare {head} nonlazybind" for head, _ in definitions]
+    if UFUNCS in keys:
+        pieces += [_read("copier").replace("SIZE", size) for size in "1248"]
     thunk = functools.partial(thunks.thunk, is_free_threaded=bool(offsets["is_free_threaded"]))
     for key in keys:
         for prefix, write in ((THUNK, thunk), (CALLBACK, thunks.callback)):

@@ -8,6 +8,7 @@ import functools
 from . import lexer
 from .attributes import NONE, Attributes
 from .entities import Entity
+from .instructions import Instruction
 
 OUR_PREFIX = "jitactors."
 
@@ -79,6 +80,9 @@ class Index:
     def attributes(self, function: Entity) -> Attributes:
         number = function.group if self.groups else None
         return NONE if number is None else self.groups[number]
+
+    def call_attributes(self, call: Instruction) -> Attributes:
+        return NONE if (number := call.group) is None else self.groups[number]
 
     def has_attribute(self, key: str) -> bool:
         """On any function or call."""

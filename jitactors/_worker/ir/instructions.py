@@ -21,6 +21,7 @@ _ORDERINGS = pattern(rf" {ORDERING}.*")
 INDIRECT_CALLEE = pattern(rf"%{NAME}\(")
 _SCOPES = pattern(r", !(?:noalias|alias\.scope) !\d+")
 _CALL = pattern(r" (?:call(?:br)?|invoke) ")
+_GROUP = pattern(r" #(\d+)")
 _LABEL = pattern(rf"label (%{NAME})")
 _END = pattern(r"\n(?:\n|  (?=[^ \]]|  #))")
 
@@ -189,6 +190,22 @@ class Instruction:
         if arguments is not None:
             after = ", ".join(arguments) + after[len(", ".join(self.arguments)) :]
         return f"{before}{callee}({after}"
+
+    @property
+    def group(self) -> int | None:
+        """The number of a call's attribute group."""
+        found = _GROUP.match(self._around_group()[1])
+        return int(found[1]) if found else None
+
+    def with_group(self, number: int) -> str:
+        before, after = self._around_group()
+        found = _GROUP.match(after)
+        return f"{before} #{number}{after[found.end() if found else 0 :]}"
+
+    def _around_group(self) -> tuple[str, str]:
+        """The text up to the end of the arguments, and the rest."""
+        end = len(self.text) - len(self._around_callee()[1]) + len(", ".join(self.arguments)) + 1
+        return self.text[:end], self.text[end:]
 
     def _around_callee(self) -> tuple[str, str]:
         found = _CALLEE.search(self.text)

@@ -14,6 +14,8 @@ _NUMBERED = pattern(r"([#!])(\d+)")  # an attribute group or a metadata node
 _LIFETIME_MARKER = pattern(r"\n  call void @llvm\.lifetime\..*")
 _ALIASING_TAG = pattern(r", !tbaa !\d+")
 
+_KEPT = "llvm.compiler.used"
+
 
 class Cutter:
     """Indexes the rest of a module once, so that a piece costs only its own size."""
@@ -65,13 +67,20 @@ def _mentions(text: str) -> list[str]:
     return [each for regex in _MENTIONS for each in regex.findall(text)]
 
 
-def _kept_for_llvm(entities: list[Entity]) -> str:
+def _kept_for_llvm(entities: list[Entity], kept: Iterable[str] = ()) -> str:
     """Or LLVM would drop a function that only an attribute names, before it adds the call."""
-    kept = [f"ptr @{token}" for token in {e: None for each in entities for e in each.implied}]
-    if not kept:
+    tokens = dict.fromkeys([*kept, *[token for each in entities for token in each.implied]])
+    if not tokens:
         return ""
-    array = f"[{len(kept)} x ptr] [{', '.join(kept)}]"
-    return f'@llvm.compiler.used = appending global {array}, section "llvm.metadata"'
+    array = f"[{len(tokens)} x ptr] [{', '.join([f'ptr @{each}' for each in tokens])}]"
+    return f'@{_KEPT} = appending global {array}, section "llvm.metadata"'
+
+
+def keep_implied_functions(index: Index) -> None:
+    """What a piece has anyway, for a module that is built whole."""
+    kept = index.entities[_KEPT].references if _KEPT in index.entities else ()
+    if any(each.implied for each in index.functions()):
+        index.add(_kept_for_llvm(index.functions(), kept))
 
 
 def declaration(entity: Entity) -> Entity:

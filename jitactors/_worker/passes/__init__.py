@@ -37,6 +37,7 @@ from . import (
     thread_routines,
     unmergeable,
     unwind_tables,
+    vector_maths,
 )
 from .source import Source
 
@@ -73,6 +74,7 @@ PASSES: Sequence[Pass] = (
     constants,
     sharing,
     # How this build is compiled
+    vector_maths,
     partitioning,
     counters,
     lowering,
@@ -81,7 +83,7 @@ PASSES: Sequence[Pass] = (
     unmergeable,
 )
 # Code that is pasted from a library meets the rest in the query.
-FOR_A_LIBRARY = PASSES[: PASSES.index(partitioning)]
+FOR_A_LIBRARY = PASSES[: PASSES.index(vector_maths)]
 
 _HAVE_A_DIRECT_FORM = stack_probes, processor
 

@@ -1,5 +1,6 @@
 """Paste into a query the few functions that it needs from each library, for LLVM to inline."""
 
+from ..._protocol import library_names
 from ..ir import types
 from . import libraries
 from .source import Source
@@ -16,7 +17,7 @@ def run(source: Source) -> None:
     taken = {*unit.not_builtin, *[each.name for each in entities if each.is_defined]}
     texts = []
     for number, library in enumerate(libraries.find(unit.inlined)):
-        names = [name for name in declared if name in library.visible]
+        names = [e for e in declared if library_names.own_name(number, e) in library.visible]
         wanted = {name: types.prototype(index, declared.pop(name)) for name in names}
         texts.append(library.piece(number, wanted, {*taken, *source.supplied}))
         source.supplied += names

@@ -52,9 +52,9 @@ class IndexedLibrary:
         """
         pasted: dict[Entity, None] = {}
         for name, declared in wanted.items():
-            actual = self._prototypes.get(name)
+            actual = self._prototypes.get(own := library_names.own_name(number, name))
             if actual and declared and signature.compatible(declared, actual):
-                self._paste(self.visible[name], pasted)
+                self._paste(self.visible[own], pasted)
         if not pasted:
             return ""
         namer = _Namer(self, number, wanted, taken)

@@ -14,6 +14,7 @@ from .source import Source
 
 _CPU, _TUNING, _FEATURES = '"target-cpu"', '"tune-cpu"', '"target-features"'
 _PLAIN_CPUS = "", "x86-64", "generic"
+_EXTENSIONS = "avx", "avx2", "avx512f", "avx512bw"
 _CPU_TESTS = "__cpu_model", "__cpu_features2", "__aarch64_cpu_features"
 
 
@@ -71,15 +72,21 @@ def _checked(source: Source, wanted: set[str]) -> list[str]:
     return known
 
 
-def vector_features(source: Source, function: Entity) -> str:
-    """Those that decide which registers a function's vectors are passed in."""
-    context, widths = source.context, HOST.vector_features
+def features_of(source: Source, function: Entity) -> set[str]:
+    """The vector extensions that its code may use, among other features."""
+    context = source.context
     enabled = {*context.baseline, *[e[1:] for e in context.features.split(",") if e[:1] == "+"]}
     for feature in source.index.attributes(function).value(_FEATURES).split(","):
         if feature.startswith("+avx512"):  # each implies the narrower ones
-            enabled |= {feature[1:], "avx", "avx512f"}
+            enabled |= {feature[1:], "avx", "avx2", "avx512f"}
         elif feature.startswith("+avx"):
             enabled |= {feature[1:], "avx"}
-        elif feature[1:] in widths:
-            enabled -= {*widths[widths.index(feature[1:]) :]}
-    return ",".join(["+" + each for each in widths if each in enabled])
+        elif feature[1:] in _EXTENSIONS:
+            enabled -= {*_EXTENSIONS[_EXTENSIONS.index(feature[1:]) :]}
+    return enabled
+
+
+def vector_features(source: Source, function: Entity) -> str:
+    """Those that decide which registers a function's vectors are passed in."""
+    enabled = features_of(source, function)
+    return ",".join(["+" + each for each in HOST.vector_features if each in enabled])

@@ -5,6 +5,7 @@ from ..._protocol import library_names
 from ..._protocol.glue_keys import RUNTIME, THREAD_DESTRUCTOR_COUNT
 from ..ir.entities import Entity
 from ..ir.index import Index
+from . import libraries
 from .source import Source
 from .support_code import THREAD_LOCAL_OWNER
 
@@ -24,6 +25,14 @@ def applies(source: Source) -> bool:
     )
 
 
+def _names_an_inlined_export(source: Source, entity: Entity) -> bool:
+    """As a ufunc's kernels do, since two of its functions may have one name."""
+    return entity.kind == "declare" and any(
+        library_names.own_name(number, entity.name) in library.visible
+        for number, library in enumerate(libraries.find(source.unit.inlined))
+    )
+
+
 def run(source: Source) -> None:
     index = source.index
     used = {token for each in index.entities.values() for token in each.references}
@@ -34,7 +43,7 @@ def run(source: Source) -> None:
         )
     sections = {*section_names(index), *_USUAL_SECTIONS}
     for entity in index.entities.values():
-        if entity.name.startswith(_RESERVED):
+        if entity.name.startswith(_RESERVED) and not _names_an_inlined_export(source, entity):
             raise CompileError(f"the name {entity.name} is reserved for jitactors' own use")
         is_symbol = entity.is_defined or entity.token in used
         if is_symbol and entity.name in sections and not _can_be_renamed(entity, source):

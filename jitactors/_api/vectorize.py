@@ -1,0 +1,93 @@
+"""Turn a `Vectorize` request into the compile of a module that has a ufunc's kernels."""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+from .._errors import InvalidArgument, SignatureError
+from .._formula import Formula
+from .._protocol import library_names, signature
+from .._protocol.signature import Signature
+from .._runtime.calls import ufunc_kernels, ufuncs
+from .._runtime.calls.function import Function, Handle
+from .._runtime.handles import Module
+from .._runtime.lifetime.lifetimes import Program
+from .._runtime.linking.imports import NOTHING, Offer
+from .._runtime.linking.libraries import InlinedModule
+from .._runtime.loading.spec import ModuleSpec
+from .._runtime.namespace.namespaces import Held, NamespaceState
+from . import imports, options, requests
+
+_LEVEL = 2
+
+
+def plan(message: requests.Vectorize, jit: object) -> tuple[ModuleSpec, Offer, Callable[..., Any]]:
+    """What to compile, and what then makes the ufunc from the Module."""
+    scalars = _listed(message.what)
+    first = scalars[0].__name__ if isinstance(scalars[0], Function) else "formula"
+    name = options.check_name(message.name) or first
+    signatures = list(map(_signature, scalars))
+    ufuncs.check(name, signatures)
+    sources, libraries = [], list[InlinedModule]()
+    for number, (scalar, types) in enumerate(zip(scalars, signatures, strict=True)):
+        if isinstance(scalar, Formula):
+            callee, definition = "formula", scalar.ir.replace("define ", "define internal ", 1)
+        else:
+            callee = library_names.qualified(len(libraries), scalar.__name__)
+            definition = ufunc_kernels.declaration(callee, types)
+            libraries.append(_library(scalar, jit))
+        sources.append(definition + ufunc_kernels.kernels(number, callee, types))
+    may_raise = any(_may_raise(each.program) for each in libraries)
+    guard = any(each.program.guard for each in libraries)
+    doc = "\n".join(map(repr, scalars))
+
+    def make(module: Module) -> Any:
+        with module:
+            kernels = [[module[e] for e in ufunc_kernels.names(n)] for n in range(len(signatures))]
+            return ufuncs.make(kernels, name, doc, signatures, may_raise)
+
+    spec = ModuleSpec(tuple(sources), (), _LEVEL, (), (), name, guard, is_ufunc=True)
+    return spec, NOTHING.beside(None, None, tuple(libraries)), make
+
+
+def _listed(what: object) -> list[options.Scalar]:
+    scalars: list[Any] = list(what) if isinstance(what, list | tuple) else [what]
+    for each in scalars:
+        if not isinstance(each, Function | Formula):
+            advice = {
+                str: "; pass text through jitactors.formula()",
+                Module: '; use module["name"]',
+            }
+            raise TypeError(
+                "vectorize takes a Function, a Formula or a list of these, "
+                f"not {type(each).__name__}{advice.get(type(each), '')}"
+            )
+    if not scalars:
+        raise InvalidArgument("the list to vectorize is empty")
+    return scalars
+
+
+def _signature(scalar: options.Scalar) -> Signature:
+    if isinstance(scalar, Function):
+        if problem := scalar._export.signature.problem:
+            raise SignatureError(f"{scalar.__name__} cannot be a ufunc: {problem}")
+        return scalar._export.signature
+    parsed = signature.parse(f"{scalar.result}({', '.join(scalar.parameters.values())})")
+    prototype = signature.native_prototype(parsed).replace("i1", "i1 zeroext")
+    return signature.bind(str(parsed), prototype)
+
+
+def _library(function: Function, jit: object) -> InlinedModule:
+    module = imports.state_of(cast("Handle[Held]", function), jit)
+    if isinstance(module, NamespaceState):
+        raise InvalidArgument(
+            f"a ufunc is bound to one program, and a namespace's {function.__name__} follows each "
+            "redefinition; take the function from the module that defines it"
+        )
+    return InlinedModule.of(module)
+
+
+def _may_raise(program: Program) -> bool:
+    """Whether it is guarded, or can reach a callback or a library that throws."""
+    around = program.dependencies
+    reaches_others = around.bindings or around.modules or program.spec.libraries
+    return bool(program.guard or (program.symbols.calls_out and reaches_others))

@@ -1,0 +1,119 @@
+"""Makes a real numpy.ufunc, through NumPy's C API. Nothing else imports NumPy."""
+
+import ctypes
+import functools
+import importlib
+from typing import Any
+
+from ..._errors import JitError, SignatureError
+from ..._platform import cpython
+from ..._protocol import glue_keys
+from ..._protocol.signature import Signature
+from ..._protocol.value_types import Type
+from . import glue, ufunc_kernels
+from .function import Function
+
+_Int, _Pointer = ctypes.c_int, ctypes.c_void_p
+_FROM_FUNC_AND_DATA = 1  # its place in the API's table
+_NO_IDENTITY = -1
+_LETTERS = {"bool": "b", "float": "f", "int": "i", "signed": "i", "unsigned": "u"}
+
+
+class _Ufunc(ctypes.Structure):
+    """The start of PyUFuncObject, which is the same in NumPy 1 and 2."""
+
+    _fields_ = (
+        ("head", ctypes.c_byte * object.__basicsize__),
+        ("counts_and_identity", _Int * 4),
+        ("functions_and_data", _Pointer * 2),
+        ("number_of_loops", _Int * 2),
+        ("name_types_doc_and_memory", _Pointer * 4),
+        ("owned", _Pointer),  # an object that it releases when it is freed
+    )
+
+
+def _numpy() -> Any:
+    try:
+        return importlib.import_module("numpy")
+    except ImportError as error:
+        raise JitError(f"vectorize needs NumPy, which cannot be imported: {error}") from None
+
+
+@functools.cache
+def _constructor() -> Any:
+    core = "numpy.core" if _numpy().__version__.startswith("1.") else "numpy._core"
+    capsule = importlib.import_module(f"{core}._multiarray_umath")._UFUNC_API
+    opened = cpython.api(
+        "PyCapsule_GetPointer", ctypes.POINTER(_Pointer), ctypes.py_object, _Pointer
+    )
+    kind = ctypes.PYFUNCTYPE(ctypes.py_object, *[_Pointer] * 3, *[_Int] * 4, *[_Pointer] * 2, _Int)
+    return kind(opened(capsule, None)[_FROM_FUNC_AND_DATA])
+
+
+def check(name: str, signatures: list[Signature]) -> None:
+    most = 32 if _numpy().__version__.startswith("1.") else 64
+    for each in signatures:
+        if problem := _problem(each, signatures[0], most):
+            raise SignatureError(f"{name} cannot be a ufunc, since {each} {problem}")
+
+
+def _problem(signature: Signature, first: Signature, most: int) -> str:
+    inputs, outputs = signature.parameters, ufunc_kernels.outputs(signature)
+    unfit = [str(each) for each in inputs if each.role != "value" or not _is_item(each.type)]
+    if unfit := unfit + [str(each) for each in outputs if not _is_item(each)]:
+        return f"has {unfit[0]}; use bool, integers of 8 to 64 bits, f32 and f64"
+    if not inputs:
+        return "has no parameters"
+    if len(inputs) + len(outputs) > most:
+        return f"has over {most} parameters and results, which is NumPy's limit"
+    if (len(inputs), len(outputs)) != (len(first.parameters), len(ufunc_kernels.outputs(first))):
+        return f"and {first} differ in their numbers of parameters or results"
+    return ""
+
+
+def _is_item(kind: Type) -> bool:
+    return kind.kind in _LETTERS and kind.bits in (1, 8, 16, 32, 64)
+
+
+def _type_number(kind: Type) -> int:
+    letter = "u" if kind.reads_unsigned else _LETTERS[kind.kind]
+    return int(_numpy().dtype(f"{letter}{kind.size}").num)
+
+
+class _Loop:
+    """What glue knows about one signature, with all that this refers to."""
+
+    def __init__(self, kernels: list[Function], signature: Signature, may_raise: bool) -> None:
+        types = ufunc_kernels.operands(signature)
+        self._kernels = [each.nogil if may_raise else each.to_ctypes() for each in kernels]
+        Sizes = ctypes.c_int64 * len(types)
+        self._sizes = Sizes(*[each.size for each in types])
+        self._float_sizes = Sizes(*[each.size * (each.kind == "float") for each in types])
+        self.record = glue.UfuncLoop(
+            *map(id if may_raise else _address, self._kernels),
+            *(may_raise, len(signature.parameters), len(types)),
+            *map(ctypes.addressof, (self._sizes, self._float_sizes)),
+        )
+
+
+def _address(pointer: Any) -> int:
+    """Not by ctypes.cast, which would put the pointer in a cycle."""
+    return ctypes.c_size_t.from_buffer_copy(pointer).value
+
+
+def make(
+    kernels: list[list[Function]], name: str, doc: str, signatures: list[Signature], may_raise: bool
+) -> Any:
+    """NumPy keeps each of the arrays by its address, so the ufunc owns them, and the code."""
+    loops = [_Loop(*each, may_raise) for each in zip(kernels, signatures, strict=True)]
+    Pointers = _Pointer * len(loops)
+    functions = Pointers(*[glue.addresses[glue_keys.UFUNC]] * len(loops))
+    data = Pointers(*[ctypes.addressof(each.record) for each in loops])
+    types = bytes([_type_number(e) for each in signatures for e in ufunc_kernels.operands(each)])
+    texts = [each.encode(errors="replace") for each in (name, doc)]
+    counts = len(loops), len(signatures[0].parameters), len(ufunc_kernels.outputs(signatures[0]))
+    ufunc = _constructor()(functions, data, types, *counts, _NO_IDENTITY, *texts, 0)
+    owned = loops, functions, data, types, texts
+    cpython.api("Py_IncRef", None, ctypes.py_object)(owned)
+    _Ufunc.from_address(id(ufunc)).owned = id(owned)
+    return ufunc

@@ -1,0 +1,36 @@
+"""A signature's glue lasts as long as something can call it."""
+
+from ...support import run_script
+
+SCRIPT = """
+import itertools, jitactors
+from jitactors._runtime.calls import glue
+from jitactors._runtime.loading import exports, signature_keys
+
+def source(kinds):
+    listed = ", ".join(kinds)
+    return f'''declare i64 @g({listed})
+        define i64 @f({listed}) {{
+          %r = call i64 @g({", ".join(f"{e} %{n}" for n, e in enumerate(kinds))})  ret i64 %r }}'''
+
+def make(kinds):
+    imports = {"g": jitactors.callback(f"i64({', '.join(kinds)})", lambda *numbers: sum(numbers))}
+    return jit.compile(source(kinds), opt=0, imports=imports)["f"]
+
+def forget_recent():
+    for each in (signature_keys.thunk_key, signature_keys.callback_key, exports._bind_shared):
+        each.cache_clear()
+    jit.wait_idle()
+
+with jitactors.blocking.open_jit(compilers=1) as jit:
+    kept, sizes = make(["i64"] * 3), []
+    for kinds in itertools.product(["i16", "i32"], repeat=3):
+        assert make(kinds)(1, 2, 3) == 6
+        sizes.append(len(glue._loaded))
+        forget_recent()
+    print(len(set(sizes)), kept(1, 2, 3), make(["i16"] * 3)(4, 5, 6))
+"""
+
+
+def test_unused_thunks_and_callbacks_are_freed_and_can_be_made_again():
+    assert run_script(SCRIPT).split() == ["1", "6", "15"]
