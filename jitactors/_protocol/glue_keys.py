@@ -1,13 +1,12 @@
 """Keys for the pieces of glue: a file of shared routines, or a signature's thunk or callback."""
 
-import functools
-
-from .signature import Signature, from_key
+from .signature import from_key
 
 REFUSE, RELEASED = "jitactors.refuse", "jitactors.released"
 UNWIND_INDEX = "jitactors.unwind_index"
 THUNK, CALLBACK = "thunk ", "callback "
 THREADS, GUARDS, PROFILES = "threads", "guards", "profiles"
+UFUNCS, UFUNC = "ufuncs", "jitactors.ufunc"
 RUNTIME = "jitactors.runtime."  # how the names of the routines under THREADS start
 PROFILING = RUNTIME + "profile."  # and those under PROFILES
 THREAD_DESTRUCTOR_COUNT = "jitactors.thread_destructors"  # a variable in programs that have any
@@ -18,15 +17,6 @@ HELPER_PREFIXES = (
 )
 # The glue that generated code calls unasked, and that a guard may leave at any instruction.
 STATELESS_PREFIXES = (*HELPER_PREFIXES, PROFILING, RUNTIME + "address", "jitactors.reserve_stack")
-
-
-@functools.lru_cache(maxsize=1024)  # so that exports share one string
-def thunk_key(signature: Signature) -> str:
-    return REFUSE if signature.problem else THUNK + signature.key
-
-
-def callback_key(signature: Signature) -> str:
-    return CALLBACK + signature.key
 
 
 def routines_for(keys: list[str]) -> list[str]:
