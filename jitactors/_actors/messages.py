@@ -306,6 +306,13 @@ class Link:
 
 
 @attrs.frozen(eq=False)
+class Overdue:
+    """A member's constructors have had the namespace's turn for as long as a compile may take."""
+
+    request: int
+
+
+@attrs.frozen(eq=False)
 class Open:
     """Hand over the written entries. The reply is a Linkage and a Preview."""
 

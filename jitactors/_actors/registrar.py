@@ -1,8 +1,11 @@
 """The registrar actor: the only owner of the tables of a Jit's namespaces."""
 
+import contextlib
+import threading
 import weakref
 from collections.abc import Sequence
 
+from .._errors import JitError
 from .._memory.allocation import Allocation
 from .._runtime.handles import Namespace
 from .._runtime.lifetime.lifetimes import Owner
@@ -18,10 +21,17 @@ class Registrar:
     """Keeps names. Sources build side by side, and take turns to link. It holds no idle namespace.
 
     A turn is `Link`, then `Open`, and for a member `Join`. `Leave` ends it at any point.
+    Constructors run within the turn, and may be waiting for a source that is behind them in the
+    line. So once they have run for `patience` seconds, the others are refused.
     """
 
     def __init__(
-        self, inbox: Inbox, owner: Owner, dispatcher: Mailbox, compilers: Sequence[Mailbox]
+        self,
+        inbox: Inbox,
+        owner: Owner,
+        dispatcher: Mailbox,
+        compilers: Sequence[Mailbox],
+        patience: float,
     ) -> None:
         self._inbox = inbox
         self._owner = owner
@@ -30,13 +40,18 @@ class Registrar:
         self._deferred = inbox.mailbox.returning(DeferredTableUpdate)
         self._lines: dict[NamespaceState, dict[int, m.Link]] = {}  # the first has the turn
         self._proposals: dict[NamespaceState, Proposal] = {}  # of those that have the turn
+        self._patience = min(patience, threading.TIMEOUT_MAX)
+        self._timers: dict[NamespaceState, threading.Timer] = {}  # real time, unlike trio's
+        self._overdue: set[NamespaceState] = set()
         self._has_retired = False  # since the last report
 
     async def run(self) -> None:
         try:
             await self._inbox.serve(self._handle)
         finally:
-            self._lines, self._proposals = {}, {}
+            for space in list(self._proposals):
+                self._end_turn(space)
+            self._lines = {}
 
     def _handle(self, message: object) -> None:
         match message:
@@ -47,6 +62,12 @@ class Registrar:
                 self._lines.setdefault(space, {})[request.id] = message
                 if len(self._lines[space]) == 1:
                     self._propose(message)
+                elif space in self._overdue:
+                    self._refuse_those_waiting(space)
+            case m.Overdue(request):
+                for space in [k for k, e in self._proposals.items() if e.request.id == request]:
+                    self._overdue.add(space)
+                    self._refuse_those_waiting(space)
             case m.Open(reply_to, space, written):
                 reply_to.give(self._open(space, written))
             case m.Join(reply_to, space, member):
@@ -81,14 +102,40 @@ class Registrar:
         self._retire(space)
         if not proposal.request.joins:
             self._leave(space, proposal.request.id)
+        elif proposal.request.runs_early:
+            self._start_timer(space, proposal.request.id)
         return opened
+
+    def _start_timer(self, space: NamespaceState, request: int) -> None:
+        timer = threading.Timer(self._patience, self._inbox.mailbox.post, [m.Overdue(request)])
+        timer.name, timer.daemon = "jitactors timer", True
+        self._timers[space] = timer
+        with contextlib.suppress(RuntimeError):  # the constructors need a thread too, and say so
+            timer.start()
+
+    def _refuse_those_waiting(self, space: NamespaceState) -> None:
+        first, *others = self._lines[space].values()
+        for link in others:
+            del self._lines[space][link.request.id]
+            message = (
+                f"module {link.request.name!r} cannot link: the constructors of module "
+                f"{first.request.name!r} have held the namespace for over compile_timeout, "
+                f"{self._patience:g} s; a constructor must not wait for a compile that uses it"
+            )
+            link.reply_to.give(JitError(message))
+
+    def _end_turn(self, space: NamespaceState) -> None:
+        self._proposals.pop(space, None)
+        self._overdue.discard(space)
+        if timer := self._timers.pop(space, None):
+            timer.cancel()
 
     def _leave(self, space: NamespaceState, request: int) -> None:
         if request in (line := self._lines.get(space, {})):
             had_turn = next(iter(line)) == request
             del line[request]
             if had_turn:
-                self._proposals.pop(space, None)
+                self._end_turn(space)
             if not line:
                 del self._lines[space]
             elif had_turn:

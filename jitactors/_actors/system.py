@@ -87,7 +87,13 @@ class System:
         )
         spawn(nursery, dispatcher.run)
         nobody = Owner(self.identity, -1, lambda _: None)  # a namespace awaits no use
-        registrar = Registrar(self._inboxes[2], nobody, self.dispatcher, self._to_compilers)
+        registrar = Registrar(
+            self._inboxes[2],
+            nobody,
+            self.dispatcher,
+            self._to_compilers,
+            self._settings.compile_timeout,
+        )
         spawn(nursery, registrar.run)
         spawn(nursery, self._allocator.run)
 

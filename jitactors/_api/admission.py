@@ -15,6 +15,7 @@ from .._errors import InvalidArgument
 from .._link import symbols
 from .._protocol.orders import Surroundings, Target
 from .._runtime.handles import Module
+from .._runtime.lifetime import under_construction
 from .._runtime.lifetime.lifetimes import ModuleState
 from .._runtime.loading.spec import ModuleSpec
 from . import artifact, imports, options, requests
@@ -107,6 +108,7 @@ class Admission:
             raise InvalidArgument(
                 f"{handle!r} belongs to compiler {module.owner.compiler}, not {self._compiler}"
             )
+        under_construction.check_is_free(module.membership.id, f"module {module.name!r}")
         return module
 
     async def _load(self, message: requests.Load, reply_to: ReplyTo) -> m.NewProgram:

@@ -13,10 +13,11 @@ from .._runtime.calls import arguments, c_types
 from .._runtime.calls.callbacks import Callback
 from .._runtime.calls.function import Function, Handle
 from .._runtime.handles import Module, Namespace
+from .._runtime.lifetime import under_construction
 from .._runtime.linking.imports import NOTHING, ImportedAddress, ImportedFunction, Offer, Offered
 from .._runtime.linking.libraries import InlinedModule
 from .._runtime.loading.exports import Export
-from .._runtime.namespace.namespaces import Held
+from .._runtime.namespace.namespaces import Held, NamespaceState
 from .options import Imports
 
 _State = TypeVar("_State", bound=Held)
@@ -36,13 +37,19 @@ def take(given: Imports, jit: object, namespace: Any = None, inline_from: Any = 
     """Take hold of the values now, so that the caller may close or change its own."""
     if not isinstance(namespace, Namespace | None):
         raise TypeError(f"namespace must be a Namespace, not {type(namespace).__name__}")
-    joins = None if namespace is None else state_of(namespace, jit)
+    joins = None if namespace is None else _to_link_against(namespace, jit)
     libraries = take_libraries(inline_from, jit)
     if isinstance(given, Namespace):
-        space = state_of(given, jit)
+        space = _to_link_against(given, jit)
         return NOTHING.beside(None if space is joins else space, joins, libraries)
     offer = NOTHING if given is None else _take_mapping(given, jit)
     return offer.beside(None, joins, libraries) if joins or libraries else offer
+
+
+def _to_link_against(namespace: Namespace, jit: object) -> NamespaceState:
+    space = state_of(namespace, jit)
+    under_construction.check_is_free(space.membership.id, "the namespace")
+    return space
 
 
 def take_libraries(modules: Any, jit: object) -> tuple[InlinedModule, ...]:

@@ -18,6 +18,7 @@ import trio
 
 from .._actors.tasks import run_soon
 from .._errors import ClosedError
+from .._runtime.lifetime import under_construction
 from . import jit
 
 _P = ParamSpec("_P")
@@ -45,6 +46,7 @@ class Request:
         self.errors: list[BaseException] = []
         self.scope = trio.CancelScope()
         self.has_started = False
+        self.held_up = under_construction.waiting.get()  # by whoever asks
         self._has_finished = False
         self._wake_up: queue.SimpleQueue[None] = queue.SimpleQueue()
 
@@ -168,6 +170,7 @@ class LoopThread:
             request.finish()
 
     async def _answer(self, request: Request, box: list[object]) -> None:
+        under_construction.waiting.set(request.held_up)
         with request.scope:
             try:
                 request.values.append(await self._jit.ask(box.pop()))

@@ -41,6 +41,7 @@ class LinkPlan(NamedTuple):
     partial: bool = False  # whether it has only some of the program's functions
     continuations: Collection[str] = ()
     has_checkpoints: bool = GUARD in SYSTEM.features  # in its calls to the outside
+    stand_ins: Mapping[str, str] = {}  # names that are declared, for the address of these functions
 
 
 def lay_out(
@@ -139,6 +140,8 @@ class _Layout:
     def _definition(self, number: int, symbol: Symbol) -> Place:
         """Where the symbol itself is, in whichever graph defines it."""
         if symbol.section == UNDEFINED:
+            if function := self._plan.stand_ins.get(symbol.name):
+                return self._out.external(function, image.EXPORT)
             if (found := self._find(symbol.name)) is None:
                 meaning = image.OPTIONAL if symbol.is_weak else image.REQUIRED
                 bound = self.sections.bounds.get(symbol.name)

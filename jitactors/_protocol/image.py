@@ -11,7 +11,7 @@ CODE, DATA, ZEROS, NOWHERE, FIRST_EXTERNAL = range(5)
 REQUIRED = 0  # a symbol from the program's first build, or from outside
 OPTIONAL = 1  # the same, or null
 PREEMPTIBLE = 2  # a weak variable: that of an import or a library, or else the image's own
-EXPORT = 3  # the module's stub for one of its exports
+EXPORT = 3  # the address of an export or an inline function: the namespace's, or its own stub
 SLOT = 4  # the slot of a function, in the program's first build
 CHECKPOINT = 5  # the arena's word that stops one thread at its next call to the outside
 

@@ -139,6 +139,8 @@ class Interface(NamedTuple):
     profiled: dict[str, int] = {}  # noqa: RUF012 - the size of each function with a record, in order
     is_small: bool = False  # whether it is promoted whole
     continuations: dict[str, int] = {}  # noqa: RUF012 - the loop of each that this build has
+    # The prototype of each linkonce function whose address it takes. Only if it is interposable.
+    inline_functions: dict[str, str] = {}  # noqa: RUF012
 
     def of_a_promotion(self) -> "Interface":
         """Without what only the first build needs."""

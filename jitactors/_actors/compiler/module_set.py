@@ -97,7 +97,7 @@ class ModuleSet:
             module,
             program,
             self._owner,
-            program.entries(),
+            context.member_entries(program),
             variables,
             program.guard,
             not module.calls,

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from ..._platform import pages, processes
 from ..._protocol.image import Image
 from ..loading.linkage import Preview
-from . import routines
-from .lifetimes import Program
+from . import routines, under_construction
+from .lifetimes import ModuleId, Program
 from .mortal_programs import MortalProgram
 
 _Resolver = ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_uint64, ctypes.c_void_p)
@@ -23,9 +23,13 @@ _argv = (ctypes.c_char_p * (len(sys.orig_argv) + 1))(*map(os.fsencode, sys.orig_
 class Initialisers:
     """What must run before a new program is called."""
 
-    def __init__(self, program: Program, image: Image, bases: Sequence[int]) -> None:
+    def __init__(
+        self, program: Program, image: Image, bases: Sequence[int], waiting: Sequence[ModuleId]
+    ) -> None:
+        """`waiting` has its module, and any namespace that it is to join."""
         self._program = program
-        self.preview: Preview | None = None  # for a member of a namespace
+        self._waiting = waiting
+        self.preview: tuple[Preview, Sequence[int]] | None = None  # with the member's entries
         self._entries = program.entries()
         self._resolvers = [(bases[a] + at, bases[b] + to) for (a, at), (b, to) in image.resolvers]
         self._constructors = [bases[base] + offset for base, offset in image.constructors]
@@ -35,10 +39,12 @@ class Initialisers:
         program = self._program
         leases = program.dependencies.leases()  # these are calls in flight
         with contextlib.ExitStack() as stack:
+            stack.enter_context(under_construction.holding_up(self._waiting))
             if program.symbols.takes_export_addresses:
                 stack.enter_context(program.stubs.leading_this_thread_to(self._entries))
             if self.preview:
-                stack.enter_context(self.preview.leading_this_thread_to(self._entries))
+                preview, entries = self.preview
+                stack.enter_context(preview.leading_this_thread_to(entries))
             if isinstance(program, MortalProgram):
                 program.arm(self._destructors, self._entries)
             self._resolve()

@@ -55,12 +55,14 @@ class InlinedModule(NamedTuple):
     def address(self, name: str, is_stub: bool = False) -> int | None:
         """The address of anything that the library's own code can refer to."""
         program = self.program
-        if (export := self.program.exports.get(name)) is None:
+        linkages = program.dependencies.linkages
+        if is_stub and linkages and name in linkages[-1].exports:
+            return linkages[-1].exports[name]
+        if (export := program.exports.get(name)) is None:
             return program.symbols.address(name)
-        if not is_stub:
-            return pages.load_words(self.table + 8 * export.number, 1)[0]
-        in_namespace = [e.exports[name] for e in program.dependencies.linkages if e.exports]
-        return in_namespace[0] if in_namespace else program.stubs.address(export.number)
+        if is_stub:
+            return program.stubs.address(export.number)
+        return pages.load_words(self.table + 8 * export.number, 1)[0]
 
     def locate(self, name: str) -> tuple[int, int] | None:
         return symbols.locate(name, self.program.spec.libraries)

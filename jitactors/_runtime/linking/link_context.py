@@ -165,16 +165,26 @@ class LinkContext:
         is_last = space is self.spaces[-1]
         found = {name: symbols.find(name, self.spec.libraries) for name in declared if is_last}
         outside = {name: address for name, address in found.items() if address}
-        request = LinkRequest(new_id(), self.name, interface, declared, outside)
+        sizes = {e: image.shared[e][2] for e in interface.variables if e in image.shared}
+        weak = {name: sizes[name] for name in interface.weak if name in sizes}
+        request = LinkRequest(new_id(), self.name, interface, declared, outside, weak)
         if space is not self.joins:
             return request
+        inline = exports.bind(tuple(interface.inline_functions.items()), ())
+        first = len(self.exports)
+        numbered = {name: e._replace(number=first + e.number) for name, e in inline.items()}
         return request._replace(
             id=self.module_id,
             joins=True,
-            exports=self.exports,
-            variables={e: image.shared[e][2] for e in interface.variables if e in image.shared},
+            exports={**self.exports, **numbered},
+            variables=sizes,
             runs_early=bool(image.constructors or image.resolvers),
         )
+
+    def member_entries(self, program: Program) -> list[int]:
+        """Where each of the `exports` of its request runs."""
+        stubs = [program.symbols.extent(name)[0] for name in self.interface.inline_functions]
+        return [*program.entries(), *stubs]
 
     def link(self, linkage: Linkage, preview: Preview) -> None:
         self.dependencies = self.dependencies._replace(linkages=(*self.linkages, linkage))

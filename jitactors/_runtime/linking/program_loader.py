@@ -30,6 +30,8 @@ from ..loading.symbol_table import SymbolTable
 from .imports import NOTHING
 from .link_context import LinkContext
 
+_MAY_BE_OWN = PREEMPTIBLE, EXPORT  # a weak variable, or an inline function
+
 
 @attrs.define(weakref_slot=False)
 class Loaded:
@@ -130,13 +132,13 @@ class ProgramLoader:
         for index, (name, meaning) in enumerate(context.image.externals):
             if meaning == EXPORT and name in in_namespace:
                 known[index] = in_namespace[name]
-            elif meaning == EXPORT:
+            elif meaning == EXPORT and name in context.exports:
                 known[index] = self._stub_address(context.exports[name].number, memory.blocks)
             elif meaning == CHECKPOINT:
                 known[index] = memory.checkpoint
             elif first:
                 known[index] = first.slot(name) if meaning == SLOT else first.address(name)
-            elif meaning == PREEMPTIBLE and name not in bound and name in context.image.shared:
+            elif meaning in _MAY_BE_OWN and name not in bound and name in context.image.shared:
                 base, offset, _ = context.image.shared[name]
                 known[index] = bases[base] + offset
             else:
@@ -180,11 +182,13 @@ class ProgramLoader:
         return program
 
     def _initialisers(self, program: Program, bases: Sequence[int]) -> Initialisers | None:
-        image = self._context.image
+        context, image = self._context, self._context.image
         if not (image.resolvers or image.constructors or image.destructors):
             return None
-        initialisers = Initialisers(program, image, bases)
-        initialisers.preview = self._context.preview
+        waiting = [context.module_id, *([context.joins.membership.id] if context.joins else [])]
+        initialisers = Initialisers(program, image, bases, waiting)
+        if context.preview:
+            initialisers.preview = context.preview, context.member_entries(program)
         if self._has_new_stubs:  # nothing else can reach these yet
             program.stubs.point_block_to(program.entries())
         return initialisers

@@ -13,7 +13,7 @@ class Linkage(NamedTuple):
 
     addresses: Mapping[str, int]  # of the functions and variables that it needs
     slots: Mapping[str, int]  # of those functions that can only ever be members'
-    exports: Mapping[str, int]  # the address of each of its own, if it joins
+    exports: Mapping[str, int]  # the address that the namespace gives each of its own functions
     kept: object
 
 

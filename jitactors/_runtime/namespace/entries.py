@@ -2,6 +2,9 @@
 
 Its slot leads straight to the newest definition. Where there is none that fits, it leads to a
 `noreturn` callback that raises. Entries last as long as their namespace, so no pointer dangles.
+
+A handle checks its arguments against one declared signature, and calls through a second slot, which
+serves only that signature. Each further signature of a prototype has an entry just for that slot.
 """
 
 import functools
@@ -15,6 +18,7 @@ from ..._platform import pages
 from ..._platform.host import HOST
 from ..._protocol import glue_keys, signature
 from ..._protocol.image import round_up
+from ..._protocol.signature import Signature
 from ..calls import glue
 from ..calls.callbacks import Binding, Callback
 from ..loading import loader
@@ -23,7 +27,7 @@ from ..loading.stubs import Detours
 _REFUSAL = "void()"
 REFUSAL_GLUE = glue_keys.callback_key(signature.bind(_REFUSAL, _REFUSAL))
 _STUB_SIZE = 16  # the trampoline to the callback follows
-_DATA_SIZE = 24  # the slot for code, the slot for handles, and the stub's address
+_DATA_SIZE = 24  # the slot for code, the slot for handles, and the function's address
 
 
 def _raise(kind: type[JitError], *arguments: object) -> NoReturn:
@@ -35,12 +39,13 @@ class Entry:
 
     __slots__ = (
         *("_binding", "_cell", "_memory", "address", "callers", "detours"),
-        *("fallback", "grace", "name", "prototype", "slot"),
+        *("fallback", "grace", "name", "prototype", "signature", "slot"),
     )
 
     def __init__(self, name: str, prototype: str, fallback: int) -> None:
         self.name = name
         self.prototype = prototype
+        self.signature: Signature | None = None  # that of its handles, once it has had any
         self.fallback = fallback  # the address in a library, until a member defines the name
         self.callers: dict[int, str] = {}  # the id and name of each module with a current one
         self.grace: object = None  # while calls that began before a change of type may still come
@@ -50,7 +55,7 @@ class Entry:
     def place(self, memory: Allocation, address: int, slot: int) -> None:
         self._memory, self.address = memory, address
         self.slot = self._cell = slot
-        pages.store_words(slot, [self.fallback or self._refusal, self._refusal, address])
+        pages.store_words(slot, [self.fallback or self._refusal, self._refusal])
 
     @property
     def _refusal(self) -> int:
@@ -60,6 +65,16 @@ class Entry:
     def handle_index(self) -> int:
         """The index of the slot for handles, in a table at address 0."""
         return self.slot // 8 + 1
+
+    def serves(self, other: Signature) -> bool:
+        """Whether its handles make the checks that this signature asks for."""
+        own = self.signature
+        return own is not None and (own.key, own.prototype) == (other.key, other.prototype)
+
+    def serve(self, served: Signature, address: int) -> None:
+        """`address` is the function's, as its handles give it to native code."""
+        self.signature = served
+        pages.store_word(self.slot + 16, address)
 
     @property
     def leads_to_code(self) -> bool:

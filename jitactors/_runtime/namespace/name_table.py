@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ..._errors import LinkError, SignatureError
-from ..._protocol.signature import compatible
+from ..._protocol.signature import Signature, compatible
 from ..lifetime.lifetimes import ModuleId, ModuleState, Owner, Program
 from ..loading.exports import Export
 from ..loading.linkage import Linkage, Preview
@@ -28,7 +28,7 @@ class LoadedMember(NamedTuple):
     module: ModuleState  # to keep, and to pass to handles
     program: Program  # to keep, and to pass to the destructor thread
     owner: Owner
-    entries: Sequence[int]  # where each export runs
+    entries: Sequence[int]  # where each export runs, and then each inline function
     variables: Mapping[str, Variable | None]
     guard: int
     awaits_use: bool  # whether it is tiered, and nothing has used it yet
@@ -105,16 +105,25 @@ class NameTable:
         for name in request.variables:
             if name in self.variables:
                 proposal.define_variable_again(name, *self.variables[name])
-            elif name in self._definitions or name in self.undefined:
+            elif request.joins and (name in self._definitions or name in self.undefined):
                 raise proposal.clash(name, "variable", self._who_has_function(name))
+        self._propose_functions(proposal)
+        return proposal
+
+    def _propose_functions(self, proposal: Proposal) -> None:
+        request = proposal.request
+        inline, weak = request.interface.inline_functions, set(request.interface.weak)
         for name, export in request.exports.items():
             if name in self.variables:
                 raise proposal.clash(name, "function", self.variables[name][1])
-            first = self._definitions.get(name) if name in request.interface.weak else None
-            proposal.define(export, first and first.export)
+            # Even a weak export displaces an inline function, since handles must find it.
+            earlier = self._definitions if name in inline else self.exports
+            proposal.define(export, yields=name in weak and name in earlier)
         for name in proposal.defined:
             self._check_callers(name, proposal)
-        return proposal
+        for name in () if request.joins else inline:
+            if definition := self._definitions.get(name):
+                proposal.use_inline_function(name, inline[name], definition.export)
 
     def _who_has_function(self, name: str) -> str:
         if definition := self._definitions.get(name):
@@ -190,12 +199,12 @@ class NameTable:
         member.holds += bool(own) or request.interface.has_closures
         # Entries that are new come first, so that they work by the time that a call can reach them.
         superseded = [
-            self._define(Definition(member, request.exports[name]), proposal.own[name])
+            self._define(Definition(member, request.exports[name]), proposal)
             for name in sorted(
                 proposal.defined, key=lambda e: proposal.own[e] not in proposal.fresh
             )
         ]
-        for name in proposal.own.keys() - proposal.defined:
+        for name in proposal.own.keys() - proposal.defined.keys():
             self._refresh(name)
         for entry in proposal.detoured:
             self._leave_detour(entry)
@@ -203,7 +212,7 @@ class NameTable:
             self._review(each)
         return self._when_dropped(self.release, member.id)
 
-    def _define(self, new: Definition, own: Entry) -> NamespaceMember | None:
+    def _define(self, new: Definition, proposal: Proposal) -> NamespaceMember | None:
         """Return the member that had the name."""
         name, prototype = new.export.name, new.export.signature.prototype
         old, entries = self._definitions.get(name), self._entries[name]
@@ -213,8 +222,10 @@ class NameTable:
         if old or any(each.callers for each in entries):
             new.member.note_use()
         self._definitions[name], self.definers[name] = new, new.member.loaded.module
+        proposal.defined[name].serve(new.export.signature, proposal.own[name].address)
         self._refresh(name)
-        self.exports[name] = new.export._replace(number=own.handle_index)
+        if name not in proposal.request.interface.inline_functions:
+            self.exports[name] = new.export._replace(number=proposal.defined[name].handle_index)
         if old:
             old.member.current.remove(name)
         return old and old.member
@@ -225,16 +236,15 @@ class NameTable:
             self._refresh_undefined(name, [each for each in entries if not each.fallback])
             return
         module, code = definition.member.name, definition.code
-        new = definition.export.signature.prototype
+        new = definition.export.signature
         for entry in entries:
-            if entry.prototype != new:
-                message = f"{name} was {entry.prototype}, and module {module!r} made it {new}"
-                entry.refuse_with(SignatureError, message)
-            if fits := compatible(entry.prototype, new):
+            if not (serves := entry.serves(new)):
+                entry.refuse_with(SignatureError, _change(entry, new, module))
+            if fits := compatible(entry.prototype, new.prototype):
                 entry.grace = None
             if not entry.grace:
                 entry.lead_to(code if fits else None)
-            entry.lead_handles_to(code if entry.prototype == new else None)
+            entry.lead_handles_to(code if serves else None)
         self.undefined.pop(name, None)
 
     def _refresh_undefined(self, name: str, entries: list[Entry]) -> None:
@@ -249,7 +259,8 @@ class NameTable:
     def follow(self, key: ModuleId, entries: Sequence[int]) -> None:
         """A member's exports now run at these addresses."""
         if member := self._members.get(key):
-            member.loaded = member.loaded._replace(entries=entries)
+            inline = member.loaded.entries[len(entries) :]  # these are stubs, which do not move
+            member.loaded = member.loaded._replace(entries=[*entries, *inline])
             for name in member.current:
                 self._refresh(name)
 
@@ -300,6 +311,12 @@ class NameTable:
         if entry.detours:
             self.retired_others.append(entry.detours)
             entry.leave_detour()
+
+
+def _change(entry: Entry, new: Signature, module: str) -> str:
+    is_same_type = entry.prototype == new.prototype
+    was, now = (entry.signature, new) if is_same_type else (entry.prototype, new.prototype)
+    return f"{entry.name} was {was}, and module {module!r} made it {now}"
 
 
 def _refuse_as_undefined(entry: Entry, callers: Iterable[str]) -> None:

@@ -22,9 +22,9 @@ class LinkRequest(NamedTuple):
     interface: Interface
     declared: Mapping[str, str]  # the prototype of each name that nothing earlier has supplied
     outside: Mapping[str, int]  # the address of those that libraries or the process have
+    variables: Mapping[str, int]  # with their sizes
     joins: bool = False  # the fields below are only for a source that joins
-    exports: Exports = {}  # noqa: RUF012
-    variables: Mapping[str, int] = {}  # with their sizes
+    exports: Exports = {}  # noqa: RUF012 - its own, and then its inline functions
     runs_early: bool = False  # whether it has constructors or resolvers
 
     def callers(self, name: str) -> tuple[str, ...]:
@@ -41,8 +41,9 @@ class Proposal:
         self._existing = existing
         self._variables: dict[str, int] = {}
         self.called: dict[str, Entry] = {}
-        self.own: dict[str, Entry] = {}  # for each export
-        self.defined: dict[str, None] = {}  # the exports that will be the newest of their name
+        self.own: dict[str, Entry] = {}  # the address of each function that it defines
+        # The exports that will be the newest of their name, each with the entry for its handles.
+        self.defined: dict[str, Entry] = {}
         self.fresh: dict[Entry, None] = {}
         self.detoured: list[Entry] = []
 
@@ -50,8 +51,17 @@ class Proposal:
         for entry in self._existing.get(name, ()):
             if (entry.prototype, entry.fallback) == (prototype, fallback):
                 return entry
+        return self._new_entry(name, prototype, fallback)
+
+    def _new_entry(self, name: str, prototype: str, fallback: int = 0) -> Entry:
         self.fresh[entry := Entry(name, prototype, fallback)] = None
         return entry
+
+    def _entry_for_handles(self, export: Export) -> Entry:
+        if (own := self.own[export.name]).signature is None:
+            return own
+        serving = (each for each in self._existing[export.name] if each.serves(export.signature))
+        return next(serving, None) or self._new_entry(export.name, own.prototype)
 
     def call(self, name: str, declared: str, export: Export, owner: str) -> None:
         check_function(name, declared, self.request.name, export, owner)
@@ -63,6 +73,11 @@ class Proposal:
         may_wait = (request.joins or is_awaited) and name not in request.interface.weak
         if declared not in (DATA, THREAD_LOCAL) and (name in request.outside or may_wait):
             self.called[name] = self._entry(name, declared, request.outside.get(name, 0))
+
+    def use_inline_function(self, name: str, prototype: str, export: Export) -> None:
+        """A module that only imports the namespace gives its copy the namespace's address."""
+        if compatible(prototype, export.signature.prototype):
+            self.own[name] = self.called[name] = self._entry(name, prototype)
 
     def use_variable(self, name: str, variable: Variable, owner: str) -> None:
         check_variable(name, self.request.declared[name], self.request.name, variable, owner)
@@ -87,11 +102,11 @@ class Proposal:
             [name],
         )
 
-    def define(self, export: Export, yields_to: Export | None) -> None:
+    def define(self, export: Export, yields: bool) -> None:
         name, prototype = export.name, export.signature.prototype
         self.own[name] = self._entry(name, prototype)
-        if not yields_to:
-            self.defined[name] = None
+        if not yields:
+            self.defined[name] = self._entry_for_handles(export)
             if self.request.runs_early:
                 known = self._existing.get(name, ())
                 self.detoured += [each for each in known if compatible(each.prototype, prototype)]
@@ -114,9 +129,10 @@ class Proposal:
     # The answer
 
     def linkage(self, kept: object = None) -> Linkage:
+        declared = {name: each for name, each in self.called.items() if name not in self.own}
         return Linkage(
-            {**self._variables, **{name: each.address for name, each in self.called.items()}},
-            {name: each.slot for name, each in self.called.items() if not each.fallback},
+            {**self._variables, **{name: each.address for name, each in declared.items()}},
+            {name: each.slot for name, each in declared.items() if not each.fallback},
             {name: each.address for name, each in self.own.items()},
             (kept, *self.fresh),
         )

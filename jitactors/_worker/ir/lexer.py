@@ -11,6 +11,7 @@ GLOBAL = pattern(f"@({NAME})")
 LOCAL = pattern(f"%{NAME}")
 
 _USE = pattern(rf"@({NAME})(\(?)")
+_ADDRESS = pattern(rf"(?<!blockaddress\()@((?>{NAME}))(?!\()")
 _BLOCK_ADDRESS = pattern(rf"blockaddress\(@({NAME}), (%{NAME})\)")
 _CONVENTION = pattern(r"(?:^| )(\w*cc|cc ?\d+|\w+_(?:kernel|func|pcs\w*))(?= |$)")
 # Either may be left open, and then runs to the end.
@@ -148,6 +149,11 @@ def renamed(text: str, tokens: Mapping[str, str]) -> str:
 def with_globals(text: str, replace: Callable[[str, bool], str]) -> str:
     """With `replace(token, is_called)` for each use of a global, sigil included."""
     return _USE.sub(lambda found: replace(found[1], bool(found[2])) + found[2], text)
+
+
+def with_addresses(text: str, tokens: Mapping[str, str]) -> str:
+    """Like `renamed`, but not where a function is called, or one of its blocks is named."""
+    return _ADDRESS.sub(lambda found: "@" + tokens.get(found[1], found[1]), text)
 
 
 def with_locals(text: str, names: Mapping[str, str]) -> str:

@@ -51,7 +51,7 @@ def _by_role(source: Source) -> tuple[dict[Entity, str], dict[Entity, str], dict
     exports, declared, variables = {}, {}, {}
     for entity in source.visible:
         thread_local = THREAD_LOCAL if entity in source.thread_locals else None
-        prototype = _prototype(source, entity)
+        prototype = prototype_of(source, entity)
         if not entity.is_defined:
             if entity.name not in source.support.functions:
                 declared[entity] = thread_local or prototype
@@ -64,7 +64,7 @@ def _by_role(source: Source) -> tuple[dict[Entity, str], dict[Entity, str], dict
     return exports, declared, variables
 
 
-def _prototype(source: Source, entity: Entity) -> str:
+def prototype_of(source: Source, entity: Entity) -> str:
     """It ends with any features that a thunk needs, to pass vectors in the same registers."""
     prototype = types.prototype(source.index, entity)
     if "<" not in prototype or not types.has_special_vectors(prototype):

@@ -98,6 +98,7 @@ class IndexedLibrary:
             function.kind == "define"
             and "blockaddress(" not in function.body
             and not (function.has_data_in_front or function.implied)
+            and not function.has('gc "shadow-stack"')  # its frames belong on the library's chain
             and not (" asm " in function.body and self._assembly_names_symbols())
             and not (self._assembly.defines_symbols and self._uses_assembly_words(function))
             and self._tables.keys().isdisjoint(function.references)

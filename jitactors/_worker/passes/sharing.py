@@ -12,9 +12,8 @@ from ..._protocol.image import DIRECT
 from ..ir import metadata
 from ..ir.entities import HIDDEN, Entity
 from ..ir.index import Index
+from . import root_chain
 from .source import Source
-
-_ROOT_CHAIN = "llvm_gc_root_chain"  # which LLVM defines itself, for the shadow-stack collector
 
 
 def applies(source: Source) -> bool:
@@ -28,7 +27,7 @@ def run(source: Source) -> None:
     for entity in index.entities.values():
         if entity.is_special or entity.token in source.tables or can_have_a_stub(index, entity):
             continue
-        if entity.is_defined or entity.name.startswith(("__start_", "__stop_", _ROOT_CHAIN)):
+        if entity.is_defined or entity.name.startswith(("__start_", "__stop_", root_chain.NAME)):
             shared.append(entity.name)
             if _share(index, entity, source.unit.is_interposable):
                 preemptible.append(entity.name)
@@ -58,12 +57,14 @@ def is_preemptible(linkage: str, is_hidden: bool) -> bool:
 def _share(index: Index, entity: Entity, is_interposable: bool) -> bool:
     """Return whether it is preemptible. Then it may be far away, and may have another value."""
     if not entity.is_defined:
-        return entity.name == _ROOT_CHAIN
+        return entity.name == root_chain.NAME  # LLVM defines it, if a library has left it declared
     if index.aliasee(entity).kind in ("define", "ifunc"):
         index.relink(entity, "weak_odr", HIDDEN)
         return False
     linkage = "weak" if is_interposable and entity.linkage == "common" else entity.linkage
-    preemptible = is_preemptible(linkage, entity.scope.endswith((HIDDEN, "protected ")))
+    # A namespace is one program, whose members share even what is hidden.
+    is_hidden = entity.scope.endswith((HIDDEN, "protected ")) and not is_interposable
+    preemptible = is_preemptible(linkage, is_hidden)
     may_differ = entity.kind == "global" or (preemptible and not entity.linkage.endswith("_odr"))
     index.relink(entity, "weak" if may_differ else "weak_odr", "" if preemptible else HIDDEN)
     return preemptible
