@@ -45,6 +45,6 @@ def _has_glibc() -> bool:
     return False
 
 
-def require(feature: str) -> None:
+def require(feature: str, advice: str = "") -> None:
     if feature not in SYSTEM.features:
-        raise JitError(f"{feature} is not available on {SYSTEM.name}")
+        raise JitError(f"{feature} is not available on {SYSTEM.name}{advice}")

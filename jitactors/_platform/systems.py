@@ -23,6 +23,7 @@ class System(NamedTuple):
     key_rounds: int = 3  # how often it can be relied on to call a key's destructor
     has_got: bool = True  # whether LLVM uses one for symbols that may be far away
     has_dso_handles: bool = False  # whether fork and quick-exit handlers can be taken back
+    has_microsoft_abi: bool = False  # then LLVM probes each large frame unasked, with __chkstk
     needs_self_test: bool = False
     page_size: int = 0  # to imitate, if any
 
@@ -109,6 +110,7 @@ WINDOWS = System(
     start_threads=_START_WINDOWS_THREADS,
     key_rounds=1,
     has_got=False,
+    has_microsoft_abi=True,
 )
 
 # For tests on Linux: macOS's back end and size of page, and with "apple" its ABI too.

@@ -17,7 +17,9 @@ __attribute__((constructor)) static void plain_second(void) { printf("plain 2 %d
 __attribute__((constructor(101))) static void early(void) {
   printf("101 %d\n", started++);
   atexit(nested);
+#ifndef PORTABLE
   pthread_atfork(around_fork, NULL, NULL);
+#endif
 }
 
 __attribute__((destructor(101))) static void last(void) { printf("~101 %d\n", started++); }
@@ -28,5 +30,7 @@ __attribute__((destructor)) static void end_second(void) { puts("~plain 2"); }
 void run(void) {
   printf("run %d\n", started++);
   atexit(handler_b);
+#ifndef PORTABLE
   on_exit(with_argument, "text");
+#endif
 }

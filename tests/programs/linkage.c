@@ -15,14 +15,24 @@ extern int absent_function(void) __attribute__((weak));
 extern int absent_hidden __attribute__((weak, visibility("hidden")));
 
 static int original = 10;
-extern int other_name __attribute__((alias("original")));
 int twice(int x) { return 2 * x; }
+#ifdef __APPLE__ // which has no aliases
+#define other_name original
+#define doubled twice
+#else
+extern int other_name __attribute__((alias("original")));
 int doubled(int) __attribute__((alias("twice")));
+#endif
 int renamed(void) __asm__("its.real$name");
 int renamed(void) { return 77; }
 
 _Alignas(4096) char page[10] = "page";
-_Alignas(65536) char zeros[3];
+#ifdef PORTABLE
+#define MOST_ALIGNED 8192
+#else
+#define MOST_ALIGNED 65536
+#endif
+_Alignas(MOST_ALIGNED) char zeros[3];
 _Alignas(256) const char fixed[] = "fixed";
 __attribute__((aligned(1024))) int aligned_function(void) { return 1; }
 
@@ -31,6 +41,7 @@ static int misalignment(const void *address, uintptr_t alignment) {
   return opaque % alignment;
 }
 
+#ifndef PORTABLE
 struct entry { const char *name; long count; };
 #define ENTRY(name) \
   static struct entry name __attribute__((used, section("registry"))) = {#name, sizeof #name}
@@ -46,10 +57,11 @@ static int chosen(int x) { return x * x; }
 static void *resolve(void) { resolutions = 1; return chosen; }
 int squared(int) __attribute__((ifunc("resolve")));
 int (*volatile squared_pointer)(int) = squared;
+static FILE **volatile stream = &stdout;
+#endif
 
 static const char *const words[] = {"zero", "one", "two"};
 static int (*const operations[])(int) = {twice, weak_function, abs};
-static FILE **volatile stream = &stdout;
 static char *volatile inside = page + 2;
 
 __attribute__((noinline)) static int jump(int x) {
@@ -91,22 +103,24 @@ void run(void) {
   printf(" %d\n", absent_function ? absent_function() : -1);
   *(volatile int *)&other_name += 1;
   printf("alias %d %d %d\n", *(volatile int *)&original, doubled(4), renamed());
-  printf("aligned %d %d %d %d\n", misalignment(page, 4096), misalignment(zeros, 65536),
+  printf("aligned %d %d %d %d\n", misalignment(page, 4096), misalignment(zeros, MOST_ALIGNED),
          misalignment(fixed, 256), misalignment(aligned_function, 1024));
+#ifndef PORTABLE
   long sum = 0;
   for (struct entry *each = __start_registry; each < __stop_registry; each++)
     sum += each->count++ * strlen(each->name);
   printf("section %ld %ld %d %d\n", sum, *(volatile long *)&bb.count, !__start_nothing,
          elsewhere(3));
   printf("ifunc %d %d %d\n", squared(5), squared_pointer(6), resolutions);
+  errno = 0;
+  strtol("99999999999999999999", NULL, 10);
+  fprintf(stdout, "host %d %d\n", errno == ERANGE, *stream == stdout);
+#endif
   for (volatile int i = 0; i < 7; i++) {
     int jumped = jump(i);
     printf("table %s %d %d %s\n", words[i % 3], operations[i % 3](-i), jumped, look_up(i));
   }
-  errno = 0;
-  strtol("99999999999999999999", NULL, 10);
-  fprintf(stdout, "host %d %d %s\n", errno == ERANGE, *stream == stdout, inside);
   int numbers[] = {2, 9, 4};
   qsort(numbers, 3, sizeof(int), descending);
-  printf("calls %d %g\n", numbers[0], total(3, 1.5, 2.0, 4.0));
+  printf("calls %d %g %s\n", numbers[0], total(3, 1.5, 2.0, 4.0), inside);
 }

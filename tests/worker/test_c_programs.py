@@ -18,6 +18,7 @@ PROGRAMS = [
     "lifetime.c",
     "arithmetic.c",
     "threaded.c",
+    "frames.c",
     pytest.param("clones.c", marks=x86_only),
     pytest.param("guarded.c", marks=x86_only),
     "classes.cpp",

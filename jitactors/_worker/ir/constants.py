@@ -61,6 +61,12 @@ class Hoister:
     ) -> str:
         outer = levels[-1]
         if group[0] == "(":
+            if (
+                self._prefix in group
+                and outer[-1] == " "
+                and "".join(outer[-3:-2]).endswith(" inrange")
+            ):
+                outer[-3:] = [outer[-3].removesuffix("inrange")]  # no instruction has this hint
             before = outer[-1]
             found = _OPERATOR.search(" " + before[-_LONGEST_OPERATOR:])
             if not (found and (self._prefix in group or wanted(" " + found[0] + group))):

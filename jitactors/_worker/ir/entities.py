@@ -186,6 +186,12 @@ class Entity:
     def value_type(self) -> str:
         return next(lexer.words(self.after)).removesuffix(",")
 
+    def with_section(self, name: str) -> str:
+        """Its `after`, with this section in place of any other."""
+        value, *clauses = lexer.split(self.after, ",")
+        others = [each for each in clauses if not each.startswith("section ")]
+        return ", ".join([value, f"section {lexer.quoted(name)}", *others])
+
     @property
     def has_offset(self) -> bool:
         """Whether it is an alias of an expression, and not of a name."""

@@ -26,6 +26,10 @@ def without_named(text: str) -> str:
     return _NAMED.sub("", text)
 
 
+def remove_named(index: Index, name: str) -> None:
+    index.set_metadata(_NAMED.sub(lambda found: found[0] * (found[1] != name), index.metadata))
+
+
 def _node(index: Index, number: str) -> str:
     start = index.metadata.index(f"\n{number} = ") + len(number) + 4
     return index.metadata[start : index.metadata.index("\n", start)].removeprefix("distinct ")
@@ -54,9 +58,9 @@ def set_flag(index: Index, behaviour: int, name: str, value: str) -> None:
     nodes = _flag_nodes(index)
     number = f"!{max([_FIRST_SPARE_NODE, *[int(each[1:]) for each in nodes]]) + 1}"
     kept = [each for each, node in nodes.items() if _flag_name(node) != name]
-    others = _NAMED.sub(lambda found: "" if found[1] == FLAGS else found[0], index.metadata)
+    remove_named(index, FLAGS)
     index.set_metadata(
-        f"{FLAGS} = !{{{', '.join([*kept, number])}}}\n{others}\n"
+        f"{FLAGS} = !{{{', '.join([*kept, number])}}}\n{index.metadata}\n"
         f"{number} = {_flag(behaviour, name, value)}\n"
     )
 

@@ -61,6 +61,7 @@ find_target = _entry("GetTargetFromTriple", _Pointer, Text, _Out)
 create_machine = _entry(
     "CreateTargetMachine", _Pointer, _Pointer, Text, Text, Text, _Int, Text, Text, _Int, _Int, Text
 )
+dispose_machine = _entry("DisposeTargetMachine", None, _Pointer)
 create_layout = _entry("CreateTargetMachineData", _Pointer, _Pointer)
 print_layout = _entry("CopyStringRepOfTargetData", None, _Pointer, _Out)
 
@@ -89,6 +90,7 @@ FUNCTION_ITERATOR, VARIABLE_ITERATOR = (
     )
     for kind in ("Functions", "Globals")
 )
+find_variable = _entry("GetNamedGlobalVariable", _Pointer, _Pointer, Text)
 get_name = _entry("GetValueName", Text, _Pointer)
 set_name = _entry("SetValueName", None, _Pointer, Text)
 get_linkage = _entry("GetLinkage", _Int, _Pointer)

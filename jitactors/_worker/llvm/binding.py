@@ -255,10 +255,19 @@ class Context:
 
     def emit_object(self, module: Module, opt: int, portable: bool = False) -> bytes:
         """With `portable`, emit for any processor of the architecture, whatever `cpu` says."""
-        return module.emit(self._machine(opt, portable), as_object=True)
+        return self._emit(module, opt, portable, as_object=True)
 
     def emit_assembly(self, module: Module, opt: int) -> str:
-        return module.emit(self._machine(opt), as_object=False).decode(errors="replace")
+        return self._emit(module, opt, False, as_object=False).decode(errors="replace")
+
+    def _emit(self, module: Module, opt: int, portable: bool, as_object: bool) -> bytes:
+        try:
+            return module.emit(self._machine(opt, portable), as_object)
+        finally:
+            # A machine remembers these globals by address, and would give a section of its own
+            # to whichever global of a later module came to lie there.
+            if api.find_variable(module.pointer, b"llvm.used"):
+                api.dispose_machine(self._machines.pop((opt, portable)))
 
 
 def set_options(*options: str) -> None:

@@ -22,8 +22,11 @@ from . import (
     data_limit,
     debug_information,
     far_symbols,
+    image_base,
     inline_from,
     interface,
+    linker_options,
+    long_doubles,
     lowering,
     namespace_addresses,
     outside_bodies,
@@ -35,11 +38,14 @@ from . import (
     sharing,
     stack_maps,
     stack_probes,
+    startup_sections,
     support,
     thread_locals,
     thread_routines,
     unmergeable,
     unwind_tables,
+    windows_jumps,
+    windows_runtime,
 )
 from .source import Source
 
@@ -55,6 +61,11 @@ class Pass(Protocol):
 PASSES: Sequence[Pass] = (
     # What the program is
     refusals,
+    windows_runtime,
+    startup_sections,
+    linker_options,
+    long_doubles,
+    windows_jumps,
     inline_from,
     data_limit,
     assembly,
@@ -68,6 +79,7 @@ PASSES: Sequence[Pass] = (
     thread_locals,
     block_addresses,
     root_chain,
+    image_base,
     private_names,
     support,
     far_symbols,

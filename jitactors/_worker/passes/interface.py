@@ -26,7 +26,7 @@ def run(source: Source) -> None:
     exports, declared, variables = _by_role(source)
     catches = any(each.has("personality") for each in index.functions())
     if catches or any(each.name in _THROWERS for each in declared):
-        require(EXCEPTIONS)
+        require(EXCEPTIONS, "; compile with -fno-exceptions")
     source.may_unwind = catches or may_unwind(index)
     used = {token for e in index.entities.values() for token in e.references} if declared else ()
     source.interface = Interface(

@@ -1,4 +1,4 @@
-"""In a namespace, never inline an `available_externally` body: a member may redefine the function."""
+"""In a namespace, never inline an `available_externally` body: a member may redefine it."""
 
 from collections.abc import Iterator
 

@@ -2,16 +2,20 @@
 
 Only code generation knows a frame's size, so every function gets the attribute, unless none could
 need it. The direct route cannot add attributes. It gives each large frame a `probing_entry`.
+On Windows LLVM probes by itself, and would take the attribute's value for a function's name.
 """
 
+from ..._platform.host import SYSTEM
 from ..._protocol.image import DIRECT, PARTITIONED
 from ..ir import instructions, lexer, types
+from ..ir.attributes import Attributes
 from ..ir.body import has_variable_frame
 from ..ir.entities import Entity
 from .source import Source
 
 _PAGE = 4096
 _ATTRIBUTES = f'"probe-stack"="inline-asm" "stack-probe-size"="{_PAGE}"'
+_OWN_PROBES = '"probe-stack"', '"stack-probe-size"', '"no-stack-arg-probe"'
 _MARGIN = 256  # for the red zone and the return address
 LARGE_FRAME = _PAGE - _MARGIN
 # With only scalars, each byte of a frame takes at least half a character of the function's text.
@@ -19,9 +23,20 @@ _MOST_TEXT_OF_A_SMALL_FRAME = LARGE_FRAME // 2
 
 
 def applies(source: Source) -> bool:
+    if any(map(_has_foreign_probes, source.index.groups.values())):
+        return True
+    if SYSTEM.has_microsoft_abi:
+        return False
     if source.places and PARTITIONED in source.routes:  # its counters are yet to come
         return True
     return not all(_has_a_small_frame(source, each) for each in source.index.functions())
+
+
+def _has_foreign_probes(group: Attributes) -> bool:
+    """Such as the `__chkstk_darwin` of Apple's clang, on which LLVM aborts for AArch64."""
+    if SYSTEM.has_microsoft_abi:
+        return any(key in group for key in _OWN_PROBES)
+    return group.value('"probe-stack"') not in ("", "inline-asm")
 
 
 def _has_a_small_frame(source: Source, function: Entity) -> bool:
@@ -36,8 +51,10 @@ def _has_a_small_frame(source: Source, function: Entity) -> bool:
 def run(source: Source) -> None:
     index = source.index
     for number, group in index.groups.items():
-        index.set_group(number, group.without('"no-stack-arg-probe"'))
-    for function in index.functions():
+        if _has_foreign_probes(group):
+            source.rule_out(DIRECT)
+        index.set_group(number, group.without(*_OWN_PROBES))
+    for function in () if SYSTEM.has_microsoft_abi else index.functions():
         index.add_attributes(function, _ATTRIBUTES)
         if DIRECT in source.routes and not _suits_a_probing_entry(function):
             source.rule_out(DIRECT)

@@ -4,18 +4,21 @@ The first has only llvmlite's setters, and does not verify. Its object is used i
 that the source is valid, and no pass rules this route out. Both give each symbol the same name.
 """
 
+from ..._platform.host import SYSTEM
 from .. import build
 from ..ir import intake
 from ..ir.index import OUR_PREFIX
 from ..llvm import remarks
 from ..llvm.binding import Context, Module
-from ..passes import private_names, sharing, stack_probes
+from ..passes import linker_options, private_names, sharing, stack_probes
 
 
 def emit(context: Context, source: str | bytes) -> list[bytes] | None:
     """Its object, after one with the entries that probe its large frames, if it has any."""
     if intake.may_have_debug_information(source):
         return None  # LLVM could abort on that, unverified
+    if _may_need_porting(source):
+        return None
     with intake.parse(context, source)[0] as module:
         module.set_target(context.triple, context.layout)
         _share_everything(module)
@@ -27,10 +30,18 @@ def emit(context: Context, source: str | bytes) -> list[bytes] | None:
         for name, size in sizes.items()
         if size >= stack_probes.LARGE_FRAME
     ]
-    if not entries:
+    if not entries or SYSTEM.has_microsoft_abi:
         return [obj]
     with Module(context.header + "".join(entries)) as module:
         return [build.to_object(context, module, 0), obj]
+
+
+def _may_need_porting(source: str | bytes) -> bool:
+    """Whether it may have what other systems' compilers write, and LLVM aborts on, unedited."""
+    text = source if isinstance(source, str) else source.decode("latin-1")
+    if text.startswith(("BC", "\xde")):  # bitcode, which cannot be searched
+        return bool(SYSTEM.triple)
+    return any(each in text for each in (linker_options.NAME, "__chkstk_darwin", "__ImageBase"))
 
 
 def _share_everything(module: Module) -> None:
