@@ -4,13 +4,13 @@ from collections.abc import Mapping
 
 from ...._protocol import profiles
 from ...._protocol.glue_keys import PROFILING
-from ...ir import instructions, types
+from ...ir import instructions, lexer, types
 from ...ir.body import Body
 from ...ir.entities import Entity
 from ...ir.index import Index
 from ...ir.instructions import Instruction
 from . import exits
-from .sites import Place, Sites
+from .sites import Place, Sites, note_indirect_calls
 
 # Heat is in instructions run. Few of a long function's run in one call, or in one turn of a loop.
 # A call adds to its caller's heat, since inlining it is much of the gain.
@@ -28,9 +28,15 @@ _ROUTINES = (
 def instrument(index: Index, profile: str, places: Mapping[str, tuple[int, ...]]) -> None:
     """Each function that has a place. `profile` is the name of the array."""
     for function in index.functions():
-        if function.name in places:
-            body = _Instrumenter(index, function, profile, Place(*places[function.name])).run()
-            index.edit(function, after=body.head, body=body.text())
+        if function.name not in places:
+            continue
+        place, after, text = Place(*places[function.name]), function.after, function.body
+        heat = _heat(text) + _HEAT_OF_A_CALL
+        if "label %" in text or instructions.indirect_calls(text):
+            body = _Instrumenter(index, function, profile, place).run()
+            after, text = body.head, body.text()
+        enter = f"call void @{PROFILING}enter(ptr @{profile}, i64 {place.record}, i64 {heat})"
+        index.edit(function, after=after, body=lexer.at_entry(text, instructions.joined(enter)))
     for each in _ROUTINES:
         index.add(each)
     if profile not in index.entities:
@@ -53,16 +59,13 @@ class _Instrumenter:
         moves = sites.loops and exits.can_move(self._index, self._function)
         state = exits.State(body, sites.flow, types.layout(self._index)) if moves else None
         heats = {header: self._heat_of_a_turn(header) for header in sites.loops}
-        for label, word in sites.calls.items():
-            self._note_targets(label, word)
+        note_indirect_calls(body, sites, self._note_target)
         for label, word in sites.branches.items():
             self._count_branch(label, word)
         for label, word in sites.targets.items():
             body.blocks[label].prepend(*self._increment(self._word(word))[1])
         if sites.loops:
             self._poll_loops(heats, state)
-        heat = _heat(self._function.body) + _HEAT_OF_A_CALL
-        body.entry.prepend(f"call void @{PROFILING}enter({self._record}, i64 {heat})")
         return body
 
     def _word(self, number: int) -> str:
@@ -87,15 +90,8 @@ class _Instrumenter:
             jump.text,
         )
 
-    def _note_targets(self, label: str, word: int) -> None:
-        words = iter(range(word, 1 << 62, profiles.CALL_SIZE))
-
-        def note(call: Instruction) -> str:
-            site = self._word(next(words))
-            return f"call void @{PROFILING}call(ptr {site}, ptr {call.callee})\n  {call.text}"
-
-        block = self._body.blocks[label]
-        block.lines = instructions.rewritten(block.lines, instructions.INDIRECT_CALLEE, note)
+    def _note_target(self, word: int, call: Instruction) -> str:
+        return f"call void @{PROFILING}call(ptr {self._word(word)}, ptr {call.callee})"
 
     def _heat_of_a_turn(self, header: str) -> int:
         """From the blocks that follow it in the text, up to one that jumps back."""
