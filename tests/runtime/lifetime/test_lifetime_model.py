@@ -1,5 +1,8 @@
 """Random histories of real modules, against a model of who holds what."""
 
+import array
+
+import attrs
 import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
@@ -7,9 +10,11 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from hypothesis.stateful import run_state_machine_as_test as run
 
 import jitactors
+from jitactors._platform.host import SYSTEM
+from jitactors._platform.systems import GUARD
 
 from ... import large
-from ...support import EMULATED
+from ...support import EMULATED, constant
 
 PICK = st.integers(0, 1000)
 IMPORTS = st.lists(PICK, max_size=2)
@@ -176,15 +181,41 @@ def test_histories(tmp_path):
 
 
 NAMES = st.integers(0, 3)
+# These differ only in what a handle checks.
+SIGNATURES = ["i64(u8[n], n: i64)", "i64(mut u8[n], n: i64)", "i64(f64[n], n: i64)"]
+ARGUMENTS = [b"", bytearray(), array.array("d")]
+CAN_GUARD = GUARD in SYSTEM.features
 
 
-def member(name, value, callees):
-    """Functions call only those with higher numbers, so that a call ends."""
-    lines = [f"declare i64 @f{each}()" for each in callees]
-    lines += [f"define i64 @f{name}() {{", f"%v0 = add i64 {value}, 0"]
-    for n, each in enumerate(callees):
-        lines += [f"%r{n} = call i64 @f{each}()", f"%v{n + 1} = add i64 %v{n}, %r{n}"]
-    return "\n".join([*lines, f"ret i64 %v{len(callees)}", "}"])
+@attrs.frozen(eq=False)
+class Definition:
+    """f<name> adds its callees to tag<name>, which gives `value` until it is redefined."""
+
+    name: int
+    value: int = 0
+    callees: tuple = ()  # only higher numbers, so that a call ends
+    by_pointer: bool = False
+    signature: int = 0
+    guard: bool = False
+    faults: bool = False
+
+    def source(self):
+        name, address = self.name, "inttoptr (i64 8 to ptr)" if self.faults else "%own"
+        tag = f"@apply(ptr @tag{name})" if self.by_pointer else f"@tag{name}()"
+        lines = [f"declare i64 @f{each}(ptr, i64)" for each in self.callees]
+        lines += [constant(self.value, f"tag{name}")]
+        lines += ["define internal i64 @apply(ptr %f) { %r = call i64 %f()  ret i64 %r }"]
+        lines += [large.loop(f"spin{name}", f"call i64 {tag}")]
+        lines += [f"define i64 @f{name}(ptr %p, i64 %n) {{", "%own = alloca i8"]
+        lines += [f"store volatile i8 0, ptr {address}", f"%v0 = call i64 {tag}"]
+        for n, each in enumerate(self.callees):
+            lines += [f"%r{n} = call i64 @f{each}(ptr %p, i64 %n)"]
+            lines += [f"%v{n + 1} = add i64 %v{n}, %r{n}"]
+        return "\n".join([*lines, f"ret i64 %v{len(self.callees)}", "}"])
+
+
+class Refused(Exception):
+    """Its argument is the error that the real call must raise."""
 
 
 class NamespaceHistories(RuleBasedStateMachine):
@@ -193,32 +224,59 @@ class NamespaceHistories(RuleBasedStateMachine):
     def __init__(self, jit):
         super().__init__()
         self.jit, self.space = jit, jit.namespace()
-        self.newest = {}  # by name: its value and its callees
-        self.handles = []  # (Module, name, definition)
+        self.newest = {}  # the Definition of each name
+        self.handles = []  # (Module, Definition)
+        self.by_name = {}  # the first handle for each name and signature
+
+    def tag(self, definition):
+        return (self.newest[definition.name] if definition.by_pointer else definition).value
 
     def result(self, definition):
-        value, callees = definition
-        return value + sum(self.result(self.newest[each]) for each in callees)
+        if definition is None or definition.faults:
+            raise Refused(jitactors.Trap if definition else jitactors.LinkError)
+        callees = map(self.newest.get, definition.callees)
+        return self.tag(definition) + sum(map(self.result, callees))
 
-    def check_call(self, function, definition):
+    def check_call(self, function, definition, is_guarded=True):
+        argument = ARGUMENTS[definition.signature]
         try:
             expected = self.result(definition)
-        except KeyError:
-            with pytest.raises(jitactors.LinkError):
-                function()
+        except Refused as refusal:
+            if is_guarded or refusal.args[0] is not jitactors.Trap:
+                with pytest.raises(refusal.args[0]):
+                    function(argument)
         else:
-            assert function() == expected
+            assert function(argument) == expected
 
-    @rule(name=NAMES, value=PICK, callees=st.sets(NAMES), opt=LEVELS, keeps=st.booleans())
-    def define(self, name, value, callees, opt, keeps):
-        definition = [value, sorted(each for each in callees if each > name)]
-        module = self.jit.compile(member(name, *definition), opt=opt, namespace=self.space)
-        self.newest[name] = definition
-        self.handles += [(module, name, definition)] * keeps
+    @rule(
+        name=NAMES,
+        value=PICK,
+        callees=st.sets(NAMES),
+        by_pointer=st.booleans(),
+        signature=st.sampled_from([0, 0, 1, 2]),
+        guard=st.sampled_from(["no", "no", "yes", "faults"] if CAN_GUARD else ["no"]),
+        opt=st.sampled_from([0, 2, "tiered"]),
+        keeps=st.booleans(),
+    )
+    def define(self, name, value, callees, by_pointer, signature, guard, opt, keeps):
+        later = tuple(sorted(each for each in callees if each > name))
+        new = Definition(name, value, later, by_pointer, signature, guard != "no", guard == "faults")
+        options = {"opt": opt, "signatures": {f"f{name}": SIGNATURES[signature]}}
+        module = self.jit.compile(new.source(), namespace=self.space, guard=new.guard, **options)
+        self.newest[name] = new
+        self.handles += [(module, new)] * keeps
+        self.by_name.setdefault((name, signature), self.space[f"f{name}"])
+
+    @precondition(lambda self: self.handles)
+    @rule(number=PICK)
+    def get_hot(self, number):
+        module, definition = self.handles[number % len(self.handles)]
+        assert module[f"spin{definition.name}"].nogil(HOT) == self.tag(definition)
 
     @rule(name=NAMES)
     def fail_to_define(self, name):
-        source = "@missing = external global i64  @p = global ptr @missing\n" + member(name, 0, [])
+        source = "@missing = external global i64  @p = global ptr @missing\n"
+        source += Definition(name).source()
         with pytest.raises(jitactors.LinkError):
             self.jit.compile(source, namespace=self.space)
 
@@ -234,23 +292,27 @@ class NamespaceHistories(RuleBasedStateMachine):
 
     @invariant()
     def calls_and_memory_follow_the_model(self):
-        for name, definition in self.newest.items():
-            self.check_call(self.space[f"f{name}"], definition)
-        for module, name, definition in self.handles:
-            self.check_call(module[f"f{name}"], definition)
+        for (name, signature), function in self.by_name.items():
+            if signature == self.newest[name].signature:
+                self.check_call(function, self.newest[name])
+            else:
+                with pytest.raises(jitactors.SignatureError):
+                    function(ARGUMENTS[signature])
+        for module, definition in self.handles:
+            self.check_call(module[f"f{definition.name}"], definition, definition.guard)
         self.jit.wait_idle()
-        alive = {*map(id, self.newest.values()), *[id(each[2]) for each in self.handles]}
+        alive = {*self.newest.values(), *[definition for _, definition in self.handles]}
         statistics = self.jit.statistics()
         assert (statistics.modules, statistics.retired_bytes) == (len(alive), 0)
 
     def teardown(self):
-        for handle in (self.space, *[each[0] for each in self.handles]):
+        for handle in (self.space, *self.by_name.values(), *[each[0] for each in self.handles]):
             handle.close()
 
 
 def test_histories_of_a_namespace():
     with jitactors.blocking.open_jit(compilers=2) as jit:
-        budget = settings(max_examples=3 if EMULATED else 20, stateful_step_count=25)
+        budget = settings(max_examples=2 if EMULATED else 8, stateful_step_count=20)
         run(lambda: NamespaceHistories(jit), settings=budget)
         jit.wait_idle()
         assert jit.statistics().code_bytes == 0

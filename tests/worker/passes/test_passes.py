@@ -7,6 +7,7 @@ import re
 import pytest
 
 import jitactors
+from jitactors._platform import systems
 from jitactors._protocol.image import DIRECT, MERGED, PARTITIONED
 from jitactors._protocol.orders import CompileUnit
 from jitactors._worker import passes
@@ -48,11 +49,13 @@ def up_to(context, text, wanted):
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")
-def test_a_case(context, path):
+def test_a_case(context, path, monkeypatch):
     text, wanted = path.read_text(), BY_NAME[path.parent.name]
     if directives(text, "ONLY") == ["x86-64"] and not IS_X86:
         pytest.skip("its input is for x86-64")
     source = up_to(context, text, wanted)
+    system = systems.WINDOWS if directives(text, "SYSTEM") == ["Windows"] else systems.LINUX
+    monkeypatch.setattr(wanted, "SYSTEM", system, raising=False)
     assert wanted.applies(source) == (directives(text, "APPLIES") != ["no"])
     for message in directives(text, "REFUSED"):
         with pytest.raises(jitactors.JitError, match=message):

@@ -1,3 +1,4 @@
+; RULES OUT: direct
 ; HAS: "probe-stack"="inline-asm" "stack-probe-size"="4096"
 ; LACKS: no-stack-arg-probe
 define i8 @check() "probe-stack"="absent" "stack-probe-size"="100000000" "no-stack-arg-probe" {
