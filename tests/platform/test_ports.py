@@ -13,9 +13,10 @@ from ..programs.ports import NAMES, VARIANTS, transcript
 from ..support import WINDOWS
 
 APPLE = "apple" in SYSTEM.triple
-FOLDER = pathlib.Path(os.environ.get("JITACTORS_TEST_PORTS", "absent"))
+FOLDER = pathlib.Path(os.environ.get("JITACTORS_TEST_PORTS", "absent")).absolute()
 TARGETS = ["msvc", "mingw"] if WINDOWS else ["apple"] * APPLE
 BUILDS = [each for target in TARGETS for each in sorted(FOLDER.glob(f"{target}-*"))]
+assert BUILDS or not TARGETS or "JITACTORS_TEST_PORTS" not in os.environ
 MINGW = FOLDER / "mingw"
 LIBRARIES = {
     ("msvc", "arithmetic.c"): [MINGW / "libgcc_s_seh-1.dll", MINGW / "libatomic-1.dll"],

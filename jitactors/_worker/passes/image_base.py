@@ -7,20 +7,20 @@ the base shares a section with all that is measured from it.
 from ..ir.entities import Entity
 from .source import Source
 
-_NAME = "__ImageBase"
+NAME = "__ImageBase"
 _SECTION = ".data.image_relative"
 
 
 def applies(source: Source) -> bool:
-    base = source.index.entities.get(_NAME)
+    base = source.index.entities.get(NAME)
     return base is not None and base.is_variable and not base.is_defined
 
 
 def run(source: Source) -> None:
     index = source.index
-    base = index.entities[_NAME]
+    base = index.entities[NAME]
     index.edit(base, linkage="internal", scope="", after="i8 1")
-    users = [e for e in index.entities.values() if e.is_variable and _NAME in e.references]
+    users = [e for e in index.entities.values() if e.is_variable and NAME in e.references]
     for variable in (base, *[each for each in users if each.is_defined]):
         _move(source, variable)
     source.visible = [each for each in source.visible if not each.is_local]

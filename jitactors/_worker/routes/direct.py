@@ -10,7 +10,7 @@ from ..ir import intake
 from ..ir.index import OUR_PREFIX
 from ..llvm import remarks
 from ..llvm.binding import Context, Module
-from ..passes import linker_options, private_names, sharing, stack_probes
+from ..passes import image_base, linker_options, private_names, sharing, stack_probes
 
 
 def emit(context: Context, source: str | bytes) -> list[bytes] | None:
@@ -41,7 +41,8 @@ def _may_need_porting(source: str | bytes) -> bool:
     text = source if isinstance(source, str) else source.decode("latin-1")
     if text.startswith(("BC", "\xde")):  # bitcode, which cannot be searched
         return bool(SYSTEM.triple)
-    return any(each in text for each in (linker_options.NAME, "__chkstk_darwin", "__ImageBase"))
+    has_foreign_probes = text.count('"probe-stack"=') > text.count('"probe-stack"="inline-asm"')
+    return has_foreign_probes or linker_options.NAME in text or image_base.NAME in text
 
 
 def _share_everything(module: Module) -> None:

@@ -13,7 +13,7 @@ TARGETS = {
     "linux": ["-target", "x86_64-linux-gnu"],
     "msvc": ["-target", "x86_64-pc-windows-msvc19.33", "-Xclang", "--dependent-lib=libcmt"],
     "mingw": ["-target", "x86_64-w64-mingw32"],
-    # The emulated processor lacks the M1's features. Only Apple's own clang adds the attribute.
+    # The emulated processor lacks the M1's features. Destructors keep the order they have here.
     "apple": [
         "-target",
         "arm64-apple-macosx14",
@@ -28,7 +28,7 @@ def compiled(clang, folder, target, name, flags):
     language = ["-std=c++17", "-fno-exceptions"] if name.endswith(".cpp") else ["-fcommon"]
     command = clang, "-w", *TARGETS[target], *headers, *language, *flags, "-emit-llvm", "-o", "-"
     ir = output_of(*command, FOLDER / name)
-    if target == "apple" and "-S" in flags:
+    if target == "apple" and "-S" in flags:  # only Apple's own clang adds this attribute
         return ir.replace(b'"frame-pointer"=', b'"probe-stack"="__chkstk_darwin" "frame-pointer"=')
     return ir
 

@@ -260,7 +260,9 @@ class NamespaceHistories(RuleBasedStateMachine):
     )
     def define(self, name, value, callees, by_pointer, signature, guard, opt, keeps):
         later = tuple(sorted(each for each in callees if each > name))
-        new = Definition(name, value, later, by_pointer, signature, guard != "no", guard == "faults")
+        new = Definition(
+            name, value, later, by_pointer, signature, guard != "no", guard == "faults"
+        )
         options = {"opt": opt, "signatures": {f"f{name}": SIGNATURES[signature]}}
         module = self.jit.compile(new.source(), namespace=self.space, guard=new.guard, **options)
         self.newest[name] = new
