@@ -3,6 +3,8 @@
 LLVM would define it during code generation, where no pass and no namespace knows of it.
 """
 
+from ..._platform.host import SYSTEM
+from ..._platform.systems import EXCEPTIONS
 from .source import Source
 
 NAME = "llvm_gc_root_chain"
@@ -15,6 +17,14 @@ def applies(source: Source) -> bool:
 
 
 def run(source: Source) -> None:
+    _share_chain(source)
+    if EXCEPTIONS not in SYSTEM.features:  # or LLVM adds handlers, which need an unwinder
+        for function in source.index.functions():
+            if function.has(_COLLECTOR):
+                source.index.add_attributes(function, "nounwind")
+
+
+def _share_chain(source: Source) -> None:
     index = source.index
     if (chain := index.entities.get(NAME)) is None:
         source.visible.append(index.add(f"@{NAME} = weak global ptr null"))
