@@ -138,7 +138,7 @@ class Interface(NamedTuple):
     profile: str = ""  # the name of a tiered program's
     profiled: dict[str, int] = {}  # noqa: RUF012 - the size of each function with a record, in order
     is_small: bool = False  # whether it is promoted whole
-    continuations: dict[str, int] = {}  # noqa: RUF012 - the loop of each that this build has
+    continuations: dict[str, list[int]] = {}  # noqa: RUF012 - the loops that lead to each
     # The prototype of each linkonce function whose address it takes. Only if it is interposable.
     inline_functions: dict[str, str] = {}  # noqa: RUF012
 

@@ -5,8 +5,8 @@
     counters               of branches, and of the blocks that switches lead to
     sites                  a record for each loop, and for each indirect call
 
-Threads may lose each other's updates, which only blurs the picture. The application never writes a
-word that generated code adds to, since the add would undo its store.
+Threads may lose each other's updates, which only blurs the picture. The application never relies on
+its store to a word that generated code adds to, since the add could undo it.
 """
 
 from typing import NamedTuple

@@ -9,7 +9,7 @@ from typing import Any
 from .._platform import confinement
 from .._protocol import orders, wire
 
-_NICENESS, _BACKGROUND_NICENESS = 3, 10  # where cores are short, the event loop goes first
+_NICENESS, _BACKGROUND_NICENESS = 3, 6  # where cores are short, the event loop goes first
 
 
 def main(parent: int, channel_name: str) -> None:

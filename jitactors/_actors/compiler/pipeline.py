@@ -109,12 +109,12 @@ class Pipeline:
     @contextlib.asynccontextmanager
     async def make(
         self,
-        building: Awaitable[m.Outcome],
+        building: Callable[[], Awaitable[m.Outcome]],
         spec: ModuleSpec,
         link: Callable[[Compiled], LinkContext],
     ) -> AsyncIterator[Loaded]:
         """Build, check and load. The `with` block puts the result into effect."""
-        async with self.loading(link(self.check(await building, spec))) as loaded:
+        async with self.loading(link(self.check(await building(), spec))) as loaded:
             yield loaded
 
     def check(self, outcome: m.Outcome, spec: ModuleSpec) -> Compiled:
@@ -177,19 +177,23 @@ class Pipeline:
             return outcome_of(result)
         return await self.finish(Split._make(result[1]), spec)
 
-    async def finish(self, split: Split, spec: ModuleSpec | None = None) -> m.Outcome:
-        objects = await self._share_out(orders.EMIT, split.pieces or ())
+    async def finish(
+        self, split: Split, spec: ModuleSpec | None = None, is_urgent: bool = False
+    ) -> m.Outcome:
+        objects = await self._share_out(orders.EMIT, split.pieces or (), is_urgent)
         async with self._making_glue(_thunk_keys(split.exports, spec)):
             return await self._link(split, objects)
 
-    async def _share_out(self, kind: str, pieces: Sequence[Any]) -> list[Any]:
+    async def _share_out(
+        self, kind: str, pieces: Sequence[Any], is_urgent: bool = False
+    ) -> list[Any]:
         """Send out only as many pieces as there are workers, so other requests go between."""
         results: list[Any] = [None] * len(pieces)
         waiting = enumerate(pieces)
 
         async def work() -> None:
             for number, piece in waiting:
-                results[number] = await self._submit((kind, *piece)).value()
+                results[number] = await self._submit((kind, *piece), is_urgent).value()
 
         await all_of(*[work] * min(self._compilers, len(pieces)))
         return results

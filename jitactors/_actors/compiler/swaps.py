@@ -52,7 +52,7 @@ class Swaps:
         if build := program.whole_build(level):
             return build
         async with self._pipeline.make(
-            self._pipeline.build(program.later_unit(level), None),
+            lambda: self._pipeline.build(program.later_unit(level), None),
             program.spec,
             lambda compiled: LinkContext.for_later_build(compiled, program),
         ) as loaded:
@@ -67,7 +67,7 @@ class Swaps:
 
     async def _start_afresh(self, module: ModuleState, spec: ModuleSpec, imports: Offer) -> None:
         async with self._pipeline.make(
-            self._pipeline.build(spec.first_build(imports.surroundings), spec),
+            lambda: self._pipeline.build(spec.first_build(imports.surroundings), spec),
             spec,
             lambda compiled: LinkContext(compiled, spec, imports, module),
         ) as loaded:

@@ -120,7 +120,8 @@ class Tiering:
 
     async def _tier_up(self, current: _Current) -> None:
         if not (build := _program(current).whole_build(TOP_LEVEL)):
-            building = self._pipeline.build(_program(current).later_unit(TOP_LEVEL), None)
+            unit = _program(current).later_unit(TOP_LEVEL)
+            building = functools.partial(self._pipeline.build, unit, None)
             build, _ = await self._add_build(current, building, Kind.WHOLE)
         self._modules.switch(module := current(), [build])
         del self._tiered[module.membership.id]
@@ -147,18 +148,19 @@ class Tiering:
             return
         names = ", ".join(sample.loops)
         try:
-            building = self._pipeline.finish(split)
+            building = functools.partial(self._pipeline.finish, split, is_urgent=True)
             build, interface = await self._add_build(current, building, Kind.CONTINUING)
         except JitError as error:  # which need not cost the promotion
             _log.warning("module %r cannot move up in %s: %s", current().name, names, str(error))
         else:
-            loops = interface.continuations
-            _profile(current).move_up({loops[each]: build.bodies[each] for each in loops})
+            made = interface.continuations
+            _profile(current).move_up({n: build.bodies[each] for each in made for n in made[each]})
             _log.info("module %r moves running calls up, in: %s", current().name, names)
 
     async def _land_promotion(self, current: _Current, split: Split | None, sample: Sample) -> None:
         if split:
-            build, _ = await self._add_build(current, self._pipeline.finish(split), Kind.PARTIAL)
+            building = functools.partial(self._pipeline.finish, split)
+            build, _ = await self._add_build(current, building, Kind.PARTIAL)
             is_whole = _profile(current).is_small and current().level != TOP_LEVEL
             self._modules.switch(module := current(), [build])
             _profile(current).settle(sample.hot, build.bodies)
@@ -169,7 +171,7 @@ class Tiering:
                 _log_promotion(module.name, names)
 
     async def _add_build(
-        self, current: _Current, building: Awaitable[m.Outcome], kind: Kind
+        self, current: _Current, building: Callable[[], Awaitable[m.Outcome]], kind: Kind
     ) -> tuple[Build, Interface]:
         async with self._pipeline.make(
             building,

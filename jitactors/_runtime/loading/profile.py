@@ -174,3 +174,6 @@ class LiveProfile:
         """Give each of these loops the address of its continuation."""
         for loop, address in continuations.items():
             self.words[loop + profiles.CONTINUATION] = address
+            # So that an outer loop need not make a period of turns. If this is lost, it makes them.
+            self.words[loop + profiles.TURNS] = profiles.PERIOD
+        self._tried.update(continuations)

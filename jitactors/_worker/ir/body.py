@@ -21,7 +21,8 @@ _PAD = pattern(
 )
 _HINT = pattern(r"\n  (?:  #dbg_|(?:tail )?call void @llvm\.lifetime\.).*")
 _STATIC_ALLOCA = pattern(rf"\n  (%{NAME}) = alloca (?!.*, i\d+ [^\d]).*")
-_VARIABLE_ALLOCA = pattern(r" = alloca .*, (?:i\d+ [^\d]|align \d{4})")
+_DYNAMIC_ALLOCA = pattern(r" = alloca .*, i\d+ [^\d]")
+_OVERALIGNED_ALLOCA = pattern(r" = alloca .*, align \d{4}")
 # A type and a value may have one name. These tell which is meant, from what stands around it.
 _WITH_NEIGHBOURS = pattern(rf"(%{NAME})(?=( =| to | \[| \]| unwind| {ORDERING}|[,()\n]|\Z)?)")
 _BEFORE_A_TYPE = pattern(
@@ -236,10 +237,14 @@ def _parameters(after: str) -> Mapping[str, str]:
     return {each.rpartition(" ")[2]: each.type for each in listed}
 
 
-def has_variable_frame(function: Entity) -> bool:
-    """Whether it moves its stack pointer by an amount that is known only when it runs."""
+def has_dynamic_alloca(function: Entity) -> bool:
     entry, _, rest = function.body.partition("\n\n")
-    return " = alloca " in rest or bool(_VARIABLE_ALLOCA.search(entry))
+    return " = alloca " in rest or bool(_DYNAMIC_ALLOCA.search(entry))
+
+
+def has_variable_frame(function: Entity) -> bool:
+    """Whether it may move its stack pointer far, by an amount that is known only when it runs."""
+    return has_dynamic_alloca(function) or bool(_OVERALIGNED_ALLOCA.search(function.body))
 
 
 def _is_value(found: re.Match[str]) -> bool:

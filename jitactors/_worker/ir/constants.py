@@ -1,4 +1,4 @@
-"""Compute constants with instructions, at a function's entry, where a phi can use them too."""
+"""Constant expressions, and how to compute them at a function's entry, where a phi can use them."""
 
 import itertools
 from collections.abc import Callable
@@ -16,6 +16,18 @@ _OPERATOR = pattern(rf"(?<=[ (])((?:({_BINARY})|{_RETIRED}|{_KEPT}){_FLAGS}) $")
 _BRACKET = pattern(r"(<\{|\}>|[][(){}<>])")
 _PHI = pattern(r"\s*\S+ = phi (?:(?:fast|n[a-z]+|arcp|contract|afn|reassoc) )*")
 _LONGEST_OPERATOR = 80
+_SUBTRACTION = pattern(rf"\bsub{_FLAGS} \(")
+_ADDRESS = pattern(rf"ptr (?:dso_local_equivalent |no_cfi )?@({lexer.NAME})")
+
+
+def subtracted(text: str) -> list[str]:
+    """The token of each global whose address a constant subtracts."""
+    return [
+        token
+        for found in (_SUBTRACTION.finditer(text) if "sub " in text else ())
+        for operand in itertools.islice(lexer.split(text[found.end() :], ","), 1, 2)
+        for token in _ADDRESS.findall(operand)
+    ]
 
 
 class Hoister:

@@ -62,6 +62,15 @@ class Flow:
         )
         return {header, *leads_back}
 
+    def outermost_headers(self) -> list[str]:
+        """Those of the loops that lie within no other."""
+        found, inside = [], set[str]()
+        for label in reversed(self.post_order):
+            if label in self.latches and label not in inside:
+                found.append(label)
+                inside |= self.loop(label)
+        return found
+
     def live_values(self, ignored: Collection[str] = ()) -> dict[str, list[str]]:
         """For each block, the parameters and results that are needed once its phis have run.
 

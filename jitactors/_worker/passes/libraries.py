@@ -41,7 +41,8 @@ class IndexedLibrary:
         pieces.bypass_aliases(index, [e for e in index.entities.values() if e.kind == "alias"])
         if metadata.has_debug_information(index):
             metadata.drop_debug_information(index)
-        self._has_module_assembly, index.assembly, index.renames = bool(index.assembly), [], {}
+        self._has_module_assembly = bool(index.assembly) or source.assembly.defines_symbols
+        index.assembly, index.renames = [], {}
         index.set_metadata(metadata.without_named(index.metadata))  # the query's flags hold
         self._cutter = pieces.Cutter(index)
 

@@ -3,6 +3,7 @@
 from ..._errors import CompileError
 from ..._protocol import library_names
 from ..._protocol.glue_keys import RUNTIME, THREAD_DESTRUCTOR_COUNT
+from ..ir import constants
 from ..ir.entities import Entity
 from ..ir.index import Index
 from . import libraries
@@ -11,18 +12,37 @@ from .support_code import THREAD_LOCAL_OWNER
 
 _TRAMPOLINE = "llvm.init.trampoline"
 _RESERVED = RUNTIME, library_names.PREFIX, THREAD_DESTRUCTOR_COUNT, THREAD_LOCAL_OWNER
+# LLVM makes these, and others whose names go on after a dot or an underscore.
 _USUAL_SECTIONS = (
     *(".text", ".data", ".bss", ".rodata", ".eh_frame", ".gcc_except_table", ".init_array"),
-    *(".fini_array", ".data.rel.ro", ".note.GNU-stack", ".comment", ".llvm_stackmaps"),
+    *(
+        ".fini_array",
+        ".note",
+        ".comment",
+        ".llvm",
+        ".debug",
+        ".ltext",
+        ".ldata",
+        ".lbss",
+        ".lrodata",
+    ),
 )
+_STEMS = tuple([each + end for each in _USUAL_SECTIONS for end in "._"])
 
 
 def applies(source: Source) -> bool:
     index = source.index
     return _TRAMPOLINE in index.entities or any(
-        each.name.startswith((".", "jitactors.")) or each.has("section")
+        each.name.startswith((".", "jitactors."))
+        or each.has("section")
+        or _subtracts_a_function(index, each)
         for each in index.entities.values()
     )
+
+
+def _subtracts_a_function(index: Index, entity: Entity) -> bool:
+    subtracted = constants.subtracted(entity.after) if entity.is_variable else ()
+    return any(index.aliasee(index.entities[each]).is_function for each in subtracted)
 
 
 def _names_an_inlined_export(source: Source, entity: Entity) -> bool:
@@ -46,9 +66,15 @@ def run(source: Source) -> None:
         if entity.name.startswith(_RESERVED) and not _names_an_inlined_export(source, entity):
             raise CompileError(f"the name {entity.name} is reserved for jitactors' own use")
         is_symbol = entity.is_defined or entity.token in used
-        if is_symbol and entity.name in sections and not _can_be_renamed(entity, source):
+        is_section = entity.name in sections or entity.name.startswith(_STEMS)
+        if is_symbol and is_section and not _can_be_renamed(entity, source):
             raise CompileError(
                 f"{entity.name} names both a symbol and a section, which the assembler forbids"
+            )
+        if _subtracts_a_function(index, entity):
+            raise CompileError(
+                f"the initial value of {entity.name} subtracts the address of a function, which "
+                "is known only once that is linked; compute it in code"
             )
 
 

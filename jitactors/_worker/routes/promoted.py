@@ -40,8 +40,9 @@ class Promoter:
         read = sources.read(context, unit.sources, verifies)
         self.source = source = passes.run(Source(context, unit, [PARTITIONED], read))
         source.close()
-        if "llvm.memcpy.p0.p0.i64" not in source.index.entities:
-            source.index.add(variables.MEMCPY)
+        for name, declaration in variables.INTRINSICS.items():
+            if name not in source.index.entities:
+                source.index.add(declaration)
         self.graph = graph = source.call_graph()
         self.functions = {e.name: e for e in source.index.functions() if e.name in source.places}
         self.tiny, self.small, self.medium = map(graph.inlinable, (_TINY, MOST_TO_COPY, _MEDIUM))
@@ -126,30 +127,30 @@ class _Round:
         """Each has a piece of its own, since it shares its function's debug scope."""
         made, names = [], {}
         for function, loop in looping.items():
-            continuation, tables = self._continuation(function, loop)
+            continuation, loops, tables = self._continuation(function, loop)
             is_kernel = function.size < _LARGEST_KERNEL
             copied = (self._promoter.medium if is_kernel else self._copied) - {function}
             if not is_kernel:
                 continuation = self._with_entries(continuation, function)
             splitter = Splitter(self._source, copied, (), self._promoter.wrappers, self._annotated)
             made.append(self._piece(splitter, splitter.alone(continuation, *tables)))
-            names[continuation.name] = loop
+            names[continuation.name] = loops
         return self._split(CONTINUED, made, names)
 
-    def _continuation(self, function: Entity, loop: int) -> tuple[Entity, list[Entity]]:
-        """With its own copies of any tables of block addresses."""
+    def _continuation(self, function: Entity, loop: int) -> tuple[Entity, list[int], list[Entity]]:
+        """With the loops that lead to it, and its own copies of any tables of block addresses."""
         source = self._source
         copies = block_addresses.numbered_with_tables(source, function)
         annotate = functools.partial(self._annotate, function)
         place = source.places[function.name]
         made = continuations.make(source.index, copies.pop(function), place, loop, annotate)
-        return made, list(copies.values())
+        return *made, list(copies.values())
 
     def _piece(self, splitter: Splitter, partition: Partition) -> Piece:
         text = self._promoter.cutter.text(splitter.entities(partition), self._summary)
         return Piece(text.encode(), self._source.unit.opt, True)
 
-    def _split(self, route: str, made: list[Piece], continued: dict[str, int]) -> Split:
+    def _split(self, route: str, made: list[Piece], continued: dict[str, list[int]]) -> Split:
         source = self._source
         stubbed = {**source.plan.stubbed, **{name: (name, 1) for name in continued}}
         plan = source.plan._replace(partial=True, stubbed=stubbed, continuations=list(continued))

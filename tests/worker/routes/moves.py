@@ -6,23 +6,29 @@ import unittest.mock
 from jitactors._protocol import profiles
 from jitactors._protocol.orders import CompileUnit
 from jitactors._runtime.loading.profile import LiveProfile
+from jitactors._worker.ir import types
 from jitactors._worker.ir.body import Body
 from jitactors._worker.llvm.binding import Context
 from jitactors._worker.passes import block_addresses
-from jitactors._worker.passes.tiering import exits
+from jitactors._worker.passes.tiering import continuations, exits
 from jitactors._worker.passes.tiering.sites import Sites
 from jitactors._worker.routes.promoted import Promoter
 
 
 def loops_of(source):
-    """The function and the word of each loop at which a frame can move."""
+    """Each function and loop at which a frame can move, with a loop whose continuation it takes."""
     promoter = Promoter(Context(), CompileUnit((source,), 3, later=True, tiered=True))
     index = promoter.source.index
     for name, function in promoter.functions.items():
         numbered = block_addresses.numbered_with_tables(promoter.source, function)[function]
         if exits.can_move(index, numbered):
-            sites = Sites(Body(numbered, index.types), promoter.source.places[name])
-            yield from [(name, word) for word in sites.loops.values()]
+            sites = Sites(body := Body(numbered, index.types), promoter.source.places[name])
+            state = exits.State(body, sites.flow, types.layout(index))
+            loops = [word for header, word in sites.loops.items() if state.fields(header)]
+            yield from [(name, word, word) for word in loops]
+            for first in loops[:1]:
+                others = continuations.entries(sites, state, first)[1:]
+                yield from [(name, sites.loops[each], first) for each in others]
 
 
 def profile_of(module):
@@ -36,11 +42,17 @@ def held_back():
         yield
 
 
-async def move_at(jit, module, function, loop, turns):
+async def move_at(jit, module, function, loop, built_for, turns):
     """Build the continuation, and have the loop take it after so many more turns."""
     profile = profile_of(module)
-    sample = profile.sample({})._replace(hot=[], loops={function: loop})
-    with unittest.mock.patch.multiple(profile, review=lambda: True, sample=lambda _: sample):
+    sample = profile.sample({})._replace(hot=[], loops={function: built_for})
+    move_up = profile.move_up
+    with unittest.mock.patch.multiple(
+        profile,
+        review=lambda: True,
+        sample=lambda _: sample,
+        move_up=lambda made: move_up({loop: made[loop]}),
+    ):
         module._module.state.first_use()
         await jit.wait_idle()
     assert profile.words[loop + profiles.CONTINUATION]

@@ -137,9 +137,9 @@ class Ways:
         assert (await self._jit.statistics()).compiles == compiles
         return module[self._name]
 
-    async def moved(self, opt, function, loop):
+    async def moved(self, opt, function, loop, built_for):
         module = await self._compile(self._source, opt)
-        await moves.move_at(self._jit, module, function, loop, turns=loop % 3)
+        await moves.move_at(self._jit, module, function, loop, built_for, turns=loop % 3)
         assert self._routes[-1] == CONTINUED
 
         async def check():

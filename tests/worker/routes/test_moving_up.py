@@ -13,6 +13,7 @@ import jitactors
 from ... import large
 from ...programs import ir_from, needs
 from ...support import code_bytes, eventually, linux_only, posix_only, run_script
+from . import moves as moves_
 
 FOREVER = 1 << 50  # only optimised code, which has no loop, ever finishes so many turns
 THREES = large.loop("threes", "add i64 %x, 3")
@@ -99,6 +100,30 @@ async def test_a_nest_and_an_iterator_end_up_in_registers(jit, level):
     source = ir_from(text, level, "-Xclang", "-disable-llvm-passes", language="c++")
     module = await jit.compile(source, opt="tiered")
     assert await module["run"].in_thread(FOREVER) == 6 * FOREVER
+
+
+@needs("clang")
+async def test_a_variable_that_stays_in_the_old_frame_is_still_no_global(jit):
+    text = """long total; long *volatile kept;
+    long run(long n) { long step = 3; kept = &step; while (n--) total += step; return total; }"""
+    module = await jit.compile(ir_from(text, "-O0"), opt="tiered")
+    assert await module["run"].in_thread(FOREVER) == 3 * FOREVER
+
+
+@needs("clang")
+async def test_a_frame_that_has_gone_on_to_a_later_loop_still_moves(jit):
+    text = """long run(long n) {
+      long sum = 0;
+      for (int i = 0; i < 9; i++) sum += 2;
+      for (int round = 0; round < 2; round++) for (long i = 0; i < n; i++) sum += 3;
+      return sum;
+    }"""
+    module = await jit.compile(source := ir_from(text, "-O0"), opt="tiered")
+    (_, first, _), *_, (_, outer, built_for) = moves_.loops_of(source)
+    assert built_for == first != outer
+    with moves_.held_back():
+        await moves_.move_at(jit, module, "run", outer, first, turns=0)
+        assert module["run"](FOREVER) == 18 + 6 * FOREVER
 
 
 @pytest.mark.parametrize("has_moved", [False, True])

@@ -8,7 +8,7 @@ import pytest
 import jitactors
 from jitactors._link import vector_routines
 
-from .test_differential import DEAD_CODE
+from .test_differential import DEAD_CODE, context
 
 pytestmark = pytest.mark.skipif(not vector_routines.of("sin", "double"), reason="no libmvec")
 
@@ -70,8 +70,9 @@ def test_a_function_that_is_inlined_from_a_library(blocking_jit):
     assert is_vectorised(module["f"])
 
 
-@pytest.mark.skipif(len(vector_routines.of("sin", "double")) < 3, reason="it has one width")
 def test_vectors_wider_than_clang_allowed_for_are_passed_whole(blocking_jit):
+    if "avx512f" not in context().target.host_features:
+        pytest.skip("it needs AVX-512")
     attributes = '"min-legal-vector-width"="0" "prefer-vector-width"="256"'
     source = RELAXED.replace(") {", f") {attributes} {{").replace(
         "%done\n", "%done, !llvm.loop !0\n"

@@ -1,4 +1,4 @@
-"""A continuation: a copy of a function that is entered at one loop's header, with a frame's state.
+"""A continuation: a copy of a function that is entered at a loop's header, with a frame's state.
 
 Each value that crosses blocks is first put in a variable, which LLVM takes out again. Blocks can
 then be entered and copied freely. To enter an inner loop would give the loops around it two
@@ -6,7 +6,7 @@ entries, and LLVM would not optimise those. So the rest of their current turn ru
 """
 
 import collections
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 
 from ...._protocol.data_layout import DataLayout
 from ...._protocol.profiles import Place
@@ -16,12 +16,12 @@ from ...ir.entities import HIDDEN, Entity
 from ...ir.flow import Flow, reached
 from ...ir.index import Index
 from ...ir.instructions import Instruction
-from .escapes import Tracer
 from .exits import State
 from .sites import Sites
 from .variables import Variables
 
 _MOST_LINES_TO_PEEL = 3000
+_MOST_ENTRIES = 64
 # These would be untrue of a function that reads the old frame, or has other parameters.
 _OF_THE_ORIGINAL = (
     *("memory", "speculatable", "alwaysinline", "allocsize", "allockind", '"alloc-family"'),
@@ -31,30 +31,53 @@ _OF_THE_ORIGINAL = (
 Annotate = Callable[[Body, Sites], None]
 
 
-def make(index: Index, function: Entity, place: Place, loop: int, annotate: Annotate) -> Entity:
-    """`loop` is the first word of its site. `annotate` may edit the body, and keeps its labels."""
+def make(
+    index: Index, function: Entity, place: Place, loop: int, annotate: Annotate
+) -> tuple[Entity, list[int]]:
+    """With the loops that it can be entered at. A loop goes by the first word of its site.
+
+    `annotate` may edit the body, and keeps its labels.
+    """
     body, layout = Body(function, index.types), types.layout(index)
     sites = Sites(body, place)
-    header = next(label for label, word in sites.loops.items() if word == loop)
     state = State(body, sites.flow, layout)
-    variables = Variables(body, sites.flow, header, state.live[header], Tracer(index), layout)
+    headers = entries(sites, state, loop)
+    variables = Variables(index, body, sites.flow, {each: state.live[each] for each in headers})
     annotate(body, sites)
     declarations = _clear_entry(body, variables, state.variables)
-    homes = _Homes(body, layout, {*state.variables, *body.parameters})
-    buffer = body.fresh()
-    lines = [*variables.lines, *declarations, *homes.allocas]
-    fields = state.fields(header)
-    assert fields
-    for name, kind, offset in fields[0]:
-        at, value = body.fresh(), name if name in body.parameters else body.fresh()
-        lines.append(f"{at} = getelementptr i8, ptr {buffer}, i64 {offset}")
-        lines.append(f"{value} = load {kind}, ptr {at}, align 8")
-        lines += homes.on_entering(header, name, value)
-    start, text = _blocks_from(body, header)
+    homes = _Homes(body, layout, set(state.variables))
+    starts, text = _blocks_from(body, headers, homes.after_invokes)
+    buffer, which = body.fresh(), body.fresh()
+    ways_in = [
+        Block(
+            body.fresh(),
+            instructions.joined(*homes.entering(state, header, buffer), f"br label {start}"),
+        )
+        for header, start in zip(headers, starts, strict=True)
+    ]
+    loops = [sites.loops[each] for each in headers]
+    cases = " ".join(
+        f"i64 {n}, label {e.label}" for n, e in [*zip(loops, ways_in, strict=True)][1:]
+    )
+    lines = [*variables.lines, *declarations, *homes.allocas, f"{which} = load i64, ptr {buffer}"]
+    lines.append(f"switch i64 {which}, label {ways_in[0].label} [ {cases} ]")
+    blocks = [Block(body.fresh(), instructions.joined(*lines)), *ways_in]
+    text = "\n".join([*[f"\n{each.label[1:]}:{each.lines}" for each in blocks], text])
     head = f"({', '.join([f'ptr {buffer}', *variables.parameters])})"
-    text = f"\n{body.fresh()[1:]}:{instructions.joined(*lines, f'br label {start}')}\n{text}"
-    names = {each: body.fresh() for each in (*state.variables, *body.parameters)}
-    return _named(index, function, loop, *(lexer.with_locals(e, names) for e in (head, text)))
+    names = {each: body.fresh() for each in state.variables}
+    return _named(
+        index, function, loop, *(lexer.with_locals(e, names) for e in (head, text))
+    ), loops
+
+
+def entries(sites: Sites, state: State, loop: int) -> list[str]:
+    """That loop's header, and then the outermost ones ahead, which a frame may go on to."""
+    header = next(label for label, word in sites.loops.items() if word == loop)
+    ahead = reached([header], sites.flow.successors.__getitem__) - {header}
+    others = [
+        each for each in sites.flow.outermost_headers() if each in ahead and state.fields(each)
+    ]
+    return [header, *others][:_MOST_ENTRIES]
 
 
 def _named(index: Index, function: Entity, loop: int, parameters: str, text: str) -> Entity:
@@ -92,15 +115,17 @@ def _clear_entry(body: Body, variables: Variables, allocas: Mapping[str, str]) -
 
 
 class _Homes:
-    """Puts each phi, and each value that is used outside its block, in a variable."""
+    """Puts each parameter, each phi and each value that is used outside its block in a variable."""
 
     def __init__(self, body: Body, layout: DataLayout, fixed: set[str]) -> None:
         """The values that are `fixed` will be defined in the new entry."""
         self._body = body
         self.allocas: list[str] = []
-        for block in list(body.blocks.values()):
-            if (last := block.terminator).opcode == "invoke" and last.result:
-                body.split_normal_edge(block)  # which is where its result is first known
+        self.after_invokes = {  # which is where their results are first known
+            body.split_normal_edge(block).label
+            for block in list(body.blocks.values())
+            if (last := block.terminator).opcode == "invoke" and last.result
+        }
         self._blocks = [body.blocks[label] for label in Flow(body).successors]
         self._phis = {block.label: block.phis for block in self._blocks}
         self._inputs = {  # of the phis, apart from their results: one may feed another
@@ -112,7 +137,8 @@ class _Homes:
         homes = [*fixed, *[home for home, _ in self._inputs.values()]]
         self._used = {e.label: e.uses.difference(e.results, homes) for e in self._blocks}
         crossing = body.definitions(set().union(*self._used.values()))
-        self._homes = {each.result: self._new_home(each.type(layout.types)) for each in crossing}
+        kinds = {**body.parameters, **{e.result: e.type(layout.types) for e in crossing}}
+        self._homes = {name: self._new_home(kind) for name, kind in kinds.items()}
         self._store_and_load()
 
     def _new_home(self, kind: str) -> tuple[str, str]:
@@ -149,22 +175,36 @@ class _Homes:
         home, kind = self._homes[name]
         return f"store {kind} {value}, ptr {home}"
 
-    def on_entering(self, header: str, name: str, value: str) -> list[str]:
-        """The instructions that make a live value known."""
-        if any(phi.result == name for phi in self._phis[header]):
-            return ["store {1} {2}, ptr {0}".format(*self._inputs[name], value)]
-        return [self._store(name, value)] if name in self._homes else []
+    def entering(self, state: State, header: str, buffer: str) -> Iterator[str]:
+        """The instructions that take a frame's live values from its buffer."""
+        fields = state.fields(header)
+        assert fields
+        phis = {phi.result for phi in self._phis[header]}
+        for name, kind, offset in fields[0]:
+            if home := (self._inputs if name in phis else self._homes).get(name):
+                at, value = self._body.fresh(), self._body.fresh()
+                yield f"{at} = getelementptr i8, ptr {buffer}, i64 {offset}"
+                yield f"{value} = load {kind}, ptr {at}, align 8"
+                yield f"store {kind} {value}, ptr {home[0]}"
 
 
-def _blocks_from(body: Body, header: str) -> tuple[str, str]:
-    """The label to jump to, and the text of every block that it leads to."""
+def _blocks_from(
+    body: Body, headers: list[str], attached: Collection[str]
+) -> tuple[list[str], str]:
+    """The label to jump to for each header, and the text of every block that they lead to.
+
+    An `attached` block is copied whenever the one before it is.
+    """
     flow = Flow(body)
-    peeled = list(_loops_around(body, flow, header))[::-1]
+    peeled = list(_loops_around(body, flow, headers[0]))[::-1]
     names: list[dict[str, str]] = [{} for _ in range(len(peeled) + 1)]  # by depth of peeling
     unvisited: list[tuple[Block, int]] = []
 
     def version(label: str, depth: int) -> str:
-        while depth and (label not in peeled[depth - 1][1] or label == peeled[depth - 1][0]):
+        while depth and label not in attached:
+            outer, blocks = peeled[depth - 1]
+            if label in blocks and label != outer:
+                break
             depth -= 1  # that turn is over
         if label not in names[depth]:
             block = body.blocks[label]
@@ -172,14 +212,14 @@ def _blocks_from(body: Body, header: str) -> tuple[str, str]:
             unvisited.append((block, depth))
         return names[depth][label]
 
-    start, texts = version(header, len(peeled)), []
+    starts, texts = [version(headers[0], len(peeled)), *[version(e, 0) for e in headers[1:]]], []
     while unvisited:
         block, depth = unvisited.pop()
         targets = {each: version(each, depth) for each in flow.successors[block.label]}
         lines = lexer.with_locals(block.lines, collections.ChainMap(targets, names[depth]))
         lines = instructions.without_scopes(lines) if depth else lines
         texts.append(f"\n{names[depth][block.label][1:]}:{lines}")
-    return start, "\n".join(texts)
+    return starts, "\n".join(texts)
 
 
 def _loops_around(body: Body, flow: Flow, header: str) -> Iterator[tuple[str, set[str]]]:

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from ...ir import instructions
 from ...ir.body import Body
 from ...ir.entities import Entity
+from ...ir.flow import reached
 from ...ir.index import Index
 from ...ir.instructions import Instruction
 
@@ -17,6 +18,7 @@ _DERIVE = (
     *("getelementptr", "bitcast", "addrspacecast", "phi", "select", "freeze"),
     *("insertvalue", "extractvalue"),
 )
+_ONLY_READ = "load", "icmp"
 _NOT_KEPT = "captures(none)", "nocapture", "byval("
 _RETURNED = "%"  # stands for the function's result
 
@@ -34,6 +36,13 @@ class Users(dict[str, list[Instruction]]):
                 for name in () if each.is_hint else dict.fromkeys(each.values):
                     self.setdefault(name, []).append(each)
         self.variables = body.static_allocas()
+
+    def computed_from(self, root: str) -> set[str]:
+        """The values that may hold an address, other than by way of memory."""
+        return reached(
+            [root],
+            lambda name: [e.result for e in self.get(name, ()) if e.opcode not in _ONLY_READ],
+        )
 
     def loads_of(self, variable: str) -> list[str] | None:
         """None unless it is a local variable that is only loaded from and stored to."""
@@ -72,7 +81,7 @@ class Tracer:
     ) -> Iterable[str]:
         if user.opcode in _DERIVE:
             return [user.result]
-        if user.opcode in ("load", "icmp"):
+        if user.opcode in _ONLY_READ:
             return ()
         if user.opcode in instructions.CALLS and user.callee[:1] == "@" and not user.has_bundles:
             return self._results_of_call(user, name)

@@ -1,13 +1,13 @@
 """How a frame leaves the first tier: what it hands to a continuation, and the code that does so.
 
-A continuation takes a pointer to the values that are live at its loop's header, and then the
-address of each local variable. It returns the function's result. The old frame stays below it, so
-addresses stay valid.
+A continuation takes a pointer to a buffer, and then the address of each local variable. The buffer
+has the number of a loop, and the values that are live at its header. It returns the function's
+result. The old frame stays below it, so addresses stay valid.
 """
 
 from ...._protocol.data_layout import DataLayout
 from ...._protocol.image import round_up
-from ...ir.body import Body, has_variable_frame
+from ...ir.body import Body, has_dynamic_alloca
 from ...ir.entities import Entity
 from ...ir.flow import Flow
 from ...ir.index import Index
@@ -29,7 +29,7 @@ _PROMISE_TAIL_CALLS = "tailcc", "swifttailcc", "ghccc"
 
 
 def can_move(index: Index, function: Entity) -> bool:
-    if has_variable_frame(function) or function.has("gc"):
+    if has_dynamic_alloca(function) or function.has("gc"):
         return False
     text = function.after + function.body
     if function.convention in _PROMISE_TAIL_CALLS or any(e in text for e in _BOUND_TO_A_FRAME):
@@ -45,8 +45,8 @@ class State:
     """A frame's state at its loops. Make it before any edit, so that both tiers agree on it."""
 
     def __init__(self, body: Body, flow: Flow, layout: DataLayout) -> None:
-        self._body = body
         self._layout = layout
+        self._pads = {each for each in flow.headers if body.blocks[each].is_pad}
         self.variables = body.static_allocas()
         self.live = flow.live_values(ignored=self.variables)
         self._types = dict(body.parameters)
@@ -54,10 +54,13 @@ class State:
         self._types |= {e.result: e.type(layout.types) for e in body.definitions(wanted)}
 
     def fields(self, header: str) -> tuple[list[tuple[str, str, int]], int] | None:
-        """The name, type and offset of each live value, and their size. None if too many."""
-        if len(self.live[header]) > _MOST_VALUES:
+        """The name, type and offset of each live value, and the buffer's size.
+
+        None if no frame can move there: it has too many values, or only an exception leads to it.
+        """
+        if len(self.live[header]) > _MOST_VALUES or header in self._pads:
             return None
-        fields, offset = [], 0
+        fields, offset = [], 8
         for name in self.live[header]:
             fields.append((name, self._types[name], offset))
             offset += round_up(self._layout.of(self._types[name])[0], 8)
@@ -75,11 +78,11 @@ class Exits:
         self._call = body.add_block()
         self._incoming: list[str] = []
 
-    def add(self, header: str, code: str) -> str | None:
-        """Return the label of a block that moves up to `code`, unless the state is too large."""
+    def add(self, header: str, loop: int, code: str) -> str | None:
+        """Return the label of a block that moves up to `code`, if a frame can move there."""
         if (found := self._state.fields(header)) is None:
             return None
-        lines = []
+        lines = [f"store i64 {loop}, ptr {self._buffer}"]
         for name, kind, offset in found[0]:
             lines.append(
                 f"{(at := self._body.fresh())} = getelementptr i8, ptr {self._buffer}, i64 {offset}"

@@ -110,7 +110,7 @@ class _Instrumenter:
         for header, word in self._sites.loops.items():
             block, code, moves = body.blocks[header], body.fresh(), body.fresh()
             rest = body.split(block, block.start).label
-            way_out = ways_out and ways_out.add(header, code)
+            way_out = ways_out and ways_out.add(header, word, code)
             step = heats[header] * profiles.PERIOD
             arguments = f"{self._record}, i64 {step}, i64 {word}, ptr {age if way_out else 'null'}"
             jump = [

@@ -4,50 +4,73 @@ To leave them all in the old frame would keep them out of registers, and make a 
 slower.
 """
 
-from collections.abc import Collection
+import itertools
+from collections.abc import Collection, Iterator, Mapping
 
 from ...._protocol.data_layout import DataLayout
-from ...ir import instructions
+from ...ir import instructions, lexer, types
 from ...ir.body import Body
 from ...ir.flow import Bits, Flow
+from ...ir.index import Index
 from ...ir.instructions import Instruction
 from .escapes import Tracer, Users
 
-MEMCPY = "declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)"
-_MOST_BYTES_TO_COPY = 1024
+INTRINSICS = {
+    "llvm.memcpy.p0.p0.i64": "declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)",
+    "llvm.assume": "declare void @llvm.assume(i1)",
+}
+_MOST_BYTES_TO_COPY = 1024  # both frames are on the stack at once
+_MOST_PAIRS = 128
 
 
 class Variables:
     """Each is *new* if it holds nothing yet, copied if nothing has its address, or else shared."""
 
     def __init__(
-        self,
-        body: Body,
-        flow: Flow,
-        header: str,
-        live: Collection[str],
-        tracer: Tracer,
-        layout: DataLayout,
+        self, index: Index, body: Body, flow: Flow, live: Mapping[str, Collection[str]]
     ) -> None:
-        users = Users(body)
-        self.new = _dead_at(body, flow, header, users)
+        """`live` has the live values at each header where a frame may move."""
+        users, tracer, layout = Users(body), Tracer(index), types.layout(index)
+        handed_over, dead = set().union(*live.values()), _dead_at(body, flow, live, users)
+        self.new: set[str] = set()
         self.parameters: list[str] = []
         self.lines: list[str] = []  # for the continuation's entry
+        escaped = []
         for name, text in users.variables.items():
             size, alignment = _extent(Instruction(text), layout)
-            derived = None if name in self.new else tracer.derived(users, name)
-            is_unknown_elsewhere = derived is not None and derived.isdisjoint(live)
-            if name in self.new or (is_unknown_elsewhere and size <= _MOST_BYTES_TO_COPY):
-                self.parameters.append(f"ptr {(old := body.fresh())}")
-                self.lines.append(text)
-                if name not in self.new:
-                    pair = ", ".join(f"ptr align {alignment} {each}" for each in (name, old))
-                    self.lines.append(
-                        f"call void @llvm.memcpy.p0.p0.i64({pair}, i64 {size}, i1 false)"
-                    )
+            is_small = size <= _MOST_BYTES_TO_COPY
+            if is_small and name in dead and users.computed_from(name).isdisjoint(handed_over):
+                self.new.add(name)
+                self._own(body.fresh(), text)
+                continue
+            derived = tracer.derived(users, name)
+            is_unknown_elsewhere = derived is not None and derived.isdisjoint(handed_over)
+            if is_small and is_unknown_elsewhere:
+                self._own(old := body.fresh(), text)
+                pair = ", ".join(f"ptr align {alignment} {each}" for each in (name, old))
+                self.lines.append(f"call void @llvm.memcpy.p0.p0.i64({pair}, i64 {size}, i1 false)")
             else:
                 known = f"nonnull align {alignment} dereferenceable({size})" * bool(size)
                 self.parameters.append(f"ptr {'noalias ' * is_unknown_elsewhere}{known} {name}")
+                escaped += [name] * (not is_unknown_elsewhere)
+        self.lines += itertools.islice(_kept_apart(index, body, escaped), _MOST_PAIRS)
+
+    def _own(self, old: str, alloca: str) -> None:
+        self.parameters.append(f"ptr {old}")
+        self.lines.append(alloca)
+
+
+def _kept_apart(index: Index, body: Body, shared: list[str]) -> Iterator[str]:
+    """LLVM knows that a local variable is no other variable, but not that a parameter is none."""
+    names = dict.fromkeys(lexer.VALUE.findall(body.text())) if shared else ()
+    others = [
+        e
+        for e in names
+        if e[0] == "@" and getattr(index.entities.get(e[1:]), "kind", "") == "global"
+    ]
+    pairs = itertools.chain(itertools.product(shared, others), itertools.combinations(shared, 2))
+    for one, other in pairs:
+        yield f'call void @llvm.assume(i1 true) [ "separate_storage"(ptr {one}, ptr {other}) ]'
 
 
 def _extent(alloca: Instruction, layout: DataLayout) -> tuple[int, int]:
@@ -56,14 +79,19 @@ def _extent(alloca: Instruction, layout: DataLayout) -> tuple[int, int]:
     return layout.of(kind)[0] * count, alloca.alignment
 
 
-def _dead_at(body: Body, flow: Flow, header: str, users: Users) -> set[str]:
-    """Those with lifetime markers that say so, and with no use outside their lifetime."""
-    bits = Bits(list(users.variables))
+def _dead_at(body: Body, flow: Flow, headers: Collection[str], users: Users) -> set[str]:
+    """Those with lifetime markers that say so, and with no use outside their lifetime.
+
+    If a lifetime starts in two places, one may rely on an address that the other has stored.
+    """
+    bits, marked, started_twice = Bits(list(users.variables)), 0, 0
     starts, ends, started = (dict.fromkeys(flow.successors, 0) for _ in range(3))
     for label in flow.successors:
         for marker in instructions.having(body.blocks[label].lines, "@llvm.lifetime."):
             bit, is_start = bits.of([marker.arguments[-1].value]), ".start" in marker.callee
             started[label] |= bit * is_start
+            started_twice |= marked & bit * is_start
+            marked |= bit * is_start
             starts[label] = starts[label] | bit if is_start else starts[label] & ~bit
             ends[label] |= bit * (not is_start)
     alive, has_changed = dict.fromkeys(flow.successors, 0), True
@@ -73,11 +101,10 @@ def _dead_at(body: Body, flow: Flow, header: str, users: Users) -> set[str]:
             for target in flow.successors[label]:
                 if fresh := (alive[label] & ~ends[label] | starts[label]) & ~alive[target]:
                     alive[target], has_changed = alive[target] | fresh, True
-    marked = used_outside = 0
+    needed = started_twice
     for label in flow.successors:
-        marked |= started[label]
         mentioned = bits.of(
             {e for each in body.blocks[label].instructions if not each.is_hint for e in each.values}
         )
-        used_outside |= mentioned & ~(alive[label] | started[label])
-    return set(bits.names_in(marked & ~alive[header] & ~used_outside))
+        needed |= mentioned & ~(alive[label] | started[label]) | alive[label] * (label in headers)
+    return set(bits.names_in(marked & ~needed))
