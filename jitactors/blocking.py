@@ -1,6 +1,7 @@
 """The Jit for plain threads. Its actors run under trio in a thread of their own."""
 
 import functools
+import logging
 import os
 import threading
 import weakref
@@ -22,7 +23,7 @@ class _Waiting(Methods):
     """Its coroutines block the thread, and so never suspend."""
 
     def __init__(self, options: dict[str, Any]) -> None:
-        self._options = options
+        self._options, self._pid = options, os.getpid()
         self._locks: dict[int, threading.RLock] = {}  # by process: a fork may copy one held
         self._threads: dict[int, LoopThread] = {}  # the same
         self.is_closed = self.is_in_block = False
@@ -39,10 +40,19 @@ class _Waiting(Methods):
         with self._locks.setdefault(os.getpid(), threading.RLock()):
             if self.is_closed and not self.thread:
                 raise ClosedError("the Jit is closed")
-            thread = self.thread or self._threads.setdefault(os.getpid(), _open(self._options))
+            thread = self.thread or self._threads.setdefault(os.getpid(), _open(self._usable()))
         if self.is_closed:  # meanwhile, by a signal handler
             _close(thread)
         return thread
+
+    def _usable(self) -> dict[str, Any]:
+        """An executor's threads are not in a forked child, and its pipes are the parent's."""
+        if self._pid == os.getpid() or self._options.get("executor") is None:
+            return self._options
+        logging.getLogger("jitactors").warning(
+            "building locally: the executor belongs to the parent of this forked process"
+        )
+        return {**self._options, "executor": None}
 
     def close(self, waits: bool = True) -> None:
         with self._locks.setdefault(os.getpid(), threading.RLock()):

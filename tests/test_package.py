@@ -73,7 +73,8 @@ def test_nothing_else_looks_public():
 def test_every_front_door_has_the_same_signatures(door):
     assert parameters(door.open_jit) == (
         "*, compilers=None, memory_limit=268435456, compile_timeout=60, "
-        "compiler_memory_limit=4294967296, cache_dir=None, cpu='host', perf_map=False, debug=False"
+        "compiler_memory_limit=4294967296, cache_dir=None, cpu='host', perf_map=False, "
+        "debug=False, executor=None"
     )
     assert set(public(door.Jit).split()) - {"ask", "send", "close"} == METHODS.keys()
     for name, (message, expected) in METHODS.items():
@@ -85,7 +86,8 @@ async def test_the_fields_of_statistics(jit):
     statistics = await jit.statistics()
     assert public(statistics) == (
         "cache_hits code_bytes compile_seconds compilers compiles failed_requests fragmentation "
-        "mapped_bytes modules promoted_functions queue_depth reserved_bytes restarts retired_bytes"
+        "mapped_bytes modules promoted_functions queue_depth queue_seconds remote_builds "
+        "reserved_bytes restarts retired_bytes"
     )
     own = "cache_hits compile_seconds compiles modules pid promoted_functions restarts"
     assert public(statistics.compilers[0]) == own

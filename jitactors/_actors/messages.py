@@ -6,7 +6,7 @@ Three more arrive by the ingress, when they are dropped: an `Allocation` at the 
 
 import weakref
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import attrs
 
@@ -21,6 +21,9 @@ from .._runtime.namespace.name_table import LoadedMember
 from .._runtime.namespace.namespaces import NamespaceState
 from .._runtime.namespace.proposals import LinkRequest
 from .mailbox import ReplyTo
+from .ticket import Ticket
+
+URGENT = -1  # the cost of an order that goes ahead of all others
 
 Outcome = Compiled | Failure | JitError  # the last is one that the worker did not live to send
 
@@ -36,7 +39,7 @@ class Withdrawn(JitError):
 class NewProgram:
     """Compile, Build or Load. The compiler that is given it becomes the module's owner."""
 
-    reply_to: ReplyTo
+    reply_to: Ticket
     compiler: int | None  # None for whichever is idle first
     spec: ModuleSpec
     imports: Offer | None  # None to reply with the build, and load nothing
@@ -44,12 +47,16 @@ class NewProgram:
     outcome: Outcome | None = None  # from an artifact, or from an identical job
     alone: bool = False  # whether it must not share a worker's order with other jobs
 
+    @property
+    def cost(self) -> int:
+        return 0 if self.outcome else self.unit.cost
+
 
 @attrs.frozen(eq=False)
 class ModuleJob:
     """A job for a module's owner, which waits for the module's turn."""
 
-    reply_to: ReplyTo
+    reply_to: Ticket
     compiler: int  # the owner
     module: ModuleState
 
@@ -79,7 +86,7 @@ class InspectModule(ModuleJob):
 class InspectUnit:
     """List the code of an artifact."""
 
-    reply_to: ReplyTo
+    reply_to: Ticket
     compiler: int
     unit: CompileUnit
 
@@ -88,7 +95,7 @@ class InspectUnit:
 class FreeCode:
     """Unload modules, which may belong to several compilers."""
 
-    reply_to: ReplyTo
+    reply_to: Ticket
     modules: dict[ModuleState, object]  # with the handle to report for each
     by_owner: dict[int, list[ModuleState]]
 
@@ -142,9 +149,20 @@ class Work:
     reply_to: ReplyTo
     owner: int
     order: Order
-    in_background: bool = False
-    is_urgent: bool = False
-    is_shared: bool = False  # whether it serves several jobs, which are tried alone if it fails
+    in_background: bool
+    cost: int  # like CompileUnit's, or URGENT
+    first_of: Ticket | None  # the request that waits until this starts
+    is_shared: bool  # whether it serves several jobs, which are tried alone if it fails
+
+    compiler: ClassVar[None] = None
+
+
+@attrs.frozen(eq=False)
+class RemoteWork:
+    """An order for the executor. The reply is like Work's, but the result is None if it failed."""
+
+    reply_to: ReplyTo
+    order: Order
 
 
 @attrs.frozen(eq=False)
@@ -281,7 +299,10 @@ class Start:
 
 @attrs.frozen(eq=False)
 class Report:
-    """The reply is an actor's statistics. The registrar's is whether it has retired anything."""
+    """The reply is an actor's statistics. A compiler adds the number of its remote builds.
+
+    The registrar's reply is whether it has retired anything.
+    """
 
     reply_to: ReplyTo
 

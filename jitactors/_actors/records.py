@@ -65,10 +65,16 @@ class Statistics(AllocatorStatistics):
     queue_depth: int  # requests that have been admitted and wait for a compiler
     compilers: tuple[CompilerStatistics, ...]
     failed_requests: int = 0  # those that ended in an error. A cancelled one has not failed
+    remote_builds: int = 0  # orders that the executor carried out
+    queue_seconds: float = 0.0  # that requests have waited for a compiler, or for their turn
 
 
 def statistics(
-    memory: AllocatorStatistics, compilers: list[CompilerStatistics], queue_depth: int
+    memory: AllocatorStatistics,
+    compilers: tuple[CompilerStatistics, ...],
+    remote_builds: int,
+    queue_depth: int,
+    queue_seconds: float,
 ) -> Statistics:
     totals = {
         name: sum(getattr(each, name) for each in compilers)
@@ -76,5 +82,10 @@ def statistics(
         if name != "pid"
     }
     return Statistics(
-        **attrs.asdict(memory), **totals, queue_depth=queue_depth, compilers=tuple(compilers)
+        **attrs.asdict(memory),
+        **totals,
+        queue_depth=queue_depth,
+        compilers=compilers,
+        remote_builds=remote_builds,
+        queue_seconds=queue_seconds,
     )

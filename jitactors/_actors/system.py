@@ -1,7 +1,9 @@
 """Start the actors of one Jit, give each the others' addresses, and take them down."""
 
 import functools
+import os
 from collections.abc import Callable
+from concurrent.futures import Executor
 
 import trio
 
@@ -13,6 +15,7 @@ from . import messages as m
 from .allocator import Allocator
 from .compiler.actor import Compiler
 from .compiler.memory_manager import MemoryManager
+from .compiler.work import Builders
 from .destructors import wait_for_destructors
 from .dispatcher.actor import Dispatcher
 from .mailbox import Inbox, Ingress, Mailbox
@@ -29,10 +32,16 @@ class System:
     """The supervisor. It touches the actors only before they start and after they have stopped."""
 
     def __init__(
-        self, compilers: int, settings: WorkerSettings, perf_map: bool, on_fork: Callable[[], None]
+        self,
+        compilers: int,
+        settings: WorkerSettings,
+        perf_map: bool,
+        executor: Executor | None,
+        on_fork: Callable[[], None],
     ) -> None:
         self._on_fork = on_fork  # for the child
         self._settings = settings
+        self._executor = executor
         self.ingress = Ingress()
         self._inboxes = [Inbox(self.ingress) for _ in range(compilers + 3)]
         mailboxes = tuple([each.mailbox for each in self._inboxes])
@@ -62,15 +71,17 @@ class System:
             _running.discard(self)
 
     def _start_actors(self, nursery: trio.Nursery) -> None:
+        count = len(self._to_compilers)
         for number, inbox in enumerate(self._inboxes[3:]):
-            owner = Owner(self.identity, number, functools.partial(_report_use, inbox.mailbox))
+            report_use = functools.partial(_report_use, inbox.mailbox)
+            owner = Owner(self.identity, os.getpid(), number, report_use)
             memory = MemoryManager(self._to_allocator, self._load_options)
             compiler = Compiler(
                 inbox,
                 owner,
-                len(self._to_compilers),
+                Builders(self.dispatcher, number, count, self._executor is not None),
                 self._settings,
-                self.dispatcher,
+                None if number else self._executor,
                 self._to_registrar,
                 memory,
                 nursery,
@@ -86,7 +97,7 @@ class System:
             nursery,
         )
         spawn(nursery, dispatcher.run)
-        nobody = Owner(self.identity, -1, lambda _: None)  # a namespace awaits no use
+        nobody = Owner(self.identity, os.getpid(), -1, lambda _: None)  # a namespace awaits no use
         registrar = Registrar(
             self._inboxes[2],
             nobody,

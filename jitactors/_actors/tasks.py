@@ -11,6 +11,7 @@ from typing import Any
 import trio
 
 from .._errors import JitError
+from .._platform import supervision
 
 _log = logging.getLogger("jitactors")
 
@@ -50,6 +51,16 @@ async def all_of(*steps: Callable[[], Awaitable[object]]) -> None:
             raise failures[0]
     finally:
         failures.clear()  # or they would be in a cycle with this frame
+
+
+async def sleep_in_real_time(seconds: float) -> None:
+    """Trio's clock may be a test's, which jumps."""
+    with contextlib.closing(supervision.Timer()) as timer:
+        timer.set(seconds)
+        try:
+            await trio.lowlevel.wait_readable(timer)
+        finally:
+            trio.lowlevel.notify_closing(timer)
 
 
 def unexpected(error: Exception) -> JitError:

@@ -10,7 +10,7 @@ from typing import Any, cast
 import attrs
 
 from .._actors import messages as m
-from .._actors.mailbox import ReplyTo
+from .._actors.ticket import Ticket
 from .._errors import InvalidArgument
 from .._link import symbols
 from .._protocol.orders import Surroundings, Target
@@ -55,8 +55,9 @@ class Admission:
         return None
 
     async def job(
-        self, message: Any, reply_to: ReplyTo, modules: dict[ModuleState, object]
+        self, message: Any, reply_to: Ticket, modules: dict[ModuleState, object]
     ) -> tuple[m.Job, Finish | None]:
+        reply_to.name = getattr(message, "name", None) or next((e.name for e in modules), None)
         match message:
             case requests.Compile():
                 offer = imports.take(
@@ -84,7 +85,7 @@ class Admission:
         return self._plain_job(message, reply_to, modules), None
 
     def _plain_job(
-        self, message: Any, reply_to: ReplyTo, modules: dict[ModuleState, object]
+        self, message: Any, reply_to: Ticket, modules: dict[ModuleState, object]
     ) -> m.Job:
         match message:
             case requests.Reoptimize():
@@ -117,7 +118,7 @@ class Admission:
         under_construction.check_is_free(module.membership.id, f"module {module.name!r}")
         return module
 
-    async def _load(self, message: requests.Load, reply_to: ReplyTo) -> m.NewProgram:
+    async def _load(self, message: requests.Load, reply_to: Ticket) -> m.NewProgram:
         stored = message.artifact
         if not isinstance(stored, artifact.Artifact):
             hint = "; use Artifact.from_bytes()" if isinstance(stored, bytes) else ""
@@ -126,11 +127,13 @@ class Admission:
         spec = stored._spec.changed(_changes(message))
         await self._open(spec.libraries)
         build = artifact.usable_build(stored, offer.surroundings, self.target)
+        if build:
+            reply_to.took("artifact")
         unit = spec.first_build(offer.surroundings)
         return m.NewProgram(reply_to, self._compiler, spec, offer, unit, build)
 
     async def _replace(
-        self, message: requests.Replace, reply_to: ReplyTo, module: ModuleState
+        self, message: requests.Replace, reply_to: Ticket, module: ModuleState
     ) -> m.Replace:
         if module.is_member:
             raise InvalidArgument(

@@ -3,6 +3,7 @@
 import ctypes
 import inspect
 import operator
+import os
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar, cast
@@ -27,8 +28,18 @@ _last: tuple[dict[str, Offered], tuple[str, ...]] = {}, ()
 
 
 def state_of(handle: Handle[_State], jit: object) -> _State:
+    if handle._open().owner.pid != os.getpid():
+        raise InvalidArgument(
+            f"{handle!r} belongs to another Jit, in the parent of this forked process; here its "
+            "functions can only be called, imported and inlined"
+        )
+    return state_to_call(handle, jit)
+
+
+def state_to_call(handle: Handle[_State], jit: object) -> _State:
+    """Another Jit could swap a module without telling its importers, but not from a parent."""
     module = handle._open()
-    if module.owner.jit is not jit:
+    if module.owner.jit is not jit and module.owner.pid == os.getpid():
         raise InvalidArgument(f"{handle!r} belongs to another Jit")
     return module
 
@@ -59,7 +70,7 @@ def take_libraries(modules: Any, jit: object) -> tuple[InlinedModule, ...]:
     for each in modules or ():
         if not isinstance(each, Module):
             raise TypeError(f"inline_from takes Modules, not {type(each).__name__}")
-        libraries.append(InlinedModule.of(state_of(each, jit)))
+        libraries.append(InlinedModule.of(state_to_call(each, jit)))
     return tuple(libraries)
 
 
@@ -73,7 +84,7 @@ def _take_mapping(given: Mapping[str, Any], jit: object) -> Offer:
     held: list[object] = []
     for name, value in given.items():
         if isinstance(value, Function):
-            module = state_of(cast("Handle[Held]", value), jit)
+            module = state_to_call(cast("Handle[Held]", value), jit)
             offered[name] = weakref.ref(module), _function, value._export
             held += module, module.anchor
         else:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import AsyncIterator
+from concurrent.futures import Executor
 from typing import Any
 
 import trio
@@ -58,10 +59,12 @@ async def open_jit(
     cpu: str = "host",
     perf_map: bool = False,
     debug: bool = False,
+    executor: Executor | None = None,
 ) -> AsyncIterator[Jit]:
     """Start the actors and their workers, for the length of an `async with` block.
 
     `compilers` defaults to the usable cores, at most 8. The limits are in bytes and seconds.
+    `executor`, such as a Dask client's, takes large builds, and is never shut down.
     However the block ends, workers are reaped and requests raise ClosedError. Handles keep working.
     """
     if not trio.lowlevel.in_trio_task():
@@ -75,10 +78,13 @@ async def open_jit(
         cpu,
         perf_map,
         debug,
+        executor,
     )
     await self_test.run()
     table = RequestTable()
-    system = System(checked.compilers, checked.for_worker(), checked.perf_map, table.disown)
+    system = System(
+        checked.compilers, checked.for_worker(), checked.perf_map, executor, table.disown
+    )
     raised: list[BaseException] = []  # kept out of the nursery, which would put it in a group
     try:
         async with trio.open_nursery(strict_exception_groups=True) as nursery:

@@ -6,6 +6,7 @@ import trio
 
 from .._actors import messages as m
 from .._actors.mailbox import Mailbox, ReplyTo, unpack
+from .._actors.ticket import Ticket
 from . import requests
 from .admission import Admission
 from .request_table import Finish, RequestTable, Subscriber, deliver, finished
@@ -32,7 +33,7 @@ class ActorRef:
         self._check(message)
         await trio.lowlevel.checkpoint_if_cancelled()
         channel, box = self._table.channels.take(), []
-        reply_to, receive = ReplyTo(channel[0]), channel[1]
+        reply_to, receive = Ticket(channel[0], type(message).__name__), channel[1]
         try:
             finish = await self._submit(message, reply_to)
             try:
@@ -73,7 +74,7 @@ class ActorRef:
             raise TypeError(f"reply_to must be a trio.MemorySendChannel, not {reply_to!r}")
         await trio.lowlevel.checkpoint_if_cancelled()
         subscriber = Subscriber(message, reply_to.clone(), reply_to)
-        request = ReplyTo(self._table.replies)
+        request = Ticket(self._table.replies, type(message).__name__)
         try:
             finish = await self._submit(message, request)
             self._table.subscribe(request, subscriber._replace(finish=finish))
@@ -86,7 +87,7 @@ class ActorRef:
             deliver(subscriber, error)
         await trio.lowlevel.cancel_shielded_checkpoint()
 
-    async def _submit(self, message: object, reply_to: ReplyTo) -> Finish | None:
+    async def _submit(self, message: object, reply_to: Ticket) -> Finish | None:
         """If this raises, no job was sent."""
         modules = self._admission.modules_of(message)
         if modules is not None:

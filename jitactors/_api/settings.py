@@ -4,6 +4,7 @@ import math
 import os
 import re
 import sys
+from concurrent.futures import Executor
 from typing import Any
 
 import attrs
@@ -53,6 +54,7 @@ def check(
     cpu: Any,
     perf_map: Any,
     debug: Any,
+    executor: Any,
 ) -> Settings:
     if platform := unsupported():
         raise JitError(f"jitactors does not run on {platform}; it supports {SUPPORTED}")
@@ -68,6 +70,10 @@ def check(
         raise TypeError(f"compile_timeout must be a number of seconds, not {compile_timeout!r}")
     if not compile_timeout > 0:
         raise ValueError(f"compile_timeout must be more than 0, not {compile_timeout}")
+    if not isinstance(executor, Executor | None):
+        hint = "; pass its .get_executor()" if hasattr(executor, "get_executor") else ""
+        kind = type(executor).__name__
+        raise TypeError(f"executor must be a concurrent.futures.Executor, not {kind}{hint}")
     return Settings(
         _whole("compilers", compilers, 1),
         _whole("memory_limit", memory_limit, 1, _MAX_MEMORY_LIMIT),

@@ -77,7 +77,7 @@ def _signature(scalar: options.Scalar) -> Signature:
 
 
 def _library(function: Function, jit: object) -> InlinedModule:
-    module = imports.state_of(cast("Handle[Held]", function), jit)
+    module = imports.state_to_call(cast("Handle[Held]", function), jit)
     if isinstance(module, NamespaceState):
         raise InvalidArgument(
             f"a ufunc is bound to one program, and a namespace's {function.__name__} follows each "

@@ -17,6 +17,7 @@ LIBRARY = "library"  # read one that an order has named in `inlined`, and keep i
 
 _LARGE, _HUGE_BITCODE, _HUGE_TEXT = 1 << 15, 1 << 16, 1 << 18  # in bytes of source
 _MOST_HASHED = 1 << 20
+_DENSITY_OF_BITCODE, _COST_OF_OPTIMISING = 5, 20  # against text, and against O0
 
 TOP_LEVEL = 3
 
@@ -36,6 +37,7 @@ class WorkerSettings(NamedTuple):
     cache_dir: str | None
     debug: bool = False
     background: bool = False
+    features: str | None = None  # with `cpu`, another machine's processor, to take on trust
 
 
 class Target(NamedTuple):
@@ -62,7 +64,7 @@ class Surroundings(NamedTuple):
 
 
 class CompileUnit(NamedTuple):
-    """With a Target, this decides every byte of a build."""
+    """With a Target, this decides what a build does."""
 
     sources: tuple[str | bytes, ...]
     opt: int
@@ -79,15 +81,25 @@ class CompileUnit(NamedTuple):
         return sum(map(len, self.sources)) >= _LARGE
 
     @property
+    def cost(self) -> int:
+        """A guess at the time that it takes, in bytes of text that could be compiled at O0."""
+        size = sum([len(e) * (_DENSITY_OF_BITCODE if _is_bitcode(e) else 1) for e in self.sources])
+        return size * _COST_OF_OPTIMISING if self.opt else size
+
+    @property
     def suits_two_readers(self) -> bool:
         """Whether a second worker should read the source while the first does."""
         source, *others = self.sources
-        least = _HUGE_BITCODE if source[:2] == b"BC" else _HUGE_TEXT
+        least = _HUGE_BITCODE if _is_bitcode(source) else _HUGE_TEXT
         needs_edits = self.opt or self.later or others or self.inlined or self.is_interposable
         return not needs_edits and len(source) >= least
 
     def __hash__(self) -> int:
         return hash((self.opt, *[each[:_MOST_HASHED] for each in self.sources]))
+
+
+def _is_bitcode(source: str | bytes) -> bool:
+    return isinstance(source, bytes) and source.startswith(b"BC")
 
 
 def library_keys(order: Order) -> Iterator[LibraryKey]:
@@ -99,11 +111,15 @@ def library_keys(order: Order) -> Iterator[LibraryKey]:
 
 
 class Piece(NamedTuple):
-    """The IR of one partition, and how to compile it."""
+    """Some IR, and how to compile it. It asks nothing of the host, so any machine can do that.
+
+    The result is an object, or else the slices of an optimised partition, which are Pieces too.
+    """
 
     text: bytes
     opt: int
     needs_passes: bool
+    prefix: str = ""  # only a partition has one. No name in the whole program starts with it
     profile: str = ""  # the name of the array that it counts in
     places: dict[str, tuple[int, ...]] = {}  # noqa: RUF012 - where in that each function counts
 

@@ -175,16 +175,10 @@ class Server:
         key = self._cache.key(unit) if self._cache else None
         if self._cache and key and (found := self._cache.get(key)):
             return orders.CACHED, found
-        verifies = beside != orders.VERIFY
         routes = [PARTITIONED, DIRECT] if beside == orders.EMIT_UNEDITED else [PARTITIONED]
-        read = sources.read(self.context, unit.sources, verifies)
-        source = passes.run(Source(self.context, unit, routes, read))
-        if split := partitioned.split(source):
-            return orders.DONE, tuple(split._replace(cache_key=key))
-        if not verifies:
-            source.close()
-            source = passes.run(Source(self.context, unit))
-        return self._finished(key, build.whole(source))
+        read = sources.read(self.context, unit.sources, verifies=beside != orders.VERIFY)
+        split = partitioned.split(passes.run(Source(self.context, unit, routes, read)))
+        return orders.DONE, tuple(split._replace(cache_key=key))
 
     def _unless_cached(self, step: Callable[..., Any], fields: tuple[Any, ...]) -> Result:
         unit = CompileUnit._make(fields)
@@ -200,9 +194,7 @@ class Server:
     def _link(self, link_inputs: bytes, cache_key: str | None, *objects: bytes) -> Result:
         from .routes import partitioned
 
-        return self._finished(cache_key, partitioned.link(self.context, link_inputs, objects))
-
-    def _finished(self, cache_key: str | None, packed: Any) -> Result:
+        packed = partitioned.link(self.context, link_inputs, objects)
         if self._cache and cache_key:
             if orders.Compiled.unpack(packed).image.route == PROMOTED:
                 history.add_promotion(self._cache, cache_key, packed)
@@ -249,16 +241,12 @@ class Server:
         return orders.DONE, None
 
     def _inspect(self, fields: tuple[Any, ...]) -> Result:
-        """The result is a listing, or else the pieces to list."""
+        """The result is the pieces to list."""
         from .routes import partitioned
 
         unit = CompileUnit._make(fields)
         source = passes.run(Source(self.context, unit, [PARTITIONED] * unit.is_large))
-        if split := partitioned.split(source):
-            return orders.DONE, (None, split.pieces)
-        with source.take_module() as module:
-            listing = build.listing(self.context, module, unit.opt, source.needs_passes)
-        return orders.DONE, (listing, ())
+        return orders.DONE, partitioned.split(source).pieces
 
     def _list_piece(self, *fields: Any) -> Result:
         from .routes import partitioned
@@ -270,7 +258,9 @@ class Server:
 
 def _context_for(settings: orders.WorkerSettings) -> Context:
     context, cpu = Context(settings.image_limit, settings.debug), settings.cpu
-    if cpu in HOST.baselines:
+    if settings.features is not None:
+        context.choose_cpu(cpu, (), settings.features)
+    elif cpu in HOST.baselines:
         context.choose_cpu(cpu, HOST.baselines[cpu])
     elif cpu != "host":
         from .llvm import processors

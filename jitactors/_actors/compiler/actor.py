@@ -4,7 +4,9 @@ Between a swap and its reply there is no await. So one that fails or is cancelle
 """
 
 import contextlib
+from concurrent.futures import Executor
 
+import attrs
 import trio
 
 from ..._errors import JitError
@@ -18,17 +20,23 @@ from ..._runtime.loading import exports
 from .. import messages as m
 from ..mailbox import Inbox, Mailbox, ReplyTo
 from ..records import CompilerStatistics
+from ..remote.transport import Transport
 from ..tasks import as_failure, spawn
+from ..ticket import Ticket
+from .building import Building, outcome_of
 from .memory_manager import MemoryManager
 from .module_set import ModuleSet
 from .open_requests import JobGroup, OpenRequests
-from .pipeline import PendingGlue, Pipeline, compiled_from, outcome_of
+from .pipeline import Pipeline, compiled_from
 from .swaps import Swaps
 from .tiering import Tiering
+from .work import Builders, PendingGlue
 from .worker import Worker
 
 # Loads, and the callers that they wake, run this many at a time, so that timers stay punctual.
 _LOADS_AT_ONCE = 8
+
+_Outcomes = dict[ReplyTo, m.Outcome | None]
 
 
 class Compiler:
@@ -38,16 +46,17 @@ class Compiler:
         self,
         inbox: Inbox,
         owner: Owner,
-        compilers: int,
+        builders: Builders,
         settings: WorkerSettings,
-        dispatcher: Mailbox,
+        executor: Executor | None,
         registrar: Mailbox,
         memory: MemoryManager,
         nursery: trio.Nursery,
     ) -> None:
         self._inbox = inbox
         self._number = owner.compiler
-        self._dispatcher = dispatcher
+        self._dispatcher = dispatcher = builders.dispatcher
+        self._builders = builders
         self._memory = memory
         self._nursery = nursery
         # Background builds have a process to themselves, so that no caller ever waits behind one.
@@ -55,15 +64,13 @@ class Compiler:
             Worker(settings, nursery),
             Worker(settings._replace(background=True), nursery),
         )
+        self._transport = Transport(executor, settings, inbox.mailbox.ingress, nursery)
         self._building: list[JobGroup | None] = [None, None]  # who waits for each worker
         self._requests = OpenRequests()
         self._modules = ModuleSet(owner, inbox.mailbox, dispatcher, registrar)
-        has_cache = bool(settings.cache_dir)
         self._pipeline, self._background = (
-            Pipeline(
-                self._number, compilers, dispatcher, registrar, memory, in_background, has_cache
-            )
-            for in_background in (False, True)
+            Pipeline(each, registrar, memory, bool(settings.cache_dir))
+            for each in (builders, attrs.evolve(builders, in_background=True))
         )
         self._tiering = Tiering(self._number, self._modules, self._background, dispatcher)
         self._swaps = Swaps(self._modules, self._pipeline, memory, self._tiering)
@@ -85,7 +92,7 @@ class Compiler:
                 self._building[message.in_background] = self._requests.open([message])
                 self._workers[message.in_background].begin(message.order)
                 spawn(self._nursery, self._work, message)
-            case m.ModuleJob() | m.InspectUnit():
+            case m.ModuleJob() | m.InspectUnit() | m.RemoteWork():
                 spawn(
                     self._nursery, self._carry_out, self._requests.open([message]), message.reply_to
                 )
@@ -144,9 +151,9 @@ class Compiler:
         spawn(self._nursery, self._new_programs, group, [job.reply_to for job in unbuilt], order)
 
     async def _new_programs(
-        self, group: JobGroup, unbuilt: list[ReplyTo], order: orders.Order
+        self, group: JobGroup, unbuilt: list[Ticket], order: orders.Order
     ) -> None:
-        outcomes = dict(zip(unbuilt, await self._build(order), strict=True))
+        outcomes: _Outcomes = dict(zip(unbuilt, await self._build(unbuilt, order), strict=True))
         self._building[0] = None
         retried = [each for each in unbuilt if outcomes[each] is None and each in group]
         returned = tuple(map(self._requests.take, retried))
@@ -162,30 +169,31 @@ class Compiler:
                 del outcomes, returned
             await self._load_new(group, contexts)
 
-    async def _build(self, order: orders.Order) -> list[m.Outcome | None]:
+    async def _build(self, requests: list[Ticket], order: orders.Order) -> list[m.Outcome | None]:
         """Return each unit's outcome, or None for one that must be tried again, alone."""
-        if (count := len(order) - 1) == 0:
+        if (count := len(requests)) == 0:
             return []
         try:
             results = await self._workers[0].finish(order, is_shared=count > 1)
-            return [each and outcome_of(each) for each in results]
+            return [e and outcome_of(e, r) for e, r in zip(results, requests, strict=True)]
         except m.Withdrawn:
             return [None] * count
         except Exception as error:
             failure = as_failure(error)
             return [failure] if count == 1 else [None] * count
 
-    def _check_new(
-        self, group: JobGroup, outcomes: dict[ReplyTo, m.Outcome | None]
-    ) -> dict[ReplyTo, LinkContext]:
+    def _check_new(self, group: JobGroup, outcomes: _Outcomes) -> dict[ReplyTo, LinkContext]:
         """Answer the jobs that need no memory, and return the rest."""
         contexts = {}
         for request, job in list(group.items()):
             outcome: m.Outcome = job.outcome or outcomes[request]  # type: ignore[assignment]
             try:
+                if job.outcome:
+                    job.reply_to.took("shared")
                 if job.imports:
                     compiled = self._pipeline.check(outcome, job.spec)
                     contexts[request] = LinkContext(compiled, job.spec, job.imports)
+                    job.reply_to.name = contexts[request].name
                 else:
                     compiled = compiled_from(outcome, job.spec)
                     exports.bind(compiled.interface.exports, job.spec.signatures)  # it may raise
@@ -208,7 +216,7 @@ class Compiler:
                 contexts.pop(request, None)
                 self._requests.answer(request, as_failure(error))
         if waiting:
-            glue = self._pipeline.order_glue(wanted, is_shared=len(waiting) > 1)
+            glue = self._builders.order_glue(wanted, is_shared=len(waiting) > 1)
             spawn(
                 self._nursery,
                 self._load_with_glue,
@@ -273,13 +281,14 @@ class Compiler:
 
     async def _large_program(self, group: JobGroup, request: ReplyTo) -> None:
         """Build a large unit in steps, which go to whichever workers are free, and load it."""
-        outcomes: dict[ReplyTo, m.Outcome | None] = {request: None}
+        outcomes: _Outcomes = {request: None}
         self._dispatcher.send(m.WorkerFree(self._number))
         with self._requests.serving(group):
             try:
                 if job := group.get(request):
                     spec = job.spec if job.imports else None
-                    outcomes[request] = await self._pipeline.build(job.unit, spec, is_urgent=True)
+                    building = Building(self._builders, job.unit, job.reply_to, spec)
+                    outcomes[request] = await building.run(is_urgent=True)
             except Exception as error:  # which identical requests share
                 outcomes[request] = as_failure(error)
             finally:
@@ -300,7 +309,7 @@ class Compiler:
             self._tiering.reset(module, is_tiered=True)
         return module
 
-    # Jobs about a module that it owns
+    # Jobs that have a task each
 
     async def _carry_out(self, group: JobGroup, request: ReplyTo) -> None:
         with self._requests.serving(group):
@@ -313,22 +322,26 @@ class Compiler:
                 self._requests.answer(request, result)
         self._dispatcher.send(m.Finished(request))
 
-    async def _result_of(self, job: m.ModuleJob | m.InspectUnit) -> object:
+    async def _result_of(self, job: m.ModuleJob | m.InspectUnit | m.RemoteWork) -> object:
         match job:
+            case m.RemoteWork():
+                return [await self._transport.carry_out(job.order, self._pipeline.target)]
             case m.InspectUnit():
-                return await self._pipeline.inspect(job.unit)
+                return await self._inspect(job.unit, job.reply_to)
             case m.Replace():
                 await self._swaps.replace(job)
             case m.Reoptimize():
                 await self._swaps.reoptimize(job)
             case _:
-                return await self._inspect(job.module)
+                return await self._inspect(self._running_unit(job.module), job.reply_to)
         return None
 
-    async def _inspect(self, module: ModuleState) -> object:
+    def _running_unit(self, module: ModuleState) -> orders.CompileUnit:
         unit = self._modules[module].first_build(module.imports.surroundings)
-        level = unit.opt if module.level is None else module.level
-        return await self._pipeline.inspect(unit._replace(opt=level))
+        return unit if module.level is None else unit._replace(opt=module.level)
+
+    async def _inspect(self, unit: orders.CompileUnit, request: Ticket) -> object:
+        return await Building(self._builders, unit._replace(tiered=False), request).inspect()
 
     # Reports, and the end
 
@@ -342,17 +355,16 @@ class Compiler:
     async def _report(self, request: ReplyTo) -> None:
         for worker in self._workers:
             await worker.wait_if_hurried()
-        request.give(
-            CompilerStatistics(
-                pid=self._workers[0].pid,
-                modules=len(self._modules),
-                compiles=sum(each.compiles for each in self._workers),
-                cache_hits=sum(each.cache_hits for each in self._workers),
-                restarts=sum(each.restarts for each in self._workers),
-                compile_seconds=sum(each.seconds for each in self._workers),
-                promoted_functions=self._tiering.promoted,
-            )
+        statistics = CompilerStatistics(
+            pid=self._workers[0].pid,
+            modules=len(self._modules),
+            compiles=sum(each.compiles for each in self._workers),
+            cache_hits=sum(each.cache_hits for each in self._workers),
+            restarts=sum(each.restarts for each in self._workers),
+            compile_seconds=sum(each.seconds for each in self._workers),
+            promoted_functions=self._tiering.promoted,
         )
+        request.give((statistics, self._transport.builds))
 
     async def close(self) -> None:
         """Call this once the actor's tasks have ended."""
@@ -360,6 +372,7 @@ class Compiler:
         self._modules.clear()
         for worker in self._workers:
             await worker.close()
+        await self._transport.close()
 
     def disown(self) -> None:
         for worker in self._workers:

@@ -11,6 +11,8 @@ from ..._runtime.linking.link_context import LinkContext
 from ..._runtime.loading.builds import Build
 from ..._runtime.loading.spec import ModuleSpec
 from .. import messages as m
+from ..ticket import Ticket
+from .building import Building
 from .memory_manager import MemoryManager
 from .module_set import ModuleSet
 from .pipeline import Pipeline
@@ -34,25 +36,26 @@ class Swaps:
         offer = job.imports or inherited
         libraries = inherited.libraries if job.libraries is None else job.libraries
         offer = offer.beside(offer.space, None, libraries)
-        await self._start_afresh(module, self._modules[module].changed(job.changes), offer)
+        await self._start_afresh(job, self._modules[module].changed(job.changes), offer)
 
     async def reoptimize(self, job: m.Reoptimize) -> None:
         module = job.module
         spec = attrs.evolve(self._modules[module], opt=job.opt)
         if module.lease is None:
-            await self._start_afresh(module, spec, offer_in(module.imports))
+            await self._start_afresh(job, spec, offer_in(module.imports))
             return
         if spec.opt != "tiered":
-            self._modules.switch(module, [await self._build_at(module.lease.program, spec.opt)])
+            build = await self._build_at(module.lease.program, spec.opt, job.reply_to)
+            self._modules.switch(module, [build])
         elif builds := module.lease.program.tiered_builds():
             self._modules.switch(module, builds)
         self._took_effect(module, spec)
 
-    async def _build_at(self, program: Program, level: int) -> Build:
+    async def _build_at(self, program: Program, level: int, request: Ticket) -> Build:
         if build := program.whole_build(level):
             return build
         async with self._pipeline.make(
-            lambda: self._pipeline.build(program.later_unit(level), None),
+            Building(self._pipeline.builders, program.later_unit(level), request).run,
             program.spec,
             lambda compiled: LinkContext.for_later_build(compiled, program),
         ) as loaded:
@@ -65,9 +68,10 @@ class Swaps:
             self._tiering.reset(module, is_tiered=False)
         return program is not None
 
-    async def _start_afresh(self, module: ModuleState, spec: ModuleSpec, imports: Offer) -> None:
+    async def _start_afresh(self, job: m.ModuleJob, spec: ModuleSpec, imports: Offer) -> None:
+        module, unit = job.module, spec.first_build(imports.surroundings)
         async with self._pipeline.make(
-            lambda: self._pipeline.build(spec.first_build(imports.surroundings), spec),
+            Building(self._pipeline.builders, unit, job.reply_to, spec).run,
             spec,
             lambda compiled: LinkContext(compiled, spec, imports, module),
         ) as loaded:

@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import time
 import weakref
 from collections.abc import Awaitable, Callable
 
@@ -17,7 +16,8 @@ from ..._runtime.loading.builds import Build, Kind
 from ..._runtime.loading.profile import LiveProfile
 from .. import messages as m
 from ..mailbox import Mailbox, ReplyTo
-from ..tasks import all_of, as_failure
+from ..tasks import all_of, as_failure, sleep_in_real_time
+from .building import Building
 from .module_set import ModuleSet
 from .pipeline import Pipeline
 from .tier_queue import TierQueue
@@ -121,7 +121,7 @@ class Tiering:
     async def _tier_up(self, current: _Current) -> None:
         if not (build := _program(current).whole_build(TOP_LEVEL)):
             unit = _program(current).later_unit(TOP_LEVEL)
-            building = functools.partial(self._pipeline.build, unit, None)
+            building = Building(self._pipeline.builders, unit).run
             build, _ = await self._add_build(current, building, Kind.WHOLE)
         self._modules.switch(module := current(), [build])
         del self._tiered[module.membership.id]
@@ -131,24 +131,25 @@ class Tiering:
         if not _profile(current).review():
             return
         unit = _program(current).later_unit(TOP_LEVEL)._replace(tiered=True)
+        steps = Building(self._pipeline.builders, unit)
         # Reading takes a while, in which more functions get hot and the counters say more.
-        await self._pipeline.read_for_promotion(unit)
+        await steps.read_for_promotion()
         sample = await _sample(current)
         if sample.hot or sample.loops:
-            continued, promoted = await self._pipeline.split_hot_code(unit, sample)
+            continued, promoted = await steps.split_hot_code(sample)
             await all_of(
-                functools.partial(self._land_continuations, current, continued, sample),
-                functools.partial(self._land_promotion, current, promoted, sample),
+                functools.partial(self._land_continuations, current, steps, continued, sample),
+                functools.partial(self._land_promotion, current, steps, promoted, sample),
             )
 
     async def _land_continuations(
-        self, current: _Current, split: Split | None, sample: Sample
+        self, current: _Current, steps: Building, split: Split | None, sample: Sample
     ) -> None:
         if not split:
             return
         names = ", ".join(sample.loops)
         try:
-            building = functools.partial(self._pipeline.finish, split, is_urgent=True)
+            building = functools.partial(steps.finish, split, is_urgent=True)
             build, interface = await self._add_build(current, building, Kind.CONTINUING)
         except JitError as error:  # which need not cost the promotion
             _log.warning("module %r cannot move up in %s: %s", current().name, names, str(error))
@@ -157,9 +158,11 @@ class Tiering:
             _profile(current).move_up({n: build.bodies[each] for each in made for n in made[each]})
             _log.info("module %r moves running calls up, in: %s", current().name, names)
 
-    async def _land_promotion(self, current: _Current, split: Split | None, sample: Sample) -> None:
+    async def _land_promotion(
+        self, current: _Current, steps: Building, split: Split | None, sample: Sample
+    ) -> None:
         if split:
-            building = functools.partial(self._pipeline.finish, split)
+            building = functools.partial(steps.finish, split)
             build, _ = await self._add_build(current, building, Kind.PARTIAL)
             is_whole = _profile(current).is_small and current().level != TOP_LEVEL
             self._modules.switch(module := current(), [build])
@@ -194,8 +197,7 @@ def _profile(current: _Current) -> LiveProfile:
 async def _sample(current: _Current) -> Sample:
     _profile(current).review()
     if _profile(current).has_old_frames:
-        # In real time, which trio's clock need not be, and whatever threads the application uses.
-        await trio.to_thread.run_sync(time.sleep, _TIME_TO_REPORT, limiter=trio.CapacityLimiter(1))
+        await sleep_in_real_time(_TIME_TO_REPORT)
     return _profile(current).sample(_program(current).functions_by_address())
 
 

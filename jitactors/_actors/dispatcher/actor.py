@@ -11,13 +11,14 @@ from ..._runtime.lifetime.lifetimes import ModuleId
 from .. import messages as m
 from ..destructors import wait_for_destructors
 from ..mailbox import CHUNK, Inbox, Mailbox, ReplyTo, wait_for_thread
-from ..records import AllocatorStatistics, CompilerStatistics, statistics
+from ..records import Statistics, statistics
 from ..tasks import as_failure, spawn
 from .backlog import WorkerPool
 from .import_graph import ImportGraph
 from .states import RequestStates, State
 from .tier_turns import TierTurns
 from .turns import Turns
+from .waits import Waits
 
 _ROUNDS_OF_RETIREMENT = 8
 
@@ -43,6 +44,7 @@ class Dispatcher:
         self._nursery = nursery
         self._states = RequestStates()
         self._turns = Turns()
+        self._waits = Waits()
         self._foreground, self._background = WorkerPool(len(compilers)), WorkerPool(len(compilers))
         self._tiers = TierTurns(compilers, nursery)
         self._reports: dict[ReplyTo, trio.CancelScope] = {}
@@ -62,20 +64,24 @@ class Dispatcher:
         match message:
             case m.NewProgram():
                 self._states.move(message.reply_to, State.QUEUED)
+                self._waits.begin(message.reply_to, message.reply_to)
                 self._foreground.backlog.add(message)
             case m.Built(outcomes):
-                for leader, outcome in reversed(outcomes):
+                for leader, outcome in outcomes:
                     self._foreground.backlog.settle(leader, outcome)
             case m.WorkerFree():
                 self._release(message)
             case m.Work():
                 self._queue(message)
+            case m.RemoteWork():
+                self._compilers[0].send(message)  # which has the executor
             case m.TakeTurn(reply_to, modules):
                 self._states.move(reply_to, State.ADMITTING)
                 self._turns.join(reply_to, modules)
             case m.ModuleJob() | m.FreeCode():
                 self._states.move(message.reply_to, State.BLOCKED)
                 self._states.blocked[message.reply_to] = message
+                self._waits.begin(message.reply_to, message.reply_to)
                 self._start_if_due(message.reply_to)
             case m.InspectUnit():
                 self._states.move(message.reply_to, State.ASSIGNED)
@@ -108,16 +114,19 @@ class Dispatcher:
 
     def _queue(self, work: m.Work) -> None:
         self._states.move(work.reply_to, State.QUEUED)
+        if work.first_of:
+            self._waits.begin(work.reply_to, work.first_of)
         if work.in_background:
-            self._background.backlog.add(work, work.is_urgent)
+            self._background.backlog.add(work, work.cost == m.URGENT)
         else:
-            self._foreground.backlog.add(work, work.is_urgent)
+            self._foreground.backlog.add(work, work.cost == m.URGENT)
             self._foreground.prefer(work.owner)
 
     def _assign(self) -> None:
         for compiler, given in self._foreground.assign() + self._background.assign():
             for job in given if isinstance(given, list) else [given]:
                 self._states.move(job.reply_to, State.ASSIGNED)
+                self._waits.end(job.reply_to)
             self._compilers[compiler].send(
                 m.Assign(tuple(given)) if isinstance(given, list) else given
             )
@@ -125,13 +134,14 @@ class Dispatcher:
     def _release(self, free: m.WorkerFree) -> None:
         pool = self._background if free.in_background else self._foreground
         requests = set(pool.release(free.compiler))
-        for job in reversed(free.returned):
+        for job in free.returned:
             if self._states[job.reply_to] is State.CANCELLING:  # the two messages crossed
                 job.reply_to.give(m.Withdrawn())
                 pool.backlog.remove(job.reply_to)
             else:
                 requests.remove(job.reply_to)
                 self._states.move(job.reply_to, State.QUEUED)
+                self._waits.begin(job.reply_to, job.reply_to)
                 pool.backlog.add(attrs.evolve(job, alone=True), urgent=True)
         for request in requests:
             self._states.forget(request)
@@ -141,6 +151,7 @@ class Dispatcher:
     def _start_if_due(self, request: ReplyTo) -> None:
         if self._states[request] is State.BLOCKED and self._turns.has_turn(request):
             job = self._states.blocked.pop(request)
+            self._waits.end(request)
             if isinstance(job, m.ModuleJob):
                 self._states.move(request, State.ASSIGNED)
                 self._compilers[job.compiler].send(job)
@@ -159,6 +170,7 @@ class Dispatcher:
             case State.ADMITTING | State.BLOCKED | State.QUEUED:
                 self._foreground.backlog.remove(request)
                 self._background.backlog.remove(request)
+                self._waits.end(request)
                 self._finish(request)
                 request.give(m.Withdrawn())
             case State.REPORTING:
@@ -234,20 +246,21 @@ class Dispatcher:
             await self._renewed.wait()
         return await wait_for_destructors(self._inbox.mailbox.ingress, self._jit)
 
-    async def _gather(self) -> tuple[list[CompilerStatistics], AllocatorStatistics]:
-        return [await each.ask(m.Report) for each in self._compilers], await self._allocator.ask(
-            m.Report
-        )
+    async def _gather(self) -> Statistics:
+        reports = [await each.ask(m.Report) for each in self._compilers]
+        memory = await self._allocator.ask(m.Report)
+        compilers, remote_builds = zip(*reports, strict=True)
+        own = len(self._waits), self._waits.seconds
+        return statistics(memory, compilers, sum(remote_builds), *own)
 
     async def _survey(self, subject: int | str) -> object:
         if subject == "names":
             return [name for each in self._compilers for name in await each.ask(m.ListModules)]
         await self._await_destructors()
-        compilers, memory = await self._gather()
-        if subject != "jit":
-            return compilers[subject] if isinstance(subject, int) else memory
-        waiting = len(self._foreground.backlog) + len(self._states.blocked)
-        return statistics(memory, compilers, waiting)
+        gathered = await self._gather()
+        if subject == "allocator":
+            return await self._allocator.ask(m.Report)
+        return gathered.compilers[subject] if isinstance(subject, int) else gathered
 
     async def _until_idle(self) -> None:
         await wait_for_thread(self._inbox.mailbox.ingress, doorbell.after_earlier_rings)

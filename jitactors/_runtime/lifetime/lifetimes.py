@@ -54,6 +54,7 @@ class Owner(NamedTuple):
     """Names the compiler that owns a module."""
 
     jit: object
+    pid: int
     compiler: int
     report_use: Callable[[ModuleId], None]  # posts a message to the owner, from any thread
 

@@ -121,6 +121,15 @@ class Index:
         self.names_like_ours.add(name)
         return name
 
+    def fresh_prefix(self, letter: str) -> str:
+        """No global's name starts with it and a number. It ends with the letter and any zeros."""
+        prefix = OUR_PREFIX + letter
+        while any(
+            e.startswith(prefix) and e[len(prefix) :][:1].isdecimal() for e in self.names_like_ours
+        ):
+            prefix += "0"
+        return prefix
+
     # Changes that setters can make
 
     def rename(self, entity: Entity, name: str) -> None:

@@ -219,8 +219,8 @@ class Context:
         self.layout = api.text_from(api.print_layout, api.create_layout(self._machine(0)))
         self.header = f'target datalayout = "{self.layout}" target triple = "{self.triple}"\n'
 
-    def choose_cpu(self, cpu: str, baseline: tuple[str, ...]) -> None:
-        self._cpu, self.features, self.baseline = cpu, "", baseline
+    def choose_cpu(self, cpu: str, baseline: tuple[str, ...], features: str = "") -> None:
+        self._cpu, self.features, self.baseline = cpu, features, baseline
         self._machines.clear()
 
     @property

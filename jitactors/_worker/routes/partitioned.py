@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..._link.layout import LinkPlan
-from ..._protocol.image import DIRECT, PARTITIONED
+from ..._protocol.image import DIRECT, PARTITIONED, WHOLE
 from ..._protocol.orders import Compiled, Interface, Piece, Split
 from .. import build
 from ..ir import pieces
@@ -14,16 +14,20 @@ from ..llvm.binding import Context, Module
 from ..passes.source import Source
 from ..passes.support_code import Support
 from ..passes.tiering import instrumentation
-from . import wrappers
+from . import slices, wrappers
 from .partitions import MOST_TO_COPY, Splitter
 
 
-def split(source: Source) -> Split | None:
-    """None if it must be built whole. Otherwise this closes the source."""
-    if not source.routes:
-        return None
+def split(source: Source) -> Split:
+    """One that must be built whole is a single piece. This closes the source."""
     source.close()
-    route, made = (DIRECT, None) if DIRECT in source.routes else (PARTITIONED, _pieces(source))
+    if DIRECT in source.routes:
+        route, made = DIRECT, None
+    elif PARTITIONED in source.routes:
+        route, made = PARTITIONED, _pieces(source)
+    else:
+        whole = Piece(source.index.text().encode(), source.unit.opt, source.needs_passes)
+        route, made = WHOLE, [whole]
     return to_share_out(route, source.interface, source.plan, source.support, made)
 
 
@@ -37,10 +41,11 @@ def _pieces(source: Source) -> list[Piece]:
     partitions = splitter.split(live, least=2)
     variables = splitter.variables()  # for a later build too, so that the two agree on linkage
     cutter, made = pieces.Cutter(source.index), []
-    for entities in map(splitter.entities, partitions):
+    stem = source.index.fresh_prefix("p")
+    for number, entities in enumerate(map(splitter.entities, partitions)):
         own = {each.name: tuple(places[each.name]) for each in entities if each.name in places}
-        text = cutter.text(entities).encode()
-        made.append(Piece(text, unit.opt, source.needs_passes, source.interface.profile, own))
+        how = unit.opt, source.needs_passes, f"{stem}{number}.", source.interface.profile, own
+        made.append(Piece(cutter.text(entities).encode(), *how))
     if not unit.later:
         made.append(Piece(cutter.text(splitter.entities(variables)).encode(), 0, False))
     return made
@@ -56,7 +61,7 @@ def to_share_out(
 
 def open_piece(context: Context, piece: Piece) -> Module:
     text = piece.text.decode()
-    if piece.opt == 0:
+    if piece.opt == 0 and piece.prefix:
         text = pieces.without_hints(text)
     if piece.places:
         instrumentation.instrument(index := Index(text), piece.profile, piece.places)
@@ -64,9 +69,16 @@ def open_piece(context: Context, piece: Piece) -> Module:
     return Module(context.header + text)
 
 
-def emit(context: Context, piece: Piece) -> bytes:
+def emit(context: Context, piece: Piece) -> bytes | list[tuple[Any, ...]]:
+    """Its object, or else the slices to emit in its place."""
     with open_piece(context, piece) as module:
-        return build.emit(context, module, piece.opt, piece.needs_passes)
+        if piece.needs_passes:
+            context.optimize(module, piece.opt)
+        # Each slice would repeat the debug information.
+        may_be_cut = piece.opt and piece.prefix and not context.debug
+        if may_be_cut and (texts := slices.cut(module.text(), piece.prefix)):
+            return [tuple(Piece(each.encode(), piece.opt, False)) for each in texts]
+        return build.to_object(context, module, piece.opt)
 
 
 def link(context: Context, link_inputs: bytes, objects: Sequence[bytes]) -> tuple[Any, ...]:

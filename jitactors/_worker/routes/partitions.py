@@ -14,8 +14,10 @@ from ..ir.entities import HIDDEN, Entity
 from ..passes.source import Source
 
 MOST_TO_COPY = 140  # instructions of a function, as estimated. LLVM then decides what to inline
-# A partition of this size takes LLVM about three seconds at O2. Smaller ones lose more inlining.
+# A partition of this size takes LLVM about three seconds at O2. Smaller ones lose more inlining,
+# and repeat more work. That is worth some of each only while a module has few of them.
 _INSTRUCTIONS_IN_A_PARTITION = 20_000
+_FEW, _INSTRUCTIONS_IF_FEW = 16, 14_000
 _MOST_TEXT_OF_A_COPIED_CONSTANT = 1 << 15
 
 
@@ -184,4 +186,5 @@ def _partition_count(size: int, least: int) -> int:
     """An even number suits two workers, the fewest that gain."""
     if size <= _INSTRUCTIONS_IN_A_PARTITION:
         return least
-    return 2 * max(round(size / (2 * _INSTRUCTIONS_IN_A_PARTITION)), 1)
+    usual = 2 * round(size / (2 * _INSTRUCTIONS_IN_A_PARTITION))
+    return max(usual, min(2 * (size // (2 * _INSTRUCTIONS_IF_FEW)), _FEW))

@@ -6,6 +6,7 @@ import hashlib
 import json
 import marshal
 import pathlib
+from concurrent.futures import ThreadPoolExecutor
 
 import llvmlite
 import pytest
@@ -99,6 +100,12 @@ class Ways:
     async def partitioned(self, opt):
         return await self._large(PARTITIONED, DEAD_CODE, opt)
 
+    async def remote(self, opt):
+        before = (await self._jit.statistics()).remote_builds
+        function = await self.partitioned(opt)
+        assert (await self._jit.statistics()).remote_builds > before
+        return function
+
     async def promoted(self, opt):
         module = await self._compile(self._source, opt)
 
@@ -178,6 +185,28 @@ def routes(monkeypatch):
     return seen
 
 
+class FromTrio:
+    """A blocking Jit, which can outlast a test, behind async methods."""
+
+    def __init__(self, jit):
+        self._jit = jit
+
+    def __getattr__(self, name):
+        async def call(*arguments, **options):
+            return getattr(self._jit, name)(*arguments, **options)
+
+        return call
+
+
+@pytest.fixture(scope="module")
+def with_an_executor():
+    with (
+        ThreadPoolExecutor(1) as executor,
+        jitactors.blocking.open_jit(compilers=1, executor=executor) as jit,
+    ):
+        yield FromTrio(jit)
+
+
 async def behaviour(jit, fixture, routes, capfd, way, *arguments):
     """What two calls give, and what the program prints from its load to its end."""
 
@@ -207,7 +236,7 @@ async def behaviour(jit, fixture, routes, capfd, way, *arguments):
 
 @native_only
 @pytest.mark.parametrize("fixture", CORPUS)
-async def test_every_way_gives_the_same_program(fixture, routes, capfd):
+async def test_every_way_gives_the_same_program(fixture, routes, capfd, with_an_executor):
     limit = 0.3 if fixture.hangs else PATIENCE
     async with jitactors.open_jit(compilers=1, compile_timeout=limit) as jit:
         observe = functools.partial(behaviour, jit, fixture, routes, capfd)
@@ -218,6 +247,9 @@ async def test_every_way_gives_the_same_program(fixture, routes, capfd):
             with moves.held_back():
                 for place in moves.loops_of(fixture.read()):
                     assert await observe(Ways.moved, "tiered", *place) == expected, place
+    if not fixture.hangs:
+        remote = await behaviour(with_an_executor, fixture, routes, capfd, Ways.remote, 2)
+        assert remote == expected
 
 
 def digest_of_images():
@@ -229,10 +261,9 @@ def digest_of_images():
             for unit in (CompileUnit((text,), 2), CompileUnit((text,), 0, tiered=True)):
                 digest.update(marshal.dumps(build.whole(passes.run(Source(portable, unit))), 2))
             unit = CompileUnit((text + DEAD_CODE,), 1)
-            if split := partitioned.split(passes.run(Source(portable, unit, [PARTITIONED]))):
-                objects = [partitioned.emit(portable, Piece(*each)) for each in split.pieces]
-                linked = partitioned.link(portable, split.link_inputs, objects)
-                digest.update(marshal.dumps(linked, 2))
+            split = partitioned.split(passes.run(Source(portable, unit, [PARTITIONED])))
+            objects = [partitioned.emit(portable, Piece(*each)) for each in split.pieces]
+            digest.update(marshal.dumps(partitioned.link(portable, split.link_inputs, objects), 2))
     return digest.hexdigest()
 
 

@@ -1,0 +1,105 @@
+"""An owner's orders, which the dispatcher gives to whichever worker is free."""
+
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+
+from ..._platform import cpython
+from ..._protocol import glue_keys, orders
+from ..._protocol.image import Image
+from ..._protocol.orders import Failure, Order
+from ..._runtime.calls import glue
+from .. import messages as m
+from ..mailbox import Mailbox, ReplyTo, open_channel, unpack
+from ..ticket import Ticket
+
+Result = tuple[int, Any]  # a status and a value
+
+
+class PendingWork:
+    """An order that the dispatcher has been given. To leave its `with` block cancels it."""
+
+    def __init__(self, dispatcher: Mailbox, make: Callable[..., object], *fields: object) -> None:
+        send, self._receive = open_channel()
+        self._dispatcher = dispatcher
+        self._reply_to: ReplyTo | None = ReplyTo(send)
+        dispatcher.send(make(self._reply_to, *fields))
+
+    def __enter__(self) -> "PendingWork":
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._reply_to:
+            self._dispatcher.send(m.Cancel(self._reply_to))
+        self._reply_to = None
+        self._receive.close()
+
+    async def result(self) -> Result:
+        with self:
+            box = await self._receive.receive()
+            self._reply_to = None
+        result: Result = unpack(box)[0]
+        return result
+
+    async def value(self) -> Any:
+        return value_of(await self.result())
+
+
+def value_of(result: Result) -> Any:
+    status, value = result
+    if status == orders.FAILED:
+        raise Failure._make(value).error()
+    return value
+
+
+class PendingGlue(list[tuple[list[str], PendingWork]]):
+    """Orders for glue, with their keys, in the order to install them."""
+
+    async def install(self) -> None:
+        try:
+            for keys, work in self:
+                names, image = await work.value()
+                glue.install(keys, names, Image._make(image))
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        for _, work in self:
+            work.close()
+
+
+@attrs.frozen
+class Builders:
+    """Every compiler's foreground workers, or their background ones, and the executor."""
+
+    dispatcher: Mailbox
+    owner: int
+    count: int
+    has_executor: bool
+    in_background: bool = False
+
+    def submit(
+        self, order: Order, cost: int, first_of: Ticket | None = None, is_shared: bool = False
+    ) -> PendingWork:
+        fields = self.owner, order, self.in_background, cost, first_of, is_shared
+        return PendingWork(self.dispatcher, m.Work, *fields)
+
+    async def try_remotely(self, order: Order) -> Result | None:
+        if not self.has_executor:
+            return None
+        return await PendingWork(self.dispatcher, m.RemoteWork, order).result()
+
+    def order_glue(self, lacking: set[str], is_shared: bool = False) -> PendingGlue:
+        """Common routines go apart from the thunks that call them, for another worker to make."""
+        helpers = [each for each in lacking if each.startswith(glue_keys.HELPER_PREFIXES)]
+        thunks, routines = glue.missing(lacking.difference(helpers))
+        order = orders.GLUE, cpython.OFFSETS
+        return PendingGlue(
+            (keys, self.submit((*order, list(map(str, keys)), names), m.URGENT, None, is_shared))
+            for keys, names in ((routines, helpers), (thunks, []))
+            if keys or names
+        )

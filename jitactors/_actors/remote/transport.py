@@ -1,0 +1,127 @@
+"""Send orders to the executor while it is well, and learn by probes when it is well again."""
+
+import functools
+import logging
+import time
+from concurrent.futures import Executor
+from typing import Any
+
+import trio
+
+from ..._protocol.orders import Order, Target, WorkerSettings
+from ..mailbox import Ingress, open_channel
+from ..tasks import sleep_in_real_time, spawn
+from .submitter import Call, Submitter
+
+_GRACE = 3.0  # seconds past compile_timeout, for the far side to start a worker and to answer
+_LONGEST_QUEUE = 10  # times that patience, for an order that waits while others are answered
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30.0  # before a probe
+_TIME_TO_CANCEL = 1.0  # when the Jit closes
+
+_log = logging.getLogger("jitactors")
+
+
+class Transport:
+    """The first compiler's way to the executor. It never shuts that down."""
+
+    def __init__(
+        self,
+        executor: Executor | None,
+        settings: WorkerSettings,
+        ingress: Ingress,
+        nursery: trio.Nursery,
+    ) -> None:
+        self._executor = executor
+        self._settings = settings
+        self._ingress = ingress
+        self._nursery = nursery
+        self._submitter: Submitter | None = None
+        self._calls: dict[Call, float] = {}  # when each was sent, oldest first
+        self._last_heard = 0.0
+        self._is_down = self._is_watching = False
+        self._pause = _FIRST_PAUSE
+        self.builds = 0
+
+    async def carry_out(self, order: Order, target: Target) -> Any:
+        """Return the order's result, or None if a local worker must do it."""
+        if self._is_down:
+            return None
+        cpu, _, features = target.processor.partition(" ")
+        # Without what a piece does not need, so that more applications send the same bytes.
+        settings = self._settings._replace(
+            cpu=cpu,
+            features=features,
+            compile_timeout=float(self._settings.compile_timeout),
+            image_limit=0,
+            cache_dir=None,
+        )
+        preamble = target.toolchain, tuple(settings)
+        if isinstance(result := await self._exchange((*preamble, order)), Exception):
+            self._give_up(result, preamble)
+            return None
+        self.builds, self._pause = self.builds + 1, _FIRST_PAUSE
+        return result
+
+    async def _exchange(self, request: object) -> object:
+        """Return the far side's answer, or the exception that came in its place."""
+        assert self._executor is not None
+        try:
+            submitter = self._submitter = self._submitter or Submitter(self._executor)
+        except RuntimeError as error:  # no thread could start
+            return error.with_traceback(None)
+        send, receive = open_channel()
+        submitter.submit(call := Call(request, functools.partial(self._ingress.post, send)))
+        self._calls[call] = time.monotonic()
+        if not self._is_watching:
+            self._is_watching = True
+            spawn(self._nursery, self._watch)
+        try:
+            with receive:
+                answer = (await receive.receive())[0]
+            self._last_heard = time.monotonic()
+            return answer
+        finally:
+            del self._calls[call]
+            submitter.cancel(call)  # which does nothing to a future that is done
+
+    async def _watch(self) -> None:
+        """An executor that is busy with our earlier orders is not silent."""
+        patience = self._settings.compile_timeout + _GRACE
+        try:
+            while self._calls:
+                oldest = next(iter(self._calls.values()))
+                due = min(max(oldest, self._last_heard), oldest + _LONGEST_QUEUE * patience)
+                if (left := due + patience - time.monotonic()) <= 0:
+                    self._abandon(TimeoutError("it stayed silent past compile_timeout"))
+                await sleep_in_real_time(max(left, _FIRST_PAUSE))
+        finally:
+            self._is_watching = False
+
+    def _abandon(self, reason: Exception) -> None:
+        for call in self._calls:
+            call.finish(reason)
+
+    def _give_up(self, reason: Exception, preamble: tuple[object, ...]) -> None:
+        if not self._is_down:
+            self._is_down = True
+            _log.warning("building locally until the executor answers again: %s", str(reason))
+            self._abandon(reason)
+            spawn(self._nursery, self._probe, preamble)
+
+    async def _probe(self, preamble: tuple[object, ...]) -> None:
+        try:
+            while True:
+                await sleep_in_real_time(self._pause)
+                self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+                if not isinstance(await self._exchange((*preamble, ())), Exception):
+                    _log.info("the executor answers again")
+                    return
+        finally:
+            self._is_down = False
+
+    async def close(self) -> None:
+        """Call this once the nursery has ended."""
+        if self._submitter:
+            self._submitter.stop()
+            join, limiter = self._submitter.thread.join, trio.CapacityLimiter(1)
+            await trio.to_thread.run_sync(join, _TIME_TO_CANCEL, limiter=limiter)
