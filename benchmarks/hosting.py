@@ -117,7 +117,7 @@ async def inlining() -> Figures:
 
 
 async def signatures(count: int) -> Figures:
-    """What each distinct one costs the first time, and for good."""
+    """What each distinct one costs the first time, and what stays once its module has gone."""
     kinds = itertools.product(["i8", "i16", "i32", "i64", "float", "double", "i1"], repeat=5)
     texts = [
         f"define void @f({', '.join(e)}) {{ ret void }}" for e in itertools.islice(kinds, count)

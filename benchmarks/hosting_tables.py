@@ -18,6 +18,7 @@ def sections(m: Medians) -> dict[str, str]:
     query, calls = m["inline large"], 10_000
     at_most(50, "growth for each redefinition, in bytes", m["redefine bytes"])
     at_most(0.5, "wrong answers during redefinitions", m["redefine wrong"])
+    at_most(50, "growth for each signature, in bytes", max(m["signatures bytes"], 0))
     growth = f"{m['redefine bytes']:.1f} B each, {m['redefine wrong']:.0f} wrong answers"
     signature = f"{duration(m['signatures seconds'])} and {m['signatures bytes']:,.0f} B"
     rows = [

@@ -18,9 +18,13 @@ for name in TITLES:
     PLAN[f"{name} ours0"] = "real.our_compile", name, 0
     PLAN[f"{name} stock0"] = "stock.program", name, 0
     PLAN[name] = "real.optimised", name
+    if name == "sqlite":
+        PLAN["cluster"] = "real.on_a_cluster", name
 PLAN |= {"pypi": ("stock.program", "lua", 2), "conda": _on_conda_forge}
 PLAN |= {f"copies {count}": ("real.copies", "lua", count) for count in (1, 10)}
 ONCE: Plan = {f"{name} steps": ("real.partitions", name) for name in TITLES}
+
+_AIMS = {"lua": 0.2, "sqlite": 0.12}  # of stock's time, on 16 workers
 
 # A title; the target; our figure and stock's.
 _RATIOS = [
@@ -48,20 +52,48 @@ def _series(m: Medians, prefix: str) -> list[float]:
 
 
 def _on_workers(m: Medians, name: str, workers: int) -> float:
-    """Each partition goes to whichever worker is free first."""
-    free_at = [0.0] * workers
-    for seconds in _series(m, f"{name} steps piece "):
-        heapq.heapreplace(free_at, free_at[0] + seconds)
+    """Each piece, and then each slice, goes to whichever worker is free first."""
+    free_at, slices = [0.0] * workers, []
+    for number, seconds in enumerate(_series(m, f"{name} steps piece ")):
+        heapq.heapreplace(free_at, done := free_at[0] + seconds)
+        slices += [(done, each) for each in _series(m, f"{name} steps slice {number} ")]
+    for ready, seconds in sorted(slices, key=lambda each: each[0]):
+        heapq.heapreplace(free_at, max(free_at[0], ready) + seconds)
     return m[f"{name} steps split"] + max(free_at) + m[f"{name} steps link"]
 
 
 def _projection(m: Medians) -> str:
+    def cell(name: str, workers: int) -> str:
+        seconds = _on_workers(m, name, workers)
+        limit = _AIMS.get(name) if workers == 16 else None
+        ratio = at_most(limit, f"{name} on 16, projected", seconds / m[f"{name} stock2 seconds"])
+        return f"{duration(seconds)}, {ratio}"
+
     rows = [
-        [title, str(len(_series(m, f"{name} steps piece ")))]
-        + [duration(_on_workers(m, name, workers)) for workers in (1, 2, 8, 16)]
+        [title, *[str(len(_series(m, f"{name} steps {each} "))) for each in ("piece", "slice")]]
+        + [cell(name, workers) for workers in (2, 8, 16, 64)]
         for name, title in TITLES.items()
     ]
-    return table(["O2, projected", "Partitions", "1 worker", "2", "8", "16"], rows)
+    header = (
+        "O2, projected, and against stock",
+        "Partitions",
+        "Slices",
+        "2 workers",
+        "8",
+        "16",
+        "64",
+    )
+    return table(header, rows)
+
+
+def _cluster(m: Medians) -> str:
+    seconds, local = m["cluster seconds"], m["sqlite ours2 seconds"]
+    ratio = at_most(1.15, "SQLite on a cluster of two", seconds / local)
+    return (
+        f"SQLite at O2 takes {duration(seconds)} on a Dask cluster of two on the same cores, "
+        f"which is {ratio} the time on two compilers. The application's own workers are busy for "
+        f"{duration(m['cluster local'])} of that, to split and link."
+    )
 
 
 def _growth(m: Medians) -> str:
@@ -86,6 +118,7 @@ def sections(m: Medians) -> dict[str, str]:
     return {
         "programs": _against_stock(m),
         "workers": _projection(m),
+        "cluster": _cluster(m),
         "growth": _growth(m),
         "conda": f"conda-forge's llvmlite compiles Lua at O2 {pypi / conda:.1f} times as fast as "
         f"PyPI's: {duration(conda)} against {duration(pypi)}.",

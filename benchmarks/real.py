@@ -10,7 +10,7 @@ import trio
 
 import jitactors
 
-from . import probes, real_programs
+from . import probes, real_programs, sources
 from .stock import Figures, build_program
 
 # The scale of one unit of work, which takes optimised code some tens of milliseconds.
@@ -112,9 +112,30 @@ def partitions(name: str) -> Figures:
     split = timed(
         "split", lambda: partitioned.split(passes.run(Source(context, unit, [PARTITIONED])))
     )
-    objects = [
-        timed(f"piece {n}", partitioned.emit, context, Piece(*e))
-        for n, e in enumerate(split.pieces)
-    ]
+    objects = []
+    for n, piece in enumerate(split.pieces or ()):
+        made = timed(f"piece {n}", partitioned.emit, context, Piece(*piece))
+        slices = enumerate(made) if isinstance(made, list) else ()
+        cut = [timed(f"slice {n} {k}", partitioned.emit, context, Piece(*e)) for k, e in slices]
+        objects += cut or [made]
     timed("link", partitioned.link, context, split.link_inputs, objects)
     return figures
+
+
+async def on_a_cluster(name: str) -> Figures:
+    """An O2 build on a Dask cluster of two on this machine, which has built something before."""
+    from distributed import Client, LocalCluster
+
+    on_loopback = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": on_loopback}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        Client(cluster) as client,
+    ):
+        async with jitactors.open_jit(compilers=2, executor=client.get_executor()) as jit:
+            await jit.compile(sources.LARGE)
+            before = await jit.statistics()
+            seconds = (await compiled(jit, name, 2))[1]
+            after = await jit.statistics()
+    assert after.remote_builds > before.remote_builds
+    return {"seconds": seconds, "local": after.compile_seconds - before.compile_seconds}

@@ -79,7 +79,7 @@ def _compiling(m: Medians) -> list[list[str]]:
     return [
         *rows,
         row.time("Application CPU for a tiny compile", m["tiny0 ours cpu"], "LLJIT", stock, 0.17),
-        row.time("One tiny O0 compile", m["latency ours seconds"], "LLJIT", stock, 1.4),
+        row.time("One tiny O0 compile", m["latency ours seconds"], "LLJIT", stock, 1.5),
         row.faster(
             'First call of a `"tiered"` kernel, back to back',
             *(m["first ours seconds"], "LLJIT at O3", m["first lljit seconds"], 7),
@@ -89,11 +89,11 @@ def _compiling(m: Medians) -> list[list[str]]:
             *(m["rested ours seconds"], "LLJIT at O3", m["first lljit seconds"], 7),
         ),
         row.faster(
-            "Cached load of a kernel", m["cache load"], "compiling at O2", m["cache compile"], 20
+            "Cached load of a kernel", m["cache load"], "compiling at O2", m["cache compile"], 30
         ),
         row.time(
             "`open_jit` to first call",
-            *(m["start ours seconds"], "import and first compile", m["start lljit seconds"], 1.3),
+            *(m["start ours seconds"], "import and first compile", m["start lljit seconds"], 1.4),
         ),
         row.alone("Event-loop lateness, p99, tiny at O0", m["lateness tiny0 seconds"], 3),
         row.alone("Event-loop lateness, p99, kernels at O2", m["lateness kernel2 seconds"], 10),

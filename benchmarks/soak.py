@@ -3,14 +3,18 @@
 import argparse
 import collections
 import contextlib
+import ctypes
 import logging
+import multiprocessing
 import os
 import random
 import signal
 import statistics
 import sys
+from concurrent.futures import Executor, ProcessPoolExecutor
 from typing import Any
 
+import numpy as np
 import trio
 from tqdm import tqdm
 
@@ -24,13 +28,33 @@ TASKS, THREADS, SLOTS = 96, 4, 1500
 SAMPLES, KILL_EVERY = 100, 2000
 STOCK_CYCLES = 20_000  # enough to show their slope; LLJIT's cycles get slower as it leaks
 LARGE_EVERY, HOT = 1000, 300_000  # one cycle in so many is split, or is promoted
-FEATURE_EVERY = 10
+FEATURE_EVERY, MOVE_EVERY, UFUNC_EVERY = 10, 500, 250
 MAX_GROWTH, MAX_WORKER = 50, 256 << 20
 
 FAULT = "define void @fault() { call void @llvm.trap()  ret void }"
 THREAD_LOCAL = """
 @value = thread_local global i64 VALUE
 define i64 @f() { %value = load volatile i64, ptr @value  ret i64 %value }
+"""
+# It loops until `stop` is set, and returns VALUE.
+LOOP = """
+@stop = global i64 0
+define i64 @spin() {
+entry:
+  br label %loop
+loop:
+  %turns = phi i64 [0, %entry], [%more, %loop]
+  %twice = phi i64 [VALUE, %entry], [%sum, %loop]
+  %more = add i64 %turns, 1
+  %sum = add i64 %twice, 2
+  %stop = load volatile i64, ptr @stop
+  %goes.on = icmp eq i64 %stop, 0
+  br i1 %goes.on, label %loop, label %done
+done:
+  %doubled = shl i64 %more, 1
+  %value = sub i64 %sum, %doubled
+  ret i64 %value
+}
 """
 CALLER = """
 declare i64 @add(i64, i64)
@@ -70,6 +94,10 @@ class Soak:
         self.library: jitactors.Module
         self.space: jitactors.Namespace
 
+    def note(self, record: logging.LogRecord) -> bool:
+        self.counts["moved frames"] += "moves running calls up" in record.msg
+        return record.levelno >= logging.ERROR  # each kill is a warning
+
     def size(self) -> int:
         return 0 if self.random.random() < 0.8 else int(2 ** self.random.uniform(6, 17))
 
@@ -82,7 +110,11 @@ class Soak:
         module, value = None, number
         opt: Any = self.random.choices([0, 2, "tiered"], [94, 5, 1])[0]
         with self.risk():
-            if number % FEATURE_EVERY == 1:
+            if number % MOVE_EVERY == 2:
+                await self.move_a_frame(number)
+            elif number % UFUNC_EVERY == 3:
+                await self.map_a_formula(number)
+            elif number % FEATURE_EVERY == 1:
                 module = await self.make_with_feature(number)
             elif number % LARGE_EVERY:
                 module = await self.jit.compile(program(number, self.size()), opt=opt)
@@ -118,6 +150,25 @@ class Soak:
             return await jit.compile(caller, opt=1, inline_from=[self.library])
         await jit.compile(sources.ADD, opt=0, namespace=self.space)  # a redefinition
         return await jit.compile(caller, opt=0, imports=self.space)
+
+    async def move_a_frame(self, number: int) -> None:
+        async def stop_once_moved() -> None:
+            try:
+                while module.opt != 3:  # its continuation is ordered first
+                    await trio.sleep(0.01)
+                await trio.sleep(0.01)
+            finally:
+                module.variable("stop", ctypes.c_int64).value = 1
+
+        module = await self.jit.compile(LOOP.replace("VALUE", str(number)), opt="tiered")
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(stop_once_moved)
+            self.counts["wrong answers"] += await module["spin"].in_thread() != number
+
+    async def map_a_formula(self, number: int) -> None:
+        ufunc = await self.jit.vectorize(jitactors.formula(f"exp(x) * {number}"))
+        self.counts["wrong answers"] += int((ufunc(np.zeros(100)) != number).any())
+        self.counts["ufuncs"] += 1
 
     async def make_large(self, number: int) -> jitactors.Module:
         opt: Any = self.random.choice([1, "tiered"])
@@ -169,10 +220,11 @@ class Soak:
                 self.counts["killed workers"] += 1
 
 
-async def run(cycles: int) -> Soak:
-    async with jitactors.open_jit(compilers=2, memory_limit=ARENA) as jit:
+async def run(cycles: int, executor: Executor) -> Soak:
+    async with jitactors.open_jit(compilers=2, memory_limit=ARENA, executor=executor) as jit:
         with tqdm(total=cycles, unit=" cycles", disable=None) as progress:
             soak = Soak(jit, cycles, progress)
+            logging.getLogger("jitactors").addFilter(soak.note)
             soak.library, soak.space = await jit.compile(sources.ADD), await jit.namespace()
             async with trio.open_nursery() as nursery:
                 for _ in range(TASKS):
@@ -184,6 +236,7 @@ async def run(cycles: int) -> Soak:
         del soak.library, soak.space
         await jit.wait_idle()
         soak.counts["promotions"] = (await jit.statistics()).promoted_functions
+        soak.counts["remote builds"] = (await jit.statistics()).remote_builds
         soak.counts["bytes left"] = (await jit.statistics()).code_bytes
     return soak
 
@@ -208,8 +261,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.soak", description=__doc__)
     parser.add_argument("--cycles", type=int, default=200_000)
     cycles = max(parser.parse_args().cycles, SAMPLES)
-    logging.getLogger("jitactors").setLevel(logging.ERROR)  # each kill is a warning
-    soak = trio.run(run, cycles)
+    logging.getLogger("jitactors").setLevel(logging.INFO)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as executor:
+        soak = trio.run(run, cycles, executor)
     lines = {"jitactors, application": soak.application, "jitactors, largest worker": soak.workers}
     for peer in ("mcjit", "lljit"):
         samples = measure("stock.churn", peer, min(cycles, STOCK_CYCLES), 20)
@@ -221,6 +275,9 @@ def main() -> int:
         "swaps",
         "large modules",
         "promotions",
+        "moved frames",
+        "ufuncs",
+        "remote builds",
         "modules with other features",
         "killed workers",
     )

@@ -79,3 +79,15 @@ class Trap(JitError):
 
 class InvalidArgument(JitError, ValueError):
     """An argument that cannot be used. Callers catch it as either of its bases."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _invalid_argument, self.args, vars(self)
+
+
+def _invalid_argument(*args: object) -> InvalidArgument:
+    return InvalidArgument(*args)
+
+
+# Nobody can import it, so a traceback shows the name to catch it by.
+InvalidArgument.__name__ = InvalidArgument.__qualname__ = ValueError.__name__
+InvalidArgument.__module__ = ValueError.__module__

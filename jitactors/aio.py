@@ -1,10 +1,10 @@
 """The Jit for asyncio. Its actors run under trio in a thread; its handles are the usual ones."""
 
-import contextlib
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any
 
 from ._api import jit as _jit
+from ._api.advice import only_async_with
 from ._api.loop_thread import LoopThread, Request, takes_options_of
 from ._api.methods import Methods
 
@@ -36,7 +36,7 @@ class Jit(Methods):
 
 
 @takes_options_of(_jit.open_jit)
-@contextlib.asynccontextmanager
+@only_async_with
 async def open_jit(**options: Any) -> AsyncIterator[Jit]:
     """Open a Jit for an `async with` block. It takes the options of `jitactors.open_jit`.
 

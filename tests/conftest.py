@@ -1,3 +1,4 @@
+import compileall
 import gc
 import signal
 import sys
@@ -5,6 +6,7 @@ import sys
 import pytest
 from hypothesis import HealthCheck, settings
 
+import jitactors
 from jitactors._platform.host import SYSTEM
 from jitactors.blocking import open_jit
 
@@ -22,6 +24,12 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Under PYTHONDONTWRITEBYTECODE, each of some thousand workers would compile its own source."""
+    if sys.dont_write_bytecode and not hasattr(config, "workerinput"):
+        compileall.compile_dir(jitactors.__path__[0], quiet=2)
 
 
 @pytest.fixture
@@ -57,3 +65,10 @@ def pytest_runtest_makereport(item, call):
     if report.failed and not SYSTEM.features and lacking in str(report.longrepr):
         report.outcome, report.longrepr = "skipped", (str(item.path), 0, f"a feature {lacking}")
     return report
+
+
+@pytest.fixture(autouse=True)
+def one_compiler_for_each_case(request, monkeypatch):
+    """The cases of a test differ in their input. To start a second worker for each is slow."""
+    if hasattr(request.node, "callspec") and "jit" in request.fixturenames:
+        monkeypatch.setenv("PYTHON_CPU_COUNT", "1")

@@ -1,6 +1,5 @@
 """`open_jit` and `Jit`: a thin front over the messages."""
 
-import contextlib
 import os
 from collections.abc import AsyncIterator
 from concurrent.futures import Executor
@@ -12,6 +11,7 @@ from .._actors.system import System
 from .._runtime.calls import function
 from . import in_thread, self_test, settings
 from .admission import Admission
+from .advice import only_async_with
 from .methods import Methods
 from .reference import ActorRef
 from .request_table import RequestTable
@@ -48,7 +48,7 @@ class Jit(Methods):
         return f"<{closed}jitactors.Jit, compilers={len(self.compilers)}>"
 
 
-@contextlib.asynccontextmanager
+@only_async_with
 async def open_jit(
     *,
     compilers: int | None = None,

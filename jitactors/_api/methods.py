@@ -7,6 +7,7 @@ from .._actors.records import Inspection, Statistics
 from .._runtime.handles import Module, Namespace
 from .._runtime.loading.spec import Opt
 from . import requests
+from .advice import explaining
 from .artifact import Artifact
 from .options import Imports, Libraries, Scalar, Source
 
@@ -83,6 +84,7 @@ class Methods:
         freed: list[Module] = await self._ask(requests.FreeGeneratedCode(modules))
         return freed
 
+    @explaining("inline_from", "namespace", "guard")
     async def build(
         self,
         source: Source,
@@ -101,6 +103,7 @@ class Methods:
         artifact: Artifact = await self._ask(message)
         return artifact
 
+    @explaining("inline_from")
     async def load(
         self,
         artifact: Artifact,

@@ -55,6 +55,10 @@ class Code:
         after = bisect.bisect_right(self._functions, offset, key=lambda each: each[1])
         return self._functions[after - 1] if after else ("", 0, 0)
 
+    def size_at(self, address: int) -> int:
+        """That of the function there."""
+        return self._function(address - self.start)[2]
+
     def is_continuation(self, address: int) -> bool:
         """Then its caller is the same call of the same function, in the first tier."""
         _, start, size = self._function(address - self.start)

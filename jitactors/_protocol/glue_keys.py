@@ -5,7 +5,7 @@ from .signature import from_key
 REFUSE, RELEASED = "jitactors.refuse", "jitactors.released"
 UNWIND_INDEX = "jitactors.unwind_index"
 THUNK, CALLBACK = "thunk ", "callback "
-THREADS, GUARDS, PROFILES = "threads", "guards", "profiles"
+CORE, THREADS, GUARDS, PROFILES = "core", "threads", "guards", "profiles"
 UFUNCS, UFUNC = "ufuncs", "jitactors.ufunc"
 RUNTIME = "jitactors.runtime."  # how the names of the routines under THREADS start
 PROFILING = RUNTIME + "profile."  # and those under PROFILES
@@ -21,7 +21,7 @@ STATELESS_PREFIXES = (*HELPER_PREFIXES, PROFILING, RUNTIME + "address", "jitacto
 
 def routines_for(keys: list[str]) -> list[str]:
     """The keys of the shared routines that these thunks and callbacks call."""
-    wanted = ["core"]
+    wanted = [CORE]
     if any("ptr" in key for key in keys):
         wanted.append("buffers")
     if any("arrow " in key for key in keys):

@@ -1,5 +1,6 @@
 """Fork, interpreter exit, several Jits, and platforms that are not supported."""
 
+import gc
 import os
 import textwrap
 
@@ -146,6 +147,7 @@ async def test_several_jits_leak_no_descriptor_or_mapping():
         assert function() == number
 
     def resources():
+        gc.collect()  # of what earlier tests have left
         arenas = [each for each in mappings() if "jitactors" in each[3] and "memfd" in each[3]]
         return sorted(os.listdir("/proc/self/fd")), arenas
 

@@ -46,3 +46,10 @@ def shared_library(path, text, *flags, language="c"):
     command = "clang", "-x", language, "-O1", "-shared", "-fPIC", "-", *flags, "-o", path
     output_of(*command, input=text.encode())
     return path
+
+
+def skip_without_headers(library):
+    """Of "stdc++" or "c++". A system may have the library alone."""
+    command = "clang", "-x", "c++", f"-stdlib=lib{library}", "-fsyntax-only", "-"
+    if subprocess.run(command, input=b"#include <cstddef>", capture_output=True).returncode:
+        pytest.skip(f"it needs the headers of lib{library}")

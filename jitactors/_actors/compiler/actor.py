@@ -64,7 +64,7 @@ class Compiler:
             Worker(settings, nursery),
             Worker(settings._replace(background=True), nursery),
         )
-        self._transport = Transport(executor, settings, inbox.mailbox.ingress, nursery)
+        self._transport = Transport(executor, settings, inbox.mailbox, nursery)
         self._building: list[JobGroup | None] = [None, None]  # who waits for each worker
         self._requests = OpenRequests()
         self._modules = ModuleSet(owner, inbox.mailbox, dispatcher, registrar)
@@ -153,6 +153,8 @@ class Compiler:
     async def _new_programs(
         self, group: JobGroup, unbuilt: list[Ticket], order: orders.Order
     ) -> None:
+        loads = any(job.imports for job in group.values())
+        core = self._builders.order_core() if loads else PendingGlue()
         outcomes: _Outcomes = dict(zip(unbuilt, await self._build(unbuilt, order), strict=True))
         self._building[0] = None
         retried = [each for each in unbuilt if outcomes[each] is None and each in group]
@@ -162,7 +164,7 @@ class Compiler:
         with self._requests.serving(group):
             try:
                 contexts = self._check_new(group, outcomes)
-                self._set_aside(contexts)  # first, so that glue goes before the next batch
+                self._set_aside(contexts, core)  # first, so that glue goes before the next batch
             finally:
                 self._dispatcher.send(m.Built(tuple(outcomes.items())))
                 self._dispatcher.send(m.WorkerFree(self._number, False, returned))
@@ -202,7 +204,7 @@ class Compiler:
                 self._requests.answer(request, as_failure(error))
         return contexts
 
-    def _set_aside(self, contexts: dict[ReplyTo, LinkContext]) -> None:
+    def _set_aside(self, contexts: dict[ReplyTo, LinkContext], core: PendingGlue) -> None:
         """Give other tasks the loads that wait for a namespace or for glue, and leave the rest."""
         waiting, wanted = {}, set()
         for request, context in list(contexts.items()):
@@ -215,8 +217,8 @@ class Compiler:
             except Exception as error:
                 contexts.pop(request, None)
                 self._requests.answer(request, as_failure(error))
-        if waiting:
-            glue = self._builders.order_glue(wanted, is_shared=len(waiting) > 1)
+        if waiting or core:
+            glue = self._builders.order_glue(wanted, len(waiting) > 1, core)
             spawn(
                 self._nursery,
                 self._load_with_glue,
@@ -231,7 +233,7 @@ class Compiler:
         """If glue for several jobs fails, each orders its own, so only the one at fault fails."""
         with contextlib.closing(glue), self._requests.serving(group):
             try:
-                if group:
+                if group or not contexts:
                     await glue.install()
             except Exception:
                 if len(contexts) == 1:

@@ -1,6 +1,6 @@
 """An owner's orders, which the dispatcher gives to whichever worker is free."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import attrs
@@ -56,7 +56,10 @@ def value_of(result: Result) -> Any:
     return value
 
 
-class PendingGlue(list[tuple[list[str], PendingWork]]):
+_Glue = tuple[list[str], PendingWork]
+
+
+class PendingGlue(list[_Glue]):
     """Orders for glue, with their keys, in the order to install them."""
 
     async def install(self) -> None:
@@ -93,13 +96,20 @@ class Builders:
             return None
         return await PendingWork(self.dispatcher, m.RemoteWork, order).result()
 
-    def order_glue(self, lacking: set[str], is_shared: bool = False) -> PendingGlue:
+    def order_glue(
+        self, lacking: set[str], is_shared: bool = False, earlier: Sequence[_Glue] = ()
+    ) -> PendingGlue:
         """Common routines go apart from the thunks that call them, for another worker to make."""
+        ordered = PendingGlue(earlier)
         helpers = [each for each in lacking if each.startswith(glue_keys.HELPER_PREFIXES)]
         thunks, routines = glue.missing(lacking.difference(helpers))
-        order = orders.GLUE, cpython.OFFSETS
-        return PendingGlue(
-            (keys, self.submit((*order, list(map(str, keys)), names), m.URGENT, None, is_shared))
-            for keys, names in ((routines, helpers), (thunks, []))
-            if keys or names
-        )
+        routines = [key for key in routines if not any(key in keys for keys, _ in earlier)]
+        for keys, names in ((routines, helpers), (thunks, [])):
+            if keys or names:
+                order = orders.GLUE, cpython.OFFSETS, list(map(str, keys)), names
+                ordered.append((keys, self.submit(order, m.URGENT, None, is_shared)))
+        return ordered
+
+    def order_core(self) -> PendingGlue:
+        """What every thunk calls. A process orders it beside its first build, and not after."""
+        return PendingGlue() if glue.has(glue_keys.CORE) else self.order_glue({glue_keys.CORE})

@@ -9,7 +9,7 @@ from typing import Any
 import trio
 
 from ..._protocol.orders import Order, Target, WorkerSettings
-from ..mailbox import Ingress, open_channel
+from ..mailbox import Mailbox, open_channel
 from ..tasks import sleep_in_real_time, spawn
 from .submitter import Call, Submitter
 
@@ -28,12 +28,12 @@ class Transport:
         self,
         executor: Executor | None,
         settings: WorkerSettings,
-        ingress: Ingress,
+        compiler: Mailbox,
         nursery: trio.Nursery,
     ) -> None:
         self._executor = executor
         self._settings = settings
-        self._ingress = ingress
+        self._compiler = compiler
         self._nursery = nursery
         self._submitter: Submitter | None = None
         self._calls: dict[Call, float] = {}  # when each was sent, oldest first
@@ -70,7 +70,8 @@ class Transport:
         except RuntimeError as error:  # no thread could start
             return error.with_traceback(None)
         send, receive = open_channel()
-        submitter.submit(call := Call(request, functools.partial(self._ingress.post, send)))
+        finish = functools.partial(self._compiler.ingress.post, send)
+        submitter.submit(call := Call(request, finish))
         self._calls[call] = time.monotonic()
         if not self._is_watching:
             self._is_watching = True

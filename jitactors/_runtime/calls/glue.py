@@ -43,7 +43,9 @@ cells: dict[str, Any] = {
 }
 
 UfuncLoop = cpython.record(
-    "loop", "contiguous", "strided", "may_raise", "inputs", "operands", "sizes", "float_sizes"
+    "loop",
+    *("contiguous", "strided", "may_raise", "is_light"),
+    *("inputs", "operands", "sizes", "float_sizes"),
 )
 
 _arenas: list[Arena] = []

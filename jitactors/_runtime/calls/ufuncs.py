@@ -6,6 +6,7 @@ import importlib
 from typing import Any
 
 from ..._errors import JitError, SignatureError
+from ..._link import code_map
 from ..._platform import cpython
 from ..._protocol import glue_keys
 from ..._protocol.signature import Signature
@@ -16,6 +17,7 @@ from .function import Function
 _Int, _Pointer = ctypes.c_int, ctypes.c_void_p
 _FROM_FUNC_AND_DATA = 1  # its place in the API's table
 _NO_IDENTITY = -1
+_MOST_BYTES_IF_LIGHT = 256  # about twenty operations
 _LETTERS = {"bool": "b", "float": "f", "int": "i", "signed": "i", "unsigned": "u"}
 
 
@@ -91,9 +93,18 @@ class _Loop:
         self._float_sizes = Sizes(*[each.size * (each.kind == "float") for each in types])
         self.record = glue.UfuncLoop(
             *map(id if may_raise else _address, self._kernels),
-            *(may_raise, len(signature.parameters), len(types)),
+            *(may_raise, _is_light(kernels[1]), len(signature.parameters), len(types)),
             *map(ctypes.addressof, (self._sizes, self._float_sizes)),
         )
+
+
+def _is_light(kernel: Function) -> bool:
+    """Whether it is short and calls nothing, so that vectors would not repay copying."""
+    module: Any = kernel._open()
+    program = module.current().program
+    entry = program.entries()[kernel._export.number]
+    code = code_map.find(entry)
+    return bool(program.builds[0].is_leaf and code and code.size_at(entry) <= _MOST_BYTES_IF_LIGHT)
 
 
 def _address(pointer: Any) -> int:

@@ -81,7 +81,7 @@ class ProgramLoader:
         own, *rest = yield from loader.write(memory, *self._contents(blocks, bases, trampolines))
         self._register(own, bases)
         bodies = {name: code + offset for name, offset in image.bodies.items()}
-        build = Build(own, context.kind, context.interface.level, bodies)
+        build = Build(own, context.kind, context.interface.level, bodies, not image.externals)
         if context.is_later:
             assert context.current
             return Loaded(context, context.current, build)

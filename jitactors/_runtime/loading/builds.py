@@ -29,14 +29,15 @@ class Kind(enum.Enum):
 class Build:
     """Machine code in memory. Unless it is partial, it starts with the address of each export."""
 
-    __slots__ = ("bodies", "kind", "level", "memory")
+    __slots__ = ("bodies", "is_leaf", "kind", "level", "memory")
 
     def __init__(
-        self, memory: Allocation, kind: Kind, level: int, bodies: Mapping[str, int]
+        self, memory: Allocation, kind: Kind, level: int, bodies: Mapping[str, int], is_leaf: bool
     ) -> None:
         self.memory = memory
         self.kind = kind
         self.level = level
+        self.is_leaf = is_leaf  # whether it refers to nothing outside itself
         self.bodies = bodies or _NO_BODIES  # the address of each function that has a slot
 
 

@@ -20,7 +20,7 @@ from . import thunks
 _ROUTINES = "core", "buffers", "arrow", "wide", "callbacks", "threads", "guards", "profiles", UFUNCS
 # These seldom run, and compile in half the time unoptimised. A function marked `hot` is spared.
 _COLD = ("guards", "unwind_rules")
-_DEFINITION = pattern(r"^define (\w+ @(jitactors\.[\w.]+)\([^)]*\))", re.MULTILINE)
+_DEFINITION = pattern(r"\ndefine (\w+ @(jitactors\.[\w.]+)\([^)]*\))")
 _FIELD = pattern(r"%([a-z]+)->(\w+)")
 _LIKELY = '!0 = !{!"branch_weights", i32 2000, i32 1}'
 _RECORD_FIELDS = "HEAT", "THRESHOLD", "ENTRIES", "AGE", "LOOP"
@@ -49,11 +49,16 @@ def _read(name: str) -> str:
     return text.replace(") nounwind {", ") noinline optnone nounwind {") if name in _COLD else text
 
 
+@functools.cache
+def _definitions(name: str) -> list[tuple[str, str]]:
+    return _DEFINITION.findall(_read(name))
+
+
 def generate(keys: list[str], offsets: dict[str, int]) -> tuple[list[str], str]:
     """Return the names that the keys define, and their IR."""
     names, pieces = [], [_read("declarations"), _LIKELY]
     for routines in _ROUTINES:
-        definitions = _DEFINITION.findall(_read(routines))
+        definitions = _definitions(routines)
         if routines in keys:
             names += [name for _, name in definitions]
             pieces.append(_read(routines))

@@ -2,8 +2,8 @@
 ; first, and a count. %loop is a `glue.UfuncLoop`, which has two kernels:
 ;
 ; - `contiguous` is vectorised. Operands with other steps reach it through buffers, in blocks.
-; - `strided` takes an item at a time. It is for a few items, and for `reduce` and `accumulate`,
-;   where each item needs the one before.
+; - `strided` takes an item at a time. It is for a few items, for work so light that copying
+;   would cost more, and for `reduce` and `accumulate`, where each item needs the one before.
 
 declare i32 @fetestexcept(i32)
 declare i32 @feclearexcept(i32)
@@ -25,7 +25,13 @@ begin:
   br i1 %few, label %one.by.one, label %check
 check:
   %independent = call i1 @are.independent(ptr %starts, ptr %steps, i64 %n, ptr %loop)
-  br i1 %independent, label %together, label %one.by.one
+  br i1 %independent, label %weigh, label %one.by.one
+weigh:
+  %light = load i64, ptr %loop->is_light
+  %is.light = icmp ne i64 %light, 0
+  %gaps = call i1 @has.gaps(ptr %steps, ptr %loop)
+  %spares.copies = and i1 %is.light, %gaps
+  br i1 %spares.copies, label %one.by.one, label %together
 together:
   %worked = call i1 @in.blocks(ptr %starts, ptr %steps, i64 %n, ptr %loop)
   br i1 %worked, label %after, label %one.by.one
@@ -89,6 +95,27 @@ define internal i1 @are.independent(ptr %starts, ptr %steps, i64 %n, ptr %loop) 
   %depends = or i1 %accumulates, %stays
   %result = xor i1 %depends, true
   ret i1 %result
+}
+
+; Whether some operand is neither contiguous nor a broadcast scalar.
+define internal i1 @has.gaps(ptr %steps, ptr %loop) nounwind {
+entry:
+  %sizes = load ptr, ptr %loop->sizes
+  %operands = load i64, ptr %loop->operands
+  br label %operand
+operand:
+  %k = phi i64 [0, %entry], [%next, %operand]
+  %step = call i64 @word(ptr %steps, i64 %k)
+  %size = call i64 @word(ptr %sizes, i64 %k)
+  %moves = icmp ne i64 %step, 0
+  %differs = icmp ne i64 %step, %size
+  %gaps = and i1 %moves, %differs
+  %next = add i64 %k, 1
+  %is.last = icmp eq i64 %next, %operands
+  %knows = or i1 %gaps, %is.last
+  br i1 %knows, label %done, label %operand
+done:
+  ret i1 %gaps
 }
 
 ; False if there is no memory for the buffers. Each has room for a block of the widest items.

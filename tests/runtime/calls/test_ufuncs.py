@@ -41,9 +41,10 @@ def scaled(factor, kind="double"):
     return f"define {kind} @f({kind} %x) {{ %r = fmul {kind} %x, {factor}.0  ret {kind} %r }}"
 
 
-@pytest.fixture(scope="module")
-def mix(blocking_jit):
-    return blocking_jit.vectorize(formula("a / 2 + b"), name="mix")
+@pytest.fixture(scope="module", params=["a / 2 + b", "a / 2 * exp(a - a) + b"])
+def mix(blocking_jit, request):
+    """The second is heavy enough for its operands to go through buffers."""
+    return blocking_jit.vectorize(formula(request.param), name="mix")
 
 
 def test_it_is_a_real_ufunc(mix):

@@ -14,7 +14,7 @@ from jitactors import Trap, messages
 
 from ... import large
 from ...faults import FAULTS, IS_X86
-from ...programs import ir_from, needs, output_of
+from ...programs import ir_from, needs, output_of, skip_without_headers
 from ...support import code_bytes, linux_only, native_only, python, run_script
 
 pytestmark = linux_only
@@ -138,6 +138,7 @@ extern "C" long catches() { try { thrower(0); } catch (...) { return 1; } return
 @needs("clang")
 @pytest.mark.parametrize("library", ["stdc++", "c++"])
 def test_a_cxx_exception_becomes_a_trap_after_destructors_have_run(library):
+    skip_without_headers(library)
     source = ir_from(THROWS, "-std=c++17", f"-stdlib=lib{library}", language="c++")
     output = run_script(
         f"""
