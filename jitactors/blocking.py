@@ -31,7 +31,7 @@ class _Waiting(Methods):
     @property
     def thread(self) -> LoopThread | None:
         """A forked child opens its own, unless it is inside its parent's `with` block."""
-        latest = next(reversed(self._threads.values()), None)
+        latest = next(reversed([*self._threads.values()]), None)
         return latest if self.is_in_block or self.is_closed else self._threads.get(os.getpid())
 
     def opened(self) -> LoopThread:

@@ -51,6 +51,10 @@ class NewProgram:
     def cost(self) -> int:
         return 0 if self.outcome else self.unit.cost
 
+    @property
+    def parts(self) -> int:
+        return self.unit.parts
+
 
 @attrs.frozen(eq=False)
 class ModuleJob:
@@ -153,16 +157,18 @@ class Work:
     cost: int  # like CompileUnit's, or URGENT
     first_of: Ticket | None  # the request that waits until this starts
     is_shared: bool  # whether it serves several jobs, which are tried alone if it fails
+    parts: int = 1  # the number of orders that share that cost
 
     compiler: ClassVar[None] = None
 
 
 @attrs.frozen(eq=False)
 class RemoteWork:
-    """An order for the executor. The reply is like Work's, but the result is None if it failed."""
+    """An order for the executor. The reply is like Work's, with None for one to do locally."""
 
     reply_to: ReplyTo
     order: Order
+    cost: int  # of its whole unit, or URGENT
 
 
 @attrs.frozen(eq=False)

@@ -30,8 +30,8 @@ _last: tuple[dict[str, Offered], tuple[str, ...]] = {}, ()
 def state_of(handle: Handle[_State], jit: object) -> _State:
     if handle._open().owner.pid != os.getpid():
         raise InvalidArgument(
-            f"{handle!r} belongs to another Jit, in the parent of this forked process; here its "
-            "functions can only be called, imported and inlined"
+            f"{handle!r} belongs to another Jit, in the parent of this forked process; only "
+            "functions for imports and modules for inline_from can come from there"
         )
     return state_to_call(handle, jit)
 

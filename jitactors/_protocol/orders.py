@@ -87,6 +87,11 @@ class CompileUnit(NamedTuple):
         return size * _COST_OF_OPTIMISING if self.opt else size
 
     @property
+    def parts(self) -> int:
+        """Its first order takes one part in so many of its cost. Pieces take the rest."""
+        return _COST_OF_OPTIMISING if self.opt and self.is_large else 1
+
+    @property
     def suits_two_readers(self) -> bool:
         """Whether a second worker should read the source while the first does."""
         source, *others = self.sources

@@ -11,6 +11,7 @@ from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPool
 import psutil
 import pytest
 import trio
+import trio.testing
 
 import jitactors
 from jitactors._actors.compiler import process
@@ -20,6 +21,7 @@ from .. import large
 from ..support import (
     CRASH,
     HANG,
+    PATIENCE,
     ROOT,
     constant,
     eventually,
@@ -165,6 +167,40 @@ async def test_a_cancelled_request_cancels_its_futures(pool):
         await eventually(lambda: all(each.cancelled() for each in watched.futures))
         watched.is_well = True
         assert await builds_remotely(jit)
+
+
+async def test_a_cheap_source_does_not_queue_behind_the_executors_backlog(pool):
+    watched = Watched(pool)
+    watched.is_well = False
+    async with jitactors.open_jit(compilers=1, executor=watched) as jit:
+        await jit.send(jitactors.messages.Compile(large.split("")), trio.open_memory_channel(1)[0])
+        await eventually(lambda: len(watched.futures) == 3)
+        assert not await builds_remotely(jit)
+        assert len(watched.futures) == 3
+
+
+async def test_requests_that_share_a_piece_are_cancelled_apart():
+    async def compile_within(scope, source):
+        with scope:
+            results.append((await jit.compile(source))["f"]())
+
+    results, gate = [], threading.Event()
+    with ThreadPoolExecutor(1) as executor:
+        executor.submit(gate.wait, PATIENCE)
+        watched = Watched(executor)
+        async with jitactors.open_jit(compilers=1, executor=watched) as jit:
+            async with trio.open_nursery() as nursery:
+                first = trio.CancelScope()
+                nursery.start_soon(compile_within, first, constant(6) + LONG)
+                await eventually(lambda: watched.futures)
+                nursery.start_soon(compile_within, trio.CancelScope(), constant(6) + LONG + ".")
+                await trio.testing.wait_all_tasks_blocked()
+                await jit.compile(constant(0), opt=0)  # which follows the second one's split
+                first.cancel()
+                await jit.statistics()
+                gate.set()
+            assert (await jit.statistics()).remote_builds == 1
+    assert (results, len(watched.futures)) == ([6], 1)
 
 
 async def test_a_cancellation_reaches_dasks_scheduler(client):

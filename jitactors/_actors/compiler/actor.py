@@ -327,7 +327,7 @@ class Compiler:
     async def _result_of(self, job: m.ModuleJob | m.InspectUnit | m.RemoteWork) -> object:
         match job:
             case m.RemoteWork():
-                return [await self._transport.carry_out(job.order, self._pipeline.target)]
+                return [await self._transport.carry_out(job.order, job.cost, self._pipeline.target)]
             case m.InspectUnit():
                 return await self._inspect(job.unit, job.reply_to)
             case m.Replace():

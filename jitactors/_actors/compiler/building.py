@@ -31,7 +31,9 @@ class Building:
 
     def _begin(self, kind: str, *more: object, is_urgent: bool = False) -> PendingWork:
         cost = m.URGENT if is_urgent else self._unit.cost
-        return self._builders.submit((kind, tuple(self._unit), *more), cost, self._request)
+        return self._builders.submit(
+            (kind, tuple(self._unit), *more), cost, self._request, parts=self._unit.parts
+        )
 
     async def run(self, is_urgent: bool = False) -> m.Outcome:
         """A build is urgent if its job has had its wait for a worker."""
@@ -90,20 +92,20 @@ class Building:
     async def finish(self, split: Split, is_urgent: bool = False) -> m.Outcome:
         pieces = split.pieces or ()
         cost = m.URGENT if is_urgent else self._unit.cost // max(len(pieces), 1)
-        objects = await _gather(functools.partial(self._objects, cost), pieces)
+        objects = await _gather(functools.partial(self._objects, cost, 1), pieces)
         async with self._making_glue(split.exports):
             return await self._link(split, objects)
 
-    async def _objects(self, cost: int, piece: Sequence[Any]) -> list[bytes]:
-        """Slices have their partition's cost, so they queue behind the other partitions."""
-        order = orders.EMIT, *piece
-        if self._unit.is_large and (result := await self._builders.try_remotely(order)):
+    async def _objects(self, cost: int, parts: int, piece: Sequence[Any]) -> list[bytes]:
+        """Slices share their partition's cost, so they queue behind the other partitions."""
+        order, whole = (orders.EMIT, *piece), cost if cost == m.URGENT else self._unit.cost
+        if self._unit.is_large and (result := await self._builders.try_remotely(order, whole)):
             if self._request:
                 self._request.took("remote")
         else:
-            result = await self._builders.submit(order, cost).result()
+            result = await self._builders.submit(order, cost, parts=parts).result()
         if isinstance(made := value_of(result), list):
-            return await _gather(functools.partial(self._objects, cost), made)
+            return await _gather(functools.partial(self._objects, cost, len(made)), made)
         return [made]
 
     async def _link(self, split: Split, objects: list[bytes]) -> m.Outcome:

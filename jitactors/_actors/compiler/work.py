@@ -86,15 +86,20 @@ class Builders:
     in_background: bool = False
 
     def submit(
-        self, order: Order, cost: int, first_of: Ticket | None = None, is_shared: bool = False
+        self,
+        order: Order,
+        cost: int,
+        first_of: Ticket | None = None,
+        is_shared: bool = False,
+        parts: int = 1,
     ) -> PendingWork:
-        fields = self.owner, order, self.in_background, cost, first_of, is_shared
+        fields = self.owner, order, self.in_background, cost, first_of, is_shared, parts
         return PendingWork(self.dispatcher, m.Work, *fields)
 
-    async def try_remotely(self, order: Order) -> Result | None:
+    async def try_remotely(self, order: Order, cost: int) -> Result | None:
         if not self.has_executor:
             return None
-        return await PendingWork(self.dispatcher, m.RemoteWork, order).result()
+        return await PendingWork(self.dispatcher, m.RemoteWork, order, cost).result()
 
     def order_glue(
         self, lacking: set[str], is_shared: bool = False, earlier: Sequence[_Glue] = ()

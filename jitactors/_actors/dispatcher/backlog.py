@@ -55,7 +55,7 @@ class Backlog:
     def add(self, job: _Job, urgent: bool = False) -> None:
         """An urgent job has waited once already, or is the next step of one that has."""
         queue = self._behind_a_leader(job)
-        charge = 0 if urgent else min(job.cost, _MOST_COST) + _FIXED_COST
+        charge = 0 if urgent else min(job.cost // job.parts, _MOST_COST) + _FIXED_COST
         if queue is None:
             key = job.compiler, -1 if urgent else job.cost.bit_length() // 2
             if (queue := self._lanes.get(key)) is None:

@@ -1,5 +1,6 @@
 """What runs in the executor. LLVM stays in a process of its own there too, under our limits."""
 
+import functools
 import marshal
 import os
 import queue
@@ -17,7 +18,17 @@ from ..compiler.worker import Worker
 
 _Requests = queue.SimpleQueue[tuple[str, Order, Future[Any]] | None]
 
-_this_thread = threading.local()
+_MOST_KEPT = 3  # workers for each thread, for applications whose settings differ
+
+
+class _ThisThread(threading.local):
+    """The pid is part of the key, since a forked child has none of the keepers' threads."""
+
+    def __init__(self) -> None:
+        self.keeper = functools.lru_cache(_MOST_KEPT)(lambda pid, settings: _Keeper(settings))
+
+
+_this_thread = _ThisThread()
 
 
 def pack(value: Any) -> bytes:
@@ -32,10 +43,8 @@ def unpack(packed: bytes) -> Any:
 def carry_out(request: bytes) -> bytes:
     """Return the order's result. This raises only if the order had better go elsewhere."""
     toolchain, fields, order = unpack(request)
-    key = os.getpid(), fields
-    if getattr(_this_thread, "key", None) != key:
-        _this_thread.keeper, _this_thread.key = _Keeper(WorkerSettings._make(fields)), key
-    _this_thread.keeper.requests.put((toolchain, order, answer := Future[Any]()))
+    keeper = _this_thread.keeper(os.getpid(), WorkerSettings._make(fields))
+    keeper.requests.put((toolchain, order, answer := Future[Any]()))
     return pack(answer.result())
 
 

@@ -16,7 +16,7 @@ class Call:
     def __init__(self, request: object, finish: Callable[[object], None]) -> None:
         self.request: object = request  # None once it has been sent, or is not wanted
         self.finish = finish
-        self.future: Future[bytes] | None = None
+        self.packed = b""  # once it has been sent
 
 
 class Submitter:
@@ -25,6 +25,8 @@ class Submitter:
     def __init__(self, executor: Executor) -> None:
         self._steps: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._executor = executor
+        # Equal calls share a future: Dask would give them one task, and cancel it for both.
+        self._sent: dict[bytes, tuple[Future[bytes], set[Call]]] = {}
         self.thread = threading.Thread(target=self._run, name="jitactors executor", daemon=True)
         self.thread.start()
 
@@ -33,7 +35,7 @@ class Submitter:
 
     def cancel(self, call: Call) -> None:
         call.request = None
-        self._steps.put(functools.partial(_cancel, call))
+        self._steps.put(functools.partial(self._cancel, call))
 
     def stop(self) -> None:
         self._steps.put(None)
@@ -47,16 +49,22 @@ class Submitter:
         request, call.request = call.request, None
         try:
             if request:
-                call.future = self._executor.submit(far_side.carry_out, far_side.pack(request))
-                call.future.add_done_callback(functools.partial(_deliver, call.finish))
+                if (packed := far_side.pack(request)) not in self._sent:
+                    self._sent[packed] = self._executor.submit(far_side.carry_out, packed), set()
+                call.packed, (future, calls) = packed, self._sent[packed]
+                calls.add(call)
+                future.add_done_callback(functools.partial(_deliver, call.finish))
         except Exception as error:
             call.finish(error.with_traceback(None))
 
-
-def _cancel(call: Call) -> None:
-    with contextlib.suppress(Exception):  # a cluster that has closed has nothing to cancel
-        if call.future:
-            call.future.cancel()
+    def _cancel(self, call: Call) -> None:
+        if call.packed:
+            future, calls = self._sent[call.packed]
+            calls.remove(call)
+            if not calls:
+                del self._sent[call.packed]
+                with contextlib.suppress(Exception):  # a closed cluster has nothing to cancel
+                    future.cancel()
 
 
 def _deliver(finish: Callable[[object], None], future: Future[bytes]) -> None:

@@ -16,6 +16,7 @@ from .submitter import Call, Submitter
 _GRACE = 3.0  # seconds past compile_timeout, for the far side to start a worker and to answer
 _LONGEST_QUEUE = 10  # times that patience, for an order that waits while others are answered
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30.0  # before a probe
+_CHEAP = 1 << 23  # a `CompileUnit.cost` of about a second
 _TIME_TO_CANCEL = 1.0  # when the Jit closes
 
 _log = logging.getLogger("jitactors")
@@ -36,15 +37,15 @@ class Transport:
         self._compiler = compiler
         self._nursery = nursery
         self._submitter: Submitter | None = None
-        self._calls: dict[Call, float] = {}  # when each was sent, oldest first
+        self._calls: dict[Call, tuple[float, int]] = {}  # when each was sent, and its cost
         self._last_heard = 0.0
         self._is_down = self._is_watching = False
         self._pause = _FIRST_PAUSE
         self.builds = 0
 
-    async def carry_out(self, order: Order, target: Target) -> Any:
+    async def carry_out(self, order: Order, cost: int, target: Target) -> Any:
         """Return the order's result, or None if a local worker must do it."""
-        if self._is_down:
+        if self._is_down or self._would_wait(cost):
             return None
         cpu, _, features = target.processor.partition(" ")
         # Without what a piece does not need, so that more applications send the same bytes.
@@ -56,13 +57,17 @@ class Transport:
             cache_dir=None,
         )
         preamble = target.toolchain, tuple(settings)
-        if isinstance(result := await self._exchange((*preamble, order)), Exception):
+        if isinstance(result := await self._exchange((*preamble, order), cost), Exception):
             self._give_up(result, preamble)
             return None
         self.builds, self._pause = self.builds + 1, _FIRST_PAUSE
         return result
 
-    async def _exchange(self, request: object) -> object:
+    def _would_wait(self, cost: int) -> bool:
+        """An executor takes orders in turn, so a cheap unit stays where it can pass others."""
+        return cost < _CHEAP and any(each > max(2 * cost, 0) for _, each in self._calls.values())
+
+    async def _exchange(self, request: object, cost: int = 0) -> object:
         """Return the far side's answer, or the exception that came in its place."""
         assert self._executor is not None
         try:
@@ -72,7 +77,7 @@ class Transport:
         send, receive = open_channel()
         finish = functools.partial(self._compiler.ingress.post, send)
         submitter.submit(call := Call(request, finish))
-        self._calls[call] = time.monotonic()
+        self._calls[call] = time.monotonic(), cost
         if not self._is_watching:
             self._is_watching = True
             spawn(self._nursery, self._watch)
@@ -90,7 +95,7 @@ class Transport:
         patience = self._settings.compile_timeout + _GRACE
         try:
             while self._calls:
-                oldest = next(iter(self._calls.values()))
+                oldest, _ = next(iter(self._calls.values()))
                 due = min(max(oldest, self._last_heard), oldest + _LONGEST_QUEUE * patience)
                 if (left := due + patience - time.monotonic()) <= 0:
                     self._abandon(TimeoutError("it stayed silent past compile_timeout"))

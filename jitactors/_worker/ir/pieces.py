@@ -79,8 +79,7 @@ def _kept_for_llvm(entities: list[Entity], kept: Iterable[str] = ()) -> str:
 def keep_implied_functions(index: Index) -> None:
     """What a piece has anyway, for a module that is built whole."""
     kept = index.entities[_KEPT].references if _KEPT in index.entities else ()
-    if any(each.implied for each in index.functions()):
-        index.add(_kept_for_llvm(index.functions(), kept))
+    index.add(_kept_for_llvm(index.functions(), kept))
 
 
 def declaration(entity: Entity) -> Entity:

@@ -23,6 +23,7 @@ from . import (
     debug_information,
     far_symbols,
     image_base,
+    implied_functions,
     inline_from,
     interface,
     linker_options,
@@ -91,6 +92,7 @@ PASSES: Sequence[Pass] = (
     sharing,
     # How this build is compiled
     vector_maths,
+    implied_functions,
     partitioning,
     namespace_addresses,
     counters,

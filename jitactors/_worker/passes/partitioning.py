@@ -1,4 +1,4 @@
-"""Keep a source whole if it is too small to gain from several workers."""
+"""Keep a source whole if it is too small to gain from several workers, or cannot be cut."""
 
 from ..._protocol.image import PARTITIONED
 from .source import Source
@@ -11,6 +11,8 @@ _LEAST_TO_SPLIT, _LEAST_IF_TIERED = 10_000, 4000
 def applies(source: Source) -> bool:
     if PARTITIONED not in source.routes:
         return False
+    if "llvm.localescape" in source.index.entities:  # its offsets are symbols of one object
+        return True
     size = sum(each.size for each in source.index.functions())
     return size < (_LEAST_IF_TIERED if source.unit.tiered else _LEAST_TO_SPLIT)
 

@@ -6,7 +6,7 @@ names the routines.
 
 from ..._link import vector_routines
 from ..._link.vector_routines import FUNCTIONS, Routine
-from ..ir import instructions, pieces, types
+from ..ir import instructions, types
 from ..ir.entities import Entity
 from ..ir.instructions import CALLS, Instruction
 from .processor import features_of
@@ -46,7 +46,6 @@ def run(source: Source) -> None:
     for function in index.functions():
         if not known.isdisjoint(function.references):
             _Caller(source, function, known).offer_routines()
-    pieces.keep_implied_functions(index)
 
 
 def _is_the_c_librarys(source: Source, entity: Entity) -> bool:

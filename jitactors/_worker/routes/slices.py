@@ -15,7 +15,9 @@ def cut(printed: str, prefix: str) -> list[str]:
 
     Local symbols get names that start with `prefix`, to link by.
     """
-    if len(slices := _grouped(index := Index(printed))) == 1:
+    slices = _grouped(index := Index(printed))
+    implied = [index.entities[token] for each in index.functions() for token in each.implied]
+    if len(slices) == 1 or any(each.is_local for each in implied):  # attributes keep its old name
         return []
     for entity in index.entities.values():
         if entity.is_local:

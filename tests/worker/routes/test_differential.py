@@ -7,12 +7,14 @@ import json
 import marshal
 import pathlib
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import llvmlite
 import pytest
 import trio
 
 import jitactors
+from jitactors._actors.compiler import process
 from jitactors._platform.host import SYSTEM
 from jitactors._platform.systems import GUARD
 from jitactors._protocol.image import CONTINUED, DIRECT, MERGED, PARTITIONED, PROMOTED, WHOLE
@@ -21,7 +23,7 @@ from jitactors._version import IMAGE_REVISION
 from jitactors._worker import build, passes
 from jitactors._worker.llvm.binding import Context
 from jitactors._worker.passes.source import Source
-from jitactors._worker.routes import partitioned
+from jitactors._worker.routes import partitioned, slices
 
 from ...support import PATIENCE, c_library, constant, linux_only, native_only, x86_only
 from ..passes import test_passes
@@ -200,7 +202,10 @@ class FromTrio:
 
 @pytest.fixture(scope="module")
 def with_an_executor():
+    """While it is open, every new worker makes a slice of each function."""
+    tiny = "from jitactors._worker.routes import slices; slices._INSTRUCTIONS_IN_A_SLICE = 1; from "
     with (
+        mock.patch.object(process, "_PROGRAM", process._PROGRAM.replace("from ", tiny)),
         ThreadPoolExecutor(1) as executor,
         jitactors.blocking.open_jit(compilers=1, executor=executor) as jit,
     ):
@@ -253,7 +258,7 @@ async def test_every_way_gives_the_same_program(fixture, routes, capfd, with_an_
 
 
 def digest_of_images():
-    """Of the cases for the passes: whole, in partitions and with counters."""
+    """Of the cases for the passes: whole, in partitions and slices, and with counters."""
     portable, digest = Context(), hashlib.sha256()
     portable.choose_cpu("x86-64", ())
     for text in [each.read_text() for each in test_passes.FILES]:
@@ -264,6 +269,9 @@ def digest_of_images():
             split = partitioned.split(passes.run(Source(portable, unit, [PARTITIONED])))
             objects = [partitioned.emit(portable, Piece(*each)) for each in split.pieces]
             digest.update(marshal.dumps(partitioned.link(portable, split.link_inputs, objects), 2))
+            with mock.patch.object(slices, "_INSTRUCTIONS_IN_A_SLICE", 1):
+                cut = partitioned.emit(portable, Piece(*split.pieces[0]))
+            digest.update(marshal.dumps(cut, 2))
     return digest.hexdigest()
 
 

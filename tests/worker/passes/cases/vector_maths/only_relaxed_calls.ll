@@ -3,7 +3,6 @@
 ; RULES OUT: direct
 ; HAS: call afn double @llvm.exp.f64\(double %x\) #\d+
 ; HAS: call double @exp\(double %y\)\n
-; HAS: @llvm.compiler.used = .*@_ZGVbN2v_exp
 declare double @exp(double)
 define double @f(double %x) {
   %y = call afn double @exp(double %x)
