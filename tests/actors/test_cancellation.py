@@ -56,7 +56,7 @@ async def settle(jit):
 
 @pytest.mark.parametrize("startup", [False, True])
 async def test_a_compile_cancelled_at_any_step_leaves_nothing(startup, no_collector):
-    notes = []
+    notes, withdrawn = [], 0
     imports = {"note": jitactors.callback("i64(i64)", lambda n: notes.append(n) or 0)}
     source = with_startup(COUNTER) if startup else COUNTER
     async with jitactors.open_jit(compilers=1) as jit:
@@ -66,14 +66,16 @@ async def test_a_compile_cancelled_at_any_step_leaves_nothing(startup, no_collec
 
         await jit.compile(source, imports=imports)
         for steps in itertools.count():
-            cancelled = await CancelAtStep(steps).run(lambda: jit.compile(source, imports=imports))
+            attempt = CancelAtStep(steps)
+            withdrawn += await attempt.run(lambda: jit.compile(source, imports=imports))
             await settle(jit)
             await eventually(is_empty)
             statistics = await jit.statistics()
             assert (statistics.modules, statistics.queue_depth, sum(notes)) == (0, 0, 0)
-            if not cancelled:
+            if not attempt.scope.cancel_called:  # a quick worker can outrun any cancellation
                 break
-    assert steps > 2
+    assert steps > 5
+    assert withdrawn
 
 
 @pytest.mark.parametrize("kind", ["replace", "reoptimize", "free"])
