@@ -23,26 +23,27 @@ _LEVEL = 2
 def plan(message: requests.Vectorize, jit: object) -> tuple[ModuleSpec, Offer, Callable[..., Any]]:
     """What to compile, and what then makes the ufunc from the Module."""
     scalars = _listed(message.what)
-    first = scalars[0].__name__ if isinstance(scalars[0], Function) else "formula"
-    name = options.check_name(message.name) or first
+    own_names = [each.__name__ if isinstance(each, Function) else "formula" for each in scalars]
+    name = options.check_name(message.name) or own_names[0]
+    loops = [ufunc_kernels.names(*each) for each in enumerate(own_names)]
     signatures = list(map(_signature, scalars))
     ufuncs.check(name, signatures)
     sources, libraries = [], list[InlinedModule]()
-    for number, (scalar, types) in enumerate(zip(scalars, signatures, strict=True)):
+    for scalar, types, pair in zip(scalars, signatures, loops, strict=True):
         if isinstance(scalar, Formula):
             callee, definition = "formula", scalar.ir.replace("define ", "define internal ", 1)
         else:
             callee = library_names.qualified(len(libraries), scalar.__name__)
             definition = ufunc_kernels.declaration(callee, types)
             libraries.append(_library(scalar, jit))
-        sources.append(definition + ufunc_kernels.kernels(number, callee, types))
+        sources.append(definition + ufunc_kernels.kernels(*pair, callee, types))
     may_raise = any(_may_raise(each.program) for each in libraries)
     guard = any(each.program.guard for each in libraries)
     doc = "\n".join(map(repr, scalars))
 
     def make(module: Module) -> Any:
         with module:
-            kernels = [[module[e] for e in ufunc_kernels.names(n)] for n in range(len(signatures))]
+            kernels = [[module[each] for each in pair] for pair in loops]
             return ufuncs.make(kernels, name, doc, signatures, may_raise)
 
     spec = ModuleSpec(tuple(sources), (), _LEVEL, (), (), name, guard, is_ufunc=True)

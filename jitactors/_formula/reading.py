@@ -1,6 +1,7 @@
 """From text to Python's syntax tree, with errors that point into the text."""
 
 import ast
+import keyword
 import re
 
 from .._errors import CompileError
@@ -10,6 +11,9 @@ MAX_DEPTH = 2500  # of operations within operations. A sum of n terms is n deep
 _MAX_BRACKETS = 100
 _SHOWN = 60  # characters on each side of a mistake
 _TOO_DEEP = f"the formula has operations over {MAX_DEPTH} deep; group its terms in parentheses"
+_NO_OPERATOR = "an operator or a comma is missing; write 2*x, not 2x"
+_WORD = re.compile(r"[\w.]+|[<>=!:]=|\S")
+_JOINERS = "if", "else", "and", "or", "not"
 
 
 class Text:
@@ -25,8 +29,7 @@ class Text:
         try:
             return ast.parse("\n".join(["(", *self._lines, ")"]), mode="eval").body
         except SyntaxError as error:
-            line = (error.lineno or 2) - 1
-            raise self._syntax_error(error.msg, line, error.offset or 1) from None
+            raise self._common_mistake() or self._syntax_error(error) from None
         except (RecursionError, MemoryError):
             raise self.too_deep() from None
 
@@ -50,9 +53,20 @@ class Text:
         if not any(line.partition("#")[0].strip() for line in self._lines):
             raise CompileError("the formula is empty", 1, 1)
 
-    def _syntax_error(self, message: str, line: int, column: int) -> CompileError:
-        if "forgot a comma" in message or "invalid decimal literal" in message:
-            message = "an operator or a comma is missing; write 2*x, not 2x"
+    def _common_mistake(self) -> CompileError | None:
+        """Python's own message for these gives the wrong advice, or the wrong place."""
+        follows_a_value = False
+        for number, line in enumerate(self._lines, 1):
+            for found in _WORD.finditer(line.partition("#")[0]):
+                if message := _mistake_in(word := found[0], follows_a_value):
+                    return self._error(message, number, found.start() + 1)
+                follows_a_value = word == ")" or _is_value(word)
+        return None
+
+    def _syntax_error(self, error: SyntaxError) -> CompileError:
+        message, line, column = error.msg, (error.lineno or 2) - 1, error.offset or 1
+        if "invalid decimal literal" in message:
+            message = _NO_OPERATOR
         if line > len(self._lines):
             last = max(n for n, each in enumerate(self._lines, 1) if each.strip())
             return self._error("the formula ends too soon", last, len(self._lines[last - 1]) + 1)
@@ -73,3 +87,15 @@ class Text:
         shown = "".join([each if each.isprintable() else " " for each in shown])
         caret = "^".rjust(column - start)
         return CompileError(f"formula:{line}:{column}: {message}\n{shown}\n{caret}", line, column)
+
+
+def _is_value(word: str) -> bool:
+    return word not in _JOINERS and (word[0].isalnum() or word[0] in "_.")
+
+
+def _mistake_in(word: str, follows_a_value: bool) -> str:
+    if word == "=":
+        return "a formula is only the right-hand side of an assignment; to compare, write =="
+    if keyword.iskeyword(word) and word not in (*_JOINERS, "True", "False"):
+        return f"Python reserves the word {word}; if it is a name, write {word}_"
+    return _NO_OPERATOR if follows_a_value and _is_value(word) else ""

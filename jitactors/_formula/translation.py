@@ -39,7 +39,15 @@ _OPERATORS: dict[type, str] = {
     ast.Or: "bitwise_or",
 }
 _FUNCTIONS = "where", *OPERATIONS, *OTHER_NAMES
-_MEANT = {"ln": "log", "if": "where", "Piecewise": "where", "sgn": "sign", "int": "trunc"}
+# Functions that people expect, mostly from SymPy. A similar name would be other mathematics.
+_INSTEAD = {
+    "ln": "log(x)", "sgn": "sign(x)", "int": "trunc(x)", "float": "1.0 * x",
+    "cot": "1 / tan(x)", "sec": "1 / cos(x)", "csc": "1 / sin(x)", "sinc": "sin(x) / x",
+    "coth": "1 / tanh(x)", "sech": "1 / cosh(x)", "csch": "1 / sinh(x)", "acot": "atan(1 / x)",
+    "factorial": "gamma(x + 1)", "loggamma": "log(gamma(x))", "lgamma": "log(gamma(x))",
+    "Eq": "a == b", "Ne": "a != b", "Heaviside": "(1 + sign(x)) / 2",
+    "Piecewise": "a if condition else b", "clip": "minimum(maximum(x, low), high)",
+}
 
 
 def translate(
@@ -78,7 +86,9 @@ def _operands_first(source: Text) -> list[ast.expr]:
 
 def _operands(node: ast.expr) -> list[ast.expr]:
     if isinstance(node, ast.Call):
-        return node.args
+        # An unknown function is the first thing to say, whatever is wrong with its arguments.
+        is_known = isinstance(node.func, ast.Name) and node.func.id in _FUNCTIONS
+        return node.args if is_known else []
     if isinstance(node, ast.BinOp | ast.UnaryOp | ast.BoolOp | ast.Compare | ast.IfExp):
         return [each for each in ast.iter_child_nodes(node) if isinstance(each, ast.expr)]
     return []
@@ -139,10 +149,7 @@ class _Translator:
 
     def _called(self, written: str, operands: list[Value]) -> Value:
         if written not in _FUNCTIONS:
-            advice = _suggestion(written, list(_FUNCTIONS)) or f"; use {', '.join(OPERATIONS)}"
-            if written in self._parameters:
-                advice = f"; to multiply, write {written}*(...)"
-            raise Refused(f"there is no function {written}{advice}")
+            raise Refused(f"there is no function {written}{self._advice(written)}")
         name = OTHER_NAMES.get(written, written)
         if name in ("minimum", "maximum") and len(operands) > 2:
             return self._joined(name, operands)
@@ -153,6 +160,13 @@ class _Translator:
         if name == "where":
             return self._emitter.where(*operands)
         return self._emitter.apply(name, *operands)
+
+    def _advice(self, unknown: str) -> str:
+        if unknown in self._parameters:
+            return f"; to multiply, write {unknown}*(...)"
+        if unknown in _INSTEAD:
+            return f"; write {_INSTEAD[unknown]}"
+        return _suggestion(unknown, list(_FUNCTIONS)) or f"; use {', '.join(OPERATIONS)}"
 
     def function(self, root: ast.expr) -> tuple[str, str]:
         """The type of its result, and its IR."""
@@ -178,8 +192,7 @@ def _operator(node: ast.AST) -> str:
 
 
 def _suggestion(name: str, known: list[str]) -> str:
-    meant = [_MEANT[name]] if _MEANT.get(name) in known else []
-    close = meant or difflib.get_close_matches(name.lower(), known, 1)
+    close = difflib.get_close_matches(name.lower(), known, 1)
     return f"; did you mean {close[0]}?" if close else ""
 
 

@@ -272,6 +272,7 @@ AARCH64 = Architecture(
     vector_abis=(("n", 128, ""),),
     has_global_stack_guard=True,
     membarrier_call=283,
+    infinite_result=0x2 | 0x4,
 )
 AARCH64_MACOS = AARCH64._replace(
     detour=functools.partial(_detour, _MRS_TPIDRRO),
@@ -279,4 +280,5 @@ AARCH64_MACOS = AARCH64._replace(
     trampoline=functools.partial(_trampoline, _NOP),
     features=lambda capabilities: {},
     membarrier_call=None,
+    infinite_result=0x2 | 0x4,
 )

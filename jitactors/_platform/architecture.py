@@ -90,6 +90,7 @@ class Architecture(NamedTuple):
     has_global_stack_guard: bool  # which LLVM takes to be near, unless a module flag says not
     # The number of the membarrier system call, where new code needs cache maintenance.
     membarrier_call: int | None
+    infinite_result: int  # FE_DIVBYZERO and FE_OVERFLOW
 
     def jump_through(self, slot: int, address: int) -> bytes:
         """A stub for `address`. It changes no register that a calling convention uses."""

@@ -141,6 +141,7 @@ X86_64 = Architecture(
     vector_abis=(("b", 128, ""), ("d", 256, "avx2"), ("e", 512, "avx512f")),
     has_global_stack_guard=False,
     membarrier_call=None,
+    infinite_result=0x4 | 0x8,
 )
 
 

@@ -13,8 +13,9 @@ _HINTS = """
 """
 
 
-def names(number: int) -> tuple[str, str]:
-    return f"contiguous{number}", f"strided{number}"
+def names(number: int, function: str) -> tuple[str, str]:
+    """A Trap shows these."""
+    return f"vector loop {number} of {function}", f"strided loop {number} of {function}"
 
 
 def outputs(signature: Signature) -> tuple[Type, ...]:
@@ -30,8 +31,8 @@ def declaration(callee: str, signature: Signature) -> str:
     return f"declare {signature.result.extension} {signature.result.ir} {_quoted(callee)}({listed})"
 
 
-def kernels(number: int, callee: str, signature: Signature) -> str:
-    (contiguous, strided), types = names(number), operands(signature)
+def kernels(contiguous: str, strided: str, callee: str, signature: Signature) -> str:
+    types = operands(signature)
     sizes, steps = [str(each.size) for each in types], [f"%step{k}" for k in range(len(types))]
     one_item = _one_item(_quoted(callee), signature)
     loops = *_loop(contiguous, sizes, one_item, "!1"), *_loop(strided, steps, one_item, "!2")
@@ -44,7 +45,8 @@ def _quoted(name: str) -> str:
 
 
 def _loop(name: str, steps: list[str], one_item: list[str], hints: str) -> list[str]:
-    head = f'define void @{name}(ptr %starts, ptr %steps, i64 %n) "prefer-vector-width"="512" {{'
+    parameters = "ptr %starts, ptr %steps, i64 %n"
+    head = f'define void {_quoted(name)}({parameters}) "prefer-vector-width"="512" {{'
     before, addresses = [], []
     for k, step in enumerate(steps):
         for each, kind in (("start", "ptr"), ("step", "i64")):

@@ -1,5 +1,6 @@
 """Makes a real numpy.ufunc, through NumPy's C API. Nothing else imports NumPy."""
 
+import contextlib
 import ctypes
 import functools
 import importlib
@@ -127,4 +128,7 @@ def make(
     owned = loops, functions, data, types, texts
     cpython.api("Py_IncRef", None, ctypes.py_object)(owned)
     _Ufunc.from_address(id(ufunc)).owned = id(owned)
+    # Or pickle would take any global of its name for it, and Dask would give two ufuncs one key.
+    with contextlib.suppress(AttributeError):  # before NumPy 2.2
+        ufunc.__module__ = "jitactors"
     return ufunc

@@ -31,6 +31,7 @@ _CONSTANTS = {
     "start_threads": SYSTEM.start_threads,
     "key_rounds": SYSTEM.key_rounds,
     "invalid_operation": SYSTEM.invalid_operation,
+    "float_errors": SYSTEM.invalid_operation | HOST.infinite_result,
     "ufunc_block": 256,  # items
     **{f"record_{name.lower()}": 8 * getattr(profiles, name) for name in _RECORD_FIELDS},
     "loop_turns": 8 * profiles.TURNS,

@@ -12,15 +12,15 @@ declare void @PyMem_RawFree(ptr)
 declare ptr @PyObject_CallFunction(ptr, ptr, ...)
 @three.sizes = private constant [4 x i8] c"nnn\00"
 
-; To compare a NaN, or to work out both sides of a condition, sets the flag for an invalid
-; operation. NumPy would warn of that, so the flag is cleared unless a NaN came of it.
+; Flags of floating-point errors are also set by comparing a NaN, by working out both sides of a
+; condition, and within vector routines. NumPy would warn of those, so they are cleared.
 define void @jitactors.ufunc(ptr %starts, ptr %count, ptr %steps, ptr %loop) nounwind {
 entry:
   %n = load i64, ptr %count
   %any = icmp sgt i64 %n, 0
   br i1 %any, label %begin, label %done
 begin:
-  %earlier = call i32 @fetestexcept(i32 $invalid_operation)
+  %earlier = call i32 @fetestexcept(i32 $float_errors)
   %few = icmp ult i64 %n, 8
   br i1 %few, label %one.by.one, label %check
 check:
@@ -40,14 +40,13 @@ one.by.one:
   call void @run(ptr %strided, ptr %starts, ptr %steps, i64 %n, ptr %loop)
   br label %after
 after:
-  %now = call i32 @fetestexcept(i32 $invalid_operation)
-  %raised = icmp ne i32 %now, %earlier
-  br i1 %raised, label %look, label %done
-look:
-  %made = call i1 @made.nan(ptr %starts, ptr %steps, i64 %n, ptr %loop)
-  br i1 %made, label %done, label %clear
+  %now = call i32 @fetestexcept(i32 $float_errors)
+  %raised = xor i32 %now, %earlier
+  %is.quiet = icmp eq i32 %raised, 0
+  br i1 %is.quiet, label %done, label %clear
 clear:
-  call i32 @feclearexcept(i32 $invalid_operation)
+  %spurious = call i32 @unexplained(i32 %raised, ptr %starts, ptr %steps, i64 %n, ptr %loop)
+  call i32 @feclearexcept(i32 %spurious)
   br label %done
 done:
   ret void
@@ -225,65 +224,118 @@ eight:
   ret void
 }
 
-; Whether some item has a NaN among its outputs, and none among its inputs.
-define internal i1 @made.nan(ptr %starts, ptr %steps, i64 %n, ptr %loop) nounwind {
+; The flags that no result explains. A NaN from inputs that have none explains any flag. An infinity
+; from finite inputs explains all but that of an invalid operation.
+define internal i32 @unexplained(i32 %raised, ptr %starts, ptr %steps, i64 %n, ptr %loop) nounwind {
 entry:
   %inputs = load i64, ptr %loop->inputs
   %operands = load i64, ptr %loop->operands
-  br label %item
-item:
-  %i = phi i64 [0, %entry], [%next, %advance]
-  %has = call i1 @any.nan(ptr %starts, ptr %steps, i64 %i, i64 %inputs, i64 %operands, ptr %loop)
-  br i1 %has, label %cause, label %advance
-cause:
-  %had = call i1 @any.nan(ptr %starts, ptr %steps, i64 %i, i64 0, i64 %inputs, ptr %loop)
-  br i1 %had, label %advance, label %done
+  br label %search
+search:
+  %k = phi i64 [%inputs, %entry], [%k, %weigh], [%k.next, %advance]
+  %from = phi i64 [0, %entry], [%after, %weigh], [0, %advance]
+  %flags = phi i32 [%raised, %entry], [%fewer, %weigh], [%flags, %advance]
+  %i = call i64 @next.not.finite(ptr %starts, ptr %steps, i64 %k, i64 %from, i64 %n, ptr %loop)
+  %found = icmp ult i64 %i, %n
+  br i1 %found, label %weigh, label %advance
+weigh:
+  %k.end = add i64 %k, 1
+  %made = call i32 @worst(ptr %starts, ptr %steps, i64 %i, i64 %k, i64 %k.end, ptr %loop)
+  %given = call i32 @worst(ptr %starts, ptr %steps, i64 %i, i64 0, i64 %inputs, ptr %loop)
+  %is.new = icmp sgt i32 %made, %given
+  %is.nan = icmp sgt i32 %made, 0
+  %left = select i1 %is.nan, i32 0, i32 $invalid_operation
+  %kept = select i1 %is.new, i32 %left, i32 -1
+  %fewer = and i32 %flags, %kept
+  %after = add i64 %i, 1
+  %is.settled = icmp eq i32 %fewer, 0
+  br i1 %is.settled, label %done, label %search
 advance:
-  %next = add i64 %i, 1
-  %more = icmp ult i64 %next, %n
-  br i1 %more, label %item, label %done
+  %k.next = add i64 %k, 1
+  %more = icmp ult i64 %k.next, %operands
+  br i1 %more, label %search, label %done
 done:
-  %result = phi i1 [true, %cause], [false, %advance]
-  ret i1 %result
+  %result = phi i32 [0, %weigh], [%flags, %advance]
+  ret i32 %result
 }
 
-; Of item %i in some operands. An input that the output has overwritten counts as none.
-define internal i1 @any.nan(ptr %starts, ptr %steps, i64 %i, i64 %from, i64 %to, ptr %loop) nounwind {
+; Where the 32 bits with the exponent of operand %k's first item lie, and those of an infinity.
+define internal {ptr, i32} @high.word(ptr %starts, i64 %k, i64 %size) noinline nounwind {
+  %start.at = getelementptr ptr, ptr %starts, i64 %k
+  %start = load ptr, ptr %start.at
+  %offset = sub i64 %size, 4
+  %high = getelementptr i8, ptr %start, i64 %offset
+  %is.narrow = icmp eq i64 %size, 4
+  %infinity = select i1 %is.narrow, i32 u0x7F800000, i32 u0x7FF00000
+  %half = insertvalue {ptr, i32} poison, ptr %high, 0
+  %result = insertvalue {ptr, i32} %half, i32 %infinity, 1
+  ret {ptr, i32} %result
+}
+
+; The first such item of operand %k from %from on, or else %n.
+define internal i64 @next.not.finite(ptr %starts, ptr %steps, i64 %k, i64 %from, i64 %n, ptr %loop) nounwind {
+entry:
+  %sizes = load ptr, ptr %loop->float_sizes
+  %size = call i64 @word(ptr %sizes, i64 %k)
+  %step = call i64 @word(ptr %steps, i64 %k)
+  %pair = call {ptr, i32} @high.word(ptr %starts, i64 %k, i64 %size)
+  %high = extractvalue {ptr, i32} %pair, 0
+  %infinity = extractvalue {ptr, i32} %pair, 1
+  %is.float = icmp ne i64 %size, 0
+  %first = select i1 %is.float, i64 %from, i64 %n
+  br label %test
+test:
+  %i = phi i64 [%first, %entry], [%next, %item]
+  %more = icmp ult i64 %i, %n
+  br i1 %more, label %item, label %done
+item:
+  %offset = mul i64 %i, %step
+  %at = getelementptr i8, ptr %high, i64 %offset
+  %bits = load i32, ptr %at, align 1
+  %exponent = and i32 %bits, %infinity
+  %next = add i64 %i, 1
+  %is.finite = icmp ne i32 %exponent, %infinity
+  br i1 %is.finite, label %test, label %done
+done:
+  ret i64 %i
+}
+
+; Of item %i in some operands: 1 if one is a NaN, 0 if one is infinite, and otherwise -1. An input
+; that the first output has overwritten counts as finite.
+define internal i32 @worst(ptr %starts, ptr %steps, i64 %i, i64 %from, i64 %to, ptr %loop) nounwind {
 entry:
   %output = load i64, ptr %loop->inputs
-  %out.at = getelementptr ptr, ptr %starts, i64 %output
-  %out = load ptr, ptr %out.at
+  %out = call i64 @word(ptr %starts, i64 %output)
   %sizes = load ptr, ptr %loop->float_sizes
   br label %operand
 operand:
   %k = phi i64 [%from, %entry], [%next, %advance]
-  %start.at = getelementptr ptr, ptr %starts, i64 %k
-  %start = load ptr, ptr %start.at
-  %step.at = getelementptr i64, ptr %steps, i64 %k
-  %step = load i64, ptr %step.at
-  %offset = mul i64 %i, %step
-  %at = getelementptr i8, ptr %start, i64 %offset
-  %size.at = getelementptr i64, ptr %sizes, i64 %k
-  %size = load i64, ptr %size.at
+  %before = phi i32 [-1, %entry], [%worst, %advance]
+  %start = call i64 @word(ptr %starts, i64 %k)
+  %size = call i64 @word(ptr %sizes, i64 %k)
   %is.input = icmp ult i64 %k, %output
-  %is.output = icmp eq ptr %start, %out
+  %is.output = icmp eq i64 %start, %out
   %is.lost = and i1 %is.input, %is.output
-  %kind = select i1 %is.lost, i64 0, i64 %size
-  switch i64 %kind, label %advance [i64 4, label %float i64 8, label %double]
-float:
-  %narrow = load float, ptr %at, align 1
-  %narrow.nan = fcmp uno float %narrow, 0.0
-  br i1 %narrow.nan, label %found, label %advance
-double:
-  %wide = load double, ptr %at, align 1
-  %wide.nan = fcmp uno double %wide, 0.0
-  br i1 %wide.nan, label %found, label %advance
+  %is.integer = icmp eq i64 %size, 0
+  %is.skipped = or i1 %is.lost, %is.integer
+  br i1 %is.skipped, label %advance, label %read
+read:
+  %step = call i64 @word(ptr %steps, i64 %k)
+  %pair = call {ptr, i32} @high.word(ptr %starts, i64 %k, i64 %size)
+  %high = extractvalue {ptr, i32} %pair, 0
+  %infinity = extractvalue {ptr, i32} %pair, 1
+  %offset = mul i64 %i, %step
+  %at = getelementptr i8, ptr %high, i64 %offset
+  %bits = load i32, ptr %at, align 1
+  %magnitude = and i32 %bits, u0x7FFFFFFF
+  %kind = call i32 @llvm.ucmp.i32.i32(i32 %magnitude, i32 %infinity)
+  %with = call i32 @llvm.smax.i32(i32 %before, i32 %kind)
+  br label %advance
 advance:
+  %worst = phi i32 [%before, %operand], [%with, %read]
   %next = add i64 %k, 1
   %more = icmp ult i64 %next, %to
-  br i1 %more, label %operand, label %none
-found:
-  ret i1 true
-none:
-  ret i1 false
+  br i1 %more, label %operand, label %done
+done:
+  ret i32 %worst
 }

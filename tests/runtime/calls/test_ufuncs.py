@@ -100,6 +100,28 @@ def test_errstate_hears_of_real_trouble_only(blocking_jit, n):
         assert np.isnan(root(np.full(n, np.nan))).all()
 
 
+@pytest.mark.parametrize("kind", ["f32", "f64"])
+@pytest.mark.parametrize(
+    ("text", "last", "heard"),
+    [
+        ("log(x) if x > 0 else 0", 0, []),
+        ("x != 0 and 1 / x > 2", 0, []),
+        ("hypot(x, x) + arcsinh(x) + sin(x)", 1e20, []),
+        ("2 * x if x > 0 else 1 / (x - x)", float("inf"), []),
+        ("1 / x + (sqrt(x - 1) if x > 0 else 0)", 0, ["divide by zero"]),
+        ("exp(x)", 1000, ["overflow"]),
+        ("x - x", float("inf"), ["invalid value"]),
+    ],
+)
+def test_only_a_result_that_went_wrong_is_reported(blocking_jit, kind, text, last, heard):
+    ufunc, calls = blocking_jit.vectorize(formula(text, {"x": kind})), []
+    x = np.array([*[np.nan, 2] * 50, last], ufunc.types[0][0])
+    with np.errstate(all="call", under="ignore", call=lambda what, _: calls.append(what)):
+        ufunc(x)
+        ufunc(x[::2])
+    assert calls == heard * 2
+
+
 def test_narrow_types_side_effects_and_several_outputs(blocking_jit):
     module = blocking_jit.compile(SCALARS, opt="tiered")
     halve, negate, divide, count = (
@@ -167,7 +189,7 @@ def test_a_trap_is_raised(blocking_jit):
     ufunc = blocking_jit.vectorize(blocking_jit.compile(source, guard=True)["f"])
     cell = np.array([42])
     assert ufunc(np.full(1000, cell.ctypes.data)).sum() == 42_000
-    with pytest.raises(jitactors.Trap):
+    with pytest.raises(jitactors.Trap, match="loop 0 of f"):
         ufunc(np.full(1000, 8))
 
 
@@ -203,6 +225,18 @@ def test_it_outlives_an_asyncio_jit_and_works_after_a_fork(tmp_path):
 def test_dask_arrays_take_it(mix):
     array = pytest.importorskip("dask.array")
     assert mix(array.ones(1000, chunks=100), 1).sum().compute() == 1500
+
+
+def test_dask_tells_apart_two_that_one_global_has_named(blocking_jit, monkeypatch):
+    pytest.importorskip("numpy", minversion="2.2")
+    array, results = pytest.importorskip("dask.array"), []
+    for text in ("x + 1", "x * 100"):
+        ufunc = blocking_jit.vectorize(formula(text), name="latest")
+        monkeypatch.setitem(globals(), "latest", ufunc)
+        results.append(ufunc(array.ones(4)))
+        with pytest.raises(pickle.PicklingError):
+            pickle.dumps(ufunc)
+    assert (results[1] - results[0]).compute().tolist() == [98] * 4
 
 
 def test_only_vectorize_needs_numpy():
