@@ -41,12 +41,26 @@ _OPERATORS: dict[type, str] = {
 _FUNCTIONS = "where", *OPERATIONS, *OTHER_NAMES
 # Functions that people expect, mostly from SymPy. A similar name would be other mathematics.
 _INSTEAD = {
-    "ln": "log(x)", "sgn": "sign(x)", "int": "trunc(x)", "float": "1.0 * x",
-    "cot": "1 / tan(x)", "sec": "1 / cos(x)", "csc": "1 / sin(x)", "sinc": "sin(x) / x",
-    "coth": "1 / tanh(x)", "sech": "1 / cosh(x)", "csch": "1 / sinh(x)", "acot": "atan(1 / x)",
-    "factorial": "gamma(x + 1)", "loggamma": "log(gamma(x))", "lgamma": "log(gamma(x))",
-    "Eq": "a == b", "Ne": "a != b", "Heaviside": "(1 + sign(x)) / 2",
-    "Piecewise": "a if condition else b", "clip": "minimum(maximum(x, low), high)",
+    "ln": "log(x)",
+    "sgn": "sign(x)",
+    "int": "trunc(x)",
+    "float": "1.0 * x",
+    "cot": "1 / tan(x)",
+    "sec": "1 / cos(x)",
+    "csc": "1 / sin(x)",
+    "sinc": "sin(x) / x",
+    "coth": "1 / tanh(x)",
+    "sech": "1 / cosh(x)",
+    "csch": "1 / sinh(x)",
+    "acot": "atan(1 / x)",
+    "factorial": "gamma(x + 1)",
+    "loggamma": "log(gamma(x))",
+    "lgamma": "log(gamma(x))",
+    "Eq": "a == b",
+    "Ne": "a != b",
+    "Heaviside": "(1 + sign(x)) / 2",
+    "Piecewise": "a if condition else b",
+    "clip": "minimum(maximum(x, low), high)",
 }
 
 

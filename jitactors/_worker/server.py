@@ -10,7 +10,7 @@ from .._errors import CompileError, JitError
 from .._platform import confinement
 from .._platform.host import HOST
 from .._protocol import orders
-from .._protocol.image import DIRECT, PARTITIONED, PROMOTED
+from .._protocol.image import DIRECT, MERGED, PARTITIONED, PROMOTED
 from .._protocol.orders import CompileUnit
 from .._protocol.profiles import Sample
 from . import build, history, passes
@@ -138,28 +138,19 @@ class Server:
         return list(map(results.get, range(len(units))))
 
     def _together(self, units: dict[int, CompileUnit]) -> dict[int, Result]:
-        """Each step covers all the units before the next begins, which suits the CPU's caches."""
-        limit, results = min(self._settings.compile_timeout, _COMPANY_TIME_LIMIT), {}
-
-        def each(step: Callable[..., Any], arguments: dict[int, Any]) -> dict[int, Any]:
-            tried = {
-                n: self._attempt(limit, _done, step, self.context, *e) for n, e in arguments.items()
-            }
-            results.update({n: e for n, e in tried.items() if e[0] == orders.FAILED})
-            return {n: value for n, (_, value) in tried.items() if value and n not in results}
-
+        """A unit that cannot be read has its failure. One with no result must be sent alone."""
+        attempt = functools.partial(
+            self._attempt, min(self._settings.compile_timeout, _COMPANY_TIME_LIMIT), _done
+        )
         libraries.find([key for unit in units.values() for key in unit.inlined])
-        read = each(sources.read, {n: (unit.sources, True) for n, unit in units.items()})
-        members = each(merged.admit, {n: (units[n], pair) for n, pair in read.items()})
-        for group in merged.groups(members):
-            status, parts = self._attempt(
-                limit, _done, merged.build_together, self.context, [*group.values()]
-            )
-            if status != orders.DONE:
-                continue
-            for number, part in zip(group, parts, strict=True):
-                if part:
-                    results[number] = orders.COMPILED, part.pack()
+        read = {n: attempt(Source, self.context, unit, [MERGED]) for n, unit in units.items()}
+        results = {number: each for number, each in read.items() if each[0] == orders.FAILED}
+        status, members = attempt(merged.admit, {n: read[n][1] for n in read if n not in results})
+        for group in merged.groups(members) if status == orders.DONE else ():
+            status, parts = attempt(merged.build_together, self.context, [*group.values()])
+            if status == orders.DONE:
+                built = zip(group, parts, strict=True)
+                results |= {n: (orders.COMPILED, part.pack()) for n, part in built if part}
         return results
 
     def _whole(self, unit: CompileUnit) -> Result:

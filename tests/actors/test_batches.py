@@ -6,6 +6,7 @@ import signal
 
 import pytest
 import trio
+import trio.testing
 
 import jitactors
 from jitactors._actors.compiler.module_set import ModuleSet
@@ -44,6 +45,7 @@ async def together(jit, sources, options=None):
             results[number] = error
 
     results = [None] * len(sources)
+    await trio.testing.wait_all_tasks_blocked()  # or a busy dispatcher would take some early
     async with trio.open_nursery() as nursery:
         for number in range(len(sources)):
             nursery.start_soon(compile_one, number)

@@ -94,8 +94,16 @@ def may_unwind(index: Index) -> bool:
         entity = index.entities[callee[1:]]
         return entity.is_special or (entity.is_defined and entity.kind == "define")
 
-    callers = [each.body for each in index.functions() if "(" in each.body]
-    return not all(stays_inside(each) for body in callers for each in instructions.calls(body))
+    callers = [each for each in index.functions() if "(" in each.body]
+    called = (
+        index.entities[token]
+        for e in callers
+        for token, is_called in e.references.items()
+        if is_called
+    )
+    if any(each.kind == "declare" and not each.is_special for each in called):
+        return True  # without reading any instruction
+    return not all(stays_inside(call) for e in callers for call in instructions.calls(e.body))
 
 
 def passes_constants(caller: Entity, callee: Entity) -> bool:

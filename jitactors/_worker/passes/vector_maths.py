@@ -37,7 +37,10 @@ _BY_NAME = {
 
 
 def applies(source: Source) -> bool:
-    return source.unit.opt >= 2 and not _BY_NAME.keys().isdisjoint(source.index.entities)
+    index = source.index
+    if source.unit.opt < 2 or _BY_NAME.keys().isdisjoint(index.entities):
+        return False
+    return any(" afn " in each.body or " fast " in each.body for each in index.functions())
 
 
 def run(source: Source) -> None:

@@ -14,14 +14,14 @@ from ..._link import call_frames, elf, layout, symbols
 from ..._link.graph import Content, LinkGraph, Symbol
 from ..._platform.host import HOST
 from ..._protocol.image import MERGED
-from ..._protocol.orders import Compiled, CompileUnit
+from ..._protocol.orders import Compiled
 from .. import build, passes
 from ..ir import lexer, metadata, pieces
 from ..ir.entities import Entity, head_parts
 from ..ir.index import Index
 from ..llvm.binding import Context, Module
 from ..passes.private_names import original_name
-from ..passes.source import Read, Source
+from ..passes.source import Source
 
 _NUMBERS_PER_SOURCE = 100_000  # for its attribute groups and metadata nodes
 
@@ -38,13 +38,27 @@ class Candidate(NamedTuple):
         return self.builtins | self.source.index.types
 
 
-def admit(context: Context, unit: CompileUnit, read: Read | None = None) -> Candidate | None:
-    """Check a source alone. Return None if it must be built alone too."""
-    source = passes.run(Source(context, unit, [MERGED], read))
-    source.close()
-    if MERGED not in source.routes:
-        return None
-    index, builtins, unusual = source.index, {}, []
+def admit(sources: Mapping[int, Source]) -> dict[int, Candidate]:
+    """Run the passes, and close the sources. Those that it leaves out must be built alone.
+
+    Each pass covers all the sources before the next begins, which suits the CPU's caches.
+    """
+    try:
+        for each in passes.PASSES:
+            for source in sources.values():
+                try:
+                    if MERGED in source.routes and each.applies(source):
+                        passes.apply(each, source)
+                except JitError:  # alone, it is refused again
+                    source.rule_out(MERGED)
+    finally:
+        for source in sources.values():
+            source.close()
+    return {number: _candidate(e) for number, e in sources.items() if MERGED in e.routes}
+
+
+def _candidate(source: Source) -> Candidate:
+    index, unit, builtins, unusual = source.index, source.unit, {}, []
     for entity in index.entities.values() if unit.opt else ():  # only passes know of builtins
         if _may_be_builtin(index, entity):
             attributes = index.attributes(entity)

@@ -14,6 +14,7 @@ import jitactors
 from jitactors._protocol.orders import CompileUnit
 from jitactors._worker.ir import intake, lexer
 from jitactors._worker.llvm.binding import Context
+from jitactors._worker.passes.source import Source
 from jitactors._worker.routes import merged
 
 from ... import large
@@ -176,9 +177,9 @@ async def test_in_a_burst(burst):
 @examples(30)
 @given(program=programs(FUNCTIONS))
 def test_awkward_sources_really_merge(context, program):
-    members = [merged.admit(context, CompileUnit((program.source,), 0)) for _ in range(2)]
-    if all(members):
-        assert all(merged.build_together(context, members))
+    unit = CompileUnit((program.source,), 0)
+    if members := merged.admit({n: Source(context, unit, ["merged"]) for n in range(2)}):
+        assert all(merged.build_together(context, [members[0], members[1]]))
     else:  # to build it alone is always safe, and these look like reasons to
         assert re.search("i9999|blockaddress|log|memcpy", "".join(program.values.values())) or any(
             program.values[each] in program.values["VALUE"] for each in GLOBALS

@@ -11,6 +11,7 @@ import trio
 import jitactors
 from jitactors._protocol.orders import CompileUnit
 from jitactors._worker.llvm.binding import Context
+from jitactors._worker.passes.source import Source
 from jitactors._worker.routes import merged
 
 from ...support import COUNTER, CRASH, EMULATED, code_bytes, constant, forwarder
@@ -113,9 +114,9 @@ async def together(jit, sources, **options):
 @pytest.mark.parametrize("opt", [0, 2])
 def test_these_sources_really_merge(opt):
     context = Context()
-    members = [merged.admit(context, CompileUnit((text,), opt)) for text, _ in instances(MERGED)]
-    assert all(members)
-    [group] = merged.groups(dict(enumerate(members)))
+    sources = [Source(context, CompileUnit((e,), opt), ["merged"]) for e, _ in instances(MERGED)]
+    [group] = merged.groups(merged.admit(dict(enumerate(sources))))
+    assert len(group) == len(sources)
     assert all(merged.build_together(context, list(group.values())))
 
 
@@ -246,11 +247,11 @@ async def test_random_sources_behave_as_they_do_alone(jit, opt, is_member):
 
 
 def test_most_random_sources_really_merge():
-    context, chance, members = Context(), random.Random(0), {}
+    context, chance, sources = Context(), random.Random(0), {}
     for number in range(40):
         with contextlib.suppress(jitactors.CompileError):
-            members[number] = merged.admit(context, CompileUnit((random_source(chance),), 2))
-    groups = merged.groups({number: each for number, each in members.items() if each})
+            sources[number] = Source(context, CompileUnit((random_source(chance),), 2), ["merged"])
+    groups = merged.groups(merged.admit(sources))
     built = [part for each in groups for part in merged.build_together(context, [*each.values()])]
     assert len(built) > 25 > 3 * len(groups)
     assert all(built)
