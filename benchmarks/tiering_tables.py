@@ -111,5 +111,5 @@ def plots(m: Medians) -> None:
         axis.set(title=title, xlabel="work in one call, in seconds at O2")
         axis.spines[["top", "right"]].set_visible(False)
     axes[0].set(ylabel="seconds from request to result")
-    axes[0].legend(frameon=False)
+    axes[-1].legend(frameon=False, loc="lower right")
     drawing.savefig(report.DOCS / "programs.png", dpi=80)

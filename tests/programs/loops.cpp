@@ -66,6 +66,24 @@ long with_exceptions(Step &step, long n) {
   return sum;
 }
 
+// The loop that destroys the array runs after the throw, and before a handler is chosen.
+long while_unwinding(Step &step, long n) {
+  long destroyed = 0;
+  try {
+    Counted many[40];
+    for (Counted &each : many) each.count = &destroyed;
+    return step.of(n);
+  } catch (char) {
+    return -1;
+  } catch (long thrown) {
+    return thrown + destroyed;
+  } catch (double) {
+    return -2;
+  } catch (int) {
+    return -3;
+  }
+}
+
 struct Large {
   long items[9];
 };
@@ -111,7 +129,8 @@ long check() {
     caught = sum;
   }
   long parts[] = {nest(five),  interpret(program),          by_switch(text), caught,
-                  with_setjmp(), by_value({{five}}).items[8], variadic(five, 1, 2, 3, 4, 5)};
+                  with_setjmp(), by_value({{five}}).items[8], variadic(five, 1, 2, 3, 4, 5),
+                  while_unwinding(*chosen, five - 2)};
   long mixed = 0;
   for (long part : parts) mixed = (mixed * 1009 + part) % 1000000007;
   return mixed;

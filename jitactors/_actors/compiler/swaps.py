@@ -47,6 +47,8 @@ class Swaps:
         if spec.opt != "tiered":
             build = await self._build_at(module.lease.program, spec.opt, job.reply_to)
             self._modules.switch(module, [build])
+        elif self._modules[module].opt == "tiered":
+            return  # to start again would forget a call that is running
         elif builds := module.lease.program.tiered_builds():
             self._modules.switch(module, builds)
         self._took_effect(module, spec)

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Set
 from typing import cast
 
 from ..._protocol.patterns import pattern
@@ -14,7 +14,6 @@ from .lexer import NAME
 
 _RESULT = pattern(rf"\n  (%{NAME}) = ")
 _NAMED_RESULT = pattern(r"\n  (%[^\d\s]\S*) = ")
-_CONCLUDE = ("icmp",)  # what is computed from a comparison is not the value any more
 _PHIS = pattern(rf"(?:\n  %{NAME} = phi .*)*")
 _PAD = pattern(
     rf"(?:\n    #dbg_.*)*\n  %{NAME} = (?:landingpad|catchpad|cleanuppad) .*(?:\n {{5}}.*)*"
@@ -197,8 +196,10 @@ class Body:
         self.blocks[normal].replace_predecessor(block.label, between.label)
         return between
 
-    def computed_from(self, names: Iterable[str]) -> Iterator[Instruction]:
-        """Each instruction that uses one of these values, or the result of such an instruction."""
+    def computed_from(
+        self, names: Iterable[str], through: Callable[[Instruction], bool]
+    ) -> Iterator[Instruction]:
+        """Each user of these values. Those of its result follow, if it is one to go `through`."""
         blocks: dict[str, list[Block]] = {}
         for block in self.blocks.values():
             for name in set(lexer.VALUE.findall(block.lines)):
@@ -210,7 +211,7 @@ class Body:
             for block in blocks.pop(name, ()):
                 users = [e for e in parsed(block.lines) if name in e.text and name in e.values]
                 yield from users
-                unvisited += [each.result for each in users if each.opcode not in _CONCLUDE]
+                unvisited += [each.result for each in users if through(each)]
 
     def definitions(self, names: Set[str]) -> Iterator[Instruction]:
         """The instructions that have these results."""

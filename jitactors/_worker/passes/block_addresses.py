@@ -57,7 +57,8 @@ def _escapes(function: Entity, tables: list[Entity]) -> bool:
     """Whether anything computed from a block's address is stored, passed or returned."""
     text = lexer.with_block_addresses(function.body, function.token, lambda _: _ANY_ADDRESS)
     sources = [_ANY_ADDRESS, *["@" + each.token for each in tables]]
-    users = Body(function.copy(body=text), ()).computed_from(sources)
+    body = Body(function.copy(body=text), ())
+    users = body.computed_from(sources, through=lambda each: each.opcode != "icmp")
     return not all(each.opcode in _KEEP_NOTHING or each.is_debug_record for each in users)
 
 

@@ -103,6 +103,54 @@ async def test_a_nest_and_an_iterator_end_up_in_registers(jit, level):
 
 
 @needs("clang")
+@linux_only
+@pytest.mark.parametrize("level", ["-O0", "-O1"])
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "try { while (!preallocated) sum += 3; fail(); } HANDLERS",
+        "try { fail(); } HANDLERS while (!preallocated) sum += 3;",
+        "for (long i = 0; !preallocated; i++) try { sum += 3; if (i == 9) fail(); } HANDLERS",
+    ],
+)
+async def test_a_frame_that_catches_by_type_moves(jit, moves, level, loop):
+    handlers = "catch (char) { sum = 0; } catch (long extra) { sum += extra; }"
+    text = f"""
+    [[gnu::noinline]] void fail() {{ throw 7L; }}
+    volatile long preallocated;  // which is also a word of the IR
+    extern "C" long run() {{
+      long sum = 0;
+      {loop.replace("HANDLERS", handlers)}
+      return sum % 3;
+    }}"""
+    source = ir_from(text, level, language="c++")
+    module = await jit.compile(source, opt="tiered", libraries=["stdc++"])
+
+    async def call():
+        assert await module["run"].in_thread() == 1
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(call)
+        try:
+            assert await eventually(moves) == ["run"]
+        finally:
+            module.variable("preallocated", ctypes.c_int64).value = 1
+
+
+async def test_asking_for_tiering_again_does_not_forget_a_running_call(jit, moves):
+    module, extra = await jit.compile(UNTIL_STOPPED, opt="tiered"), ctypes.c_int64()
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(module["run"].in_thread, ctypes.addressof(extra))
+        try:
+            await eventually(lambda: module.variable("turns", ctypes.c_int64).value)
+            await jit.reoptimize(module, "tiered")
+            await until_it_has_moved(module, moves)
+        finally:
+            module.variable("stop", ctypes.c_bool).value = True
+    assert moves() == ["run"]
+
+
+@needs("clang")
 async def test_a_variable_that_stays_in_the_old_frame_is_still_no_global(jit):
     text = """long total; long *volatile kept;
     long run(long n) { long step = 3; kept = &step; while (n--) total += step; return total; }"""

@@ -9,20 +9,24 @@ from ...._protocol.data_layout import DataLayout
 from ...._protocol.image import round_up
 from ...ir.body import Body, has_dynamic_alloca
 from ...ir.entities import Entity
-from ...ir.flow import Flow
+from ...ir.flow import Flow, reached
 from ...ir.index import Index
+from ...ir.instructions import having
 
 _MOST_VALUES = 512  # or the code that hands them over could grow with the square of the function
 # These depend on the frame that they run in, or have values that cannot be stored.
 _BOUND_TO_A_FRAME = (
-    *("musttail call ", " token ", "vscale x ", "x86_amx", " target(", "pad within ", " callbr "),
-    *("swifterror", "inalloca", "preallocated", ", addrspace("),
+    *("musttail call ", " token ", "vscale x ", " x86_amx", " target(", "pad within ", " callbr "),
+    *(" swifterror", " inalloca", " preallocated(", ", addrspace("),
 )
 _INTRINSICS_OF_A_FRAME = (
     *("llvm.va_start", "llvm.coro.", "llvm.localescape", "llvm.returnaddress", "llvm.sponentry"),
-    *("llvm.frameaddress", "llvm.addressofreturnaddress", "llvm.stack", "llvm.eh."),
+    *("llvm.frameaddress", "llvm.addressofreturnaddress", "llvm.stack", "llvm.eh.sjlj."),
+    *("llvm.eh.return", "llvm.eh.dwarf.cfa", "llvm.eh.unwind.init", "llvm.eh.recoverfp"),
     *("llvm.experimental.stackmap", "llvm.experimental.patchpoint"),
 )
+_TYPE_NUMBER = "@llvm.eh.typeid.for"
+_COPY_A_VALUE = "phi", "select", "freeze", "extractvalue", "insertvalue"
 # Older IR may declare these without `returns_twice`.
 _RETURN_TWICE = "setjmp", "_setjmp", "sigsetjmp", "__sigsetjmp", "_setjmpex", "vfork", "getcontext"
 _PROMISE_TAIL_CALLS = "tailcc", "swifttailcc", "ghccc"
@@ -46,9 +50,10 @@ class State:
 
     def __init__(self, body: Body, flow: Flow, layout: DataLayout) -> None:
         self._layout = layout
-        self._pads = {each for each in flow.headers if body.blocks[each].is_pad}
         self.variables = body.static_allocas()
         self.live = flow.live_values(ignored=self.variables)
+        self._barred = {each for each in flow.headers if body.blocks[each].is_pad}
+        self._barred |= _before_a_catch_is_chosen(body, flow, self.live)
         self._types = dict(body.parameters)
         wanted = {name for header in flow.headers for name in self.live[header]}
         self._types |= {e.result: e.type(layout.types) for e in body.definitions(wanted)}
@@ -56,15 +61,32 @@ class State:
     def fields(self, header: str) -> tuple[list[tuple[str, str, int]], int] | None:
         """The name, type and offset of each live value, and the buffer's size.
 
-        None if no frame can move there: it has too many values, or only an exception leads to it.
+        None if no frame can move there: it has too many values, or is amid an exception.
         """
-        if len(self.live[header]) > _MOST_VALUES or header in self._pads:
+        if len(self.live[header]) > _MOST_VALUES or header in self._barred:
             return None
         fields, offset = [], 8
         for name in self.live[header]:
             fields.append((name, self._types[name], offset))
             offset += round_up(self._layout.of(self._types[name])[0], 8)
         return fields, offset
+
+
+def _before_a_catch_is_chosen(body: Body, flow: Flow, live: dict[str, list[str]]) -> set[str]:
+    """The headers at which a frame may hold the number of an exception's type.
+
+    Each function numbers the types anew, so a continuation would choose the wrong `catch`.
+    """
+    blocks = {label: body.blocks[label] for label in flow.successors}
+    if not (tests := [label for label, each in blocks.items() if _TYPE_NUMBER in each.lines]):
+        return set()
+    # Unoptimised IR keeps the number in a variable, so only the control flow can tell.
+    pending = reached(tests, lambda label: () if blocks[label].is_pad else flow.predecessors[label])
+    lines = "".join([each.lines for each in blocks.values()])
+    numbers = {e.result for n in (" = landingpad ", _TYPE_NUMBER) for e in having(lines, n)}
+    users = body.computed_from(numbers, through=lambda each: each.opcode in _COPY_A_VALUE)
+    numbers |= {each.result for each in users if each.opcode in _COPY_A_VALUE}
+    return {each for each in flow.headers if each in pending or not numbers.isdisjoint(live[each])}
 
 
 class Exits:
