@@ -124,7 +124,7 @@ async def signatures(count: int) -> Figures:
     ]
     async with jitactors.open_jit(compilers=2) as jit:
         for text in texts[:2000]:  # until the bounded caches are full
-            await jit.compile(text, opt=0)
+            (await jit.compile(text, opt=0))["f"](1, 1, 1, 1, 1)
         before, start = probes.settled_resident_bytes(), time.perf_counter()
         for text in texts[2000:]:
             (await jit.compile(text, opt=0))["f"](1, 1, 1, 1, 1)

@@ -111,5 +111,10 @@ def plots(m: Medians) -> None:
         axis.set(title=title, xlabel="work in one call, in seconds at O2")
         axis.spines[["top", "right"]].set_visible(False)
     axes[0].set(ylabel="seconds from request to result")
-    axes[-1].legend(frameon=False, loc="lower right")
+    drawing.legend(
+        *axes[0].get_legend_handles_labels(),
+        frameon=False,
+        loc="outside upper center",
+        ncols=len(_LINES),
+    )
     drawing.savefig(report.DOCS / "programs.png", dpi=80)

@@ -77,6 +77,20 @@ async def test_slow_glue_fails_only_the_source_that_needs_it(run_out_of_time):
         assert (await jit.statistics()).restarts == 1
 
 
+async def test_many_thunks_are_shared_among_the_workers(monkeypatch):
+    def send_ahead(process, order):
+        sizes.extend([len(order[2])] if order[0] == orders.GLUE and "i23" in str(order[2]) else [])
+        real(process, order)
+
+    sizes, real, widths = [], Process.send_ahead, range(2, 42)
+    monkeypatch.setattr(Process, "send_ahead", send_ahead)
+    source = "".join(f"define i64 @f{n}(i23, i{n}, i29) {{ ret i64 {n} }}" for n in widths)
+    async with jitactors.open_jit(compilers=2) as jit:
+        module = await jit.compile(source, opt=0)
+    assert [module[f"f{n}"](0, 0, 0) for n in widths] == list(widths)
+    assert sizes == [20, 20]
+
+
 @linux_only
 async def test_a_slow_helper_fails_only_the_source_that_needs_it(run_out_of_time):
     def calling(name):

@@ -16,6 +16,8 @@ from ..ticket import Ticket
 
 Result = tuple[int, Any]  # a status and a value
 
+_THUNKS_FOR_A_WORKER = 16  # the fewest that are worth an order of their own
+
 
 class PendingWork:
     """An order that the dispatcher has been given. To leave its `with` block cancels it."""
@@ -109,7 +111,8 @@ class Builders:
         helpers = [each for each in lacking if each.startswith(glue_keys.HELPER_PREFIXES)]
         thunks, routines = glue.missing(lacking.difference(helpers))
         routines = [key for key in routines if not any(key in keys for keys, _ in earlier)]
-        for keys, names in ((routines, helpers), (thunks, [])):
+        parts = min(len(thunks) // _THUNKS_FOR_A_WORKER, self.count) or 1
+        for keys, names in [(routines, helpers), *[(thunks[n::parts], []) for n in range(parts)]]:
             if keys or names:
                 order = orders.GLUE, cpython.OFFSETS, list(map(str, keys)), names
                 ordered.append((keys, self.submit(order, m.URGENT, None, is_shared)))
