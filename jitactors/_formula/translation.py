@@ -100,9 +100,9 @@ def _operands_first(source: Text) -> list[ast.expr]:
 
 def _operands(node: ast.expr) -> list[ast.expr]:
     if isinstance(node, ast.Call):
-        # An unknown function is the first thing to say, whatever is wrong with its arguments.
-        is_known = isinstance(node.func, ast.Name) and node.func.id in _FUNCTIONS
-        return node.args if is_known else []
+        # What to write instead is the first thing to say, whatever is wrong with its arguments.
+        has_advice = isinstance(node.func, ast.Name) and node.func.id in _INSTEAD
+        return [] if has_advice else node.args
     if isinstance(node, ast.BinOp | ast.UnaryOp | ast.BoolOp | ast.Compare | ast.IfExp):
         return [each for each in ast.iter_child_nodes(node) if isinstance(each, ast.expr)]
     return []

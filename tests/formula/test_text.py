@@ -48,6 +48,7 @@ MISTAKES = [
     ("frobnicate(x)", 1, 1, "use add, .*exp"),
     ("np.exp(x)", 1, 1, "write exp alone"),
     ("y * x + x(y + 1)", 1, 9, "to multiply"),
+    ("x(x + 1)", 1, 1, "to multiply"),
     ("2 x", 1, 3, r"write 2\*x"),
     ("y + 2x", 1, 5, r"write 2\*x"),
     ("a + b +\n c + (d) e", 2, 10, "an operator or a comma is missing"),
