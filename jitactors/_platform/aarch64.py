@@ -280,5 +280,4 @@ AARCH64_MACOS = AARCH64._replace(
     trampoline=functools.partial(_trampoline, _NOP),
     features=lambda capabilities: {},
     membarrier_call=None,
-    infinite_result=0x2 | 0x4,
 )

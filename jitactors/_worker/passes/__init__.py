@@ -113,15 +113,11 @@ def run(source: Source, passes: Sequence[Pass] = PASSES) -> Source:
     try:
         for each in passes:
             if each.applies(source):
-                apply(each, source)
+                edits = source.index.edits
+                each.run(source)
+                if source.index.edits != edits and each not in _HAVE_A_DIRECT_FORM:
+                    source.rule_out(DIRECT)
     except BaseException:
         source.close()
         raise
     return source
-
-
-def apply(one: Pass, source: Source) -> None:
-    edits = source.index.edits
-    one.run(source)
-    if source.index.edits != edits and one not in _HAVE_A_DIRECT_FORM:
-        source.rule_out(DIRECT)

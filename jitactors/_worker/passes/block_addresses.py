@@ -58,6 +58,7 @@ def _escapes(function: Entity, tables: list[Entity]) -> bool:
     text = lexer.with_block_addresses(function.body, function.token, lambda _: _ANY_ADDRESS)
     sources = [_ANY_ADDRESS, *["@" + each.token for each in tables]]
     body = Body(function.copy(body=text), ())
+    # What is computed from a comparison is not the address any more.
     users = body.computed_from(sources, through=lambda each: each.opcode != "icmp")
     return not all(each.opcode in _KEEP_NOTHING or each.is_debug_record for each in users)
 

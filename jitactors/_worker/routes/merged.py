@@ -48,7 +48,7 @@ def admit(sources: Mapping[int, Source]) -> dict[int, Candidate]:
             for source in sources.values():
                 try:
                     if MERGED in source.routes and each.applies(source):
-                        passes.apply(each, source)
+                        each.run(source)
                 except JitError:  # alone, it is refused again
                     source.rule_out(MERGED)
     finally:
