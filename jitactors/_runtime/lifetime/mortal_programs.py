@@ -17,6 +17,8 @@ class Watch(weakref.ref["MortalProgram"]):
     """A weak reference to a program. Without the GIL, its callback may run after it is spent."""
 
     is_spent = False
+    # A plain one hashes its program, which may be collected before the watch first enters a set.
+    __hash__ = object.__hash__
 
 
 class MortalProgram(Program):

@@ -9,6 +9,7 @@ import trio
 
 import jitactors
 from jitactors import messages
+from jitactors._runtime.lifetime import destructors
 
 from ...support import ADD, code_bytes, constant, eventually, forwarder, with_startup
 
@@ -56,6 +57,22 @@ async def test_destructors_run_once_importers_first(jit, in_a_cycle):
     gc.collect()
     await jit.wait_idle()
     assert order == [(0, 1), (1, 1), (2, 1), (2, -1), (1, -1), (0, -1)]
+    assert await code_bytes(jit) == 0
+
+
+async def test_a_cycle_is_collected_before_the_destructor_thread_has_heard_of_it(jit):
+    steps, go = [], threading.Event()
+    imports = {"note": jitactors.callback("i64(i64)", lambda n: steps.append(n) or 0)}
+    destructors._thread._inbox.put(go.wait)
+    try:
+        cycle = [await jit.compile(with_startup(ADD), imports=imports)]
+        cycle.append(cycle)
+        del cycle
+        gc.collect()
+    finally:
+        go.set()
+    await jit.wait_idle()
+    assert steps == [1, -1]
     assert await code_bytes(jit) == 0
 
 

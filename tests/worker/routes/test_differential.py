@@ -87,8 +87,11 @@ class Ways:
                 nursery.start_soon(functools.partial(self._jit.send, request, reply_to=send))
         replies = [await receive.receive() for _ in requests]
         module = next(each for each in replies if each.request is requests[0]).unwrap()
-        if len(self._source) < 20_000 and may_take(MERGED, self._source, opt):
-            assert self._routes == [MERGED, MERGED] or (opt and b"switch" in _bytes(self._source))
+        is_apart = self._routes != [MERGED, MERGED]
+        if is_apart and len(self._source) < 20_000 and may_take(MERGED, self._source, opt):
+            # LLVM puts its lookup tables and 64-byte constants in one section, which cannot be cut.
+            assembly = (await self._jit.inspect(module)).assembly
+            assert opt and (b"switch" in _bytes(self._source) or "zmm" in assembly)
         return module[self._name]
 
     async def _large(self, route, padding, opt):
