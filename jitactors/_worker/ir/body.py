@@ -68,7 +68,7 @@ class Block:
 
     @property
     def phis(self) -> list[Instruction]:
-        return instructions.parse(self.lines[: self._phis_end()])
+        return instructions.parse(self.lines[: self._phis_end()]) if " = phi " in self.lines else []
 
     def set_phis(self, texts: list[str]) -> None:
         self.lines = joined(*texts) + self.lines[self._phis_end() :]
@@ -163,7 +163,7 @@ class Body:
         return next(iter(self.blocks.values()))
 
     def fresh(self) -> str:
-        """A name for a value or a block, with its sigil, that nothing else in the function has."""
+        """A name, with its sigil, that nothing in the function has, even with letters added."""
         return f"{self._prefix}{next(self._numbers)}"
 
     def name_of(self, original: str) -> str:

@@ -32,11 +32,6 @@ HIDDEN = "hidden "
 class Entity:
     """Its text is escaped. Change one that is in an Index only through that Index."""
 
-    __slots__ = (
-        *("_lines", "_references", "after", "body", "implied", "is_special", "kind", "linkage"),
-        *("middle", "name", "scope", "token"),
-    )
-
     def __init__(
         self, kind: str, linkage: str, scope: str, middle: str, token: str, after: str
     ) -> None:
@@ -211,8 +206,7 @@ class Entity:
 
     def copy(self, **changes: str) -> "Entity":
         twin = Entity.__new__(Entity)
-        for field in self.__slots__:
-            setattr(twin, field, getattr(self, field))
+        twin.__dict__ = vars(self).copy()
         twin.change(**changes)
         return twin
 

@@ -1,6 +1,7 @@
 """A function's control flow, its loops, and the values that are live in it."""
 
 import functools
+import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator
 
 from .body import Body
@@ -72,52 +73,46 @@ class Flow:
         return found
 
     def live_values(self, ignored: Collection[str] = ()) -> dict[str, list[str]]:
-        """For each block, the parameters and results that are needed once its phis have run.
+        """For each header, the parameters and results that are needed once its phis have run.
 
         Each list is in the order that they are defined.
         """
-        blocks = {
-            label: self._body.blocks[label]
-            for label in self.terminators
-            if label in self.successors
-        }
-        results = {label: block.results for label, block in blocks.items()}
-        defined = {*self._body.parameters, *[e for each in results.values() for e in each]}
-        defined.difference_update(ignored)
-        used = {label: (defined & e.uses).difference(results[label]) for label, e in blocks.items()}
-        handed_on: dict[str, set[str]] = {}  # to the phis of a block's successors
-        phis = {label: block.phis for label, block in blocks.items() if " = phi " in block.lines}
-        for phi in [phi for each in phis.values() for phi in each]:
-            for value, label in phi.incoming:
-                if value in defined and label in blocks:
-                    handed_on.setdefault(label, set()).add(value)
-        crossing = set().union(*used.values(), *handed_on.values())
-        names = [
-            e for each in (self._body.parameters, *results.values()) for e in each if e in crossing
-        ]
-        live = self._solve(Bits(names), used, handed_on, results)
+        body, ahead = self._body, reached(self.latches, self.successors.__getitem__)
+        results = {label: body.blocks[label].results for label in self.terminators}
+        needed = self._needed(ahead, results)
+        crossing = set().union(*needed.values()).difference(ignored)
+        defined = itertools.chain(body.parameters, *results.values())
+        bits = Bits([each for each in defined if each in crossing])
+        live = self._solve(bits, needed, results) if bits.names else dict.fromkeys(ahead, 0)
         return {
-            label: [*live[label], *[phi.result for phi in phis.get(label, ())]] for label in blocks
+            label: [*bits.names_in(live[label]), *[e.result for e in body.blocks[label].phis]]
+            for label in self.headers
         }
 
+    def _needed(self, labels: set[str], results: dict[str, list[str]]) -> dict[str, set[str]]:
+        """What each block uses, or hands to the phis of its successors, and does not define."""
+        blocks = self._body.blocks
+        needed = {label: blocks[label].uses for label in self.post_order if label in labels}
+        for phi in [phi for label in needed for phi in blocks[label].phis]:
+            for value, label in phi.incoming:
+                if label in needed:
+                    needed[label].add(value)
+        return {label: each.difference(results[label]) for label, each in needed.items()}
+
     def _solve(
-        self,
-        bits: "Bits",
-        used: dict[str, set[str]],
-        handed_on: dict[str, set[str]],
-        results: dict[str, list[str]],
-    ) -> dict[str, list[str]]:
-        kept = {label: ~bits.of(each) for label, each in results.items()}
-        live = {e: bits.of(used[e]) | bits.of(handed_on.get(e, ())) & kept[e] for e in results}
-        has_changed = bool(bits.names)
+        self, bits: "Bits", needed: dict[str, set[str]], results: dict[str, list[str]]
+    ) -> dict[str, int]:
+        """`needed` is in post-order."""
+        kept = {label: ~bits.of(results[label]) for label in needed}
+        live, has_changed = {label: bits.of(each) for label, each in needed.items()}, True
         while has_changed:
             has_changed = False
-            for label in self.post_order:
-                before = now = live[label]
+            for label, before in live.items():
+                now = before
                 for target in self.successors[label]:
                     now |= live[target] & kept[label]
                 live[label], has_changed = now, has_changed or now != before
-        return {label: bits.names_in(each) for label, each in live.items()}
+        return live
 
 
 class Bits:
@@ -128,8 +123,10 @@ class Bits:
         self._numbers = {name: number for number, name in enumerate(names)}
 
     def of(self, names: Iterable[str]) -> int:
-        numbers = self._numbers
-        return sum([1 << numbers[each] for each in names if each in numbers])
+        bits = 0
+        for each in self._numbers.keys() & names:
+            bits |= 1 << self._numbers[each]
+        return bits
 
     def names_in(self, bits: int) -> list[str]:
         found = []

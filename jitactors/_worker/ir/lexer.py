@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator, Mapping
 from ..._protocol.brackets import split as split
 from ..._protocol.patterns import pattern
 
-NAME = r'(?:[-a-zA-Z0-9_$.]+|"[^"]*")'
+NAME = r'(?:[-a-zA-Z0-9_$.]++|"[^"]*+")'
 GLOBAL = pattern(f"@({NAME})")
 LOCAL = pattern(f"%{NAME}")
 VALUE = pattern(f"[@%]{NAME}")
 
 _USE = pattern(rf"@({NAME})(\(?)")
-_ADDRESS = pattern(rf"(?<!blockaddress\()@((?>{NAME}))(?!\()")
+_ADDRESS = pattern(rf"(?<!blockaddress\()@({NAME})(?!\()")
 _BLOCK_ADDRESS = pattern(rf"blockaddress\(@({NAME}), (%{NAME})\)")
 _CONVENTION = pattern(r"(?:^| )(\w*cc|cc ?\d+|\w+_(?:kernel|func|pcs\w*))(?= |$)")
 # Either may be left open, and then runs to the end.

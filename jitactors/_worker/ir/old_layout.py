@@ -10,7 +10,7 @@ from .index import Index
 
 _WIDE_INTEGER = pattern(r"(?<![\w.])i(?:6[5-9]|[7-9]\d|\d{3,})\b")
 # The type that an address is computed in, and what follows it up to a global or the line's end.
-_INDEXED = pattern(r"getelementptr [a-z ]*\(?([{<\[][^@\n]*)")
+_INDEXED = pattern(r"getelementptr [a-z ]*+\(?([{<\[][^@\n]*)")
 
 
 def check(index: Index, layout: str, bitcode: str | bytes | None) -> None:
@@ -32,9 +32,9 @@ def check(index: Index, layout: str, bitcode: str | bytes | None) -> None:
 def _unnamed_structs(index: Index) -> Iterator[str]:
     """Those of variables and of address arithmetic. The layout of a mere value does not matter."""
     for entity in index.entities.values():
-        if entity.is_variable and "{" in (kind := entity.value_type):
+        if entity.is_variable and "{" in entity.after and "{" in (kind := entity.value_type):
             yield kind
-        for text in (entity.after, entity.body):
+        for text in [each for each in (entity.after, entity.body) if "{" in each]:
             yield from (next(lexer.split(e, ",")) for e in _INDEXED.findall(text) if "{" in e)
 
 

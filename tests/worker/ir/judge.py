@@ -96,6 +96,7 @@ def check_flow(body, function, names):
                     users.setdefault(name, set()).add(place)
     assert all(sorted(targets) == edges[label] for label, targets in flow.successors.items())
     live = flow.live_values()
+    assert list(live) == flow.headers
     expected = live_by_search(flow, users, homes)
     for label, values in live.items():
         phis = {each.result for each in body.blocks[label].phis}

@@ -61,10 +61,10 @@ class _Instrumenter:
         state = exits.State(body, sites.flow, types.layout(self._index)) if moves else None
         heats = {header: self._heat_of_a_turn(header) for header in sites.loops}
         note_indirect_calls(body, sites, self._note_target)
-        for label, word in sites.branches.items():
-            self._count_branch(label, word)
+        if sites.branches:
+            self._count_branches()
         for label, word in sites.targets.items():
-            body.blocks[label].prepend(*self._increment(self._word(word))[1])
+            body.blocks[label].prepend(*_increment(body.fresh(), self._word(word)))
         if sites.loops:
             self._poll_loops(heats, state)
         return body
@@ -72,24 +72,18 @@ class _Instrumenter:
     def _word(self, number: int) -> str:
         return f"getelementptr (i64, ptr {self._profile}, i64 {number})"
 
-    def _increment(self, at: str) -> tuple[str, list[str]]:
-        """The new value, and the instructions."""
-        old, new = self._body.fresh(), self._body.fresh()
-        lines = [f"{old} = load i64, ptr {at}", f"{new} = add i64 {old}, 1"]
-        return new, [*lines, f"store i64 {new}, ptr {at}"]
-
-    def _count_branch(self, label: str, word: int) -> None:
-        jump, taken, at = (
-            self._sites.flow.terminators[label],
-            self._body.fresh(),
-            self._body.fresh(),
-        )
-        self._body.blocks[label].set_terminator(
-            f"{taken} = zext {jump.condition} to i64",
-            f"{at} = getelementptr [1 x i64], ptr {self._profile}, i64 {word}, i64 {taken}",
-            *self._increment(at)[1],
-            jump.text,
-        )
+    def _count_branches(self) -> None:
+        """The profile's address is taken once, or each branch would cost a relocation."""
+        body, profile = self._body, self._body.fresh()
+        body.entry.prepend(f"{profile} = freeze ptr {self._profile}")
+        for label, word in self._sites.branches.items():
+            jump, stem = self._sites.flow.terminators[label], body.fresh()
+            body.blocks[label].set_terminator(
+                f"{stem}t = zext {jump.condition} to i64",
+                f"{stem}p = getelementptr [1 x i64], ptr {profile}, i64 {word}, i64 {stem}t",
+                *_increment(stem, stem + "p"),
+                jump.text,
+            )
 
     def _note_target(self, word: int, call: Instruction) -> str:
         return f"call void @{PROFILING}call(ptr {self._word(word)}, ptr {call.callee})"
@@ -121,12 +115,19 @@ class _Instrumenter:
                 f"{code} = call ptr @{PROFILING}turn({arguments})",
                 *(jump if way_out else [f"br label {rest}"]),
             )
-            turns, lines = self._increment(self._word(word + profiles.TURNS))
-            lines.append(f"{(is_due := body.fresh())} = icmp uge i64 {turns}, {profiles.PERIOD}")
-            block.append(*lines, f"br i1 {is_due}, label {report.label}, label {rest}")
+            block.append(
+                *_increment(turns := body.fresh(), self._word(word + profiles.TURNS)),
+                f"{(is_due := body.fresh())} = icmp uge i64 {turns}, {profiles.PERIOD}",
+                f"br i1 {is_due}, label {report.label}, label {rest}",
+            )
         if ways_out:
             ways_out.finish()
             body.entry.prepend(f"{age} = alloca i64", f"store i64 0, ptr {age}")
+
+
+def _increment(new: str, at: str) -> tuple[str, ...]:
+    old = new + "o"
+    return f"{old} = load i64, ptr {at}", f"{new} = add i64 {old}, 1", f"store i64 {new}, ptr {at}"
 
 
 def _heat(lines: str) -> int:
