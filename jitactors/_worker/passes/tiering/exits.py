@@ -55,7 +55,7 @@ class State:
         self._barred = {each for each in flow.headers if body.blocks[each].is_pad}
         self._barred |= _before_a_catch_is_chosen(body, flow, self.live)
         self._types = dict(body.parameters)
-        wanted = {name for header in flow.headers for name in self.live[header]}
+        wanted = set().union(*self.live.values())
         self._types |= {e.result: e.type(layout.types) for e in body.definitions(wanted)}
 
     def fields(self, header: str) -> tuple[list[tuple[str, str, int]], int] | None:
@@ -86,7 +86,7 @@ def _before_a_catch_is_chosen(body: Body, flow: Flow, live: dict[str, list[str]]
     numbers = {e.result for n in (" = landingpad ", _TYPE_NUMBER) for e in having(lines, n)}
     users = body.computed_from(numbers, through=lambda each: each.opcode in _COPY_A_VALUE)
     numbers |= {each.result for each in users if each.opcode in _COPY_A_VALUE}
-    return {each for each in flow.headers if each in pending or not numbers.isdisjoint(live[each])}
+    return {e for e, values in live.items() if e in pending or not numbers.isdisjoint(values)}
 
 
 class Exits:
