@@ -91,7 +91,8 @@ class Ways:
         if is_apart and len(self._source) < 20_000 and may_take(MERGED, self._source, opt):
             # LLVM puts its lookup tables and 64-byte constants in one section, which cannot be cut.
             assembly = (await self._jit.inspect(module)).assembly
-            assert opt and (b"switch" in _bytes(self._source) or "zmm" in assembly)
+            has_wide_constant = '.rodata,"a",@progbits\n\t.p2align\t6, 0x0\n.LCPI' in assembly
+            assert opt and (b"switch" in _bytes(self._source) or has_wide_constant)
         return module[self._name]
 
     async def _large(self, route, padding, opt):
