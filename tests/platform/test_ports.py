@@ -66,11 +66,12 @@ FOREIGN = {
 
 
 @pytest.mark.parametrize("kind", FOREIGN)
-def test_what_other_compilers_write_runs_in_small_and_large_sources(blocking_jit, kind):
+async def test_what_other_compilers_write_runs_in_small_and_large_sources(jit, kind):
+    """It has a Jit of its own, since other tests' cancelled builds count as restarts too."""
     huge = FOREIGN[kind] + "\n;" + " " * (1 << 18) + "\n"  # so that the direct route is tried
     for source, opt in ((FOREIGN[kind], 2), (huge, 0), (large.profiled(FOREIGN[kind]), "tiered")):
-        assert blocking_jit.compile(source, opt=opt)["f"](100) == 1
-    assert blocking_jit.statistics().restarts == 0
+        assert (await jit.compile(source, opt=opt))["f"](100) == 1
+    assert (await jit.statistics()).restarts == 0
 
 
 def test_a_module_leaves_nothing_in_the_code_generator():
