@@ -41,43 +41,41 @@ class Building:
         if not unit.is_large:
             return outcome_of(await self._begin(orders.BUILD).result(), self._request)
         if unit.suits_two_readers and (self._builders.count > 1 or not unit.tiered):
-            second, route = (
-                (orders.VERIFY, self._build_tiered)
-                if unit.tiered
-                else (orders.EMIT_UNEDITED, self._build_directly)
-            )
-            splitting = self._begin(orders.SPLIT, second, is_urgent=is_urgent)
-            with splitting, self._builders.submit((second, tuple(unit)), unit.cost) as reading:
-                if outcome := await route(splitting, reading):
-                    return outcome
+            route = self._build_tiered if unit.tiered else self._build_directly
+            if outcome := await route(is_urgent):
+                return outcome
         result = await self._begin(orders.SPLIT, None, is_urgent=is_urgent).result()
         return await self._after_split(result)
 
     # Two workers read the source at once. These return None if the second's part failed.
 
-    async def _build_directly(
-        self, splitting: PendingWork, emitting: PendingWork
-    ) -> m.Outcome | None:
-        """One worker emits the source unedited, while the other finds out whether that will do."""
-        status, value = result = await splitting.result()
-        if status != orders.DONE or (split := Split._make(value)).pieces is not None:
-            # On another worker the emitting is nearly done, and a restart would cost more.
-            if self._builders.count == 1:
-                emitting.close()
-            return await self._after_split(result)
-        async with self._making_glue(split.exports):
-            objects = await _value_or_none(emitting)
-            return await self._link(split, objects) if objects else None
+    def _read_again(self, kind: str) -> PendingWork:
+        return self._builders.submit((kind, tuple(self._unit)), self._unit.cost)
 
-    async def _build_tiered(
-        self, splitting: PendingWork, verifying: PendingWork
-    ) -> m.Outcome | None:
+    async def _build_directly(self, is_urgent: bool) -> m.Outcome | None:
+        """One worker emits the source unedited, while the other finds out whether that will do.
+
+        A lone worker finds out first, since only a restart could stop its emitting.
+        """
+        splitting = self._begin(orders.SPLIT, orders.EMIT_UNEDITED, is_urgent=is_urgent)
+        emitting = self._read_again(orders.EMIT_UNEDITED) if self._builders.count > 1 else None
+        with emitting or contextlib.nullcontext():
+            status, value = result = await splitting.result()
+            if status != orders.DONE or (split := Split._make(value)).pieces is not None:
+                return await self._after_split(result)
+            with emitting or self._read_again(orders.EMIT_UNEDITED) as emitting:
+                async with self._making_glue(split.exports):
+                    objects = await _value_or_none(emitting)
+                    return await self._link(split, objects) if objects else None
+
+    async def _build_tiered(self, is_urgent: bool) -> m.Outcome | None:
         """One worker verifies the source, so the other need not. The verifier then makes glue."""
-        is_valid, likely_exports = await _value_or_none(verifying) or (None, ())
-        if is_valid is False:
-            return None
-        async with self._making_glue(likely_exports, glue_keys.PROFILES):
-            result = await splitting.result()
+        with self._begin(orders.SPLIT, orders.VERIFY, is_urgent=is_urgent) as splitting:
+            is_valid, likely = await _value_or_none(self._read_again(orders.VERIFY)) or (None, ())
+            if is_valid is False:
+                return None
+            async with self._making_glue(likely, glue_keys.PROFILES):
+                result = await splitting.result()
         if is_valid is None and result[0] == orders.DONE:
             return None  # verification was skipped, but the cache missed
         return await self._after_split(result)

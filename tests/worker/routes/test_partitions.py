@@ -222,6 +222,15 @@ async def test_a_cancelled_build_leaves_no_worker_reading_its_source():
                 assert (await compiler.ask(jitactors.messages.Compile(ADD)))["add"](1, 2) == 3
 
 
+async def test_a_lone_worker_never_starts_to_emit_a_source_that_needs_an_edit():
+    unused = HANG.replace("define", "define internal")  # only an unedited source still has it
+    source = unused + "@t = thread_local global i64 0\n" + large.padding()
+    async with jitactors.open_jit(compilers=1) as jit:
+        for _ in range(6):  # trio wakes the dispatcher and the owner in either order
+            assert (await jit.compile(source, opt=0))["pad3"](4) == 7
+        assert (await jit.statistics()).restarts == 0
+
+
 async def test_identical_large_requests_share_a_timeout():
     async def time_out():
         with pytest.raises(jitactors.CompileTimeout):
