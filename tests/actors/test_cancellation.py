@@ -147,6 +147,7 @@ async def test_a_twin_survives_the_cancellation_of_the_request_that_it_waits_for
 
 
 @linux_only
+@pytest.mark.long
 async def test_ten_thousand_tasks_get_back_pressure():
     count = 700 if EMULATED else 10_000
     async with jitactors.open_jit() as jit:

@@ -239,6 +239,7 @@ async def test_two_applications_that_send_one_source_get_one_build(client):
     assert (results, client.gather(held)) == ([41, 41], [True, True])
 
 
+@pytest.mark.long
 async def test_a_cluster_that_loses_a_worker_and_then_closes(caplog):
     """The hang takes its whole limit wherever it is tried, so each step has time to happen."""
 

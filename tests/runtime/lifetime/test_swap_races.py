@@ -3,6 +3,8 @@
 import threading
 import time
 
+import pytest
+
 import jitactors
 
 from ...support import EMULATED, forwarder
@@ -33,6 +35,7 @@ def spinning(version):
     """
 
 
+@pytest.mark.long
 def test_every_result_is_the_old_or_the_new(tmp_path, quick_switching):
     with jitactors.blocking.open_jit(cache_dir=tmp_path / "cache") as jit:
         module = jit.compile(spinning(0), opt=0)

@@ -135,6 +135,7 @@ async def test_a_call_in_flight_keeps_what_a_member_imports(jit):
     assert (space["h"](), (await jit.statistics()).retired_bytes) == (2, 0)
 
 
+@pytest.mark.long
 async def test_redefinitions_while_threads_call(jit, quick_switching):
     space = await space_of(jit, constant(0, "g"), forwarder())
     stop, mistakes = threading.Event(), []

@@ -245,6 +245,7 @@ async def behaviour(jit, fixture, routes, capfd, way, *arguments):
 
 @native_only
 @pytest.mark.parametrize("fixture", CORPUS)
+@pytest.mark.long
 async def test_every_way_gives_the_same_program(fixture, routes, capfd, with_an_executor):
     limit = 0.3 if fixture.hangs else PATIENCE
     async with jitactors.open_jit(compilers=1, compile_timeout=limit) as jit:
