@@ -59,14 +59,18 @@ class Building:
         """
         splitting = self._begin(orders.SPLIT, orders.EMIT_UNEDITED, is_urgent=is_urgent)
         emitting = self._read_again(orders.EMIT_UNEDITED) if self._builders.count > 1 else None
-        with emitting or contextlib.nullcontext():
+        try:
             status, value = result = await splitting.result()
             if status != orders.DONE or (split := Split._make(value)).pieces is not None:
+                # On another worker the emitting is nearly done, and a restart would cost more.
                 return await self._after_split(result)
-            with emitting or self._read_again(orders.EMIT_UNEDITED) as emitting:
-                async with self._making_glue(split.exports):
-                    objects = await _value_or_none(emitting)
-                    return await self._link(split, objects) if objects else None
+            emitting = emitting or self._read_again(orders.EMIT_UNEDITED)
+            async with self._making_glue(split.exports):
+                objects = await _value_or_none(emitting)
+                return await self._link(split, objects) if objects else None
+        finally:
+            if emitting:
+                emitting.close()
 
     async def _build_tiered(self, is_urgent: bool) -> m.Outcome | None:
         """One worker verifies the source, so the other need not. The verifier then makes glue."""
