@@ -35,9 +35,11 @@ class _Waiting(Methods):
         return latest if self.is_in_block or self.is_closed else self._threads.get(os.getpid())
 
     def opened(self) -> LoopThread:
-        if thread := self.thread:
+        if (thread := self.thread) and not thread.has_lost_descriptors:
             return thread
         with self._locks.setdefault(os.getpid(), threading.RLock()):
+            if (thread := self.thread) and thread.has_lost_descriptors:  # as a daemon's are
+                del self._threads[os.getpid()]
             if self.is_closed and not self.thread:
                 raise ClosedError("the Jit is closed")
             thread = self.thread or self._threads.setdefault(os.getpid(), _open(self._usable()))

@@ -1,5 +1,6 @@
 import compileall
 import gc
+import logging
 import signal
 import sys
 
@@ -30,6 +31,22 @@ def pytest_configure(config):
     """Under PYTHONDONTWRITEBYTECODE, each of some thousand workers would compile its own source."""
     if sys.dont_write_bytecode and not hasattr(config, "workerinput"):
         compileall.compile_dir(jitactors.__path__[0], quiet=2)
+
+
+@pytest.fixture(autouse=True)
+def bugs_in_workers():
+    """One fails the test, even where a route falls back. A test that expects one empties this."""
+    bugs = []
+
+    def note(record):
+        if record.msg.startswith("a bug in worker"):
+            bugs.append(record.getMessage())
+        return True
+
+    logging.getLogger("jitactors").addFilter(note)
+    yield bugs
+    logging.getLogger("jitactors").removeFilter(note)
+    assert not bugs, bugs[0]
 
 
 @pytest.fixture

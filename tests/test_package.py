@@ -74,7 +74,7 @@ def test_every_front_door_has_the_same_signatures(door):
     assert parameters(door.open_jit) == (
         "*, compilers=None, memory_limit=268435456, compile_timeout=60, "
         "compiler_memory_limit=4294967296, cache_dir=None, cpu='host', perf_map=False, "
-        "debug=False, executor=None"
+        "debug=False, executor=None, python=None"
     )
     assert set(public(door.Jit).split()) - {"ask", "send", "close"} == METHODS.keys()
     for name, (message, expected) in METHODS.items():

@@ -17,7 +17,8 @@ from typing import Any, TypeVar
 
 import trio
 
-from .._platform import fork
+from .._errors import JitError
+from .._platform import descriptors, fork
 from .tasks import run_soon, unexpected
 
 CHUNK = 128  # how many small steps an actor takes before it lets other tasks run
@@ -103,7 +104,16 @@ class Ingress:
         self._after_close: Callable[[Iterable[Any]], None] | None = None
         self._after_close_lock = threading.RLock()
         self._pid = os.getpid()
+        try:
+            self._witness, other = descriptors.pipe()
+        except OSError as error:
+            raise JitError(f"a Jit cannot open: {error}; raise `ulimit -n`") from None
+        other.close()
         _ingresses.add(self)
+
+    def is_cut_off(self) -> bool:
+        """Whether the application has closed all descriptors, and so the event loop's too."""
+        return not (self._after_close or self._witness.is_open())
 
     def post(self, channel: trio.MemorySendChannel[Any], message: object) -> None:
         """Queue a message, from any thread. This never blocks."""
@@ -125,7 +135,7 @@ class Ingress:
             return
         if self._after_close:
             self._deliver_after_close()
-        elif not self._is_waking and self._pid == os.getpid():
+        elif not self._is_waking and self._pid == os.getpid() and not self.is_cut_off():
             self._is_waking = True
             try:
                 run_soon(self.token, self._awake)
@@ -161,6 +171,7 @@ class Ingress:
     def close(self, after_close: Callable[[Iterable[Any]], None]) -> None:
         """From now on call `after_close` with what is posted, in the posting thread, serially."""
         self._after_close = after_close
+        self._witness.close()
         self._deliver_after_close()
 
     def _deliver_after_close(self) -> None:
@@ -183,6 +194,7 @@ class Ingress:
     def disown(self, after_close: Callable[[Iterable[Any]], None]) -> None:
         """Close the ingress in a forked child."""
         self._after_close = after_close
+        self._witness.close()
         self._reset_in_child()
 
 

@@ -7,7 +7,7 @@ from concurrent.futures import Executor
 
 import trio
 
-from .._platform import fork
+from .._platform import cpython, fork
 from .._protocol.orders import Target, WorkerSettings
 from .._runtime.lifetime.lifetimes import ModuleId, Owner
 from .._runtime.linking.program_loader import LoadOptions
@@ -52,7 +52,11 @@ class System:
         self._load_options = LoadOptions(self.identity, perf_map, settings.debug)
         # perf names only anonymous code, and gdb cannot put a breakpoint in a shared mapping.
         anonymous = perf_map or settings.debug
-        self._allocator = Allocator(self._inboxes[1], settings.image_limit, anonymous)
+        try:
+            self._allocator = Allocator(self._inboxes[1], settings.image_limit, anonymous)
+        except BaseException:
+            self.ingress.close(lambda _: None)
+            raise
         self._compilers: list[Compiler] = []
         # The actors outlast a cancellation of the block, so that its clean-up can still use them.
         self._scope = trio.CancelScope(shield=True)
@@ -131,9 +135,12 @@ class System:
 
     def _disown(self) -> None:
         """Let go in a forked child, without touching trio, whose descriptors are the parent's."""
+        # Collecting trio's objects would close descriptors, whose numbers a daemon has reused.
+        cpython.keep_forever(self)
+        has_sockets = not self.ingress.is_cut_off()
         self._on_fork()
         self.ingress.disown(self._allocator.free_after_close)
-        for compiler in self._compilers:
+        for compiler in self._compilers if has_sockets else ():
             compiler.disown()
 
 

@@ -12,9 +12,9 @@ from typing import Any
 import attrs
 
 from .._errors import InvalidArgument, SignatureError
-from .._link import symbols, vector_routines
+from .._link import vector_routines
 from .._platform.host import HOST
-from .._protocol.orders import Compiled, Interface, Surroundings, Target
+from .._protocol.orders import Compiled, Surroundings, Target
 from .._runtime.loading.spec import ModuleSpec
 from . import options
 
@@ -123,19 +123,11 @@ def make(
 
 def usable_build(artifact: Artifact, around: Surroundings, target: Target) -> Compiled | None:
     """The artifact's machine code, unless it must be rebuilt to be right here."""
-    if (artifact._toolchain, artifact._not_builtin) != (target.toolchain, around.not_builtin):
+    if (artifact._toolchain, Surroundings(artifact._not_builtin)) != (target.toolchain, around):
         return None
     if artifact._processor != target.processor and artifact._processor not in HOST.baselines:
         return None
     compiled = Compiled.unpack(marshal.loads(artifact._image))
-    if around.is_interposable and _may_have_assumed_definitions(compiled.interface):
-        return None
     if any(name in vector_routines.lacking() for name, _ in compiled.image.externals):
         return None
     return compiled if target.host_features.issuperset(compiled.interface.features) else None
-
-
-def _may_have_assumed_definitions(interface: Interface) -> bool:
-    """LLVM folds calls to the C library, and takes a common variable to be the module's own."""
-    has_weak_variables = not interface.variables.keys().isdisjoint(interface.weak)
-    return has_weak_variables or any(map(symbols.is_in_c_library, interface.declared))

@@ -43,6 +43,9 @@ class Jit(Methods):
     def _check_open(self) -> None:
         self._dispatcher._table.check_open()
 
+    def _is_cut_off(self) -> bool:
+        return self._dispatcher._dispatcher.ingress.is_cut_off()
+
     def __repr__(self) -> str:
         closed = "closed " if self._dispatcher._table.closed else ""
         return f"<{closed}jitactors.Jit, compilers={len(self.compilers)}>"
@@ -60,11 +63,13 @@ async def open_jit(
     perf_map: bool = False,
     debug: bool = False,
     executor: Executor | None = None,
+    python: str | os.PathLike[str] | None = None,
 ) -> AsyncIterator[Jit]:
     """Start the actors and their workers, for the length of an `async with` block.
 
     `compilers` defaults to the usable cores, at most 8. The limits are in bytes and seconds.
     `executor`, such as a Dask client's, takes large builds, and is never shut down.
+    `python` is the interpreter for workers, by default the one that runs the application.
     However the block ends, workers are reaped and requests raise ClosedError. Handles keep working.
     """
     if not trio.lowlevel.in_trio_task():
@@ -79,8 +84,9 @@ async def open_jit(
         perf_map,
         debug,
         executor,
+        python,
     )
-    await self_test.run()
+    await self_test.run(checked.python)
     table = RequestTable()
     system = System(
         checked.compilers, checked.for_worker(), checked.perf_map, executor, table.disown

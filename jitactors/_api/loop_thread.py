@@ -18,11 +18,13 @@ import trio
 
 from .._actors.tasks import run_soon
 from .._errors import ClosedError
+from .._platform import interpreter
 from .._runtime.lifetime import under_construction
 from . import jit
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
+_WATCH_INTERVAL = 3600.0  # trio polls again after a day at most
 
 
 def takes_options_of(model: Callable[_P, Any]) -> Callable[[Callable[..., _R]], Callable[_P, _R]]:
@@ -72,6 +74,7 @@ class LoopThread:
     """Any thread may call its methods."""
 
     def __init__(self, options: dict[str, Any]) -> None:
+        interpreter.check_threads_are_real()
         self.opening = Request()  # its scope is around the Jit's whole life
         self.closing = Request()  # it has an error if the Jit itself failed
         self._opener = jit.open_jit(**options)
@@ -88,8 +91,14 @@ class LoopThread:
                 self.join()
             raise
 
+    @property
+    def has_lost_descriptors(self) -> bool:
+        """Whether the application has closed them, so that nothing can wake the thread."""
+        return self._pid == os.getpid() and hasattr(self, "_jit") and self._jit._is_cut_off()
+
     def check_caller(self) -> None:
         self._jit._check_open()
+        interpreter.check_threads_are_real()
         if threading.current_thread() is self._thread:
             raise RuntimeError("a log handler or finalizer on the Jit's own thread cannot ask it")
 
@@ -107,7 +116,7 @@ class LoopThread:
     def stop(self) -> bool:
         """Start to close the Jit. Return whether the caller can wait for `closing`."""
         # The thread does not exist in a forked child, and never runs again once Python is exiting.
-        if self._pid != os.getpid() or sys.is_finalizing():
+        if self._pid != os.getpid() or sys.is_finalizing() or self.has_lost_descriptors:
             return False
         self.cancel(self.opening)
         return threading.current_thread() is not self._thread
@@ -131,6 +140,7 @@ class LoopThread:
         try:
             trio.run(self._main)
         except BaseException as error:
+            self._stay_if_descriptors_are_lost()  # trio closes them once the traceback goes
             self._fail(error)
         for request in self.opening, self.closing:
             request.finish()
@@ -154,7 +164,14 @@ class LoopThread:
         with self.opening.scope:
             async with self._opener as self._jit:
                 self.opening.finish()
-                await trio.sleep_forever()
+                while True:
+                    await trio.sleep(_WATCH_INTERVAL)
+                    self._stay_if_descriptors_are_lost()
+
+    def _stay_if_descriptors_are_lost(self) -> None:
+        """Block for ever, since their numbers may now be those of the application's files."""
+        if self.has_lost_descriptors:
+            threading.Event().wait()
 
     def _start(self, request: Request, box: list[object]) -> None:
         if self._nursery is None:

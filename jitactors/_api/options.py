@@ -5,8 +5,9 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
-from .._errors import CompileError
+from .._errors import CompileError, JitError
 from .._formula import Formula
+from .._platform import cpython
 from .._platform.host import require
 from .._platform.systems import GUARD
 from .._protocol import signature
@@ -128,4 +129,6 @@ def check_guard(guard: Any) -> bool:
         raise TypeError(f"guard must be True or False, not {guard!r}")
     if guard:
         require(GUARD)
+        if not cpython.in_main_interpreter():  # which alone handles signals
+            raise JitError("guards work only in the main interpreter, and this is a subinterpreter")
     return guard

@@ -7,13 +7,17 @@ import sys
 import trio
 
 from .._errors import JitError
+from .._platform import interpreter
 from .._platform.host import SYSTEM
 
 _TIME_LIMIT = 300
 # Executable memory, arguments on the stack, a callback, a thread-local, libc, and a detour.
 _PROGRAM = """
-import sys
-sys.path[:] = sys.argv[1:]
+import site, sys
+if sys.argv[1:]:
+    sys.path[:] = sys.argv[1:]
+else:
+    site.main()
 import jitactors
 from jitactors._api import self_test
 
@@ -57,19 +61,21 @@ if found != [(78, 0, 1), (78, 1, 1), (66, 0, 2)]:
 is_needed = SYSTEM.needs_self_test
 
 
-async def run() -> None:
+async def run(python: str | None) -> None:
     global is_needed
     if is_needed:
-        if complaint := await trio.to_thread.run_sync(_complaint, abandon_on_cancel=True):
+        python = python or interpreter.find()
+        if complaint := await trio.to_thread.run_sync(_complaint, python, abandon_on_cancel=True):
             raise JitError(
                 f"jitactors does not work on this {SYSTEM.name}: its self-test {complaint}"
             )
         is_needed = False
 
 
-def _complaint() -> str | None:
+def _complaint(python: str) -> str | None:
     flags = ["-S", "-Wignore", "-E"] if sys.flags.ignore_environment else ["-S", "-Wignore"]
-    command = [sys.executable or "", *flags, "-c", _PROGRAM, *map(os.fspath, sys.path)]
+    path = [] if interpreter.is_frozen() else sys.path  # then it has a jitactors of its own
+    command = [python, *flags, "-c", _PROGRAM, *map(os.fspath, path)]
     try:
         done = subprocess.run(command, capture_output=True, input=b"", timeout=_TIME_LIMIT)
     except (OSError, subprocess.TimeoutExpired) as error:

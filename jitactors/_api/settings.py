@@ -10,7 +10,7 @@ from typing import Any
 import attrs
 
 from .._errors import InvalidArgument, JitError
-from .._platform import cpython, folders, processes, systems
+from .._platform import cpython, folders, interpreter, processes, systems
 from .._platform.host import HOST, SUPPORTED, require, unsupported
 from .._protocol.orders import WorkerSettings
 
@@ -32,6 +32,7 @@ class Settings:
     cpu: str
     perf_map: bool
     debug: bool
+    python: str | None
 
     def for_worker(self) -> WorkerSettings:
         timeout = min(max(self.compile_timeout, 1e-6), _FOREVER)
@@ -42,6 +43,7 @@ class Settings:
             self.memory_limit,
             self.cache_dir,
             self.debug,
+            python=self.python,
         )
 
 
@@ -55,10 +57,12 @@ def check(
     perf_map: Any,
     debug: Any,
     executor: Any,
+    python: Any,
 ) -> Settings:
     if platform := unsupported():
         raise JitError(f"jitactors does not run on {platform}; it supports {SUPPORTED}")
     cpython.check_layouts()
+    interpreter.check_threads_are_real()
     for feature, is_wanted in ((systems.PERF_MAP, perf_map), (systems.DEBUG, debug)):
         if is_wanted:
             require(feature)
@@ -83,6 +87,7 @@ def check(
         str(cpu),
         bool(perf_map),
         bool(debug),
+        None if python is None else os.fsdecode(python),
     )
 
 

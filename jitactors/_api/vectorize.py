@@ -10,7 +10,6 @@ from .._protocol.signature import Signature
 from .._runtime.calls import ufunc_kernels, ufuncs
 from .._runtime.calls.function import Function, Handle
 from .._runtime.handles import Module
-from .._runtime.lifetime.lifetimes import Program
 from .._runtime.linking.imports import NOTHING, Offer
 from .._runtime.linking.libraries import InlinedModule
 from .._runtime.loading.spec import ModuleSpec
@@ -37,7 +36,7 @@ def plan(message: requests.Vectorize, jit: object) -> tuple[ModuleSpec, Offer, C
             definition = ufunc_kernels.declaration(callee, types)
             libraries.append(_library(scalar, jit))
         sources.append(definition + ufunc_kernels.kernels(*pair, callee, types))
-    may_raise = any(_may_raise(each.program) for each in libraries)
+    may_raise = any(each.program.may_raise for each in libraries)
     guard = any(each.program.guard for each in libraries)
     doc = "\n".join(map(repr, scalars))
 
@@ -85,10 +84,3 @@ def _library(function: Function, jit: object) -> InlinedModule:
             "redefinition; take the function from the module that defines it"
         )
     return InlinedModule.of(module)
-
-
-def _may_raise(program: Program) -> bool:
-    """Whether it is guarded, or can reach a callback or a library that throws."""
-    around = program.dependencies
-    reaches_others = around.bindings or around.modules or program.spec.libraries
-    return bool(program.guard or (program.symbols.calls_out and reaches_others))

@@ -23,6 +23,7 @@ from .segments import Segments
 _INSTRUCTIONS = (Content.CODE,)
 _INSTRUCTIONS_AND_DATA = (Content.CODE, Content.READ_ONLY, *WRITABLE)
 _STACK_MAPS = ".llvm_stackmaps"
+_EMPTY_STACK_MAP = struct.pack("<4I", 3, 0, 0, 0)  # its version, and three counts
 _ROUTINES = (Content.CONSTRUCTORS, Content.DESTRUCTORS)
 
 
@@ -144,8 +145,7 @@ class _Layout:
                 return self._out.external(function, image.EXPORT)
             if (found := self._find(symbol.name)) is None:
                 meaning = image.OPTIONAL if symbol.is_weak else image.REQUIRED
-                bound = self.sections.bounds.get(symbol.name)
-                return bound or self._out.external(symbol.name, meaning)
+                return self._made_here(symbol.name) or self._out.external(symbol.name, meaning)
             number, symbol = found
         if symbol.kind is Kind.THREAD_LOCAL:
             raise LinkError(f"assembly cannot use the thread-local {symbol.name}", [symbol.name])
@@ -158,6 +158,12 @@ class _Layout:
         base, offset = self.sections.place((number, symbol.section))
         place = base, offset + symbol.value
         return self._ifunc_stub(symbol, place) if symbol.kind is Kind.RESOLVER else place
+
+    def _made_here(self, name: str) -> Place | None:
+        """A symbol that no object defines. LLVM emits no stack map if no record is left."""
+        if name == image.STACK_MAPS and name not in self._made:
+            self._made[name] = self._out.append(CODE, _EMPTY_STACK_MAP, 8)
+        return self._made.get(name) or self.sections.bounds.get(name)
 
     def _ifunc_stub(self, symbol: Symbol, resolver: Place) -> Place:
         if symbol not in self._made:
@@ -312,8 +318,9 @@ class _Layout:
                 shared[name] = *self._own_stub(name), 0
                 continue
             self._out.external(name, image.EXPORT)  # a later build may take what this one folded
-            if self._plan.calls_through_slots:
-                self._own_stub(name)
+        for name in self._plan.exports if self._plan.calls_through_slots else ():
+            if name in self._plan.stubbed and name not in shared:  # for `inline_from` to call
+                shared[name] = *self._own_stub(name), 0
         return shared
 
     def _bodies(self) -> dict[str, int]:

@@ -21,6 +21,11 @@ GRAIN = 16
 
 _FORBIDDEN = (errno.EPERM, errno.EACCES, errno.ENOSYS, errno.EINVAL)
 
+_ADVICE = {
+    errno.EFBIG: "; lower memory_limit, or raise `ulimit -f`",
+    errno.EMFILE: "; raise `ulimit -n`",
+}
+
 _log = logging.getLogger("jitactors")
 
 _open_arenas: set["Arena"] = set()
@@ -67,7 +72,10 @@ class Arena:
         try:
             self._start = memory.map_data(2 * self._half)
         except OSError as error:
-            raise JitError(f"cannot reserve {2 * self._half} bytes of addresses: {error}") from None
+            raise JitError(
+                f"cannot reserve {2 * self._half} bytes of addresses: {error}; "
+                "lower memory_limit, or raise `ulimit -v` and `ulimit -d`"
+            ) from None
         self._data_start = self._start + self._half
         self.checkpoint = self._data_start - pages.PAGE_SIZE  # a word that all the code can reach
         try:
@@ -77,6 +85,7 @@ class Arena:
             if error.errno not in _FORBIDDEN:
                 raise JitError(
                     f"cannot create a {self._half}-byte file for code: {error}"
+                    + _ADVICE.get(error.errno or 0, "")
                 ) from None
             raise JitError(
                 f"this system does not allow executable memory ({error}). "

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import mmap
 import signal
 import struct
 import threading
@@ -9,6 +10,7 @@ import time
 
 from .libc import checked, libc
 from .linux import memory
+from .pages import PAGE_SIZE
 
 FAULTS = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGTRAP")
 TICK = "SIGURG"  # by default it is ignored, and debuggers let it pass
@@ -17,6 +19,7 @@ TICK_VALUE = 0x6A69746163746F72  # it comes with our ticks, and tells them from 
 _SA_SIGINFO, _SA_ONSTACK, _SA_RESTART, _SA_NODEFER = 4, 1 << 27, 1 << 28, 1 << 30
 _SS_DISABLE, _SIGEV_THREAD_ID = 2, 4
 _STACK_SIZE = 1 << 20  # the handlers that we displace run on it too
+_LARGEST_RESERVE = 256 << 10
 _MILLISECOND = struct.pack("4q", 0, 0, 0, 1_000_000)
 
 
@@ -76,13 +79,33 @@ class AlternateStack:
             memory.unmap(self._start, self._size)
 
 
-def stack_bottom() -> int:
-    """The lowest address of the calling thread's stack, or 0 if the C library cannot say."""
+class StackReserve:
+    """The lowest part of the calling thread's stack, which faults until a handler opens it.
+
+    A library that overflows the rest can then go on, and return to where a guard can leave.
+    """
+
+    def __init__(self) -> None:
+        self.start, size = _stack_extent()
+        self.size = min(_LARGEST_RESERVE, size // 8) // PAGE_SIZE * PAGE_SIZE
+        # The main thread's stack is mapped as it grows. The kernel's write makes it grow, or fails.
+        if self.size and libc().sigaltstack(None, ctypes.c_void_p(self.start)):
+            self.size = 0
+
+    def close(self) -> None:
+        libc().mprotect(self.start, self.size, 0)
+
+    def open(self) -> None:
+        libc().mprotect(self.start, self.size, mmap.PROT_READ | mmap.PROT_WRITE)
+
+
+def _stack_extent() -> tuple[int, int]:
+    """The calling thread's lowest address and its size, or zeros if the C library cannot say."""
     attributes, bottom, size = (ctypes.c_uint64 * 16)(), ctypes.c_size_t(), ctypes.c_size_t()
     if libc().pthread_getattr_np(ctypes.c_size_t(threading.get_ident()), attributes) == 0:
         libc().pthread_attr_getstack(attributes, ctypes.byref(bottom), ctypes.byref(size))
         libc().pthread_attr_destroy(attributes)
-    return bottom.value
+    return bottom.value, size.value
 
 
 def new_timer() -> int:

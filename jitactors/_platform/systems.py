@@ -84,7 +84,7 @@ MACOS = System(
     mangling="m:o",
     library_file="lib{}.dylib",
     runtime_libraries=("/usr/lib/libSystem.B.dylib",),
-    glue_names={},
+    glue_names={"__errno_location": "__error"},
     start_threads=_START_POSIX_THREADS,
     needs_self_test=True,
 )
@@ -112,6 +112,7 @@ WINDOWS = System(
         "pthread_mutex_lock": "AcquireSRWLockExclusive",
         "pthread_mutex_unlock": "ReleaseSRWLockExclusive",
         "write": "_write",
+        "__errno_location": "_errno",
         **dict.fromkeys(("dlsym", "pthread_key_create"), "abort"),  # nothing there leads to these
     },
     start_threads=_START_WINDOWS_THREADS,

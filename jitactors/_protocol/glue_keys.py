@@ -16,7 +16,7 @@ HELPER_PREFIXES = (
     *("__aarch64_", "__cpu_features2", "__init_cpu_features"),
 )
 # The glue that generated code calls unasked, and that a guard may leave at any instruction.
-STATELESS_PREFIXES = (*HELPER_PREFIXES, PROFILING, RUNTIME + "address", "jitactors.reserve_stack")
+STATELESS_PREFIXES = (*HELPER_PREFIXES, PROFILING, RUNTIME + "address")
 
 
 def routines_for(keys: list[str]) -> list[str]:

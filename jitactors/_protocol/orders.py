@@ -38,6 +38,7 @@ class WorkerSettings(NamedTuple):
     debug: bool = False
     background: bool = False
     features: str | None = None  # with `cpu`, another machine's processor, to take on trust
+    python: str | None = None  # the interpreter to start, if the application has named one
 
 
 class Target(NamedTuple):
@@ -147,7 +148,7 @@ class Interface(NamedTuple):
     variables: dict[str, str]  # whether each visible one is "global", "constant" or THREAD_LOCAL
     features: tuple[str, ...]  # the CPU features that `cpu` or the IR asked for by name
     catches: bool
-    calls_out: bool  # whether it calls anything but intrinsics and its own functions
+    calls_out: bool  # whether it calls anything but intrinsics, mathematics and its own functions
     alignment: int  # the largest that an export asks for
     noreturn: tuple[str, ...] = ()  # the declared functions that never return
     weak: tuple[str, ...] = ()  # definitions that yield to others, and declarations that need none
@@ -162,12 +163,6 @@ class Interface(NamedTuple):
     continuations: dict[str, list[int]] = {}  # noqa: RUF012 - the loops that lead to each
     # The prototype of each linkonce function whose address it takes. Only if it is interposable.
     inline_functions: dict[str, str] = {}  # noqa: RUF012
-
-    def of_a_promotion(self) -> "Interface":
-        """Without what only the first build needs."""
-        return Interface(
-            (), {}, (), {}, self.features, self.catches, self.calls_out, 4, level=self.level
-        )
 
 
 class Compiled(NamedTuple):
@@ -189,6 +184,7 @@ class Answer(NamedTuple):
 
     results: list[Any]  # one for each thing asked: (status, value), or None
     warnings: list[str]
+    bugs: list[str]  # the traceback of each unexpected exception, even where a route fell back
     needs_recycling: bool  # whether the worker has leaked enough to be replaced
     missing_library: bytes | None = None  # it did nothing: send this one, and the order again
 

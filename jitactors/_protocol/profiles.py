@@ -62,6 +62,7 @@ class Sample(NamedTuple):
     hot: list[str]
     insisted: list[str]  # those of them that were only inlined before, so have other callers too
     loops: dict[str, int]  # for each function with a frame to move up, its LOOP
+    in_first_tier: list[str]  # those of `loops` whose next call would be counted too
     heat: int  # of all its functions in this run
     words: bytes
     addresses: dict[int, str]  # the function that a pointer with each value leads to

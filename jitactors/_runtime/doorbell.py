@@ -10,13 +10,14 @@ import struct
 import threading
 from collections.abc import Callable
 
-from .._platform import fork
+from .._platform import descriptors, fork
+from .._platform.descriptors import Descriptor
 
 descriptor = ctypes.c_int(-1)  # which glue writes to
 
 _listeners: dict[int, "Listener"] = {}
 _lock = threading.Lock()
-_pipe: tuple[int, ...] = ()
+_pipe: tuple[Descriptor, ...] = ()
 
 
 class Listener:
@@ -37,16 +38,17 @@ def start() -> None:
     """Idempotent. If this raises, the next call tries again."""
     global _pipe
     with _lock:
-        _pipe = _pipe or os.pipe()
+        if not (_pipe and _pipe[1].is_open()):
+            descriptor.value, _pipe = -1, descriptors.pipe()
         if descriptor.value < 0:
             name = "jitactors doorbell"
-            threading.Thread(target=_answer, args=_pipe[:1], name=name, daemon=True).start()
-            descriptor.value = _pipe[1]
+            threading.Thread(target=_answer, args=_pipe, name=name, daemon=True).start()
+            descriptor.value = _pipe[1].number
 
 
 def after_earlier_rings(finish: Callable[[None], None]) -> None:
     """Have `finish` called once the listeners have heard all that has been rung so far."""
-    if descriptor.value < 0:
+    if descriptor.value < 0 or not _pipe[1].is_open():
         return finish(None)
 
     def hear() -> None:
@@ -58,10 +60,13 @@ def after_earlier_rings(finish: Callable[[None], None]) -> None:
     return None
 
 
-def _answer(pipe: int) -> None:
-    while words := os.read(pipe, 4096):
+def _answer(reader: Descriptor, writer: Descriptor) -> None:
+    while reader.is_open() and (words := os.read(reader.number, 4096)):
         for (word,) in struct.iter_unpack("Q", words):
             _ring(word)
+    with _lock:  # the application has closed the pipe, and may use its number for a file
+        if writer in _pipe:
+            descriptor.value = -1
 
 
 def _ring(word: int) -> None:
@@ -73,7 +78,7 @@ def _reset_in_child() -> None:
     global _lock, _pipe
     descriptor.value = -1
     for end in _pipe:
-        os.close(end)
+        end.close()
     _lock, _pipe = threading.Lock(), ()
     _listeners.clear()
 

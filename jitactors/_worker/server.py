@@ -24,8 +24,10 @@ from .routes import merged
 # Sources that came together must not wait long for each other. Past this, each is tried alone.
 _COMPANY_TIME_LIMIT = 1.0
 _LEAST_GLUE_TIME_LIMIT = 10.0  # so that a strict compile_timeout cannot starve the first call
+_MOST_FRAMES_LOGGED = 40
 _MAX_GROWTH = 32 << 20
 _KEEPS_A_SOURCE_FOR = 30.0  # idle seconds, for further promotions
+_BYTES_KEPT_FOR_A_BYTE = 8  # of its text
 _PAUSE, _BUSY_FOR_LONG = 0.5, 10.0
 
 Result = tuple[int, Any]
@@ -37,11 +39,13 @@ class Server:
     def __init__(self, settings: orders.WorkerSettings) -> None:
         self._settings = settings
         self._warnings: list[str] = []
+        self._bugs: list[str] = []
         self.context = _context_for(settings)
         self._cache = settings.cache_dir and Cache(
             settings.cache_dir, self.context.target, self._warnings.append
         )
         self._promoter: Any = None
+        self._promoter_bytes = 0  # what keeping its source may take, which is no leak
         self._steps: dict[str, Callable[..., Result]] = {
             orders.SPLIT: self._split,
             orders.VERIFY: functools.partial(self._unless_cached, intake.verdict),
@@ -65,10 +69,12 @@ class Server:
 
     def answer(self, order: tuple[Any, ...]) -> orders.Answer:
         self._warnings.clear()
+        self._bugs.clear()
         try:
-            return orders.Answer(self._results(*order), self._warnings, self._needs_recycling)
+            results = self._results(*order)
+            return orders.Answer(results, self._warnings, self._bugs, self._needs_recycling)
         except libraries.LibraryMissing as missing:
-            return orders.Answer([], self._warnings, False, *missing.args)
+            return orders.Answer([], self._warnings, self._bugs, False, *missing.args)
 
     def _results(self, kind: str, *arguments: Any) -> list[Any]:
         self._was_small = kind == orders.BUILD
@@ -85,22 +91,32 @@ class Server:
         return results
 
     def tidy(self, stays_idle: Callable[[float], bool]) -> None:
-        """Between orders. The steps of a large build reuse each other's memory, so let them."""
+        """Free LLVM's garbage, and weigh the process.
+
+        Trim the heap only after a small build or a pause, since a large build reuses it.
+        """
         tidy()
-        if self._promoter:
-            if not stays_idle(_KEEPS_A_SOURCE_FOR):
-                return
-            self._promoter = None
+        self._weigh(stays_idle)
+        if self._promoter and stays_idle(_KEEPS_A_SOURCE_FOR):
+            self._forget_promoter()
+
+    def _forget_promoter(self) -> None:
+        self._promoter, self._promoter_bytes = None, 0
+
+    def _is_overweight(self) -> bool:
+        return confinement.private_bytes() > self._recycle_at + self._promoter_bytes
+
+    def _weigh(self, stays_idle: Callable[[float], bool]) -> None:
         if (now := time.monotonic()) < self._next_weighing:
             return
         self._next_weighing = now + 0.05
-        if confinement.private_bytes() <= self._recycle_at:
+        if not self._is_overweight():
             self._overweight_since = None
             return
         self._overweight_since = self._overweight_since or now
         if self._was_small or stays_idle(_PAUSE) or now > self._overweight_since + _BUSY_FOR_LONG:
             confinement.return_free_memory()
-            self._needs_recycling = confinement.private_bytes() > self._recycle_at
+            self._needs_recycling = self._is_overweight()
             self._overweight_since = None
 
     def _attempt(self, limit: float, step: Callable[..., Result], *arguments: Any) -> Result:
@@ -114,6 +130,7 @@ class Server:
         except MemoryError:
             raise  # ending the process reports it as LLVM's own lack of memory is reported
         except Exception as error:
+            self._bugs.append(_traceback())
             message = f"jitactors could not process this source: {error!r}"
             return orders.FAILED, tuple(orders.Failure.of(CompileError(message)))
         finally:
@@ -203,8 +220,9 @@ class Server:
         if self._promoter and self._promoter.unit == unit:
             promoter = self._promoter
         elif unit.is_large:
-            self._promoter = None  # first, so that the two are never in memory together
+            self._forget_promoter()  # first, so that the two are never in memory together
             promoter = self._promoter = promoted.Promoter(self.context, unit)
+            self._promoter_bytes = _BYTES_KEPT_FOR_A_BYTE * unit._replace(opt=0).cost
         elif sampled:  # a small one is quick to read, and is not kept
             promoter = promoted.Promoter(self.context, unit)
         if not sampled:
@@ -265,6 +283,12 @@ def _emit_unedited(context: Context, source: str | bytes) -> list[bytes] | None:
     from .routes import direct
 
     return direct.emit(context, source)
+
+
+def _traceback() -> str:
+    import traceback  # which a worker that meets no bug starts sooner without
+
+    return traceback.format_exc(limit=-_MOST_FRAMES_LOGGED)
 
 
 def _done(step: Callable[..., Any], *arguments: Any) -> Result:

@@ -6,13 +6,17 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from .._platform import confinement
+from .._platform import confinement, interpreter
 from .._protocol import orders, wire
+from .._version import VERSION
 
 _NICENESS, _BACKGROUND_NICENESS = 3, 6  # where cores are short, the event loop goes first
 
 
-def main(parent: int, channel_name: str) -> None:
+def main(parent: int, versions: str, channel_name: str) -> None:
+    """`versions` has the application's Python and jitactors, which glue depends on."""
+    if versions != (own := f"{interpreter.version()} {VERSION}"):
+        sys.exit(f"`python` has Python and jitactors {own}, but the application has {versions}")
     gc.set_threshold(50_000)  # a large module is many objects, and no cycles
     sys.setrecursionlimit(50_000)  # types nest as deeply as LLVM lets them
     channel = confinement.Channel(channel_name)

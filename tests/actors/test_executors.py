@@ -319,11 +319,11 @@ def use_package(path):
 async def test_another_toolchain_builds_nothing(tmp_path, caplog):
     copy = shutil.copytree(ROOT / "jitactors", tmp_path / "jitactors")
     with open(copy / "_version.py", "a") as file:
-        file.write("VERSION = '99'\n")
+        file.write("IMAGE_REVISION = 9999\n")
     with ProcessPoolExecutor(1, SPAWN, use_package, (str(copy),)) as other:
         async with jitactors.open_jit(compilers=1, executor=other) as jit:
             assert not await builds_remotely(jit)
-    assert "another toolchain: jitactors 99" in caplog.text
+    assert "another toolchain: jitactors" in caplog.text and "image 9999" in caplog.text
 
 
 def test_the_other_fronts(pool):

@@ -39,7 +39,7 @@ STARTING_A_WORKER = "timerfd_create timerfd_settime socketpair Popen"
 @pytest.mark.parametrize(
     ("scenario", "calls"),
     [
-        ("opening", f"mmap memfd_create ftruncate pwrite {STARTING_A_WORKER}"),
+        ("opening", f"pipe mmap memfd_create ftruncate pwrite {STARTING_A_WORKER}"),
         ("compiling", "mmap memfd_create pwrite pthread_key_create CDLL start"),
         ("constructors", "pwrite pipe start"),
         ("swapping", "pwrite fallocate madvise"),

@@ -85,14 +85,13 @@ def fake_python(tmp_path, body):
 
 
 @posix_only
-async def test_a_worker_that_cannot_start_is_an_error_from_open_jit(tmp_path, monkeypatch):
+async def test_a_worker_that_cannot_start_is_an_error_from_open_jit(tmp_path):
     for executable, words in (
         (fake_python(tmp_path, "echo no LLVM here >&2; exit 3"), "status 3: no LLVM here"),
         (str(tmp_path / "missing"), "No such file"),
     ):
-        monkeypatch.setattr(sys, "executable", executable)
         with pytest.raises(jitactors.CompilerCrashed, match=f"cannot start.*{words}"):
-            async with jitactors.open_jit(compilers=1):
+            async with jitactors.open_jit(compilers=1, python=executable):
                 pass
 
 

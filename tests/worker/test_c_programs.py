@@ -182,3 +182,18 @@ async def test_numba(jit):
 
     module = await jit.compile(series.inspect_llvm())
     assert module[series.native_name](0.5, 20) == pytest.approx(series.ctypes(0.5, 20))
+
+
+@needs("clang++")
+@linux_only
+@pytest.mark.parametrize("form", ["-S", "-c"])
+async def test_coroutines_run_or_the_error_gives_the_flags(jit, form):
+    advised = ir_of("coroutines.cpp", "-std=c++20", "-O2", form)
+    assert (await jit.compile(advised, libraries=["stdc++"]))["run"]() == 5335
+    unlowered = ir_of(
+        "coroutines.cpp", "-std=c++20", "-O2", "-Xclang", "-disable-llvm-passes", form
+    )
+    try:
+        assert (await jit.compile(unlowered, libraries=["stdc++"]))["run"]() == 5335
+    except jitactors.CompileError as error:  # unless clang is as new as our LLVM
+        assert "without `-Xclang -disable-llvm-passes`" in str(error)

@@ -147,31 +147,31 @@ class Tiering:
     ) -> None:
         if not split:
             return
-        names = ", ".join(sample.loops)
         try:
             building = functools.partial(steps.finish, split, is_urgent=True)
             build, interface = await self._add_build(current, building, Kind.CONTINUING)
         except JitError as error:  # which need not cost the promotion
+            names = ", ".join(sample.loops)
             _log.warning("module %r cannot move up in %s: %s", current().name, names, str(error))
         else:
-            made = interface.continuations
-            _profile(current).move_up({n: build.bodies[each] for each in made for n in made[each]})
-            _log.info("module %r moves running calls up, in: %s", current().name, names)
+            _move_up(current, build, interface, sample)
 
     async def _land_promotion(
         self, current: _Current, steps: Building, split: Split | None, sample: Sample
     ) -> None:
         if split:
             building = functools.partial(steps.finish, split)
-            build, _ = await self._add_build(current, building, Kind.PARTIAL)
+            build, interface = await self._add_build(current, building, Kind.PARTIAL)
             is_whole = _profile(current).is_small and current().level != TOP_LEVEL
             self._modules.switch(module := current(), [build])
             _profile(current).settle(sample.hot, build.bodies)
             if is_whole:
                 _log.info("module %r now runs at O%d", module.name, TOP_LEVEL)
             else:
-                self.promoted += len(names := [name for name in sample.hot if name in build.bodies])
+                asked = dict.fromkeys([*sample.hot, *sample.loops])
+                self.promoted += len(names := [name for name in asked if name in build.bodies])
                 _log_promotion(module.name, names)
+            _move_up(current, build, interface, sample)
 
     async def _add_build(
         self, current: _Current, building: Callable[[], Awaitable[m.Outcome]], kind: Kind
@@ -199,6 +199,15 @@ async def _sample(current: _Current) -> Sample:
     if _profile(current).has_old_frames:
         await sleep_in_real_time(_TIME_TO_REPORT)
     return _profile(current).sample(_program(current).functions_by_address())
+
+
+def _move_up(current: _Current, build: Build, interface: Interface, sample: Sample) -> None:
+    """Give the loops any continuations that this build has."""
+    made = interface.continuations
+    if addresses := {loop: build.bodies[name] for name, loops in made.items() for loop in loops}:
+        _profile(current).move_up(addresses)
+        names = ", ".join([name for name, loop in sample.loops.items() if loop in addresses])
+        _log.info("module %r moves running calls up, in: %s", current().name, names)
 
 
 def _log_promotion(module: str, names: list[str]) -> None:

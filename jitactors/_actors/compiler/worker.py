@@ -155,6 +155,8 @@ class Worker:
             self.cache_hits += status == orders.CACHED
         for warning in answer.warnings:
             _log.warning("%s", warning)
+        for traceback in answer.bugs:
+            _log.error("a bug in worker %d: %s", process.pid, traceback)
         if answer.needs_recycling and not self._recycling:
             self._recycling = True
             spawn(self._nursery, self._recycle, process)

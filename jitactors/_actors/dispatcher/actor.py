@@ -53,6 +53,7 @@ class Dispatcher:
         self._stale: dict[ModuleId, ReplyTo | None] = {}
         self._renewed = trio.Event()
         self._renewed.set()
+        self._retiring = trio.Lock()
 
     async def run(self) -> None:
         try:
@@ -239,11 +240,12 @@ class Dispatcher:
 
     async def _await_destructors(self) -> bool:
         # A drop can retire a member, whose end can end a change of type, which retires another.
-        for _ in range(_ROUNDS_OF_RETIREMENT * self._has_namespaces):
-            if not await self._registrar.ask(m.Report):
-                break
-            await trio.lowlevel.checkpoint()  # for the registrar's own messages
-            await self._renewed.wait()
+        async with self._retiring:  # the registrar tells only the first who asks
+            for _ in range(_ROUNDS_OF_RETIREMENT * self._has_namespaces):
+                if not await self._registrar.ask(m.Report):
+                    break
+                await trio.lowlevel.checkpoint()  # for the registrar's own messages
+                await self._renewed.wait()
         return await wait_for_destructors(self._inbox.mailbox.ingress, self._jit)
 
     async def _gather(self) -> Statistics:

@@ -52,6 +52,7 @@ class Transport:
         settings = self._settings._replace(
             cpu=cpu,
             features=features,
+            python=None,
             compile_timeout=float(self._settings.compile_timeout),
             image_limit=0,
             cache_dir=None,

@@ -9,6 +9,7 @@ import os
 from collections.abc import Callable
 
 from .. import pages
+from ..descriptors import Descriptor
 from ..host import HOST
 from ..libc import checked, libc
 from ..pages import PAGE_SIZE
@@ -49,10 +50,10 @@ class _Code:
     """Blocks share its pages, since it writes to them while threads run there."""
 
     grain = 16
+    _file: Descriptor
 
     def __init__(self, origin: int) -> None:
         self._origin = origin  # the address of the file's start
-        self._file = -1
         call = HOST.membarrier_call
         self._after_write = [] if call is None else [_instruction_barrier(call)]
 
@@ -60,15 +61,20 @@ class _Code:
         """Any thread may run it once this returns."""
         if not data:
             return
-        _write_at(self._file, address - self._origin, data)
+        _write_at(self._descriptor(), address - self._origin, data)
         for step in self._after_write:
             step(address, len(data))
 
     def close(self) -> None:
-        """Idempotent: after a failed `detach`, the number may belong to another file."""
-        file, self._file = self._file, -1
-        if file >= 0:
-            os.close(file)
+        self._file.close()
+
+    def _descriptor(self) -> int:
+        if not self._file.is_open():
+            self._reopen()
+        return self._file.number
+
+    def _reopen(self) -> None:
+        raise NotImplementedError
 
 
 class SharedCode(_Code):
@@ -77,26 +83,40 @@ class SharedCode(_Code):
     def __init__(self, address: int, size: int) -> None:
         super().__init__(address)
         self._size = size
-        self._open()
+        self._end = 0  # of all that has been written
+        self._open([])
         try:
             self._cope_with_emulators()
         except OSError:
             self.close()
             raise
 
-    def _open(self) -> None:
+    def _open(self, snapshot: list[tuple[int, bytes]]) -> None:
+        """Fill a new file before it is mapped, since threads may be running the code."""
         # Through libc: a Python that was built against an old one has no os.memfd_create.
-        self._file = checked(libc().memfd_create(b"jitactors", _MFD_CLOEXEC))
+        self._file = Descriptor(checked(libc().memfd_create(b"jitactors", _MFD_CLOEXEC)))
         try:
-            os.ftruncate(self._file, self._size)
+            os.ftruncate(self._file.number, self._size)
+            for offset, data in snapshot:
+                _write_at(self._file.number, offset, data)
             self._map(0, self._size)
         except OSError:
             self.close()
             raise
 
+    def _reopen(self) -> None:
+        """The mapping outlives the descriptor, so copy the code from there."""
+        offsets = range(0, self._end, PAGE_SIZE)
+        copies = ((each, ctypes.string_at(self._origin + each, PAGE_SIZE)) for each in offsets)
+        self._open([(offset, page) for offset, page in copies if page.strip(b"\0")])
+
+    def write(self, address: int, data: bytes) -> None:
+        self._end = max(self._end, address - self._origin + len(data))
+        super().write(address, data)
+
     def _map(self, offset: int, size: int) -> None:
         access, flags = mmap.PROT_READ | mmap.PROT_EXEC, mmap.MAP_SHARED | MAP_FIXED
-        checked(libc().mmap(self._origin + offset, size, access, flags, self._file, offset))
+        checked(libc().mmap(self._origin + offset, size, access, flags, self._file.number, offset))
 
     def _cope_with_emulators(self) -> None:
         """One may keep its translation of code after the file changes. Test for that."""
@@ -115,28 +135,27 @@ class SharedCode(_Code):
         self._map(start - self._origin, address + size - start)
 
     def discard(self, address: int, size: int) -> None:
-        libc().fallocate(self._file, _PUNCH_HOLE_KEEP_SIZE, address - self._origin, size)
+        if self._file.is_open():
+            libc().fallocate(self._file.number, _PUNCH_HOLE_KEEP_SIZE, address - self._origin, size)
 
     def snapshot(self) -> list[tuple[int, bytes]]:
         """Copy the pages in use, since a forked child would go on sharing the file."""
         extents: list[tuple[int, bytes]] = []
-        end = 0
+        file, end = self._descriptor(), 0
         while True:
             try:
-                start = os.lseek(self._file, end, os.SEEK_DATA)
+                start = os.lseek(file, end, os.SEEK_DATA)
             except OSError as error:
                 if error.errno != errno.ENXIO:
                     raise
                 return extents
-            end = os.lseek(self._file, start, os.SEEK_HOLE)
-            extents.append((start, os.pread(self._file, end - start, start)))
+            end = os.lseek(file, start, os.SEEK_HOLE)
+            extents.append((start, os.pread(file, end - start, start)))
 
     def detach(self, snapshot: list[tuple[int, bytes]]) -> None:
         """In a forked child: move to a file of its own."""
         self.close()
-        self._open()
-        for offset, data in snapshot:
-            _write_at(self._file, offset, data)
+        self._open(snapshot)
 
 
 class AnonymousCode(_Code):
@@ -149,12 +168,15 @@ class AnonymousCode(_Code):
         super().__init__(0)
         flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE | MAP_FIXED
         checked(libc().mmap(address, size, mmap.PROT_READ | mmap.PROT_EXEC, flags, -1, 0))
-        self._file = os.open("/proc/self/mem", os.O_RDWR)
+        self._reopen()
         try:
             self.write(address, b"\0")
         except OSError:
             self.close()
             raise
+
+    def _reopen(self) -> None:
+        self._file = Descriptor(os.open("/proc/self/mem", os.O_RDWR))
 
     def discard(self, address: int, size: int) -> None:
         libc().madvise(address, size, mmap.MADV_DONTNEED)

@@ -3,7 +3,6 @@
 import contextlib
 import signal
 import subprocess
-import sys
 
 from .. import sockets
 from ..watchdog import TIMEOUT_STATUS
@@ -16,15 +15,15 @@ _OWN_FAULTS = ("SIGABRT", "SIGSEGV", "SIGBUS", "SIGILL", "SIGTRAP")
 class Child:
     """A process, a socket to it, and a socket with its standard error that ends when it does."""
 
-    def __init__(self, arguments: list[str]) -> None:
-        """The name of its channel is added to the interpreter's arguments."""
+    def __init__(self, command: list[str]) -> None:
+        """The name of its channel is added to the command."""
         with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
             self.socket, remote = sockets.pair(ours, theirs)
             self.errors, remote_errors = sockets.pair(ours, theirs)
             while remote.fileno() < 3:  # the application has closed a standard stream
                 remote = theirs.enter_context(remote.dup())
             self.popen = subprocess.Popen(
-                [sys.executable or "", *arguments, str(remote.fileno())],
+                [*command, str(remote.fileno())],
                 stdin=subprocess.DEVNULL,
                 stdout=remote_errors.fileno(),
                 stderr=remote_errors.fileno(),

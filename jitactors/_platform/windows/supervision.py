@@ -23,15 +23,14 @@ _ABORTED, _FIRST_EXCEPTION = 3, 0x8000_0000
 class Child:
     """A process, a socket to it, and a socket with its standard error that ends when it does."""
 
-    def __init__(self, arguments: list[str]) -> None:
+    def __init__(self, command: list[str]) -> None:
         with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
             self.socket, remote = sockets.pair(ours, theirs)
             self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             self.errors, forwarded = sockets.pair(ours, ours)
             self._job = _new_job(ours)
             popen: Any = subprocess.Popen(
-                # In a virtual environment, sys.executable only launches this one.
-                [vars(sys)["_base_executable"], *arguments, "standard input"],
+                [*command, "standard input"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,

@@ -44,7 +44,7 @@ cells: dict[str, Any] = {
 
 UfuncLoop = cpython.record(
     "loop",
-    *("contiguous", "strided", "may_raise", "is_light"),
+    *("contiguous", "strided", "may_raise", "is_light", "block"),
     *("inputs", "operands", "sizes", "float_sizes"),
 )
 
@@ -85,6 +85,7 @@ _dropped: list[weakref.ref[_Holder]] = []
 @functools.cache
 def _python_symbols() -> dict[str, int]:
     cells["thread_key"] = frames.thread_key()
+    cells["is_main_interpreter"] = ctypes.c_bool(cpython.in_main_interpreter())
     functions = (
         *(arguments.truth, arguments.address, arguments.is_complex, frames.prepare),
         *(arguments.pointer_target, arguments.wide_integer, callbacks.Binding.bad_result),

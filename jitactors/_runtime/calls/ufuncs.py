@@ -3,7 +3,9 @@
 import contextlib
 import ctypes
 import functools
+import gc
 import importlib
+import operator
 from typing import Any
 
 from ..._errors import JitError, SignatureError
@@ -16,6 +18,9 @@ from . import glue, ufunc_kernels
 from .function import Function
 
 _Int, _Pointer = ctypes.c_int, ctypes.c_void_p
+_Words = ctypes.POINTER(_Pointer)
+_REQUIRES_PYTHON = 1  # NPY_METH_REQUIRES_PYAPI
+_BLOCK, _BLOCK_IF_IT_MAY_RAISE = 256, 4096  # items. The second repays a call through Python
 _FROM_FUNC_AND_DATA = 1  # its place in the API's table
 _NO_IDENTITY = -1
 _MOST_BYTES_IF_LIGHT = 256  # about twenty operations
@@ -35,6 +40,19 @@ class _Ufunc(ctypes.Structure):
     )
 
 
+class _Method(ctypes.Structure):
+    """The start of PyArrayMethodObject, which is the same in NumPy 1 and 2."""
+
+    _fields_ = (
+        ("head", ctypes.c_byte * object.__basicsize__),
+        ("name", _Pointer),
+        *[(name, _Int) for name in ("inputs", "outputs", "casting", "flags")],
+    )
+
+
+_opened = cpython.api("PyCapsule_GetPointer", _Words, ctypes.py_object, ctypes.c_char_p)
+
+
 def _numpy() -> Any:
     try:
         return importlib.import_module("numpy")
@@ -46,11 +64,8 @@ def _numpy() -> Any:
 def _constructor() -> Any:
     core = "numpy.core" if _numpy().__version__.startswith("1.") else "numpy._core"
     capsule = importlib.import_module(f"{core}._multiarray_umath")._UFUNC_API
-    opened = cpython.api(
-        "PyCapsule_GetPointer", ctypes.POINTER(_Pointer), ctypes.py_object, _Pointer
-    )
     kind = ctypes.PYFUNCTYPE(ctypes.py_object, *[_Pointer] * 3, *[_Int] * 4, *[_Pointer] * 2, _Int)
-    return kind(opened(capsule, None)[_FROM_FUNC_AND_DATA])
+    return kind(_opened(capsule, None)[_FROM_FUNC_AND_DATA])
 
 
 def check(name: str, signatures: list[Signature]) -> None:
@@ -78,39 +93,67 @@ def _is_item(kind: Type) -> bool:
     return kind.kind in _LETTERS and kind.bits in (1, 8, 16, 32, 64)
 
 
-def _type_number(kind: Type) -> int:
+def _dtype(kind: Type) -> Any:
     letter = "u" if kind.reads_unsigned else _LETTERS[kind.kind]
-    return int(_numpy().dtype(f"{letter}{kind.size}").num)
+    return _numpy().dtype(f"{letter}{kind.size}")
 
 
 class _Loop:
     """What glue knows about one signature, with all that this refers to."""
 
     def __init__(self, kernels: list[Function], signature: Signature, may_raise: bool) -> None:
+        """Kernels that cannot raise never leave their programs, so they need no lease."""
         types = ufunc_kernels.operands(signature)
-        self._kernels = [each.nogil if may_raise else each.to_ctypes() for each in kernels]
+        self._kernels = [each.nogil for each in kernels]
         Sizes = ctypes.c_int64 * len(types)
         self._sizes = Sizes(*[each.size for each in types])
         self._float_sizes = Sizes(*[each.size * (each.kind == "float") for each in types])
         self.record = glue.UfuncLoop(
-            *map(id if may_raise else _address, self._kernels),
-            *(may_raise, _is_light(kernels[1]), len(signature.parameters), len(types)),
+            *(map(id, self._kernels) if may_raise else map(_entry, kernels)),
+            *(may_raise, _is_light(kernels[1]), _BLOCK_IF_IT_MAY_RAISE if may_raise else _BLOCK),
+            *(len(signature.parameters), len(types)),
             *map(ctypes.addressof, (self._sizes, self._float_sizes)),
         )
 
 
+def _program(kernel: Function) -> Any:
+    module: Any = kernel._open()
+    return module.current().program
+
+
+def _entry(kernel: Function) -> int:
+    return int(_program(kernel).entries()[kernel._export.number])
+
+
 def _is_light(kernel: Function) -> bool:
     """Whether it is short and calls nothing, so that vectors would not repay copying."""
-    module: Any = kernel._open()
-    program = module.current().program
-    entry = program.entries()[kernel._export.number]
-    code = code_map.find(entry)
-    return bool(program.builds[0].is_leaf and code and code.size_at(entry) <= _MOST_BYTES_IF_LIGHT)
+    code = code_map.find(entry := _entry(kernel))
+    is_short = code and code.size_at(entry) <= _MOST_BYTES_IF_LIGHT
+    return bool(is_short and _program(kernel).builds[0].is_leaf)
 
 
-def _address(pointer: Any) -> int:
-    """Not by ctypes.cast, which would put the pointer in a cycle."""
-    return ctypes.c_size_t.from_buffer_copy(pointer).value
+def _distinct(name: str) -> str:
+    """pandas and Dask run their own code for a ufunc that is named like NumPy's or an operator."""
+    is_an_operator = hasattr(operator, f"__{name}__") or hasattr(int, f"__r{name}__")
+    is_taken = is_an_operator or isinstance(vars(_numpy()).get(name), _numpy().ufunc)
+    return f"{name} (jitactors)" if is_taken else name
+
+
+def _stop_at_errors(ufunc: Any, signature: Signature) -> None:
+    """Have NumPy hold the GIL for one loop, and look for an exception after each call of it.
+
+    Otherwise it would go on, and copy its stale buffers to the output. Only a loop of objects gets
+    this flag through the API that NumPy 1 and 2 share.
+    """
+    dtypes = tuple(map(_dtype, ufunc_kernels.operands(signature)))
+    _, capsule = ufunc._resolve_dtypes_and_context(dtypes, signature=dtypes)
+    context = ctypes.cast(_opened(capsule, b"numpy_1.24_ufunc_call_info")[1], _Words)
+    method = _Method.from_address(context[1])
+    if (method.inputs, method.outputs) != (ufunc.nin, ufunc.nout):
+        raise JitError(
+            f"jitactors does not know the layout of NumPy {_numpy().__version__}'s loops"
+        )
+    method.flags |= _REQUIRES_PYTHON
 
 
 def make(
@@ -121,13 +164,17 @@ def make(
     Pointers = _Pointer * len(loops)
     functions = Pointers(*[glue.addresses[glue_keys.UFUNC]] * len(loops))
     data = Pointers(*[ctypes.addressof(each.record) for each in loops])
-    types = bytes([_type_number(e) for each in signatures for e in ufunc_kernels.operands(each)])
-    texts = [each.encode(errors="replace") for each in (name, doc)]
+    types = bytes([_dtype(e).num for each in signatures for e in ufunc_kernels.operands(each)])
+    texts = [each.encode(errors="replace") for each in (_distinct(name), doc)]
     counts = len(loops), len(signatures[0].parameters), len(ufunc_kernels.outputs(signatures[0]))
     ufunc = _constructor()(functions, data, types, *counts, _NO_IDENTITY, *texts, 0)
     owned = loops, functions, data, types, texts
     cpython.api("Py_IncRef", None, ctypes.py_object)(owned)
     _Ufunc.from_address(id(ufunc)).owned = id(owned)
+    if not gc.is_tracked(ufunc):  # so that a cycle through a callback can be collected
+        cpython.api("PyObject_GC_Track", None, ctypes.py_object)(ufunc)
+    for each in signatures if may_raise else ():
+        _stop_at_errors(ufunc, each)
     # Or pickle would take any global of its name for it, and Dask would give two ufuncs one key.
     with contextlib.suppress(AttributeError):  # before NumPy 2.2
         ufunc.__module__ = "jitactors"

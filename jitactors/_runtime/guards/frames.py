@@ -8,14 +8,19 @@ import sys
 import threading
 from typing import Any
 
+from ..._errors import Trap
 from ..._platform import cpython, fork, processes, signals
 
 # The bits of a thread's `notices`, which a guarded call attends to before it starts.
 UNPREPARED = 1  # it lacks its timer or its alternate stack
 SIGNALLED = 2  # Python's handler for Ctrl-C is due
 WITHHELD = 4  # there was a Ctrl-C that Python has not been told of
+OVERFLOWED = 8  # its stack's reserve is open, so its guarded calls must end
 cpython.OFFSETS.update(
-    notice_signalled=SIGNALLED, notice_withheld=WITHHELD, notice_signals=SIGNALLED | WITHHELD
+    notice_signalled=SIGNALLED,
+    notice_withheld=WITHHELD,
+    notice_overflowed=OVERFLOWED,
+    notice_stops=SIGNALLED | WITHHELD | OVERFLOWED,
 )
 
 CallFrame = cpython.record(
@@ -40,6 +45,7 @@ ThreadRecord = cpython.record(
     "timer",
     "is_cancelled",  # whether its `in_thread` is, which stops each guarded call within that
     "python_floor",  # the stack has room to run Python above this address
+    *("reserve", "reserve_size"),  # of its stack
     *("report", "rules"),  # the addresses of a Report and of a hash table, for walks of the stack
     *("walks", "is_walking"),
 )
@@ -88,6 +94,7 @@ class Thread:
     def __init__(self) -> None:
         self._identity = threading.get_ident()
         self._stack: signals.AlternateStack | None = None
+        self._reserve: signals.StackReserve | None = None
         self._timer_pid = 0
         try:
             self.record = _spare_records.pop()
@@ -95,6 +102,7 @@ class Thread:
             cpython.keep_forever(record := ThreadRecord())  # a daemon thread may outlive Python
             self.record = record
         self.record.depth, self.record.notices = cpython.depth_address(), UNPREPARED
+        self.record.reserve_size = 0
         processes.set_thread_value(thread_key().value, ctypes.addressof(self.record))
 
     def prepare_for_guards(self) -> None:
@@ -105,8 +113,25 @@ class Thread:
                 self.record.timer, self._timer_pid = signals.new_timer(), os.getpid()
             if threading.current_thread() is threading.main_thread():
                 main_thread.value = ctypes.addressof(self.record)
-                self.record.python_floor = signals.stack_bottom() + _ROOM_FOR_PYTHON
+            self._reserve = self._reserve or self._new_reserve()
             self.record.notices &= ~UNPREPARED
+
+    def _new_reserve(self) -> signals.StackReserve:
+        """It starts open, since the thread may be deep in its stack already."""
+        reserve, record = signals.StackReserve(), self.record
+        record.reserve, record.reserve_size = reserve.start, reserve.size
+        record.python_floor = reserve.start + reserve.size + _ROOM_FOR_PYTHON
+        record.notices |= OVERFLOWED
+        return reserve
+
+    def close_reserve(self, call_at: int) -> bool:
+        """Return whether it is closed. It stays open if the call's frame is within it, or near."""
+        if self.record.notices & OVERFLOWED and (reserve := self._reserve):
+            if 0 <= call_at - reserve.start < reserve.size * 5 // 4:
+                return False
+            self.record.notices &= ~OVERFLOWED  # first, since closing it may overflow again
+            reserve.close()
+        return True
 
     def _new_stack(self) -> signals.AlternateStack:
         report_size = ctypes.sizeof(Report)
@@ -118,7 +143,7 @@ class Thread:
         """Run Python's handlers, which may raise. Return the notices that there were."""
         notices: int = self.record.notices
         if notices & (SIGNALLED | WITHHELD):
-            self.record.notices = notices & UNPREPARED
+            self.record.notices = notices & ~(SIGNALLED | WITHHELD)
             cpython.check_signals()
             if notices & WITHHELD:
                 raise KeyboardInterrupt
@@ -138,6 +163,8 @@ class Thread:
             processes.set_thread_value(thread_key().value, 0)
             if self._timer_pid == os.getpid():
                 signals.delete_timer(self.record.timer)
+            if self._reserve:  # the C library gives the stack to a later thread
+                self._reserve.open()
             if self._stack:
                 self._stack.close()
             _spare_records.append(self.record)
@@ -149,13 +176,15 @@ def this_thread() -> Thread:
     return thread
 
 
-def prepare(module: Any, calls: int, guard: int) -> None:
-    """The slow half of entering a frame."""
+def prepare(module: Any, calls: int, guarded_at: int) -> None:
+    """The slow half of entering a frame. `guarded_at` is its address, or 0 if it is unguarded."""
     if not calls:
         module.first_use()
     thread = this_thread()
-    if guard:
+    if guarded_at:
         thread.prepare_for_guards()
+        if not thread.close_reserve(guarded_at):
+            raise Trap("stack overflow", "stack overflow")
         thread.attend_to_signals()
 
 

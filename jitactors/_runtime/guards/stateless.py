@@ -17,6 +17,10 @@ _MOST_VARIANTS = 4  # on each side
 # LLVM calls the atomics only for an x86 baseline, and on a real processor they take no lock.
 _ATOMICS = "load store exchange compare_exchange fetch_add fetch_sub fetch_and fetch_or fetch_xor"
 _SINGLE = "pthread_getspecific", *[f"__atomic_{e}_16" for e in (*_ATOMICS.split(), "fetch_nand")]
+# glibc has these in libc as well as libm, and a name resolves to whichever was loaded first.
+_IN_BOTH = [
+    e + kind for e in ("frexp", "modf", "ldexp", "scalbn", "copysign") for kind in ("", *"fl")
+]
 _MATHEMATICS = {"libm.so.6": "fmod", "libmvec.so.1": "_ZGVbN2v_sin _ZGVnN2v_sin"}
 _UNWINDER = "_Unwind_GetGR", "_Unwind_GetCFA", "_Unwind_RaiseException", "_Unwind_Find_FDE"
 
@@ -70,7 +74,7 @@ def _wanted() -> Iterator[tuple[int, Callable[[_Library, int], tuple[int, int]]]
     """An address, and how to get from its function to the first and last that count."""
     for name in _OF_MEMORY:
         yield symbols.find(name), _with_variants
-    for name in _SINGLE:
+    for name in (*_SINGLE, *_IN_BOTH):
         yield symbols.find(name), lambda _, number: (number, number)
     for file, names in _MATHEMATICS.items():
         yield _lowest(file, *names.split()), lambda library, _: (0, library.count - 1)

@@ -36,6 +36,7 @@ _TRAP = "trap", "trap or illegal instruction"
 
 def on_fault(call_at: int, report_at: int, _: int) -> Trap:
     report = frames.Report.from_address(report_at)
+    frames.this_thread().close_reserve(call_at)
     return _trap(*_cause(report, call_at), backtrace.of_report(report))
 
 

@@ -122,6 +122,11 @@ class Program(Code):
         self.guard = 0  # if its calls are guarded, the address of the arena's checkpoint word
 
     @property
+    def may_raise(self) -> bool:
+        """Whether a call can end in an exception, or leave the program. It then needs a thunk."""
+        return bool(self.guard or self.symbols.calls_out)
+
+    @property
     def runs_after_retirement(self) -> bool:
         return False
 

@@ -24,7 +24,8 @@ class InlinedModule(NamedTuple):
     program: Program
     table: int
     key: bytes
-    # What the program can call into. That includes the module: its stubs follow `replace`.
+    # What the program can call into. If it can reach the module's stubs, which follow `replace`,
+    # that includes the module. So it does if the module has yet to be optimised.
     modules: tuple[Importable, ...]
     kept: object
 
@@ -33,12 +34,15 @@ class InlinedModule(NamedTuple):
         lease = module.state.current()
         program = lease.program
         key = _keys[program] = _keys.get(program) or _key(program)
-        modules = module, *program.dependencies.modules
+        modules = program.dependencies.modules
+        is_tiered = program.spec.opt == "tiered"
+        if program.symbols.takes_export_addresses or module.is_member or is_tiered:
+            modules = module, *modules
         return cls(module.name, program, lease.table, key, modules, module.anchor)
 
     def from_within(self, space: object) -> "InlinedModule":
         """The same, but without a hold on this namespace, which would make a cycle."""
-        hold, *others = self.modules
+        hold, *others = self.modules or [None]
         if isinstance(hold, MemberHold) and hold.space is space:
             return self._replace(modules=(hold.state, *others), kept=hold.release)
         return self
@@ -62,7 +66,9 @@ class InlinedModule(NamedTuple):
             return program.symbols.address(name)
         if is_stub:
             return program.stubs.address(export.number)
-        return pages.load_words(self.table + 8 * export.number, 1)[0]
+        # A tiered program has a stub of its own for each export, which follows promotions.
+        own_stub = program.symbols.address(name)
+        return own_stub or pages.load_words(self.table + 8 * export.number, 1)[0]
 
     def locate(self, name: str) -> tuple[int, int] | None:
         return symbols.locate(name, self.program.spec.libraries)

@@ -92,7 +92,7 @@ class Code:
                     entries[self.exports[name].number] = bodies[name]
             else:
                 entries = pages.load_words(build.memory.blocks[0], len(entries))
-        self.symbols.point_slots(bodies)
+        self.symbols.point_slots(dict(zip(self.exports, entries, strict=True)) | bodies)
         self._point_table(entries)
         self.level = max(each.level for each in builds)
 

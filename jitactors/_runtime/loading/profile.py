@@ -33,7 +33,8 @@ class LiveProfile:
         self._extent = symbols.extent(interface.profile)
         self.words = pages.words_at(self._extent[0])
         self._hot = set(range(len(self._names)) if self.is_small else ())  # and not yet built
-        self._settled: set[int] = set()  # promoted, or given up on
+        self._promoted: set[int] = set()
+        self._settled: set[int] = set()  # those, and any that were given up on
         self._inlined: dict[int, int] = {}  # promoted only within their callers, at this heat
         self._looping: dict[int, int] = {}  # the age of a frame that was seen in a loop
         self._has_learnt_targets = False
@@ -136,6 +137,7 @@ class LiveProfile:
             [self._names[number] for number in hot],
             [self._names[number] for number in hot if number in self._inlined],
             {self._names[number]: loop for number, loop in loops.items()},
+            [self._names[number] for number in loops if number not in self._promoted],
             sum(self._column(HEAT)),
             ctypes.string_at(*self._extent),
             addresses,
@@ -154,6 +156,7 @@ class LiveProfile:
             self._hot.discard(number)
             heat = self._get(number, HEAT)
             if self._names[number] in built:
+                self._promoted.add(number)
                 self._settled.add(number)
                 self._arm(number, heat + self._patience(number) // 4)  # for a frame that loops on
             else:

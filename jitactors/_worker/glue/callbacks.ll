@@ -1,6 +1,7 @@
 ; Routines that callbacks and guards use.
 
 @jitactors.python.bad_result = external global i8
+@jitactors.python.is_main_interpreter = external global i8
 @no_call = private constant [79 x i8]
     c"jitactors: a noreturn callback has no enclosing call of a Function to raise in\00"
 
@@ -69,6 +70,41 @@ define internal void @count.suspended(ptr %frame, i64 %change) nounwind {
   %old = load volatile i64, ptr %thread->suspended
   %new = add i64 %old, %step
   store volatile i64 %new, ptr %thread->suspended
+  ret void
+}
+
+; PyGILState knows only the main interpreter. In any other the only callback is a namespace's
+; refusal, and its frame knows whether the call has released the GIL.
+define i32 @jitactors.acquire_gil(ptr %frame) nounwind {
+entry:
+  %is.main = load i1, ptr @jitactors.python.is_main_interpreter
+  %absent = icmp eq ptr %frame, null
+  %is.usual = or i1 %is.main, %absent
+  br i1 %is.usual, label %usual, label %look
+usual:
+  %gil = call i32 @PyGILState_Ensure()
+  ret i32 %gil
+look:
+  %state = load ptr, ptr %frame->state
+  %is.held = icmp eq ptr %state, null
+  br i1 %is.held, label %held, label %restore
+restore:
+  call void @PyEval_RestoreThread(ptr %state)
+  ret i32 -1
+held:
+  ret i32 -2
+}
+
+define void @jitactors.release_gil(i32 %gil) nounwind {
+entry:
+  switch i32 %gil, label %usual [i32 -1, label %save  i32 -2, label %done]
+usual:
+  call void @PyGILState_Release(i32 %gil)
+  ret void
+save:
+  call ptr @PyEval_SaveThread()
+  ret void
+done:
   ret void
 }
 
@@ -170,7 +206,7 @@ die:
   unreachable
 leave:
   call void @Py_DecRef(ptr %result)
-  call void @PyGILState_Release(i32 %gil)
+  call void @jitactors.release_gil(i32 %gil)
   call void @jitactors.resume(ptr %frame)
   br i1 %exits, label %exit, label %done
 exit:

@@ -96,7 +96,9 @@ check:
   %due = and i1 %noticed, %guarded
   br i1 %due, label %prepare, label %link
 prepare:
-  %prepared = call ptr @jitactors.call(ptr @jitactors.python.prepare, ptr %module, i64 %calls, i64 %guard)
+  %address = ptrtoint ptr %frame to i64
+  %guarded.at = select i1 %guarded, i64 %address, i64 0
+  %prepared = call ptr @jitactors.call(ptr @jitactors.python.prepare, ptr %module, i64 %calls, i64 %guarded.at)
   call void @Py_DecRef(ptr %prepared)
   %made = call ptr @pthread_getspecific(i64 %key)
   %failed = icmp eq ptr %prepared, null
@@ -191,7 +193,7 @@ look:
   %notices = load volatile i64, ptr %thread->notices
   %must = load i64, ptr %frame->must_stop
   %cancelled = load volatile i64, ptr %thread->is_cancelled
-  %signals = and i64 %notices, $notice_signals
+  %signals = and i64 %notices, $notice_stops
   %any1 = or i64 %signals, %must
   %any = or i64 %any1, %cancelled
   %stops = icmp ne i64 %any, 0

@@ -51,6 +51,7 @@ declare i32 @PyObject_GetBuffer(ptr, ptr, i32)
 declare ptr @PyObject_Vectorcall(ptr, ptr, i64, ptr)
 declare ptr @PyType_GetSlot(ptr, i32)
 declare i32 @PyType_IsSubtype(ptr, ptr)
+declare ptr @__errno_location()
 declare ptr @pthread_getspecific(i64) nonlazybind
 declare i32 @pthread_setspecific(i64, ptr)
 declare i32 @strcmp(ptr, ptr)

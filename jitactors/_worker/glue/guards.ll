@@ -13,8 +13,8 @@
 @three.words = private constant [4 x i8] c"KKK\00"
 @millisecond = private constant [4 x i64] [i64 0, i64 0, i64 0, i64 1000000]
 
-declare ptr @__errno_location()
 declare i32 @backtrace(ptr, i32)
+declare i32 @mprotect(i64, i64, i32)
 declare i64 @pthread_self()
 declare i32 @pthread_sigmask(i32, ptr, ptr)
 declare i32 @pthread_sigqueue(i64, i32, i64)
@@ -41,10 +41,13 @@ resume:
   br i1 %is.ours, label %done, label %fault
 fault:
   %unguarded = icmp eq ptr %frame, null
-  br i1 %unguarded, label %pass, label %judge
+  br i1 %unguarded, label %extend, label %judge
 judge:
   %caught = call i1 @catch(ptr %frame, i32 %signal, ptr %info, ptr %context)
-  br i1 %caught, label %done, label %pass
+  br i1 %caught, label %done, label %extend
+extend:
+  %has.room = call i1 @open.reserve(ptr %frame, i32 %signal, ptr %info, ptr %context)
+  br i1 %has.room, label %done, label %pass
 pass:
   %handled = call i1 @pass.on(ptr %previous, i32 %signal, ptr %info, ptr %context)
   br i1 %handled, label %done, label %default
@@ -65,11 +68,42 @@ done:
   ret void
 }
 
+; The stack is full where no call can be left. Open its reserve, so that this code can go on, and
+; stop the guarded call as soon as that returns. A callback's return polls by itself.
+define internal i1 @open.reserve(ptr %frame, i32 %signal, ptr %info, ptr %context) nounwind {
+entry:
+  %key = load i64, ptr @jitactors.python.thread_key
+  %thread = call ptr @pthread_getspecific(i64 %key)
+  %is.known = icmp ne ptr %thread, null
+  %is.segv = icmp eq i32 %signal, 11
+  %may.be = and i1 %is.known, %is.segv
+  br i1 %may.be, label %locate, label %no
+locate:
+  %address = load i64, ptr %info->address
+  %start = load i64, ptr %thread->reserve
+  %size = load i64, ptr %thread->reserve_size
+  %offset = sub i64 %address, %start
+  %is.within = icmp ult i64 %offset, %size
+  br i1 %is.within, label %open, label %no
+open:
+  %failure = call i32 @mprotect(i64 %start, i64 %size, i32 3) ; PROT_READ | PROT_WRITE
+  %is.open = icmp eq i32 %failure, 0
+  atomicrmw or ptr %thread->notices, i64 $notice_overflowed seq_cst
+  %unguarded = icmp eq ptr %frame, null
+  br i1 %unguarded, label %done, label %stop
+stop:
+  call void @try.to.stop(ptr %frame, ptr %context, i1 true)
+  call void @keep.trying(ptr %frame)
+  br label %done
+done:
+  ret i1 %is.open
+no:
+  ret i1 false
+}
+
 ; If the call can be left, report the fault and leave it.
 define internal i1 @catch(ptr %frame, i32 %signal, ptr %info, ptr %context) nounwind {
 entry:
-  %thread = load ptr, ptr %frame->thread
-  %report = load ptr, ptr %thread->report
   %code = load i32, ptr %info->code
   %address = load ptr, ptr %info->address
   %reported = load ptr, ptr %context->pc
@@ -81,11 +115,23 @@ entry:
   %is.breakpoint = icmp eq i32 %signal, 5
   %overrun = select i1 %is.breakpoint, i64 -$breakpoint_overrun, i64 0
   %pc = getelementptr i8, ptr %reported, i64 %overrun
-  store i64 0, ptr %report->count
+  %left = call i1 @leave.with.trap(
+      ptr %frame, ptr %context, ptr %pc, i1 %has.jumped, i1 false, i32 %signal, i32 %code, ptr %address)
+  ret i1 %left
+}
+
+define internal i1 @leave.with.trap(ptr %frame, ptr %context, ptr %pc, i1 %has.jumped, i1 %diverts,
+    i32 %signal, i32 %code, ptr %address) nounwind {
+entry:
+  %thread = load ptr, ptr %frame->thread
+  %report = load ptr, ptr %thread->report
+  %is.busy = load volatile i1, ptr %report->is_wanted ; a tick may interrupt a fault's walk
+  br i1 %is.busy, label %no, label %walk
+walk:
   store volatile i64 1, ptr %report->is_wanted
-  %can = call i1 @can.leave(ptr %frame, ptr %context, ptr %pc, i1 %has.jumped, i1 false)
-  store volatile i64 0, ptr %report->is_wanted
-  br i1 %can, label %leave, label %done
+  store i64 0, ptr %report->count
+  %can = call i1 @can.leave(ptr %frame, ptr %context, ptr %pc, i1 %has.jumped, i1 %diverts)
+  br i1 %can, label %leave, label %stay
 leave:
   %sp = load ptr, ptr %context->sp
   %number = zext i32 %signal to i64
@@ -94,10 +140,14 @@ leave:
   store i64 %cause, ptr %report->code
   store ptr %address, ptr %report->address
   store ptr %sp, ptr %report->sp
+  store ptr null, ptr %frame->diverted
   call void @exit.on.return(ptr %frame, ptr %context, ptr @after.fault)
-  br label %done
-done:
-  ret i1 %can
+  ret i1 true
+stay:
+  store volatile i64 0, ptr %report->is_wanted
+  br label %no
+no:
+  ret i1 false
 }
 
 ; A checkpoint and the landing of a diverted return are illegal instructions. If the thread is at
@@ -282,19 +332,26 @@ define internal void @tick.soon(ptr %thread) nounwind {
 define internal void @try.to.stop(ptr %frame, ptr %context, i1 %diverts) nounwind {
 entry:
   %pc = load ptr, ptr %context->pc
+  %sp = load ptr, ptr %context->sp
+  %thread = load ptr, ptr %frame->thread
+  %notices = load volatile i64, ptr %thread->notices
+  %overflowed = and i64 %notices, $notice_overflowed
+  %has.room = icmp eq i64 %overflowed, 0
+  br i1 %has.room, label %walk, label %overflow
+overflow: ; as a SIGSEGV at the stack pointer
+  call i1 @leave.with.trap(ptr %frame, ptr %context, ptr %pc, i1 false, i1 %diverts, i32 11, i32 2, ptr %sp)
+  ret void
+walk:
   %can = call i1 @can.leave(ptr %frame, ptr %context, ptr %pc, i1 false, i1 %diverts)
   br i1 %can, label %decide, label %done
 decide:
   store ptr null, ptr %frame->diverted ; a longjmp may have skipped the landing
-  %thread = load ptr, ptr %frame->thread
-  %notices = load volatile i64, ptr %thread->notices
   %withheld = and i64 %notices, $notice_withheld
   %cancelled = load volatile i64, ptr %thread->is_cancelled
   %must = load i64, ptr %frame->must_stop
   %asked = or i64 %withheld, %cancelled
   %any = or i64 %asked, %must
   %is.certain = icmp ne i64 %any, 0
-  %sp = load ptr, ptr %context->sp
   %floor = load ptr, ptr %thread->python_floor
   %is.cramped = icmp ult ptr %sp, %floor
   %leaves = or i1 %is.certain, %is.cramped
@@ -378,6 +435,7 @@ define internal void @after.fault(ptr %frame) nounwind {
   %thread = load ptr, ptr %frame->thread
   %report = load ptr, ptr %thread->report
   call void @llvm.memcpy(ptr %copy, ptr %report, i64 $report_size, i1 false)
+  store volatile i64 0, ptr %report->is_wanted
   call void @ask(ptr @jitactors.python.on_fault, ptr %frame, ptr %copy, ptr null)
   call void @jitactors.abandon(ptr %frame)
   unreachable

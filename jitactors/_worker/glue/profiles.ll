@@ -6,12 +6,12 @@ define void @jitactors.runtime.profile.enter(ptr %profile, i64 %first, i64 %step
   %old = load i64, ptr %record->entries
   %new = add i64 %old, 1
   store i64 %new, ptr %record->entries
-  tail call ptr @jitactors.runtime.profile.warm(ptr %profile, ptr %record, i64 %step)
+  tail call void @jitactors.runtime.profile.warm(ptr %profile, ptr %record, i64 %step)
   ret void
 }
 
-; The result is the loop's continuation, or null. A frame that cannot move has no %age.
-define ptr @jitactors.runtime.profile.turn(ptr %profile, i64 %first, i64 %step, i64 %site, ptr %age) nounwind {
+; The result is whether the loop has a continuation. A frame that cannot move has no %age.
+define i1 @jitactors.runtime.profile.turn(ptr %profile, i64 %first, i64 %step, i64 %site, ptr %age) nounwind {
 entry:
   %record = getelementptr i64, ptr %profile, i64 %first
   %loop = getelementptr i64, ptr %profile, i64 %site
@@ -19,7 +19,7 @@ entry:
   %stays = icmp eq ptr %code, null
   br i1 %stays, label %count, label %move
 move: ; the turns stay past the period, so the next frame comes here at once
-  ret ptr %code
+  ret i1 true
 count:
   store i64 0, ptr %loop->turns
   %cannot.move = icmp eq ptr %age, null
@@ -36,12 +36,11 @@ report:
   store atomic i64 %new, ptr %record->age release, align 8
   br label %done
 done:
-  %null = tail call ptr @jitactors.runtime.profile.warm(ptr %profile, ptr %record, i64 %step)
-  ret ptr %null
+  call void @jitactors.runtime.profile.warm(ptr %profile, ptr %record, i64 %step)
+  ret i1 false
 }
 
-; The result is always null.
-define internal ptr @jitactors.runtime.profile.warm(ptr %profile, ptr %record, i64 %step) nounwind {
+define internal void @jitactors.runtime.profile.warm(ptr %profile, ptr %record, i64 %step) nounwind {
 entry:
   %old = load atomic i64, ptr %record->heat monotonic, align 8
   %new = add i64 %old, %step
@@ -50,33 +49,24 @@ entry:
   %is.cold = icmp slt i64 %new, %threshold
   br i1 %is.cold, label %done, label %mark, !prof !0
 mark:
-  %null = tail call ptr @jitactors.runtime.profile.ring(ptr %profile, ptr %record->threshold, i64 $marked)
-  ret ptr %null
+  tail call void @store.and.ring(ptr %profile, ptr %record->threshold, i64 $marked)
+  ret void
 done:
-  ret ptr null
-}
-
-define internal ptr @jitactors.runtime.profile.ring(ptr %profile, ptr %word, i64 %news) nounwind {
-  call void @jitactors.reserve_stack()
-  %null = call ptr @store.and.ring(ptr %profile, ptr %word, i64 %news)
-  ret ptr %null
+  ret void
 }
 
 ; If a guard left this halfway, the owner would never hear of the program again.
-define internal ptr @store.and.ring(ptr %profile, ptr %word, i64 %news) nounwind {
+define internal void @store.and.ring(ptr %profile, ptr %word, i64 %news) nounwind {
 entry:
-  %message = alloca ptr
   store atomic i64 %news, ptr %word monotonic, align 8
   %has.rung = atomicrmw xchg ptr %profile, i64 1 seq_cst
   %is.first = icmp eq i64 %has.rung, 0
   br i1 %is.first, label %ring, label %done
 ring:
-  store ptr %profile, ptr %message
-  %pipe = load i32, ptr @jitactors.python.doorbell
-  call i64 @write(i32 %pipe, ptr %message, i64 8)
+  call void @jitactors.ring(ptr %profile)
   br label %done
 done:
-  ret ptr null
+  ret void
 }
 
 ; Misra and Gries's summary: a target that has no pair takes one from each count, and then takes a
@@ -132,7 +122,7 @@ entry:
   %is.enough = icmp uge i64 %calls, $calls_to_watch
   br i1 %is.enough, label %ring, label %count
 ring:
-  tail call ptr @jitactors.runtime.profile.ring(ptr %profile, ptr %profile->has_new_targets, i64 1)
+  tail call void @store.and.ring(ptr %profile, ptr %profile->has_new_targets, i64 1)
   ret void
 count:
   tail call void @jitactors.runtime.profile.call(ptr %site, ptr %target)

@@ -32,7 +32,6 @@ _CONSTANTS = {
     "key_rounds": SYSTEM.key_rounds,
     "invalid_operation": SYSTEM.invalid_operation,
     "float_errors": SYSTEM.invalid_operation | HOST.infinite_result,
-    "ufunc_block": 256,  # items
     **{f"record_{name.lower()}": 8 * getattr(profiles, name) for name in _RECORD_FIELDS},
     "loop_turns": 8 * profiles.TURNS,
     "loop_continuation": 8 * profiles.CONTINUATION,
@@ -76,7 +75,7 @@ def generate(keys: list[str], offsets: dict[str, int]) -> tuple[list[str], str]:
     if any(key.startswith((THUNK, GUARDS)) for key in keys):
         pieces.append(_read("personality"))
     if THREADS in keys or PROFILES in keys:
-        pieces.append(_read("reserve"))
+        pieces.append(_read("doorbell"))
     constants = {**offsets, **_CONSTANTS}
     if GUARDS in keys:
         from .guard_constants import CONSTANTS

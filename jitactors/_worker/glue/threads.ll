@@ -118,7 +118,6 @@ look:
   %missing = icmp eq ptr %copy, null
   br i1 %missing, label %first, label %done, !prof !1
 first:
-  call void @jitactors.reserve_stack()
   %made = call ptr @first.use(ptr %variable)
   br label %done
 done:
@@ -333,10 +332,7 @@ define i64 @jitactors.runtime.watch(ptr %count) nounwind {
 }
 
 define void @jitactors.runtime.ring(ptr %word) nounwind {
-  %buffer = alloca ptr
-  store ptr %word, ptr %buffer
-  %pipe = load i32, ptr @jitactors.python.doorbell
-  call i64 @write(i32 %pipe, ptr %buffer, i64 8)
+  call void @jitactors.ring(ptr %word)
   ret void
 }
 

@@ -12,8 +12,6 @@ declare void @PyMem_RawFree(ptr)
 declare ptr @PyObject_CallFunction(ptr, ptr, ...)
 @three.sizes = private constant [4 x i8] c"nnn\00"
 
-; Flags of floating-point errors are also set by comparing a NaN, by working out both sides of a
-; condition, and within vector routines. NumPy would warn of those, so they are cleared.
 define void @jitactors.ufunc(ptr %starts, ptr %count, ptr %steps, ptr %loop) nounwind {
 entry:
   %n = load i64, ptr %count
@@ -21,25 +19,64 @@ entry:
   br i1 %any, label %begin, label %done
 begin:
   %earlier = call i32 @fetestexcept(i32 $float_errors)
-  %few = icmp ult i64 %n, 8
-  br i1 %few, label %one.by.one, label %check
-check:
   %independent = call i1 @are.independent(ptr %starts, ptr %steps, i64 %n, ptr %loop)
-  br i1 %independent, label %weigh, label %one.by.one
+  br i1 %independent, label %check, label %in.order
+in.order:
+  call void @in.order(i32 %earlier, ptr %starts, ptr %steps, i64 %n, ptr %loop)
+  ret void
+check:
+  %is.staged = call i1 @needs.staging(ptr %starts, ptr %loop)
+  br i1 %is.staged, label %staged, label %weigh
+staged:
+  %has.run = call i1 @in.blocks(ptr %starts, ptr %steps, i64 %n, ptr %loop, i1 true)
+  br i1 %has.run, label %done, label %one.by.one
 weigh:
-  %light = load i64, ptr %loop->is_light
-  %is.light = icmp ne i64 %light, 0
+  %few = icmp ult i64 %n, 8
+  %is.light = load i1, ptr %loop->is_light
   %gaps = call i1 @has.gaps(ptr %steps, ptr %loop)
   %spares.copies = and i1 %is.light, %gaps
-  br i1 %spares.copies, label %one.by.one, label %together
+  %is.scalar = or i1 %few, %spares.copies
+  br i1 %is.scalar, label %one.by.one, label %together
 together:
-  %worked = call i1 @in.blocks(ptr %starts, ptr %steps, i64 %n, ptr %loop)
+  %worked = call i1 @in.blocks(ptr %starts, ptr %steps, i64 %n, ptr %loop, i1 false)
   br i1 %worked, label %after, label %one.by.one
 one.by.one:
   %strided = load ptr, ptr %loop->strided
-  call void @run(ptr %strided, ptr %starts, ptr %steps, i64 %n, ptr %loop)
+  call i1 @run(ptr %strided, ptr %starts, ptr %steps, i64 %n, ptr %loop)
   br label %after
 after:
+  call i32 @clear.spurious(i32 %earlier, ptr %starts, ptr %steps, i64 %n, ptr %loop)
+  br label %done
+done:
+  ret void
+}
+
+; A reduction overwrites its first input, so that is saved for `clear.spurious`.
+define internal void @in.order(i32 %earlier, ptr %starts, ptr %steps, i64 %n, ptr %loop) nounwind {
+entry:
+  %initial = alloca i64
+  %saved = alloca [64 x ptr]
+  %first = load ptr, ptr %starts
+  %sizes = load ptr, ptr %loop->sizes
+  %size = load i64, ptr %sizes
+  %operands = load i64, ptr %loop->operands
+  %bytes = shl i64 %operands, 3
+  call void @llvm.memcpy(ptr %initial, ptr %first, i64 %size, i1 false)
+  call void @llvm.memcpy(ptr %saved, ptr %starts, i64 %bytes, i1 false)
+  %step = load i64, ptr %steps
+  %reduces = icmp eq i64 %step, 0
+  %input = select i1 %reduces, ptr %initial, ptr %first
+  store ptr %input, ptr %saved
+  %strided = load ptr, ptr %loop->strided
+  call i1 @run(ptr %strided, ptr %starts, ptr %steps, i64 %n, ptr %loop)
+  call i32 @clear.spurious(i32 %earlier, ptr %saved, ptr %steps, i64 %n, ptr %loop)
+  ret void
+}
+
+; Flags of floating-point errors are also set by comparing a NaN, by working out both sides of a
+; condition, and within vector routines. NumPy would warn of those. Return the flags that stay.
+define internal i32 @clear.spurious(i32 %earlier, ptr %starts, ptr %steps, i64 %n, ptr %loop) nounwind {
+entry:
   %now = call i32 @fetestexcept(i32 $float_errors)
   %raised = xor i32 %now, %earlier
   %is.quiet = icmp eq i32 %raised, 0
@@ -47,32 +84,57 @@ after:
 clear:
   %spurious = call i32 @unexplained(i32 %raised, ptr %starts, ptr %steps, i64 %n, ptr %loop)
   call i32 @feclearexcept(i32 %spurious)
-  br label %done
+  %left = xor i32 %now, %spurious
+  ret i32 %left
 done:
-  ret void
+  ret i32 %now
 }
 
-; A kernel that may raise is a Python callable. NumPy finds the exception when the loops are over.
-define internal void @run(ptr %kernel, ptr %starts, ptr %steps, i64 %n, ptr %loop) nounwind {
+; A kernel that may raise is a Python callable, and NumPy then holds the GIL. False if it raised.
+define internal i1 @run(ptr %kernel, ptr %starts, ptr %steps, i64 %n, ptr %loop) nounwind {
 entry:
-  %may.raise = load i64, ptr %loop->may_raise
-  %is.native = icmp eq i64 %may.raise, 0
-  br i1 %is.native, label %native, label %python
+  %may.raise = load i1, ptr %loop->may_raise
+  br i1 %may.raise, label %python, label %native
 native:
   call void %kernel(ptr %starts, ptr %steps, i64 %n)
-  ret void
+  ret i1 true
 python:
-  %state = call i32 @PyGILState_Ensure()
-  %error = call ptr @PyErr_Occurred()
-  %failed = icmp ne ptr %error, null
-  br i1 %failed, label %done, label %call
-call:
   %none = call ptr (ptr, ptr, ...) @PyObject_CallFunction(ptr %kernel, ptr @three.sizes, ptr %starts, ptr %steps, i64 %n)
   call void @Py_DecRef(ptr %none)
-  br label %done
+  %has.returned = icmp ne ptr %none, null
+  ret i1 %has.returned
+}
+
+; Whether results must wait in buffers until their block is done: because it may fail, or because
+; they would overwrite floats that `clear.spurious` must see.
+define internal i1 @needs.staging(ptr %starts, ptr %loop) nounwind {
+entry:
+  %may.raise = load i1, ptr %loop->may_raise
+  %inputs = load i64, ptr %loop->inputs
+  %operands = load i64, ptr %loop->operands
+  %sizes = load ptr, ptr %loop->float_sizes
+  br i1 %may.raise, label %done, label %pair
+pair:
+  %k = phi i64 [0, %entry], [%k.next, %advance]
+  %j = phi i64 [%inputs, %entry], [%j.next, %advance]
+  %in = call i64 @word(ptr %starts, i64 %k)
+  %out = call i64 @word(ptr %starts, i64 %j)
+  %size = call i64 @word(ptr %sizes, i64 %k)
+  %is.same = icmp eq i64 %in, %out
+  %is.float = icmp ne i64 %size, 0
+  %is.lost = and i1 %is.same, %is.float
+  br i1 %is.lost, label %done, label %advance
+advance:
+  %k.after = add i64 %k, 1
+  %wraps = icmp eq i64 %k.after, %inputs
+  %k.next = select i1 %wraps, i64 0, i64 %k.after
+  %carry = zext i1 %wraps to i64
+  %j.next = add i64 %j, %carry
+  %more = icmp ult i64 %j.next, %operands
+  br i1 %more, label %pair, label %done
 done:
-  call void @PyGILState_Release(i32 %state)
-  ret void
+  %needs = phi i1 [true, %entry], [true, %pair], [false, %advance]
+  ret i1 %needs
 }
 
 define internal i64 @word(ptr %words, i64 %k) noinline nounwind {
@@ -91,7 +153,9 @@ define internal i1 @are.independent(ptr %starts, ptr %steps, i64 %n, ptr %loop) 
   %distance = sub i64 %out, %in
   %accumulates = icmp eq i64 %distance, %step
   %stays = icmp eq i64 %step, 0
-  %depends = or i1 %accumulates, %stays
+  %is.chained = or i1 %accumulates, %stays
+  %has.several = icmp ugt i64 %n, 1
+  %depends = and i1 %is.chained, %has.several
   %result = xor i1 %depends, true
   ret i1 %result
 }
@@ -118,7 +182,7 @@ done:
 }
 
 ; False if there is no memory for the buffers. Each has room for a block of the widest items.
-define internal i1 @in.blocks(ptr %starts, ptr %steps, i64 %n, ptr %loop) nounwind {
+define internal i1 @in.blocks(ptr %starts, ptr %steps, i64 %n, ptr %loop, i1 %is.staged) nounwind {
 entry:
   %items = alloca [64 x ptr]
   %contiguous = load ptr, ptr %loop->contiguous
@@ -127,13 +191,17 @@ entry:
   %operands = load i64, ptr %loop->operands
   %bytes = shl i64 %operands, 3
   %differs = call i32 @memcmp(ptr %steps, ptr %sizes, i64 %bytes)
-  %is.whole = icmp eq i32 %differs, 0
+  %is.contiguous = icmp eq i32 %differs, 0
+  %is.whole = icmp ugt i1 %is.contiguous, %is.staged
   br i1 %is.whole, label %whole, label %allocate
 whole:
-  call void @run(ptr %contiguous, ptr %starts, ptr %steps, i64 %n, ptr %loop)
+  call i1 @run(ptr %contiguous, ptr %starts, ptr %steps, i64 %n, ptr %loop)
   ret i1 true
 allocate:
-  %needed = mul i64 %bytes, $ufunc_block
+  %largest = load i64, ptr %loop->block
+  %room = call i64 @llvm.umin.i64(i64 %n, i64 %largest)
+  %needed = mul i64 %bytes, %room
+  %at.first = call i32 @fetestexcept(i32 $float_errors)
   %buffers = call ptr @PyMem_RawMalloc(i64 %needed)
   %failed = icmp eq ptr %buffers, null
   br i1 %failed, label %refuse, label %block
@@ -141,25 +209,32 @@ refuse:
   ret i1 false
 block:
   %first = phi i64 [0, %allocate], [%next, %advance]
+  %earlier = phi i32 [%at.first, %allocate], [%flags, %advance]
   %left = sub i64 %n, %first
-  %count = call i64 @llvm.umin.i64(i64 %left, i64 $ufunc_block)
+  %count = call i64 @llvm.umin.i64(i64 %left, i64 %room)
   br label %gather
 gather:
   %k = phi i64 [0, %block], [%k.next, %gather]
-  %words = mul i64 %k, $ufunc_block
+  %words = mul i64 %k, %room
   %buffer = getelementptr i64, ptr %buffers, i64 %words
   %is.input = icmp ult i64 %k, %inputs
   %place = call ptr @transfer(ptr %starts, ptr %steps, ptr %sizes, i64 %k, i64 %first, i64 %count, ptr %buffer, i1 %is.input, i1 false)
+  %waits = icmp ugt i1 %is.staged, %is.input
+  %chosen = select i1 %waits, ptr %buffer, ptr %place
   %slot = getelementptr ptr, ptr %items, i64 %k
-  store ptr %place, ptr %slot
+  store ptr %chosen, ptr %slot
   %k.next = add i64 %k, 1
   %gathering = icmp ult i64 %k.next, %operands
   br i1 %gathering, label %gather, label %compute
 compute:
-  call void @run(ptr %contiguous, ptr %items, ptr %sizes, i64 %count, ptr %loop)
-  br label %scatter
+  %has.returned = call i1 @run(ptr %contiguous, ptr %items, ptr %sizes, i64 %count, ptr %loop)
+  br i1 %is.staged, label %judge, label %scatter
+judge:
+  %kept = call i32 @clear.spurious(i32 %earlier, ptr %items, ptr %sizes, i64 %count, ptr %loop)
+  br i1 %has.returned, label %scatter, label %done
 scatter:
-  %j = phi i64 [%inputs, %compute], [%j.next, %scatter]
+  %j = phi i64 [%inputs, %compute], [%inputs, %judge], [%j.next, %scatter]
+  %flags = phi i32 [%earlier, %compute], [%kept, %judge], [%flags, %scatter]
   %filled.at = getelementptr ptr, ptr %items, i64 %j
   %filled = load ptr, ptr %filled.at
   call ptr @transfer(ptr %starts, ptr %steps, ptr %sizes, i64 %j, i64 %first, i64 %count, ptr %filled, i1 false, i1 true)
@@ -188,6 +263,14 @@ entry:
   %is.contiguous = icmp eq i64 %step, %size
   br i1 %is.contiguous, label %in.place, label %buffered
 in.place:
+  %has.waited = icmp ne ptr %buffer, %at
+  %returns = and i1 %out, %has.waited
+  br i1 %returns, label %copy.whole, label %there
+copy.whole:
+  %bytes = mul i64 %count, %size
+  call void @llvm.memcpy(ptr %at, ptr %buffer, i64 %bytes, i1 false)
+  br label %there
+there:
   ret ptr %at
 buffered: ; a broadcast scalar fills its buffer once
   %is.later = icmp ne i64 %first, 0
@@ -225,7 +308,8 @@ eight:
 }
 
 ; The flags that no result explains. A NaN from inputs that have none explains any flag. An infinity
-; from finite inputs explains all but that of an invalid operation.
+; from finite inputs explains all but that of an invalid operation. A reduction has one result, which
+; comes from all the items.
 define internal i32 @unexplained(i32 %raised, ptr %starts, ptr %steps, i64 %n, ptr %loop) nounwind {
 entry:
   %inputs = load i64, ptr %loop->inputs
@@ -240,14 +324,17 @@ search:
   br i1 %found, label %weigh, label %advance
 weigh:
   %k.end = add i64 %k, 1
-  %made = call i32 @worst(ptr %starts, ptr %steps, i64 %i, i64 %k, i64 %k.end, ptr %loop)
-  %given = call i32 @worst(ptr %starts, ptr %steps, i64 %i, i64 0, i64 %inputs, ptr %loop)
+  %step = call i64 @word(ptr %steps, i64 %k)
+  %reduces = icmp eq i64 %step, 0
+  %following = add i64 %i, 1
+  %after = select i1 %reduces, i64 %n, i64 %following
+  %made = call i32 @worst(ptr %starts, ptr %steps, i64 %i, i64 %following, i64 %k, i64 %k.end, ptr %loop)
+  %given = call i32 @worst(ptr %starts, ptr %steps, i64 %i, i64 %after, i64 0, i64 %inputs, ptr %loop)
   %is.new = icmp sgt i32 %made, %given
   %is.nan = icmp sgt i32 %made, 0
   %left = select i1 %is.nan, i32 0, i32 $invalid_operation
   %kept = select i1 %is.new, i32 %left, i32 -1
   %fewer = and i32 %flags, %kept
-  %after = add i64 %i, 1
   %is.settled = icmp eq i32 %fewer, 0
   br i1 %is.settled, label %done, label %search
 advance:
@@ -300,26 +387,20 @@ done:
   ret i64 %i
 }
 
-; Of item %i in some operands: 1 if one is a NaN, 0 if one is infinite, and otherwise -1. An input
-; that the first output has overwritten counts as finite.
-define internal i32 @worst(ptr %starts, ptr %steps, i64 %i, i64 %from, i64 %to, ptr %loop) nounwind {
+; Of some items in some operands: 1 if one is a NaN, 0 if one is infinite, and otherwise -1.
+define internal i32 @worst(ptr %starts, ptr %steps, i64 %first, i64 %end, i64 %from, i64 %to, ptr %loop) nounwind {
 entry:
-  %output = load i64, ptr %loop->inputs
-  %out = call i64 @word(ptr %starts, i64 %output)
   %sizes = load ptr, ptr %loop->float_sizes
-  br label %operand
-operand:
-  %k = phi i64 [%from, %entry], [%next, %advance]
-  %before = phi i32 [-1, %entry], [%worst, %advance]
-  %start = call i64 @word(ptr %starts, i64 %k)
-  %size = call i64 @word(ptr %sizes, i64 %k)
-  %is.input = icmp ult i64 %k, %output
-  %is.output = icmp eq i64 %start, %out
-  %is.lost = and i1 %is.input, %is.output
-  %is.integer = icmp eq i64 %size, 0
-  %is.skipped = or i1 %is.lost, %is.integer
-  br i1 %is.skipped, label %advance, label %read
+  br label %search
+search:
+  %k = phi i64 [%from, %entry], [%k, %read], [%k.next, %advance]
+  %start = phi i64 [%first, %entry], [%after, %read], [%first, %advance]
+  %worst = phi i32 [-1, %entry], [%with, %read], [%worst, %advance]
+  %i = call i64 @next.not.finite(ptr %starts, ptr %steps, i64 %k, i64 %start, i64 %end, ptr %loop)
+  %found = icmp ult i64 %i, %end
+  br i1 %found, label %read, label %advance
 read:
+  %size = call i64 @word(ptr %sizes, i64 %k)
   %step = call i64 @word(ptr %steps, i64 %k)
   %pair = call {ptr, i32} @high.word(ptr %starts, i64 %k, i64 %size)
   %high = extractvalue {ptr, i32} %pair, 0
@@ -329,13 +410,13 @@ read:
   %bits = load i32, ptr %at, align 1
   %magnitude = and i32 %bits, u0x7FFFFFFF
   %kind = call i32 @llvm.ucmp.i32.i32(i32 %magnitude, i32 %infinity)
-  %with = call i32 @llvm.smax.i32(i32 %before, i32 %kind)
-  br label %advance
+  %with = call i32 @llvm.smax.i32(i32 %worst, i32 %kind)
+  %after = add i64 %i, 1
+  br label %search
 advance:
-  %worst = phi i32 [%before, %operand], [%with, %read]
-  %next = add i64 %k, 1
-  %more = icmp ult i64 %next, %to
-  br i1 %more, label %operand, label %done
+  %k.next = add i64 %k, 1
+  %more = icmp ult i64 %k.next, %to
+  br i1 %more, label %search, label %done
 done:
   ret i32 %worst
 }

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
 from typing import cast
 
 from ..._protocol.patterns import pattern
@@ -19,8 +19,9 @@ _PAD = pattern(
     rf"(?:\n    #dbg_.*)*\n  %{NAME} = (?:landingpad|catchpad|cleanuppad) .*(?:\n {{5}}.*)*"
 )
 _HINT = pattern(r"\n  (?:  #dbg_|(?:tail )?call void @llvm\.lifetime\.).*")
-_STATIC_ALLOCA = pattern(rf"\n  (%{NAME}) = alloca (?!.*, i\d+ [^\d]).*")
-_DYNAMIC_ALLOCA = pattern(r" = alloca .*, i\d+ [^\d]")
+_VARIABLE_COUNT = r".*, i\d+ [^\d}]"  # a brace there ends a struct's last field
+_STATIC_ALLOCA = pattern(rf"\n  (%{NAME}) = alloca (?!{_VARIABLE_COUNT}).*")
+_DYNAMIC_ALLOCA = pattern(f" = alloca {_VARIABLE_COUNT}")
 _OVERALIGNED_ALLOCA = pattern(r" = alloca .*, align \d{4}")
 # A type and a value may have one name. These tell which is meant, from what stands around it.
 _WITH_NEIGHBOURS = pattern(rf"(%{NAME})(?=( =| to | \[| \]| unwind| {ORDERING}|[,()\n]|\Z)?)")
@@ -91,16 +92,12 @@ class Block:
     def append(self, *texts: str) -> None:
         self.lines += joined(*texts)
 
-    def replace_predecessor(self, old: str, *new: str) -> None:
-        """In its phis."""
+    def replace_predecessors(self, new: Mapping[str, Sequence[str]]) -> None:
+        """In its phis, put the labels that `new` gives in place of each of its keys."""
         self.set_phis(
             [
                 phi.with_incoming(
-                    [
-                        (value, each)
-                        for value, at in phi.incoming
-                        for each in (new if at == old else [at])
-                    ]
+                    [(value, each) for value, at in phi.incoming for each in new.get(at, [at])]
                 )
                 for phi in self.phis
             ]
@@ -179,11 +176,22 @@ class Body:
 
     def split(self, block: Block, position: int) -> Block:
         """Move its lines from `position` on to a new block. It is left without a terminator."""
-        rest = self.add_block(after=block)
-        block.lines, rest.lines = block.lines[:position], block.lines[position:]
-        for label in dict.fromkeys(rest.terminator.successors):
-            self.blocks[label].replace_predecessor(block.label, rest.label)
-        return rest
+        return self._split({block: position})[block.label]
+
+    def split_after_phis(self, labels: Iterable[str]) -> dict[str, Block]:
+        """Split each of these blocks at its `start`, and return the new ones by the old labels."""
+        return self._split({self.blocks[each]: self.blocks[each].start for each in labels})
+
+    def _split(self, positions: Mapping[Block, int]) -> dict[str, Block]:
+        """Many blocks may lead to one phi, which is rewritten only once."""
+        rests = {}
+        for block, position in positions.items():
+            rest = rests[block.label] = self.add_block(after=block)
+            block.lines, rest.lines = block.lines[:position], block.lines[position:]
+        moved = {label: [each.label] for label, each in rests.items()}
+        for label in {e for each in rests.values() for e in each.terminator.successors}:
+            self.blocks[label].replace_predecessors(moved)
+        return rests
 
     def split_normal_edge(self, block: Block) -> Block:
         """Put a new block between one that ends in an invoke, and where that returns to."""
@@ -193,7 +201,7 @@ class Body:
         block.set_terminator(
             invoke.text.replace(f"to label {normal} ", f"to label {between.label} ")
         )
-        self.blocks[normal].replace_predecessor(block.label, between.label)
+        self.blocks[normal].replace_predecessors({block.label: [between.label]})
         return between
 
     def computed_from(

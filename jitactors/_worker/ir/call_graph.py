@@ -1,6 +1,7 @@
 """Which of a module's functions are live, who calls them, and which are small enough to inline."""
 
-from collections.abc import Iterable, Iterator
+import functools
+from collections.abc import Callable, Iterable, Iterator
 
 from . import instructions
 from .entities import Entity
@@ -85,14 +86,19 @@ def exports_reaching(index: Index, visible: list[Entity]) -> dict[str, tuple[str
     return found
 
 
-def may_unwind(index: Index) -> bool:
-    """Whether it calls anything but intrinsics and its own functions."""
+def may_unwind(index: Index, but: Callable[[str], bool] = lambda name: False) -> bool:
+    """Whether it calls anything except intrinsics, its own functions and what `but` accepts."""
+
+    @functools.cache
+    def is_harmless(entity: Entity) -> bool:
+        if entity.kind == "declare":
+            return entity.is_special or but(entity.name)
+        return entity.is_defined and entity.kind == "define"
 
     def stays_inside(call: instructions.Instruction) -> bool:
         if not (callee := call.callee).startswith("@"):
             return call.assembly is not None and " unwind " not in call.text
-        entity = index.entities[callee[1:]]
-        return entity.is_special or (entity.is_defined and entity.kind == "define")
+        return is_harmless(index.entities[callee[1:]])
 
     callers = [each for each in index.functions() if "(" in each.body]
     called = (
@@ -101,7 +107,7 @@ def may_unwind(index: Index) -> bool:
         for token, is_called in e.references.items()
         if is_called
     )
-    if any(each.kind == "declare" and not each.is_special for each in called):
+    if any(each.kind == "declare" and not is_harmless(each) for each in called):
         return True  # without reading any instruction
     return not all(stays_inside(call) for e in callers for call in instructions.calls(e.body))
 

@@ -155,11 +155,15 @@ class Entity:
         return f"{others.removesuffix('{')}!{kind} {node} {{"
 
     @property
-    def personality_and_debug_scope(self) -> str:
-        """Those clauses of its first line, each with a space in front."""
+    def personality(self) -> str:
+        """That clause of its first line, with a space in front, if it has one."""
         _, clause, rest = _ATTACHMENT.sub("", self.after).partition(" personality ")
-        scopes = [e[0] for e in _ATTACHMENT.finditer(self.after) if e[1] == "dbg"]
-        return clause + rest.removesuffix(" {") + "".join(scopes)
+        return clause + rest.removesuffix(" {")
+
+    @property
+    def debug_scope(self) -> str:
+        """Its !dbg attachment, with a space in front, if it has one."""
+        return "".join([e[0] for e in _ATTACHMENT.finditer(self.after) if e[1] == "dbg"])
 
     def with_place(self, clause: str) -> str:
         """Its `after`, with a section or a COMDAT. It must have no clause that comes later."""

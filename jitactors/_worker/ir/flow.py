@@ -17,14 +17,19 @@ class Flow:
         self.post_order: list[str] = []
         # Every cycle has an edge back to a header. These are the blocks that such edges leave.
         self.latches: dict[str, list[str]] = {}
+        # The places in `post_order` of the blocks that the search reached through each. Its own
+        # comes next.
+        self._below: dict[str, range] = {}
         self._search()
 
     def _search(self) -> None:
         path: dict[str, Iterator[str]] = {}
+        firsts: list[int] = []
 
         def enter(label: str) -> None:
             self.successors[label] = self.terminators[label].successors
             path[label] = iter(self.successors[label])
+            firsts.append(len(self.post_order))
 
         enter(self._body.entry.label)
         while path:
@@ -36,6 +41,7 @@ class Flow:
                 if target in path:
                     self.latches.setdefault(target, []).append(label)
             else:
+                self._below[label] = range(firsts.pop(), len(self.post_order))
                 self.post_order.append(path.popitem()[0])
 
     @property
@@ -53,13 +59,14 @@ class Flow:
 
     def loop(self, header: str) -> set[str]:
         """Its blocks, with those of the loops inside it."""
-        finished = set(self.post_order[: self.post_order.index(header)])
-        inside = finished & reached(
-            [header], lambda e: filter(finished.__contains__, self.successors[e])
-        )
+        below = self._below[header]
+
+        def is_inside(label: str) -> bool:
+            return self._below[label].stop in below
+
         leads_back = reached(
-            filter(inside.__contains__, self.latches[header]),
-            lambda each: filter(inside.__contains__, self.predecessors[each]),
+            filter(is_inside, self.latches[header]),
+            lambda each: filter(is_inside, self.predecessors[each]),
         )
         return {header, *leads_back}
 

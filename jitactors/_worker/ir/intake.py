@@ -9,7 +9,7 @@ from ..._errors import CompileError
 from ..._platform.host import HOST, SYSTEM
 from ..._protocol.patterns import pattern
 from ..llvm.binding import LLVM_VERSION, Context, Module, ParseError
-from . import lexer, old_layout, old_syntax
+from . import lexer, old_coroutines, old_layout, old_syntax
 from .index import Index
 from .metadata import DEBUG_FLAG
 
@@ -56,6 +56,7 @@ def parse(context: Context, source: str | bytes) -> tuple[Module, str | None, st
         return _parse_bitcode(source), None, ""
     text = _clean(source if isinstance(source, str) else _decode(source))
     untargeted, layout = _check_target(context, text, is_located=True)
+    old_coroutines.check(text)
     try:
         # The parser must see the layout: it folds offsets and picks alignments as it goes.
         return _parse_text(context.header + lexer.without_quotes_in_keys(untargeted)), text, layout
@@ -87,6 +88,7 @@ def _parse_text(text: str) -> Module:
 
 def _parse_bitcode(bitcode: bytes) -> Module:
     try:
+        old_coroutines.check(bitcode)
         return Module(bitcode)
     except ParseError as error:
         if "unsupported constant expression" in error.message:

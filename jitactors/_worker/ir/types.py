@@ -101,6 +101,12 @@ def copied_types(call: str) -> list[str]:
     return [next(lexer.split(each, ",")) for each in call.split(" byval(")[1:]]
 
 
+def lanes(kind: str) -> int:
+    """The length of a fixed vector, and 0 for any other type."""
+    found = _VECTOR.fullmatch(kind)
+    return int(found[1]) if found else 0
+
+
 def has_special_vectors(text: str) -> bool:
     """Whether the registers for one of its vectors depend on the processor's features."""
     return any(

@@ -4,6 +4,7 @@ This comes before `sharing`, which changes every linkage.
 """
 
 from ..._errors import CompileError
+from ..._link import symbols
 from ..._platform.host import require
 from ..._platform.systems import EXCEPTIONS
 from ..._protocol.orders import THREAD_LOCAL, Interface
@@ -36,7 +37,7 @@ def run(source: Source) -> None:
         variables=variables,
         features=source.context.baseline,
         catches=catches,
-        calls_out=source.may_unwind or source.assembly.has_code,
+        calls_out=_calls_out(source, catches),
         alignment=max([4, *[each.alignment or 1 for each in exports]]),
         noreturn=tuple([e.name for e in declared if "noreturn" in index.attributes(e)]),
         weak=tuple([each.name for each in visible if each.linkage.startswith(_WEAK)]),
@@ -44,6 +45,17 @@ def run(source: Source) -> None:
         callers=exports_reaching(index, visible) if source.unit.is_interposable else {},
         level=source.unit.opt,
     )
+
+
+def _calls_out(source: Source, catches: bool) -> bool:
+    """Whether a call may reach a callback, another program or a library that throws."""
+
+    def is_mathematics(name: str) -> bool:
+        is_replaced = source.unit.is_interposable or name in source.unit.not_builtin
+        return not is_replaced and symbols.is_mathematical(name)
+
+    leaves = source.may_unwind and (catches or may_unwind(source.index, but=is_mathematics))
+    return leaves or source.assembly.has_code
 
 
 def _by_role(source: Source) -> tuple[dict[Entity, str], dict[Entity, str], dict[str, str]]:

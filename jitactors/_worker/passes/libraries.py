@@ -89,7 +89,9 @@ class IndexedLibrary:
 
     def _callees(self, function: Entity) -> list[Entity]:
         used = map(self._index.entities.__getitem__, function.references)
-        return [each for each in used if each.kind == "define" and each.is_defined]
+        bodies = [each for each in used if each.kind == "define"]
+        # What is `available_externally` and always inlined may have no definition anywhere.
+        return [e for e in bodies if e.is_defined or "alwaysinline" in self._index.attributes(e)]
 
     def _has_address(self, function: Entity) -> bool:
         return function.name in self._prototypes or function.name in self._stubs
@@ -153,9 +155,9 @@ class _Namer:
         return lexer.with_globals(text, use)
 
     def definition(self, function: Entity) -> Entity:
-        is_export = function.name in self._library._prototypes
+        is_elsewhere = function.name in self._library._prototypes or not function.is_defined
         return function.copy(
-            linkage="available_externally" if is_export else "internal",
+            linkage="available_externally" if is_elsewhere else "internal",
             scope="",
             token=self._token(function),
             after=self._renamed(function.after),

@@ -1,6 +1,6 @@
 """Even at O0, LLVM's own passes must inline what is `alwaysinline`, and split coroutines."""
 
-from ..._protocol.image import DIRECT
+from ..._protocol.image import DIRECT, MERGED
 from .source import Source
 
 
@@ -10,8 +10,9 @@ def applies(source: Source) -> bool:
 
 def run(source: Source) -> None:
     source.needs_passes = True
-    if _has_coroutines(source):  # the direct route runs only the inliner
-        source.rule_out(DIRECT)
+    if _has_coroutines(source):
+        # The direct route runs only the inliner, and a merge cannot tell whose the new parts are.
+        source.rule_out(DIRECT, MERGED)
 
 
 def _has_coroutines(source: Source) -> bool:

@@ -57,7 +57,7 @@ def original_name(name: str) -> str:
 
 def _without_stem(text: str) -> str:
     head, _, rest = text.partition(".")
-    if head[1:].isdecimal() and head[0] in "fvp":
+    if head[1:].isdecimal() and head[0] in "cfvp":
         return rest
     is_from_a_library = (OUR_PREFIX + head).rstrip("0123456789") == library_names.PREFIX
     return rest[1:] if is_from_a_library else OUR_PREFIX + text

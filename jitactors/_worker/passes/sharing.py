@@ -2,7 +2,8 @@
 
 A `weak` variable is neither folded, shrunk nor initialised at compile time, and code reaches it by
 a relocation against its own name. `weak_odr` does the same for constants, and still lets LLVM
-fold them. `hidden` keeps the access direct. A function whose address is taken gets a stub.
+fold them. `hidden` keeps the access direct. A function whose address is taken gets a stub. An IFUNC
+is `weak` too, or LLVM might resolve it in one build, where it would then have another address.
 """
 
 from collections.abc import Collection
@@ -58,8 +59,8 @@ def _share(index: Index, entity: Entity, is_interposable: bool) -> bool:
     """Return whether it is preemptible. Then it may be far away, and may have another value."""
     if not entity.is_defined:
         return entity.name == root_chain.NAME  # LLVM defines it, if a library has left it declared
-    if index.aliasee(entity).kind in ("define", "ifunc"):
-        index.relink(entity, "weak_odr", HIDDEN)
+    if (kind := index.aliasee(entity).kind) in ("define", "ifunc"):
+        index.relink(entity, "weak" if kind == "ifunc" else "weak_odr", HIDDEN)
         return False
     linkage = "weak" if is_interposable and entity.linkage == "common" else entity.linkage
     # A namespace is one program, whose members share even what is hidden.
@@ -101,5 +102,5 @@ def give_stubs(source: Source, tokens: Collection[str]) -> None:
             first = min(family, key=lambda each: (each.name not in exported, each is not function))
             for entity in family:
                 stubbed[entity.name] = first.name, function.alignment or 1
-                index.relink(entity, "", HIDDEN)
+                index.relink(entity, "weak" if function.kind == "ifunc" else "", HIDDEN)
     source.plan = source.plan._replace(stubbed=stubbed)

@@ -23,7 +23,8 @@ def run(source: Source) -> None:
 
 def _is_unfit(entity: Entity) -> bool:
     if entity.is_special or entity.kind == "ifunc":
-        return entity.kind != "declare"
+        # A merge leaves intrinsics for the parser to declare. It gives those it knows attributes.
+        return entity.kind != "declare" or entity.group is None
     return bool(
         not _CLAUSES.isdisjoint(entity.after.split(" "))
         or entity.has_data_in_front

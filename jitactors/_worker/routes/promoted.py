@@ -15,6 +15,7 @@ from ..passes import block_addresses
 from ..passes.source import Source
 from ..passes.tiering import continuations, variables, watches, weights
 from ..passes.tiering.counts import Counts, Evidence
+from ..passes.tiering.exits import makes_tail_calls
 from ..passes.tiering.guesses import Guesser
 from ..passes.tiering.sites import Sites
 from . import wrappers
@@ -54,15 +55,24 @@ class Promoter:
     def splits(
         self, sample: Sample, earlier: Sequence[tuple[bytes, dict[int, str]]]
     ) -> tuple[Split | None, Split | None]:
-        """That of the continuations, and that of the hot functions."""
+        """Return one split for the continuations, and one for the hot functions.
+
+        A moved frame stays on the stack below any tail call. If that led to the first tier again,
+        each new frame would move and stay too. So such a continuation comes with its function.
+        """
         counts = [Counts(*each) for each in [(sample.words, sample.addresses), *earlier]]
         step = _Round(self, Evidence(self.source.places, counts), sample.watches)
         looping = {self.functions[name]: loop for name, loop in sample.loops.items()}
         needed = {callee for each in looping for callee in self.graph.callees(each)}
         needed.update(self.functions[name] for name in sample.insisted)
+        in_first_tier = [self.functions[name] for name in sample.in_first_tier]
+        together = {each: looping.pop(each) for each in in_first_tier if makes_tail_calls(each)}
+        hot = [*[self.functions[name] for name in sample.hot], *together]
         return (
-            step.continuations(looping) if looping else None,
-            step.promotion([self.functions[e] for e in sample.hot], needed) if sample.hot else None,
+            step.split(CONTINUED, [], looping) if looping else None,
+            step.split(PROMOTED, step.promotion(hot, {*needed, *together}), together)
+            if hot
+            else None,
         )
 
 
@@ -104,7 +114,7 @@ class _Round:
         count = f'!{{!"function_entry_count", i64 {max(self._evidence.entries(function), 1)}}}'
         return copy.copy(after=copy.with_metadata("prof", count))
 
-    def promotion(self, hot: list[Entity], needed: Collection[Entity]) -> Split:
+    def promotion(self, hot: list[Entity], needed: Collection[Entity]) -> list[Piece]:
         """One that only hot functions call gets no slot of its own, unless it is `needed`."""
         graph, wanted = self._promoter.graph, set(hot)
         private = {
@@ -120,39 +130,32 @@ class _Round:
             self._source, self._copied, private, self._promoter.wrappers, self._annotated
         )
         partitions = splitter.split([e for e in graph.callees_first if e in wanted], least=1)
-        made = [self._piece(splitter, each) for each in partitions]
-        return self._split(PROMOTED, made, {})
+        return [self._piece(splitter, each) for each in partitions]
 
-    def continuations(self, looping: dict[Entity, int]) -> Split:
-        """Each has a piece of its own, since it shares its function's debug scope."""
-        made, names = [], {}
-        for function, loop in looping.items():
-            continuation, loops, tables = self._continuation(function, loop)
-            is_kernel = function.size < _LARGEST_KERNEL
-            copied = (self._promoter.medium if is_kernel else self._copied) - {function}
-            if not is_kernel:
-                continuation = self._with_entries(continuation, function)
-            splitter = Splitter(self._source, copied, (), self._promoter.wrappers, self._annotated)
-            made.append(self._piece(splitter, splitter.alone(continuation, *tables)))
-            names[continuation.name] = loops
-        return self._split(CONTINUED, made, names)
+    def split(self, route: str, promoted: list[Piece], looping: dict[Entity, int]) -> Split:
+        """Add continuations. Each has its own piece, since it shares its function's debug scope."""
+        source, made = self._source, [self._continuation(*each) for each in looping.items()]
+        continued = {name: loops for name, loops, _ in made}
+        stubbed = {**source.plan.stubbed, **{name: (name, 1) for name in continued}}
+        plan = source.plan._replace(partial=True, stubbed=stubbed, continuations=list(continued))
+        interface = source.interface._replace(exports=(), profiled={}, continuations=continued)
+        pieces = [*[piece for _, _, piece in made], *promoted]
+        return to_share_out(route, interface, plan, source.support, pieces)
 
-    def _continuation(self, function: Entity, loop: int) -> tuple[Entity, list[int], list[Entity]]:
-        """With the loops that lead to it, and its own copies of any tables of block addresses."""
+    def _continuation(self, function: Entity, loop: int) -> tuple[str, list[int], Piece]:
+        """Return its name, the loops that lead to it, and its IR."""
         source = self._source
-        copies = block_addresses.numbered_with_tables(source, function)
+        tables = block_addresses.numbered_with_tables(source, function)  # it has its own copies
         annotate = functools.partial(self._annotate, function)
         place = source.places[function.name]
-        made = continuations.make(source.index, copies.pop(function), place, loop, annotate)
-        return *made, list(copies.values())
+        made, loops = continuations.make(source.index, tables.pop(function), place, loop, annotate)
+        is_kernel = function.size < _LARGEST_KERNEL
+        copied = (self._promoter.medium if is_kernel else self._copied) - {function}
+        if not is_kernel:
+            made = [self._with_entries(each, function) for each in made]
+        splitter = Splitter(source, copied, (), self._promoter.wrappers, self._annotated)
+        return made[0].name, loops, self._piece(splitter, splitter.alone(*made, *tables.values()))
 
     def _piece(self, splitter: Splitter, partition: Partition) -> Piece:
         text = self._promoter.cutter.text(splitter.entities(partition), self._summary)
         return Piece(text.encode(), self._source.unit.opt, True)
-
-    def _split(self, route: str, made: list[Piece], continued: dict[str, list[int]]) -> Split:
-        source = self._source
-        stubbed = {**source.plan.stubbed, **{name: (name, 1) for name in continued}}
-        plan = source.plan._replace(partial=True, stubbed=stubbed, continuations=list(continued))
-        interface = source.interface.of_a_promotion()._replace(continuations=continued)
-        return to_share_out(route, interface, plan, source.support, made)

@@ -1,6 +1,7 @@
 """`vectorize`: what NumPy does with the result, and how long its code lives."""
 
 import asyncio
+import gc
 import os
 import pickle
 import warnings
@@ -9,6 +10,7 @@ import pytest
 
 import jitactors
 from jitactors import formula, messages
+from jitactors._platform.host import HOST
 
 from ...support import code_bytes, linux_only, posix_only, run_script
 
@@ -252,3 +254,79 @@ def test_only_vectorize_needs_numpy():
                 print(error)
     """
     assert run_script(script).startswith("8.0\nvectorize needs NumPy")
+
+
+CALLS_G = "declare i64 @g(i64) define i64 @f(i64 %x) { %r = call i64 @g(i64 %x)  ret i64 %r }"
+
+
+@pytest.mark.parametrize("failing", [1, 6, 5000, 19_000])
+@pytest.mark.parametrize("kind", ["i8", "i4", ">i8"])
+def test_a_failure_leaves_each_item_as_it_was_or_with_its_result(blocking_jit, kind, failing):
+    imports = {"g": jitactors.callback("i64(i64)", lambda x: -x // (x != failing))}
+    ufunc = blocking_jit.vectorize(blocking_jit.compile(CALLS_G, imports=imports)["f"])
+    for view in (np.s_[:], np.s_[:, ::-1], np.s_[:, :7]):
+        before = np.roll(np.arange(1, 20_001, dtype=kind), 1).reshape(20, 1000)
+        with pytest.raises(ZeroDivisionError):
+            ufunc((x := before.copy())[view], out=x[view])
+        assert (abs(x) == before).all()
+
+
+def test_an_undefined_name_in_a_namespace_is_raised(blocking_jit):
+    member = blocking_jit.compile(CALLS_G, namespace=blocking_jit.namespace())
+    with pytest.raises(jitactors.LinkError, match="g"):
+        blocking_jit.vectorize(member["f"])(np.arange(10))
+
+
+@pytest.mark.parametrize("n", [1, 100, 1001])
+def test_errstate_in_place_and_in_reductions(blocking_jit, n):
+    larger = blocking_jit.vectorize(formula("a if a > b or isnan(a) else b"))
+    ratio = blocking_jit.vectorize(formula("a / b"))
+    with np.errstate(all="raise"):
+        for step in (1, 2):
+            x = np.resize([np.nan, -2.0, 4.0], 2 * n)[::step]
+            assert np.isnan(larger.reduce(x)) and np.isnan(larger.reduce(x[::-1]))
+            assert np.array_equal(np.maximum(x, 0), larger(x, 0, out=x), equal_nan=True)
+        with pytest.raises(FloatingPointError, match="invalid"):
+            ratio(x := np.zeros(n), 0, out=x)
+        with pytest.raises(FloatingPointError, match="divide"):
+            ratio.reduce(np.array([1.0] * n + [0.0]))
+
+
+@pytest.mark.parametrize("name", ["add", "sub", "and", "truediv", "divmod", "maximum", "lt"])
+def test_pandas_runs_our_code_whatever_it_is_called(blocking_jit, name):
+    pandas = pytest.importorskip("pandas")
+    ufunc = blocking_jit.vectorize(formula("10 * a + b"), name=name)
+    assert ufunc(pandas.Series([1.0, 2.0]), pandas.Series([3.0, 4.0])).tolist() == [13, 24]
+    assert ufunc.reduce(pandas.Series([1.0, 2.0])) == 12
+
+
+@pytest.mark.parametrize("guard", [False, pytest.param(True, marks=linux_only)])
+async def test_it_keeps_no_later_program(jit, no_collector, guard):
+    table = "@table = global [131072 x i64] zeroinitializer\n"
+    module = await jit.compile(table + scaled(2), guard=guard)
+    ufunc = await jit.vectorize(module["f"])
+    for factor in range(3, 6):
+        await jit.replace(module, table + scaled(factor))
+    del module
+    assert ufunc(1.0) == 2
+    assert await code_bytes(jit) < 2 << 20
+
+
+async def test_a_cycle_through_it_is_collected(jit):
+    cycle = []
+    imports = {"g": jitactors.callback("i64(i64)", cycle.count)}
+    cycle.append(await jit.vectorize((await jit.compile(CALLS_G, imports=imports))["f"]))
+    del cycle, imports
+    gc.collect()
+    assert await code_bytes(jit) == 0
+
+
+def test_frexp_on_a_baseline_processor():
+    source = """define { double, i32 } @f(double %x) {
+      %both = call { double, i32 } @llvm.frexp.f64.i32(double %x)
+      ret { double, i32 } %both
+    }"""
+    with jitactors.blocking.open_jit(compilers=1, cpu=next(iter(HOST.baselines))) as jit:
+        parts = jit.vectorize(jit.compile(source)["f"])
+    x = np.linspace(-900, 900, 101)
+    assert np.array_equal(parts(x), np.frexp(x))

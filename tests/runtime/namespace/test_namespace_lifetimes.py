@@ -287,3 +287,23 @@ async def test_the_jit_closes_at_any_step_of_a_join(jit, turns):
                 await trio.lowlevel.checkpoint()
     assert space["f"]() == 1
     assert isinstance(receive.receive_nowait(), jitactors.Reply)
+
+
+async def test_two_reports_at_once_both_reflect_an_earlier_drop(jit):
+    space, seen = await jit.namespace(), []
+    old = await jit.compile(constant(0, "g"), opt=0, namespace=space)
+    top = await jit.compile(forwarder(), opt=0, imports=space)
+    for _ in range(12):
+        top = await jit.compile(forwarder(), opt=0, imports={"g": top["f"]})
+    await jit.compile(constant(1, "g"), opt=0, namespace=space)
+    await jit.wait_idle()
+
+    async def look():
+        seen.append(await code_bytes(jit))
+
+    old.close()
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(look)
+        nursery.start_soon(look)
+    await jit.wait_idle()
+    assert seen == [await code_bytes(jit)] * 2

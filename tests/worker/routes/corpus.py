@@ -16,6 +16,7 @@ from . import test_merging, test_partitions
 
 
 class Fixture(NamedTuple):
+    name: str
     read: Callable[[], str | bytes]
     function: str
     arguments: tuple = ()
@@ -24,7 +25,7 @@ class Fixture(NamedTuple):
 
 
 def _text(name, text, function, *arguments, marks=()):
-    return pytest.param(Fixture(lambda: text, function, arguments), id=name, marks=marks)
+    return pytest.param(Fixture(name, lambda: text, function, arguments), id=name, marks=marks)
 
 
 def _saved_cases():
@@ -33,6 +34,7 @@ def _saved_cases():
         name, _, arguments = row["call"].partition("(")
         group = group_of(row)
         fixture = Fixture(
+            row["file"],
             (CASES / row["file"]).read_bytes,
             name,
             tuple(ast.literal_eval(f"[{arguments[:-1]}]")),
@@ -78,9 +80,8 @@ def _from_clang():
         builds += [("clones.c", "run", "-O1"), ("guarded.c", "run", "-O1")]
     for name, function, level in builds:
         read = functools.partial(programs.ir_of, name, "-S", level, "-fPIC")
-        yield pytest.param(
-            Fixture(read, function, (), ("stdc++",)), id=f"{name} {level}", marks=marks
-        )
+        fixture = Fixture(f"{name} {level}", read, function, (), ("stdc++",))
+        yield pytest.param(fixture, id=fixture.name, marks=marks)
 
 
 CORPUS = [*_saved_cases(), *_cases_of_passes(), *_written_in_tests(), *_from_clang()]

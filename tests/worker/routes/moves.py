@@ -1,6 +1,7 @@
 """Move a tiered module's frames up at a chosen loop, however briefly that runs."""
 
 import contextlib
+import cProfile
 import unittest.mock
 
 from jitactors._protocol import profiles
@@ -10,14 +11,14 @@ from jitactors._worker.ir import types
 from jitactors._worker.ir.body import Body
 from jitactors._worker.llvm.binding import Context
 from jitactors._worker.passes import block_addresses
-from jitactors._worker.passes.tiering import continuations, exits
+from jitactors._worker.passes.tiering import continuations, exits, instrumentation
 from jitactors._worker.passes.tiering.sites import Sites
 from jitactors._worker.routes.promoted import Promoter
 
 
-def loops_of(source):
+def loops_of(*sources):
     """Each function and loop at which a frame can move, with a loop whose continuation it takes."""
-    promoter = Promoter(Context(), CompileUnit((source,), 3, later=True, tiered=True))
+    promoter = Promoter(Context(), CompileUnit(sources, 3, later=True, tiered=True))
     index = promoter.source.index
     for name, function in promoter.functions.items():
         numbered = block_addresses.numbered_with_tables(promoter.source, function)[function]
@@ -45,7 +46,7 @@ def held_back():
 async def move_at(jit, module, function, loop, built_for, turns):
     """Build the continuation, and have the loop take it after so many more turns."""
     profile = profile_of(module)
-    sample = profile.sample({})._replace(hot=[], loops={function: built_for})
+    sample = profile.sample({})._replace(hot=[], loops={function: built_for}, in_first_tier=[])
     move_up = profile.move_up
     with unittest.mock.patch.multiple(
         profile,
@@ -59,6 +60,21 @@ async def move_at(jit, module, function, loop, built_for, turns):
     profile.words[loop + profiles.TURNS] = profiles.PERIOD - 1 - turns
 
 
+def turns(module, loop):
+    return profile_of(module).words[loop + profiles.TURNS]
+
+
 def has_moved(module, loop):
     """A loop with a continuation no longer starts its count of turns again."""
-    return profile_of(module).words[loop + profiles.TURNS] >= profiles.PERIOD
+    return turns(module, loop) >= profiles.PERIOD
+
+
+def calls_to_continue(source):
+    """The calls that Python makes to instrument `f`, and to continue it at its first loop."""
+    promoter = Promoter(Context(), CompileUnit((source,), 3, later=True, tiered=True))
+    index, places, function = promoter.source.index, promoter.source.places, promoter.functions["f"]
+    loop = min(Sites(Body(function, index.types), places["f"]).loops.values())
+    with cProfile.Profile() as profile:
+        continuations.make(index, function, places["f"], loop, lambda *_: None)
+        instrumentation.instrument(index, "profile", places)
+    return sum(each.callcount for each in profile.getstats())

@@ -1,6 +1,5 @@
 """One corpus goes every way that a source can, and gives the same results, traps and refusals."""
 
-import contextlib
 import functools
 import hashlib
 import json
@@ -19,6 +18,7 @@ from jitactors._platform.host import SYSTEM
 from jitactors._platform.systems import GUARD
 from jitactors._protocol.image import CONTINUED, DIRECT, MERGED, PARTITIONED, PROMOTED, WHOLE
 from jitactors._protocol.orders import Compiled, CompileUnit, Piece
+from jitactors._protocol.profiles import PERIOD
 from jitactors._version import IMAGE_REVISION
 from jitactors._worker import build, passes
 from jitactors._worker.llvm.binding import Context
@@ -33,6 +33,8 @@ from .corpus import CORPUS
 # Neither is ever compiled. The first is enough for two workers to read, and the second to split.
 LONG_COMMENT = "\n;" + "." * (1 << 18) + "\n"
 DEAD_CODE = "\ndefine internal void @dead.code() {\n" + "add i8 0, 0\n" * 13_400 + "ret void }\n"
+# For each fixture, the routes that it must not take. It must take every other.
+RULED_OUT = json.loads(pathlib.Path(__file__).with_name("ruled_out.json").read_text())
 DIGESTS = pathlib.Path(__file__).with_name("digests.json")
 
 
@@ -45,22 +47,11 @@ def padded(source, padding):
     return source + padding.encode("utf-16-le" if is_wide else "ascii")
 
 
-@functools.cache
-def context():
-    return Context(image_limit=256 << 20)
-
-
-def may_take(route, source, opt):
-    """What the passes say. Their own tests have each reason to say no."""
-    unit = CompileUnit(tuple(source) if isinstance(source, list) else (source,), opt)
-    with contextlib.closing(Source(context(), unit, [route])) as read:
-        return route in passes.run(read).routes
-
-
 class Ways:
     """Each method makes a fixture's function, and checks that it came the way that was meant."""
 
     def __init__(self, jit, fixture, routes):
+        self._ruled_out = RULED_OUT.get(fixture.name, ())
         self._jit = jit
         self._source = fixture.read()
         self._name = fixture.function
@@ -88,7 +79,9 @@ class Ways:
         replies = [await receive.receive() for _ in requests]
         module = next(each for each in replies if each.request is requests[0]).unwrap()
         is_apart = self._routes != [MERGED, MERGED]
-        if is_apart and len(self._source) < 20_000 and may_take(MERGED, self._source, opt):
+        if MERGED in self._ruled_out:
+            assert is_apart
+        elif is_apart and len(self._source) < 20_000:
             # LLVM puts its lookup tables and 64-byte constants in one section, which cannot be cut.
             assembly = (await self._jit.inspect(module)).assembly
             has_wide_constant = '.rodata,"a",@progbits\n\t.p2align\t6, 0x0\n.LCPI' in assembly
@@ -96,8 +89,8 @@ class Ways:
         return module[self._name]
 
     async def _large(self, route, padding, opt):
-        module = await self._compile(source := padded(self._source, padding), opt)
-        assert (self._routes == [route]) == may_take(route, source, opt)
+        module = await self._compile(padded(self._source, padding), opt)
+        assert (self._routes == [route]) == (route not in self._ruled_out)
         return module[self._name]
 
     async def direct(self, opt):
@@ -150,21 +143,28 @@ class Ways:
         assert (await self._jit.statistics()).compiles == compiles
         return module[self._name]
 
-    async def moved(self, opt, function, loop, built_for):
+    async def counting_turns(self, opt, loops, turns):
+        """Fill in how many turns the first call makes of each loop, less any whole periods."""
         module = await self._compile(self._source, opt)
-        await moves.move_at(self._jit, module, function, loop, built_for, turns=loop % 3)
+        before = {loop: moves.turns(module, loop) for loop in loops}
+
+        async def count():
+            turns.update({e: (moves.turns(module, e) - before[e]) % PERIOD for e in loops})
+
+        self.between_calls = count
+        return module[self._name]
+
+    async def moved(self, opt, function, loop, built_for, turns):
+        """`turns` is what `counting_turns` found."""
+        module = await self._compile(self._source, opt)
+        await moves.move_at(self._jit, module, function, loop, built_for, loop % 3 % (turns or 1))
         assert self._routes[-1] == CONTINUED
 
         async def check():
-            assert moves.has_moved(module, loop) or self.may_not_reach_a_loop
+            assert moves.has_moved(module, loop) == bool(turns)
 
         self.between_calls = check
         return module[self._name]
-
-    @property
-    def may_not_reach_a_loop(self):
-        """Clang's output has loops that these calls skip, or leave within three turns."""
-        return b"clang version" in _bytes(self._source)
 
 
 def _bytes(source):
@@ -233,7 +233,6 @@ async def behaviour(jit, fixture, routes, capfd, way, *arguments):
             await ways.between_calls()
         results.append(call())
     except jitactors.JitError as error:
-        assert "could not process" not in str(error)
         return type(error)
     finally:
         function = ways.between_calls = None
@@ -255,8 +254,11 @@ async def test_every_way_gives_the_same_program(fixture, routes, capfd, with_an_
             assert await observe(way, opt) == expected, (way.__name__, opt)
         if not isinstance(expected, type):
             with moves.held_back():
-                for place in moves.loops_of(fixture.read()):
-                    assert await observe(Ways.moved, "tiered", *place) == expected, place
+                places, turns = list(moves.loops_of(fixture.read())), {}
+                await observe(Ways.counting_turns, "tiered", [each[1] for each in places], turns)
+                for place in places:
+                    found = await observe(Ways.moved, "tiered", *place, turns[place[1]])
+                    assert found == expected, place
     if not fixture.hangs:
         remote = await behaviour(with_an_executor, fixture, routes, capfd, Ways.remote, 2)
         assert remote == expected

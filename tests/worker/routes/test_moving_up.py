@@ -268,3 +268,106 @@ async def test_lines_are_known_after_a_move(level):
         with pytest.raises(jitactors.Trap) as raised:
             await module["run"].in_thread(FOREVER, 0)
     assert [(each.name, each.line) for each in raised.value.frames] == [("run", 4)]
+
+
+SERVE = """
+define i64 @NAME(ptr %ready, i64 %left) {
+entry:
+  br label %wait
+wait:
+  %flag = load volatile i1, ptr %ready
+  br i1 %flag, label %go, label %wait
+go:
+  %is.last = icmp eq i64 %left, 0
+  br i1 %is.last, label %done, label %again
+again:
+  %fewer = sub i64 %left, 1
+  %result = tail call i64 @NEXT(ptr %ready, i64 %fewer)
+  ret i64 %result
+done:
+  ret i64 7
+}
+"""
+
+
+@linux_only
+@pytest.mark.parametrize("sized", [str, large.profiled])
+@pytest.mark.parametrize("pairs", [["aa"], ["ab", "ba"]])
+async def test_tail_calls_stay_in_constant_stack(jit, moves, sized, pairs):
+    source = "".join(SERVE.replace("NAME", one).replace("NEXT", other) for one, other in pairs)
+    module, ready = await jit.compile(sized(source), opt="tiered", guard=True), ctypes.c_bool()
+
+    async def serve():
+        assert await module["a"].in_thread(ctypes.addressof(ready), 5_000_000) == 7
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(serve)
+        try:
+            await eventually(moves)
+        finally:
+            ready.value = True
+
+
+@linux_only
+async def test_a_moved_frame_keeps_its_name_in_each_module_of_one_source(jit):
+    source = large.profiled(UNTIL_STOPPED)
+    [place] = moves_.loops_of(source)
+    with moves_.held_back():
+        for _ in range(2):
+            module = await jit.compile(source, opt="tiered", guard=True)
+            module.variable("stop", ctypes.c_bool).value = True
+            await moves_.move_at(jit, module, *place, turns=0)
+            with pytest.raises(jitactors.Trap) as raised:
+                module["run"](0)
+            assert moves_.has_moved(module, place[1])
+            assert raised.value.frames == ("run",)
+
+
+@needs("clang")
+@linux_only
+async def test_a_first_tier_frame_is_at_most_twice_as_large(jit):
+    loops = "".join(
+        f"for (int i = 0; i < n; i++) {{ char t = i + {k}; s += t; }}" for k in range(30)
+    )
+    text = f"""long f(long depth, long n) {{
+      long s = 0, here = (long)&s;
+      {loops}
+      return depth ? here - f(0, n) : here;
+    }}"""
+    source = ir_from(text, "-Xclang", "-disable-llvm-passes")
+    plain, counted = [(await jit.compile(source, opt=e))["f"](1, 1) for e in (0, "tiered")]
+    assert plain < counted <= 2 * plain
+
+
+def _many_cases(count):
+    cases = " ".join(f"i64 {k}, label %latch" for k in range(count))
+    return f"""define i64 @f(i64 %n) {{
+    entry:
+      br label %head
+    head:
+      %i = phi i64 [0, %entry], [%next, %latch]
+      switch i64 %i, label %latch [ {cases} ]
+    latch:
+      %new = phi i64 {", ".join(["[%i, %head]"] * (count + 1))}
+      %next = add i64 %new, 1
+      br label %head
+    }}"""
+
+
+def _many_loops(count):
+    loops = "".join(
+        f"h{k}: %go{k} = load volatile i8, ptr %p\n"
+        f"switch i8 %go{k}, label %h{k} [i8 1, label %h{k + 1}  i8 2, label %out]\n"
+        for k in range(count)
+    )
+    incoming = ", ".join(f"[{k}, %h{k}]" for k in range(count + 1))
+    return f"""define i64 @f(ptr %p) {{ br label %h0
+    {loops} h{count}: br label %out
+    out: %r = phi i64 {incoming}
+    ret i64 %r }}"""
+
+
+@pytest.mark.parametrize("shape", [_many_cases, _many_loops])
+def test_the_work_of_a_continuation_is_linear(shape):
+    small, large = (moves_.calls_to_continue(shape(count)) for count in (100, 400))
+    assert large < 4.5 * small

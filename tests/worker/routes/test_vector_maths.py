@@ -7,8 +7,9 @@ import pytest
 
 import jitactors
 from jitactors._link import vector_routines
+from jitactors._worker.llvm.binding import Context
 
-from .test_differential import DEAD_CODE, context
+from .test_differential import DEAD_CODE
 
 pytestmark = pytest.mark.skipif(not vector_routines.of("sin", "double"), reason="no libmvec")
 
@@ -71,7 +72,7 @@ def test_a_function_that_is_inlined_from_a_library(blocking_jit):
 
 
 def test_vectors_wider_than_clang_allowed_for_are_passed_whole(blocking_jit):
-    if "avx512f" not in context().target.host_features:
+    if "avx512f" not in Context().target.host_features:
         pytest.skip("it needs AVX-512")
     attributes = '"min-legal-vector-width"="0" "prefer-vector-width"="256"'
     source = RELAXED.replace(") {", f") {attributes} {{").replace(

@@ -16,9 +16,9 @@ from ...ir.entities import HIDDEN, Entity
 from ...ir.flow import Flow, reached
 from ...ir.index import Index
 from ...ir.instructions import Instruction
-from .exits import State
+from .exits import State, call_and_return
 from .sites import Sites
-from .variables import Variables
+from .variables import Address, Variables
 
 _MOST_LINES_TO_PEEL = 3000
 _MOST_ENTRIES = 64
@@ -33,10 +33,10 @@ Annotate = Callable[[Body, Sites], None]
 
 def make(
     index: Index, function: Entity, place: Place, loop: int, annotate: Annotate
-) -> tuple[Entity, list[int]]:
-    """With the loops that it can be entered at. A loop goes by the first word of its site.
+) -> tuple[list[Entity], list[int]]:
+    """Return its entry and its body, and the loops that it can be entered at.
 
-    `annotate` may edit the body, and keeps its labels.
+    A loop goes by the first word of its site. `annotate` may edit the body, and keeps its labels.
     """
     body, layout = Body(function, index.types), types.layout(index)
     sites = Sites(body, place)
@@ -63,11 +63,13 @@ def make(
     lines.append(f"switch i64 {which}, label {ways_in[0].label} [ {cases} ]")
     blocks = [Block(body.fresh(), instructions.joined(*lines)), *ways_in]
     text = "\n".join([*[f"\n{each.label[1:]}:{each.lines}" for each in blocks], text])
-    head = f"({', '.join([f'ptr {buffer}', *variables.parameters])})"
     names = {each: body.fresh() for each in state.variables}
-    return _named(
-        index, function, loop, *(lexer.with_locals(e, names) for e in (head, text))
-    ), loops
+    addresses = [e._replace(name=names.get(e.name, e.name)) for e in variables.addresses]
+    name = f"{index.fresh_prefix('c')}{loop}.{function.name}"
+    inner = _inner(
+        index, function, f"{name}.body", buffer, addresses, lexer.with_locals(text, names)
+    )
+    return [_entry(index, function, name, inner, addresses), inner], loops
 
 
 def entries(sites: Sites, state: State, loop: int) -> list[str]:
@@ -80,17 +82,44 @@ def entries(sites: Sites, state: State, loop: int) -> list[str]:
     return [header, *others][:_MOST_ENTRIES]
 
 
-def _named(index: Index, function: Entity, loop: int, parameters: str, text: str) -> Entity:
+def _inner(
+    index: Index, function: Entity, name: str, buffer: str, addresses: list[Address], text: str
+) -> Entity:
+    """The body is a function for LLVM to inline, since only a parameter can be `noalias`."""
+    listed = "".join([f", ptr {'noalias ' * each.is_only_one}{each.name}" for each in addresses])
+    attributes = index.attributes(function).without(*_OF_THE_ORIGINAL, "noinline")
+    group = index.add_group(attributes.plus("alwaysinline"))
+    after = f"(ptr {buffer}{listed}) #{group}{function.personality} {{"
+    return _like(function, name, "internal", after, text)
+
+
+def _entry(
+    index: Index, function: Entity, name: str, inner: Entity, addresses: list[Address]
+) -> Entity:
+    """What the old frame calls. It reads the variables' addresses from the buffer."""
+    lines = []
+    for n, (_, size, alignment, _) in enumerate(addresses, 1):
+        known = f", !nonnull !{{}}, !align !{{i64 {alignment}}}, !dereferenceable !{{i64 {size}}}"
+        lines += [
+            f"%at{n} = getelementptr ptr, ptr %v0, i64 {n}",
+            f"%v{n} = load ptr, ptr %at{n}{known * bool(size)}",
+        ]
+    arguments = ", ".join([f"ptr %v{n}" for n in range(len(addresses) + 1)])
+    lines += call_and_return(function.result_type, f"@{inner.token}({arguments})", "%result")
     group = index.add_group(index.attributes(function).without(*_OF_THE_ORIGINAL))
-    name = index.fresh_name(f"f{loop}.{function.name}")
+    after = f"(ptr %v0) #{group}{function.personality}{function.debug_scope} {{"
+    return _like(function, name, "", after, instructions.joined(*lines))
+
+
+def _like(function: Entity, name: str, linkage: str, after: str, body: str) -> Entity:
     return function.copy(
-        linkage="",
-        scope=HIDDEN,
+        linkage=linkage,
+        scope="" if linkage else HIDDEN,
         middle=function.result_type + " ",
         name=name,
         token=lexer.token_for(name),
-        body=text,
-        after=f"{parameters} #{group}{function.personality_and_debug_scope} {{",
+        body=body,
+        after=after,
     )
 
 
@@ -134,8 +163,8 @@ class _Homes:
             for phi in phis
         }
         self._replace_phis()
-        homes = [*fixed, *[home for home, _ in self._inputs.values()]]
-        self._used = {e.label: e.uses.difference(e.results, homes) for e in self._blocks}
+        homes = {*fixed, *[home for home, _ in self._inputs.values()]}
+        self._used = {e.label: e.uses.difference(e.results) - homes for e in self._blocks}
         crossing = body.definitions(set().union(*self._used.values()))
         kinds = {**body.parameters, **{e.result: e.type(layout.types) for e in crossing}}
         self._homes = {name: self._new_home(kind) for name, kind in kinds.items()}
@@ -146,20 +175,25 @@ class _Homes:
         return home, kind
 
     def _replace_phis(self) -> None:
-        blocks = self._body.blocks
+        blocks, stores = self._body.blocks, collections.defaultdict[str, list[str]](list)
         for label, phis in self._phis.items():
             blocks[label].set_phis([])
-            for phi in phis:
-                home, kind = self._inputs[phi.result]
-                blocks[label].prepend(f"{phi.result} = load {kind}, ptr {home}")
-                for value, origin in phi.incoming:
-                    last = blocks[origin].terminator.text
-                    blocks[origin].set_terminator(f"store {kind} {value}, ptr {home}", last)
+            homes = {phi: self._inputs[phi.result] for phi in phis}
+            blocks[label].prepend(
+                *[f"{e.result} = load {k}, ptr {at}" for e, (at, k) in homes.items()]
+            )
+            for phi, (home, kind) in homes.items():
+                for value, origin in dict.fromkeys(phi.incoming):  # a switch's cases repeat one
+                    stores[origin].append(f"store {kind} {value}, ptr {home}")
+        for origin, lines in stores.items():
+            blocks[origin].set_terminator(*lines, blocks[origin].terminator.text)
 
     def _store_and_load(self) -> None:
         body, homes = self._body, self._homes
         for block in self._blocks:
-            copies = {name: body.fresh() for name in sorted(self._used[block.label] & homes.keys())}
+            copies = {
+                name: body.fresh() for name in sorted(self._used[block.label]) if name in homes
+            }
             block.lines = lexer.with_locals(block.lines, copies) if copies else block.lines
             block.prepend(
                 *[f"{e} = load {homes[n][1]}, ptr {homes[n][0]}" for n, e in copies.items()]

@@ -1,17 +1,18 @@
 """How a frame leaves the first tier: what it hands to a continuation, and the code that does so.
 
-A continuation takes a pointer to a buffer, and then the address of each local variable. The buffer
-has the number of a loop, and the values that are live at its header. It returns the function's
-result. The old frame stays below it, so addresses stay valid.
+A continuation takes a pointer to a buffer, and returns the function's result. The buffer has the
+number of a loop, the address of each local variable, and the values that are live at the loop's
+header. The old frame stays below the new one, so addresses stay valid.
 """
 
+from ...._protocol import profiles
 from ...._protocol.data_layout import DataLayout
 from ...._protocol.image import round_up
+from ...ir import instructions
 from ...ir.body import Body, has_dynamic_alloca
 from ...ir.entities import Entity
 from ...ir.flow import Flow, reached
 from ...ir.index import Index
-from ...ir.instructions import having
 
 _MOST_VALUES = 512  # or the code that hands them over could grow with the square of the function
 # These depend on the frame that they run in, or have values that cannot be stored.
@@ -45,6 +46,14 @@ def can_move(index: Index, function: Entity) -> bool:
     return not twice or twice.isdisjoint([*function.groups_used(), *[e.group for e in used]])
 
 
+def makes_tail_calls(function: Entity) -> bool:
+    """Whether one of its calls may take the place of its frame, as one before a jump may too."""
+    return any(
+        each.operation.startswith("tail ") and not each.callee.startswith("@llvm.")
+        for each in instructions.having(function.body, "tail call ")
+    )
+
+
 class State:
     """A frame's state at its loops. Make it before any edit, so that both tiers agree on it."""
 
@@ -65,7 +74,7 @@ class State:
         """
         if len(self.live[header]) > _MOST_VALUES or header in self._barred:
             return None
-        fields, offset = [], 8
+        fields, offset = [], 8 + 8 * len(self.variables)
         for name in self.live[header]:
             fields.append((name, self._types[name], offset))
             offset += round_up(self._layout.of(self._types[name])[0], 8)
@@ -83,48 +92,68 @@ def _before_a_catch_is_chosen(body: Body, flow: Flow, live: dict[str, list[str]]
     # Unoptimised IR keeps the number in a variable, so only the control flow can tell.
     pending = reached(tests, lambda label: () if blocks[label].is_pad else flow.predecessors[label])
     lines = "".join([each.lines for each in blocks.values()])
-    numbers = {e.result for n in (" = landingpad ", _TYPE_NUMBER) for e in having(lines, n)}
+    numbers = {
+        e.result for n in (" = landingpad ", _TYPE_NUMBER) for e in instructions.having(lines, n)
+    }
     users = body.computed_from(numbers, through=lambda each: each.opcode in _COPY_A_VALUE)
     numbers |= {each.result for each in users if each.opcode in _COPY_A_VALUE}
     return {e for e, values in live.items() if e in pending or not numbers.isdisjoint(values)}
 
 
 class Exits:
-    """Those of one function. They share the block that calls, since it has many arguments."""
+    """Those of one function. They share the block that stores its variables' addresses and calls.
 
-    def __init__(self, body: Body, state: State, result_type: str) -> None:
+    A frame that stays must not pay for them. So the buffer is allocated only on the way out, and
+    only its address crosses blocks: at O0 each value that does so has a slot of its own.
+    """
+
+    def __init__(self, body: Body, state: State, result_type: str, profile: str) -> None:
         self._body = body
         self._state = state
         self._result_type = result_type
-        self._buffer, self._size = body.fresh(), 0
+        self._profile = profile
         self._call = body.add_block()
         self._incoming: list[str] = []
 
-    def add(self, header: str, loop: int, code: str) -> str | None:
-        """Return the label of a block that moves up to `code`, if a frame can move there."""
+    def add(self, header: str, loop: int) -> str | None:
+        """Return the label of a block that moves up, if a frame can move at this header."""
         if (found := self._state.fields(header)) is None:
             return None
-        lines = [f"store i64 {loop}, ptr {self._buffer}"]
+        buffer = self._body.fresh()
+        lines = [f"{buffer} = alloca [{found[1]} x i8], align 8", f"store i64 {loop}, ptr {buffer}"]
         for name, kind, offset in found[0]:
-            lines.append(
-                f"{(at := self._body.fresh())} = getelementptr i8, ptr {self._buffer}, i64 {offset}"
-            )
-            lines.append(f"store {kind} {name}, ptr {at}, align 8")
+            lines += self._store(f"{kind} {name}", buffer, offset)
         block = self._body.add_block(*lines, f"br label {self._call.label}")
-        self._incoming.append(f"[ {code}, {block.label} ]")
-        self._size = max(self._size, found[1])
+        self._incoming.append(f"[ {buffer}, {block.label} ]")
         return block.label
 
+    def _store(self, value: str, buffer: str, offset: int) -> list[str]:
+        at = self._body.fresh()
+        return [
+            f"{at} = getelementptr i8, ptr {buffer}, i64 {offset}",
+            f"store {value}, ptr {at}, align 8",
+        ]
+
     def finish(self) -> None:
-        body, kind = self._body, self._result_type
         if not self._incoming:
-            self._call.prepend("unreachable")
+            self._call.append("unreachable")
             return
-        code, result = body.fresh(), body.fresh()
-        arguments = ", ".join([f"ptr {each}" for each in (self._buffer, *self._state.variables)])
-        call = f"notail call {kind} {code}({arguments})"
-        end = (
-            [call, "ret void"] if kind == "void" else [f"{result} = {call}", f"ret {kind} {result}"]
+        buffer, loop, at, code, result = (self._body.fresh() for _ in range(5))
+        lines = [f"{buffer} = phi ptr {', '.join(self._incoming)}"]
+        for number, name in enumerate(self._state.variables, 1):
+            lines += self._store(f"ptr {name}", buffer, 8 * number)
+        indexes = f"i64 {loop}, i64 {profiles.CONTINUATION}"
+        lines += [
+            f"{loop} = load i64, ptr {buffer}",
+            f"{at} = getelementptr [1 x i64], ptr {self._profile}, {indexes}",
+            f"{code} = load ptr, ptr {at}",
+        ]
+        self._call.append(
+            *lines, *call_and_return(self._result_type, f"{code}(ptr {buffer})", result)
         )
-        self._call.prepend(f"{code} = phi ptr {', '.join(self._incoming)}", *end)
-        body.entry.prepend(f"{self._buffer} = alloca [{self._size} x i8], align 8")
+
+
+def call_and_return(kind: str, call: str, result: str) -> list[str]:
+    if kind == "void":
+        return [f"notail call void {call}", "ret void"]
+    return [f"{result} = notail call {kind} {call}", f"ret {kind} {result}"]

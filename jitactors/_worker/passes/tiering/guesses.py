@@ -99,7 +99,7 @@ class Guesser:
         test.append(f"br label {add_call(call.callee)}")
         if is_invoke:
             pad = body.blocks[call.successors[1]]
-            pad.replace_predecessor(block.label, *[label for _, label in results])
+            pad.replace_predecessors({block.label: [label for _, label in results]})
         if call.result:
             pairs = ", ".join(f"[ {result}, {label} ]" for result, label in results)
             join.set_phis([f"{call.result} = phi {call.type({})} {pairs}"])

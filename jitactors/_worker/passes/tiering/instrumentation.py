@@ -21,7 +21,7 @@ _MOST_BLOCKS_WEIGHED = 12
 
 _ROUTINES = (
     f"declare void @{PROFILING}enter(ptr, i64, i64)",
-    f"declare ptr @{PROFILING}turn(ptr, i64, i64, i64, ptr)",
+    f"declare i1 @{PROFILING}turn(ptr, i64, i64, i64, ptr)",
     f"declare void @{PROFILING}call(ptr, ptr)",
 )
 
@@ -100,20 +100,17 @@ class _Instrumenter:
 
     def _poll_loops(self, heats: dict[str, int], state: exits.State | None) -> None:
         body, age = self._body, self._body.fresh()
-        ways_out = state and exits.Exits(body, state, self._function.result_type)
+        rests = body.split_after_phis(self._sites.loops)
+        ways_out = state and exits.Exits(body, state, self._function.result_type, self._profile)
         for header, word in self._sites.loops.items():
-            block, code, moves = body.blocks[header], body.fresh(), body.fresh()
-            rest = body.split(block, block.start).label
-            way_out = ways_out and ways_out.add(header, word, code)
+            block, moves = body.blocks[header], body.fresh()
+            rest = rests[header].label
+            way_out = ways_out and ways_out.add(header, word)
             step = heats[header] * profiles.PERIOD
             arguments = f"{self._record}, i64 {step}, i64 {word}, ptr {age if way_out else 'null'}"
-            jump = [
-                f"{moves} = icmp ne ptr {code}, null",
-                f"br i1 {moves}, label {way_out}, label {rest}",
-            ]
             report = body.add_block(
-                f"{code} = call ptr @{PROFILING}turn({arguments})",
-                *(jump if way_out else [f"br label {rest}"]),
+                f"{moves} = call i1 @{PROFILING}turn({arguments})",
+                f"br i1 {moves}, label {way_out}, label {rest}" if way_out else f"br label {rest}",
             )
             block.append(
                 *_increment(turns := body.fresh(), self._word(word + profiles.TURNS)),

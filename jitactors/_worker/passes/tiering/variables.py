@@ -6,11 +6,12 @@ slower.
 
 import itertools
 from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
 
 from ...._protocol.data_layout import DataLayout
 from ...ir import instructions, lexer, types
 from ...ir.body import Body
-from ...ir.flow import Bits, Flow
+from ...ir.flow import Bits, Flow, reached
 from ...ir.index import Index
 from ...ir.instructions import Instruction
 from .escapes import Tracer, Users
@@ -23,8 +24,17 @@ _MOST_BYTES_TO_COPY = 1024  # both frames are on the stack at once
 _MOST_PAIRS = 128
 
 
+class Address(NamedTuple):
+    """A continuation's pointer to a variable of the old frame."""
+
+    name: str
+    size: int
+    alignment: int
+    is_only_one: bool  # whether no other pointer leads there
+
+
 class Variables:
-    """Each is *new* if it holds nothing yet, copied if nothing has its address, or else shared."""
+    """Each is *new* if it holds nothing yet, copied if nothing can tell, or else shared."""
 
     def __init__(
         self, index: Index, body: Body, flow: Flow, live: Mapping[str, Collection[str]]
@@ -32,32 +42,35 @@ class Variables:
         """`live` has the live values at each header where a frame may move."""
         users, tracer, layout = Users(body), Tracer(index), types.layout(index)
         handed_over, dead = set().union(*live.values()), _dead_at(body, flow, live, users)
+        used = _used_before(body, flow, live)
         self.new: set[str] = set()
-        self.parameters: list[str] = []
+        self.addresses: list[Address] = []  # of each variable in the old frame
         self.lines: list[str] = []  # for the continuation's entry
         escaped = []
         for name, text in users.variables.items():
             size, alignment = _extent(Instruction(text), layout)
-            is_small = size <= _MOST_BYTES_TO_COPY
-            if is_small and name in dead and users.computed_from(name).isdisjoint(handed_over):
-                self.new.add(name)
-                self._own(body.fresh(), text)
+            derived = tracer.derived(users, name, dead) if name in used else set()
+            is_unobserved = derived is not None and derived.isdisjoint(handed_over)
+            if not is_unobserved or size > _MOST_BYTES_TO_COPY:
+                self.addresses.append(Address(name, size, alignment, is_unobserved))
+                escaped += [name] * (not is_unobserved)
                 continue
-            derived = tracer.derived(users, name)
-            is_unknown_elsewhere = derived is not None and derived.isdisjoint(handed_over)
-            if is_small and is_unknown_elsewhere:
-                self._own(old := body.fresh(), text)
+            self.addresses.append(Address(old := body.fresh(), size, alignment, False))
+            self.lines.append(text)
+            if name in dead:
+                self.new.add(name)
+            elif name in used:
                 pair = ", ".join(f"ptr align {alignment} {each}" for each in (name, old))
                 self.lines.append(f"call void @llvm.memcpy.p0.p0.i64({pair}, i64 {size}, i1 false)")
-            else:
-                known = f"nonnull align {alignment} dereferenceable({size})" * bool(size)
-                self.parameters.append(f"ptr {'noalias ' * is_unknown_elsewhere}{known} {name}")
-                escaped += [name] * (not is_unknown_elsewhere)
         self.lines += itertools.islice(_kept_apart(index, body, escaped), _MOST_PAIRS)
 
-    def _own(self, old: str, alloca: str) -> None:
-        self.parameters.append(f"ptr {old}")
-        self.lines.append(alloca)
+
+def _used_before(body: Body, flow: Flow, headers: Collection[str]) -> set[str]:
+    """The values that a frame may have used by the time that it reaches one of these headers."""
+    earlier = [body.blocks[each] for each in reached(headers, flow.predecessors.__getitem__)]
+    following = {label for each in earlier for label in flow.successors[each.label]}
+    in_phis = {e for label in following for phi in body.blocks[label].phis for e in phi.values}
+    return in_phis.union(*[each.uses for each in earlier])
 
 
 def _kept_apart(index: Index, body: Body, shared: list[str]) -> Iterator[str]:
