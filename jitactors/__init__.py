@@ -15,7 +15,8 @@ from ._errors import (
     SignatureError,
     Trap,
 )
-from ._formula import Formula, formula
+from ._language import Formula, Kernel, formula, kernel
+from ._native import Native, native
 from ._runtime.calls.callbacks import callback
 from ._runtime.calls.function import Function
 from ._runtime.handles import Module, Namespace
@@ -33,10 +34,12 @@ __all__ = [
     "Function",
     "Jit",
     "JitError",
+    "Kernel",
     "LinkError",
     "MemoryLimitError",
     "Module",
     "Namespace",
+    "Native",
     "NotLoadedError",
     "Reply",
     "SignatureError",
@@ -45,7 +48,9 @@ __all__ = [
     "blocking",
     "callback",
     "formula",
+    "kernel",
     "messages",
+    "native",
     "open_jit",
 ]
 

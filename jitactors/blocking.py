@@ -119,6 +119,9 @@ class Jit:
     wait_idle = _blocking(Methods.wait_idle)
     statistics = _blocking(Methods.statistics)
 
+    def _ask(self, message: object) -> Any:
+        return _wait(self._waiting.opened(), Request(), message)
+
     def close(self) -> None:
         """End its workers and its thread. Idempotent. Handles keep working."""
         self._waiting.close()

@@ -101,7 +101,7 @@ LAYERS = """
     _errors _version
     _platform
     _protocol
-    _memory _formula
+    _memory _language
     _link
     _worker
     _runtime

@@ -157,9 +157,9 @@ class Admission:
         libraries = options.check_libraries(message.libraries)
         name = options.check_name(message.name)
         guard = isinstance(message, requests.Compile) and options.check_guard(message.guard)
-        return ModuleSpec(
-            *await self._read(message.source), opt, signatures, libraries, name, guard
-        )
+        glue = message.glue if isinstance(message, requests.CompileNative) else ()
+        sources, labels = await self._read(message.source)
+        return ModuleSpec(sources, labels, opt, signatures, libraries, name, guard, glue)
 
     async def _read(self, source: options.Source) -> options.Copied:
         if type(source) is str and len(source) <= options.MAX_SOURCE_BYTES:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 from .._errors import CompileError, JitError
-from .._formula import Formula
+from .._language import Formula, Kernel
 from .._platform import cpython
 from .._platform.host import require
 from .._platform.systems import GUARD
@@ -25,9 +25,9 @@ class IrModule(Protocol):
     data_layout: str
 
 
-OneSource = str | bytes | bytearray | memoryview | os.PathLike[str] | IrModule | Formula
+OneSource = str | bytes | bytearray | memoryview | os.PathLike[str] | IrModule | Formula | Kernel
 Source = OneSource | Sequence[OneSource]
-Scalar = Function | Formula
+Scalar = Function | Formula | Kernel
 Copied = tuple[tuple[str | bytes, ...], tuple[str, ...]]  # the sources, and their labels
 Imports = Mapping[str, Any] | Namespace | None
 Libraries = Iterable[str | os.PathLike[str]]
@@ -57,7 +57,7 @@ def _read(source: Any, so_far: int) -> str | bytes:
     content: str | bytes
     if isinstance(source, str):
         content = str.__str__(source)  # an exact str, whatever subclass this is
-    elif isinstance(source, Formula):
+    elif isinstance(source, Formula | Kernel):
         content = source.ir
     elif isinstance(source, bytes | bytearray | memoryview):
         _check_size(so_far + memoryview(source).nbytes)
@@ -70,10 +70,12 @@ def _read(source: Any, so_far: int) -> str | bytes:
         content = str(source)
     elif type(source).__name__ == "Artifact":
         raise TypeError("an Artifact is not a source; pass it to load")
+    elif callable(source):
+        raise TypeError("a Python function is not a source; pass it through jitactors.kernel()")
     else:
         raise TypeError(
-            "a source must be IR text, bytes, a path object, an llvmlite.ir.Module, a Formula or "
-            f"a list of these, not {type(source).__name__}"
+            "a source must be IR text, bytes, a path object, an llvmlite.ir.Module, a Formula, a "
+            f"Kernel or a list of these, not {type(source).__name__}"
         )
     _check_size(so_far + len(content))
     return content

@@ -33,7 +33,10 @@ class ActorRef:
         self._check(message)
         await trio.lowlevel.checkpoint_if_cancelled()
         channel, box = self._table.channels.take(), []
-        reply_to, receive = Ticket(channel[0], type(message).__name__), channel[1]
+        reply_to, receive = (
+            Ticket(channel[0], type(message).__name__.removesuffix("Native")),
+            channel[1],
+        )
         try:
             finish = await self._submit(message, reply_to)
             try:

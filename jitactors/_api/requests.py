@@ -28,6 +28,13 @@ class Compile:
 
 
 @attrs.frozen
+class CompileNative(Compile):
+    """A private request. `glue` has the keys of what a Native needs in order to call its code."""
+
+    glue: tuple[str, ...] = ()
+
+
+@attrs.frozen
 class Build:
     """Make an Artifact. Only the names in `imports` matter."""
 

@@ -24,6 +24,15 @@ OFFSETS: dict[str, int] = {
     "object_digits": object.__basicsize__ + 8,
     "type_name": object.__basicsize__ + 8,
     "tuple_items": tuple.__basicsize__,
+    "bytes_data": bytes.__basicsize__ - 1,
+    # NumPy's, which glue checks on the first array that it sees
+    **{
+        f"ndarray_{name}": object.__basicsize__ + 8 * number
+        for number, name in enumerate(
+            ("data", "ndim", "shape", "strides", "base", "dtype", "flags")
+        )
+    },
+    "dtype_number": object.__basicsize__ + 12,
 }
 
 _T_ULONGLONG, _T_PYSSIZET, _READONLY = 18, 19, 1
@@ -121,8 +130,8 @@ def native(
 ) -> Callable[[_Class], _Class]:
     """Extend a class that has `__slots__` with raw 64-bit `words`, and record them in OFFSETS.
 
-    Calling an instance runs the vectorcall function whose address is in `called_through`. Only a
-    type made from a spec can have that on every supported CPython.
+    Calling an instance runs the vectorcall function whose address is in `called_through`, or
+    `__call__` while that is 0. Only a type made from a spec can have that on every CPython.
     """
 
     def extend(base: Any) -> Any:
@@ -146,6 +155,7 @@ def _subclass(base: Any, offsets: dict[str, int], called_through: str) -> Any:
     if called_through:
         at = offsets[called_through]
         members.append(_Member(b"__vectorcalloffset__", _T_PYSSIZET, at, _READONLY))
+    if called_through and "__call__" not in vars(base):
         call = ctypes.c_void_p.from_buffer_copy(ctypes.pythonapi.PyVectorcall_Call)
         slots.append(_Slot(_PY_TP_CALL, call))
     member_array = (_Member * (len(members) + 1))(*members)

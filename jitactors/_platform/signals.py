@@ -85,8 +85,8 @@ class StackReserve:
     A library that overflows the rest can then go on, and return to where a guard can leave.
     """
 
-    def __init__(self) -> None:
-        self.start, size = _stack_extent()
+    def __init__(self, start: int, size: int) -> None:
+        self.start = start
         self.size = min(_LARGEST_RESERVE, size // 8) // PAGE_SIZE * PAGE_SIZE
         # The main thread's stack is mapped as it grows. The kernel's write makes it grow, or fails.
         if self.size and libc().sigaltstack(None, ctypes.c_void_p(self.start)):
@@ -97,15 +97,6 @@ class StackReserve:
 
     def open(self) -> None:
         libc().mprotect(self.start, self.size, mmap.PROT_READ | mmap.PROT_WRITE)
-
-
-def _stack_extent() -> tuple[int, int]:
-    """The calling thread's lowest address and its size, or zeros if the C library cannot say."""
-    attributes, bottom, size = (ctypes.c_uint64 * 16)(), ctypes.c_size_t(), ctypes.c_size_t()
-    if libc().pthread_getattr_np(ctypes.c_size_t(threading.get_ident()), attributes) == 0:
-        libc().pthread_attr_getstack(attributes, ctypes.byref(bottom), ctypes.byref(size))
-        libc().pthread_attr_destroy(attributes)
-    return bottom.value, size.value
 
 
 def new_timer() -> int:

@@ -113,7 +113,7 @@ WINDOWS = System(
         "pthread_mutex_unlock": "ReleaseSRWLockExclusive",
         "write": "_write",
         "__errno_location": "_errno",
-        **dict.fromkeys(("dlsym", "pthread_key_create"), "abort"),  # nothing there leads to these
+        **dict.fromkeys(("dlsym", "pthread_key_create", "madvise"), "abort"),  # never called there
     },
     start_threads=_START_WINDOWS_THREADS,
     key_rounds=1,

@@ -9,6 +9,8 @@ CORE, THREADS, GUARDS, PROFILES = "core", "threads", "guards", "profiles"
 UFUNCS, UFUNC = "ufuncs", "jitactors.ufunc"
 RUNTIME = "jitactors.runtime."  # how the names of the routines under THREADS start
 PROFILING = RUNTIME + "profile."  # and those under PROFILES
+KERNELS, KERNEL_RUNTIME = "kernels", RUNTIME + "kernel."
+DISPATCH = "dispatch"
 THREAD_DESTRUCTOR_COUNT = "jitactors.thread_destructors"  # a variable in programs that have any
 # What code generation may refer to unasked, and a worker can supply if no library does.
 HELPER_PREFIXES = (
@@ -17,6 +19,17 @@ HELPER_PREFIXES = (
 )
 # The glue that generated code calls unasked, and that a guard may leave at any instruction.
 STATELESS_PREFIXES = (*HELPER_PREFIXES, PROFILING, RUNTIME + "address")
+
+
+def routines_with(name: str) -> str:
+    """The key of the routines that have one which generated code calls."""
+    return (
+        PROFILES
+        if name.startswith(PROFILING)
+        else KERNELS
+        if name.startswith(KERNEL_RUNTIME)
+        else THREADS
+    )
 
 
 def routines_for(keys: list[str]) -> list[str]:
@@ -28,7 +41,9 @@ def routines_for(keys: list[str]) -> list[str]:
         wanted.append("arrow")
     if any(map(_has_wide_values, keys)):
         wanted.append("wide")
-    if any(key.startswith((CALLBACK, GUARDS)) for key in keys):
+    if any("strided " in key or "[:" in key or "bytes" in key for key in keys):
+        wanted.append("arrays")
+    if any(key.startswith((CALLBACK, GUARDS, KERNELS)) for key in keys):
         wanted.append("callbacks")
     return wanted
 

@@ -163,6 +163,8 @@ class Interface(NamedTuple):
     continuations: dict[str, list[int]] = {}  # noqa: RUF012 - the loops that lead to each
     # The prototype of each linkonce function whose address it takes. Only if it is interposable.
     inline_functions: dict[str, str] = {}  # noqa: RUF012
+    signatures: tuple[tuple[str, str], ...] = ()  # those that exports declare for themselves
+    has_kernels: bool = False  # whether it calls their routines, which need a thunk's frame
 
 
 class Compiled(NamedTuple):

@@ -12,7 +12,9 @@ from .value_types import POINTER, VOID, Type
 
 MAX_PARAMETERS = 255
 
-_ARRAY = pattern(r"(?:(mut|arrow)\s+)?(\w+|[({<].*[>})])\s*\[([^][]*)\]\s*(\??)", re.ASCII)
+_ARRAY = pattern(
+    r"(?:(mut|arrow|(?:mut\s+)?strided)\s+)?(\w+|[({<].*[>})])\s*\[([^][]*)\]\s*(\??)", re.ASCII
+)
 _LENGTH = pattern(r"([A-Za-z_]\w*)\s*:\s*(\w+)", re.ASCII)
 _CONVENTION = pattern(r"(\w*cc\d*|\w+_(kernel|func|pcs\w*)) ")
 _ONLY_FOR_THUNKS = pattern(r" align \d+|(?<=\)) \+.*")
@@ -21,7 +23,8 @@ _ONLY_FOR_THUNKS = pattern(r" align \d+|(?<=\)) \+.*")
 class Parameter(NamedTuple):
     """One of the machine code's parameters, and where its value comes from."""
 
-    # Python passes a "value", an "array" or an "arrow"; the thunk fills in a "length" or "cancel".
+    # Python passes a "value", an "array", a "strided" array or an "arrow". The thunk fills in a
+    # "length" or "cancel".
     role: str
     type: Type  # an array's is that of its items
     name: str = ""  # a length's
@@ -40,7 +43,7 @@ class Parameter(NamedTuple):
 
     def __str__(self) -> str:
         if self.shape:
-            prefix = "arrow " if self.role == "arrow" else "mut " if self.mutable else ""
+            prefix = "mut " * self.mutable + f"{self.role} " * (self.role != "array")
             suffix = "?" if self.optional else ""
             return f"{prefix}{self.type}[{', '.join(map(str, self.shape))}]{suffix}"
         if self.role == "length":
@@ -96,7 +99,7 @@ def _parse(text: str) -> Signature:
             raise ValueError(f"{parameter.name} is not the length of any array")
     if sum(each.role == "cancel" for each in parameters) > 1:
         raise ValueError("it has more than one cancel")
-    return Signature(value_types.declared(text[:start].strip()), parameters)
+    return Signature(value_types.declared(text[:start].strip(), is_result=True), parameters)
 
 
 def _parameter(text: str) -> Parameter:
@@ -105,8 +108,9 @@ def _parameter(text: str) -> Parameter:
     if found := _ARRAY.fullmatch(text):
         shape = tuple(_dimension(each.strip()) for each in found[3].split(","))
         if found[1] != "arrow":
-            item = value_types.item(found[2])
-            return Parameter("array", item, "", shape, bool(found[1]), bool(found[4]))
+            item, words = value_types.item(found[2]), (found[1] or "").split()
+            role = "strided" if "strided" in words else "array"
+            return Parameter(role, item, "", shape, "mut" in words, bool(found[4]))
         if len(shape) > 1:
             raise ValueError("an Arrow column has one dimension")
         return Parameter(

@@ -8,6 +8,8 @@ from .patterns import pattern
 
 MAX_BITS, MAX_FIELDS, MAX_COPIED = 4096, 1024, 1 << 16
 _INTEGER = pattern(r"([iu])([1-9][0-9]{0,5})")
+_NEW_ARRAY = pattern(r"(\w+)\[(:(?:, :)*)\]")
+_AGGREGATES = "tuple", "complex", "none", "array", "bytes"
 _IR_SCALAR = pattern(r"(void|ptr|float|double|i[0-9]+)(?: (signext|zeroext))?")
 _IR_SEQUENCE = pattern(r"[\[<]([0-9]+) x (.*)[]>]")
 _IR_IN_MEMORY = pattern(r"ptr ((byval|sret)\(([^%]*)\)(?: align (\d+))?)")
@@ -49,7 +51,8 @@ class Type(NamedTuple):
     """The type of one value."""
 
     # "void", "bool", "float", "ptr", "signed", "unsigned", "int" (which takes either sign) or
-    # "tuple". The items of arrays can also be "complex", and those of columns are "arrow".
+    # "tuple"; "complex" or "none". The items of columns are "arrow". A kernel may return "bytes",
+    # or an "array", whose `bits` are its dimensions and whose one field is its item.
     kind: str
     bits: int
     extension: str = ""  # the IR's signext, zeroext, byval, sret or alignstack
@@ -61,6 +64,10 @@ class Type(NamedTuple):
     def ir(self) -> str:
         if self.kind == "tuple":
             return self.spelling or f"{{ {', '.join(each.ir for each in self.fields)} }}"
+        if self.kind in ("array", "bytes"):  # its owner, its data, its lengths and its strides
+            return f"[{2 + 2 * self.bits} x i64]"
+        if self.kind in ("complex", "none"):
+            return "{ double, double }" if self.bits else "{}"
         if self.kind == "float":
             return "float" if self.bits == 32 else "double"
         return self.kind if self.kind in ("void", "ptr") else f"i{self.bits}"
@@ -72,7 +79,7 @@ class Type(NamedTuple):
     @property
     def is_wide(self) -> bool:
         """Whether it is more than one register's worth."""
-        return self.kind == "tuple" or (self.is_integer and self.bits > 64)
+        return self.kind in _AGGREGATES or (self.is_integer and self.bits > 64)
 
     @property
     def reads_unsigned(self) -> bool:
@@ -102,12 +109,14 @@ class Type(NamedTuple):
 
     def fits(self, actual: "Type") -> bool:
         """Whether this, as declared, describes a type of the IR."""
-        if "tuple" in (self.kind, actual.kind) and not self.spelling:
+        if self.kind == "tuple" and not self.spelling:
             same_shape = (self.kind, len(self.fields)) == (actual.kind, len(actual.fields))
             return same_shape and all(map(Type.fits, self.fields, actual.fields))
         return self.ir == actual.ir
 
     def passed_as(self, actual: "Type") -> "Type":
+        if self.kind in _AGGREGATES and self.kind != "tuple":
+            return self
         fields = tuple(map(Type.passed_as, self.fields, actual.fields))
         return actual._replace(kind=self.kind, fields=fields)
 
@@ -115,6 +124,8 @@ class Type(NamedTuple):
         if self.kind == "tuple":
             listed = ", ".join(map(str, self.fields))
             return f"({listed},)" if len(self.fields) == 1 else f"({listed})"
+        if self.kind == "array":
+            return f"{self.fields[0]}[{', '.join(':' * self.bits)}]"
         if self.is_integer:
             return f"{'u' if self.reads_unsigned else 'i'}{self.bits}"
         if self.kind in ("float", "complex"):
@@ -130,19 +141,25 @@ _NAMED = {
     "f32": Type("float", 32),
     "f64": Type("float", 64),
     "ptr": POINTER,
+    "c128": Type("complex", 128),
+    "none": Type("none", 0),
 }
-_ONLY_ITEMS = {"f16": Type("float", 16), "c64": Type("complex", 64), "c128": Type("complex", 128)}
+_ONLY_ITEMS = {"f16": Type("float", 16), "c64": Type("complex", 64)}
 _IR_NAMES = {"float": "f32", "double": "f64"}
 
 
-def declared(text: str) -> Type:
+def declared(text: str, is_result: bool = False) -> Type:
     """Raise ValueError if it is none."""
+    if is_result and text == "bytes":
+        return Type("bytes", 1, fields=(item("u8"),))
+    if is_result and (found := _NEW_ARRAY.fullmatch(text)):
+        return Type("array", found[2].count(":"), fields=(item(found[1]),))
     if text in _NAMED:
         return _NAMED[text]
     if (found := _INTEGER.fullmatch(text)) and 1 < int(found[2]) <= MAX_BITS:
         return Type("signed" if found[1] == "i" else "unsigned", int(found[2]))
     if text.startswith("(") and closing(text) == len(text) - 1:
-        fields = tuple(map(declared, split(text[1:], ",")))
+        fields = tuple([declared(each, is_result) for each in split(text[1:], ",")])
         if VOID not in fields:
             return Type("tuple", 0, fields=fields)
     if text.startswith(("{", "<")):
@@ -159,7 +176,9 @@ def item(text: str) -> Type:
         raise ValueError(f"there are no arrays of structs such as {text}; pass the buffer as a ptr")
     if (found := _ONLY_ITEMS.get(text)) is None:
         found = declared(text)
-        if found.kind in ("void", "ptr") or found.bits not in (1, 8, 16, 32, 64):
+        if found.kind in ("void", "ptr") or (
+            found.bits not in (1, 8, 16, 32, 64) and text != "c128"
+        ):
             raise ValueError(f"there are no arrays of {text}")
     return found
 

@@ -198,7 +198,7 @@ class Compiler:
                     job.reply_to.name = contexts[request].name
                 else:
                     compiled = compiled_from(outcome, job.spec)
-                    exports.bind(compiled.interface.exports, job.spec.signatures)  # it may raise
+                    exports.of(compiled.interface, job.spec.signatures)  # it may raise
                     self._requests.answer(request, compiled)
             except Exception as error:
                 self._requests.answer(request, as_failure(error))

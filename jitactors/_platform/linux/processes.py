@@ -1,10 +1,13 @@
 """This process: its cores, its threads' keys, and the C library's state."""
 
 import contextlib
+import ctypes
 import math
 import os
+import threading
 from collections.abc import Iterator
 
+from ..libc import libc
 from ..posix.processes import environment as environment
 from ..posix.processes import flush_c_streams as flush_c_streams
 from ..posix.processes import hardware_capabilities as hardware_capabilities
@@ -40,3 +43,12 @@ def open_perf_map() -> int:
     # The name is fixed by perf and lies in a public folder, so do not follow a planted link.
     flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW
     return os.open(f"/tmp/perf-{os.getpid()}.map", flags, 0o600)
+
+
+def stack_extent() -> tuple[int, int]:
+    """The calling thread's lowest address and its size, or zeros if the C library cannot say."""
+    attributes, bottom, size = (ctypes.c_uint64 * 16)(), ctypes.c_size_t(), ctypes.c_size_t()
+    if libc().pthread_getattr_np(ctypes.c_size_t(threading.get_ident()), attributes) == 0:
+        libc().pthread_attr_getstack(attributes, ctypes.byref(bottom), ctypes.byref(size))
+        libc().pthread_attr_destroy(attributes)
+    return bottom.value, size.value

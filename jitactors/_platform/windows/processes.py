@@ -30,3 +30,8 @@ def environment() -> int:
 def flush_c_streams() -> None:
     for library in ("ucrtbase", "msvcrt"):
         ctypes.CDLL(library).fflush(None)
+
+
+def stack_extent() -> tuple[int, int]:
+    """The calling thread's stack is not known here."""
+    return 0, 0

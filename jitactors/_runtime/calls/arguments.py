@@ -20,6 +20,7 @@ _CTYPES_POINTERS = (
     *(ctypes._Pointer, ctypes._CFuncPtr),  # type: ignore[attr-defined]
 )
 _KINDS = {"signed": "i", "unsigned": "u", "float": "f", "complex": "c"}
+_STRIDED = 24
 _ANY_CONTIGUOUS = 152  # what a thunk asks of the buffer for a ptr
 
 _get_buffer = api("PyObject_GetBuffer", ctypes.c_int, *[ctypes.c_void_p] * 2, ctypes.c_int)
@@ -68,6 +69,12 @@ def wide_integer(obj: Any, bits: int, kind: int) -> bytes:
 
 def is_complex(obj: object) -> bool:
     return isinstance(obj, complex) or getattr(getattr(obj, "dtype", None), "kind", None) == "c"
+
+
+def as_complex(obj: Any) -> complex:
+    if not any(hasattr(obj, each) for each in ("__complex__", "__float__", "__index__")):
+        raise TypeError(f"must be a number, not {type(obj).__name__}")
+    return complex(obj)
 
 
 def _shown(value: int) -> str:
@@ -151,6 +158,11 @@ def _check_scalar(scalar: Type, obj: Any) -> None:
         truth(obj)
     elif scalar.kind == "ptr":
         _check_pointer(obj)
+    elif scalar.kind == "complex":
+        as_complex(obj)
+    elif scalar.kind == "none":
+        if obj is not None:
+            raise TypeError(f"must be None, not {type(obj).__name__}")
     elif scalar.kind == "float":
         if is_complex(obj) or not (hasattr(obj, "__float__") or hasattr(obj, "__index__")):
             raise TypeError(f"must be a number, not {type(obj).__name__}")
@@ -213,9 +225,12 @@ def _check_array(array: Parameter, obj: Any) -> tuple[int, ...]:
             raise TypeError(f"has {view.ndim} {noun}, but {array} needs {len(array.shape)}")
         if array.mutable and view.readonly:
             raise TypeError(f"is read-only, but {array} needs a writable buffer")
-        if not view.c_contiguous:
+        if array.role == "array" and not view.c_contiguous:
             raise ValueError(f"is not C-contiguous: its strides are {view.strides}")
-        if view.nbytes and (_start_of(view) or 0) % element.alignment:
+        axes = zip(view.shape or (), view.strides or (), strict=True)
+        if any(length > 1 and stride % element.size for length, stride in axes):
+            raise ValueError(f"has strides {view.strides}, which are not whole items; pass a copy")
+        if view.nbytes and (_start_of(view, _STRIDED) or 0) % element.alignment:
             raise ValueError(f"is not aligned to {element.alignment} bytes")
         return view.shape or ()
 
@@ -233,7 +248,7 @@ def _item_type(view: memoryview) -> str:
     return "bool" if letter == "?" else repr(view.format)
 
 
-def _start_of(obj: object, flags: int = 0) -> int | None:
+def _start_of(obj: object, flags: int) -> int | None:
     """A buffer's address, which Python does not show, or None if it refuses these flags."""
     fields = ctypes.create_string_buffer(80)  # a Py_buffer
     try:
@@ -241,7 +256,7 @@ def _start_of(obj: object, flags: int = 0) -> int | None:
     except (TypeError, ValueError, BufferError):
         return None
     start: int = struct.unpack_from("P", fields)[0]
-    suits = not flags or _is_contiguous(fields, b"A")
+    suits = flags == _STRIDED or _is_contiguous(fields, b"A")
     _release_buffer(fields)
     return start if suits else None
 

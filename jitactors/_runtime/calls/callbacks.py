@@ -13,8 +13,8 @@ from ..._protocol.value_types import Type
 from ..loading import signature_keys
 from . import arguments
 
-# Each Binding holds this, so thunks can read from its reference count whether there are any. While
-# there are none, a call needs no frame for a callback's exception to wait in.
+# Each Binding holds this, as does each kernel that may raise. So thunks can read from its reference
+# count whether there are any. While there are none, a call needs no frame for an exception.
 LIVE = object()
 
 
@@ -50,6 +50,8 @@ def callback(signature: str, python_callable: Callable[..., Any]) -> Callback:
 def _check_signature(text: str) -> None:
     if not isinstance(text, str):
         raise TypeError(f"a signature must be a str, not {type(text).__name__}")
+    if "[" in (result := str(signature.parse(text).result)) or "bytes" in result:
+        raise SignatureError(f"a callback returns only scalars, tuples and ptr, not {result}")
     for parameter in signature.parse(text).parameters:
         if parameter.role != "value":
             raise SignatureError(f"a callback takes only scalars, tuples and ptr, not {parameter}")

@@ -24,7 +24,7 @@ from ..._protocol.image import Description, Image, round_up
 from .. import doorbell
 from ..guards import frames, stateless, traps
 from ..loading import loader, signature_keys
-from . import arguments, call_leases, callbacks
+from . import arguments, call_leases, callbacks, kernels
 
 _ARENA_SIZE = 2 << 20
 _ALIGNMENT = 64
@@ -40,6 +40,7 @@ cells: dict[str, Any] = {
     "stateless_ranges": stateless.first,
     "trailer_mark": code_map.shared_mark,
     "main_thread": frames.main_thread,
+    "numpy_api": kernels.numpy_api,
 }
 
 UfuncLoop = cpython.record(
@@ -48,6 +49,10 @@ UfuncLoop = cpython.record(
     *("inputs", "operands", "sizes", "float_sizes"),
 )
 
+# The head of a version in a Native's table, which `dispatch.py` describes.
+Version = cpython.record("version", "bytes", "function", "mode", "key_length", "arguments")
+LONGEST_KEY = MOST_PASSED = 64
+cpython.OFFSETS.update(longest_key=LONGEST_KEY, most_passed=MOST_PASSED)
 _arenas: list[Arena] = []
 
 
@@ -89,7 +94,8 @@ def _python_symbols() -> dict[str, int]:
     functions = (
         *(arguments.truth, arguments.address, arguments.is_complex, frames.prepare),
         *(arguments.pointer_target, arguments.wide_integer, callbacks.Binding.bad_result),
-        call_leases.take,
+        *(call_leases.take, arguments.as_complex),
+        *(kernels.raise_failure, kernels.load_numpy, kernels.view_of),
         *(traps.on_fault, traps.on_stop, traps.on_interrupt, traps.on_throw, traps.on_catch),
     )
     objects: dict[str, object] = {each.__name__: each for each in functions}

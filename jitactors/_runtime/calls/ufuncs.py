@@ -16,6 +16,7 @@ from ..._protocol.signature import Signature
 from ..._protocol.value_types import Type
 from . import glue, ufunc_kernels
 from .function import Function
+from .kernels import numpy_core
 
 _Int, _Pointer = ctypes.c_int, ctypes.c_void_p
 _Words = ctypes.POINTER(_Pointer)
@@ -54,16 +55,13 @@ _opened = cpython.api("PyCapsule_GetPointer", _Words, ctypes.py_object, ctypes.c
 
 
 def _numpy() -> Any:
-    try:
-        return importlib.import_module("numpy")
-    except ImportError as error:
-        raise JitError(f"vectorize needs NumPy, which cannot be imported: {error}") from None
+    numpy_core("vectorize")
+    return importlib.import_module("numpy")
 
 
 @functools.cache
 def _constructor() -> Any:
-    core = "numpy.core" if _numpy().__version__.startswith("1.") else "numpy._core"
-    capsule = importlib.import_module(f"{core}._multiarray_umath")._UFUNC_API
+    capsule = numpy_core("vectorize")._UFUNC_API
     kind = ctypes.PYFUNCTYPE(ctypes.py_object, *[_Pointer] * 3, *[_Int] * 4, *[_Pointer] * 2, _Int)
     return kind(_opened(capsule, None)[_FROM_FUNC_AND_DATA])
 

@@ -32,6 +32,7 @@ CallFrame = cpython.record(
     "depth",  # of Python's stack
     "guard",  # the address of the arena's checkpoint word, or 0 for an unguarded call
     "diverted",  # the return address of a foreign frame that now returns to the guards, or 0
+    "blocks",  # the list of those that kernels have allocated in this call
     "must_stop",
     "is_armed",  # whether it has set the checkpoint word
     *("exit_sp", "exit_fp", "exit_pc", "exit_modes"),
@@ -46,6 +47,7 @@ ThreadRecord = cpython.record(
     "is_cancelled",  # whether its `in_thread` is, which stops each guarded call within that
     "python_floor",  # the stack has room to run Python above this address
     *("reserve", "reserve_size"),  # of its stack
+    *("stack", "stack_size", "recursion_floor"),  # zeros where the system does not say
     *("report", "rules"),  # the addresses of a Report and of a hash table, for walks of the stack
     *("walks", "is_walking"),
 )
@@ -55,6 +57,7 @@ _Rule = cpython.record(
 )
 _CACHED_RULES = 4096
 _ROOM_FOR_PYTHON = 256 << 10
+_MOST_RECURSION = 64 << 20  # bytes of stack, where that has no limit of its own
 FRAMES_AT_EACH_END = 100  # of a long backtrace
 
 
@@ -103,6 +106,10 @@ class Thread:
             self.record = record
         self.record.depth, self.record.notices = cpython.depth_address(), UNPREPARED
         self.record.reserve_size = 0
+        start, size = self.record.stack, self.record.stack_size = processes.stack_extent()
+        self.record.recursion_floor = start + max(
+            min(size // 4, 2 * _ROOM_FOR_PYTHON), size - _MOST_RECURSION
+        )
         processes.set_thread_value(thread_key().value, ctypes.addressof(self.record))
 
     def prepare_for_guards(self) -> None:
@@ -118,7 +125,10 @@ class Thread:
 
     def _new_reserve(self) -> signals.StackReserve:
         """It starts open, since the thread may be deep in its stack already."""
-        reserve, record = signals.StackReserve(), self.record
+        reserve, record = (
+            signals.StackReserve(self.record.stack, self.record.stack_size),
+            self.record,
+        )
         record.reserve, record.reserve_size = reserve.start, reserve.size
         record.python_floor = reserve.start + reserve.size + _ROOM_FOR_PYTHON
         record.notices |= OVERFLOWED

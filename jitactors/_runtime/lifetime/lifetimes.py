@@ -93,6 +93,7 @@ class Dependencies(NamedTuple):
     bindings: tuple[Binding, ...] = ()
     offer: Imports = _NO_IMPORTS
     linkages: tuple[Linkage, ...] = ()
+    live: object = None  # `callbacks.LIVE`, if it has kernels that may raise
 
     def leases(self) -> tuple["Lease | None", ...]:
         return tuple([module.lease for module in self.modules])

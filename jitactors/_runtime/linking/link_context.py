@@ -8,9 +8,10 @@ from ..._link import symbols
 from ..._platform import libraries
 from ..._protocol import glue_keys, library_names, signature
 from ..._protocol.image import OPTIONAL, PREEMPTIBLE, REQUIRED
+from ..._protocol.kernels import OF_THE_LIBRARY
 from ..._protocol.orders import DATA, THREAD_LOCAL, Compiled, Target
 from ..calls import glue, thread_locals
-from ..calls.callbacks import Binding, Callback
+from ..calls.callbacks import LIVE, Binding, Callback
 from ..lifetime import routines
 from ..lifetime.lifetimes import (
     NO_DEPENDENCIES,
@@ -55,9 +56,7 @@ class LinkContext:
         if later_of and not self.entries:  # a promotion, which has only some functions
             self.exports = later_of.exports
         else:
-            self.exports = exports.bind(
-                self.interface.exports, spec.signatures, self.interface.parameter_names
-            )
+            self.exports = exports.of(self.interface, spec.signatures)
             if earlier := module or later_of:
                 self._keep_order(earlier.exports)
         self.name = spec.name or (module.name if module else self._default_name(spec.labels))
@@ -70,6 +69,8 @@ class LinkContext:
         self._from_libraries: dict[str, int] = {}  # those of `inline_from`
         if offer is not imports.NOTHING and not later_of:
             self._take_imports(offer)
+        if self.interface.has_kernels:
+            self.dependencies = self.dependencies._replace(live=LIVE)
 
     @classmethod
     def for_later_build(
@@ -230,11 +231,9 @@ class LinkContext:
         keys: set[str] = {each.thunk_key for each in self.exports.values()}
         keys.update([each.key for each in self.dependencies.bindings])
         for name, _ in self.image.externals:
-            if name.startswith(glue_keys.RUNTIME):
-                is_for_profiles = name.startswith(glue_keys.PROFILING)
-                keys.add(glue_keys.PROFILES if is_for_profiles else glue_keys.THREADS)
-        if self.spec.is_ufunc:
-            keys.add(glue_keys.UFUNCS)
+            if name.startswith(glue_keys.RUNTIME) and not name.startswith(OF_THE_LIBRARY):
+                keys.add(glue_keys.routines_with(name))
+        keys.update(self.spec.glue)
         if self.imports.surroundings.is_interposable:
             keys.update([entries.REFUSAL_GLUE, routines.THUNK_GLUE])
         image = self.image
@@ -291,7 +290,7 @@ class LinkContext:
         return f"{', '.join(places)}, libraries or the process{advice}"
 
     def _from_outside(self, name: str) -> int:
-        if found := symbols.locate(name, self.spec.libraries):
+        if found := symbols.locate(name.removeprefix(OF_THE_LIBRARY), self.spec.libraries):
             return self._address_of(name, *found)
         for library in self.imports.libraries:  # for a personality that came with inlined code
             if found := library.locate(name):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ..._errors import SignatureError
 from ..._protocol import signature
+from ..._protocol.orders import Interface
 from ..._protocol.signature import Signature
 from . import signature_keys
 
@@ -25,6 +26,11 @@ class Export(NamedTuple):
 
 
 Exports = Mapping[str, Export]
+
+
+def of(interface: Interface, declared: _Pairs) -> Exports:
+    """A build's. What the caller has declared comes before what the IR has."""
+    return bind(interface.exports, interface.signatures + declared, interface.parameter_names)
 
 
 def bind(prototypes: _Pairs, declared: _Pairs, names: tuple[str, ...] = ()) -> Exports:

@@ -20,11 +20,11 @@ class ModuleSpec:
     libraries: tuple[str, ...]
     name: str | None
     guard: bool = False
-    is_ufunc: bool = False
+    glue: tuple[str, ...] = ()  # the keys of routines that whoever asked for it needs too
 
     def named(self, name: str) -> "ModuleSpec":
         fields = self.sources, self.labels, self.opt, self.signatures, self.libraries
-        return ModuleSpec(*fields, name, self.guard, self.is_ufunc)
+        return ModuleSpec(*fields, name, self.guard, self.glue)
 
     def changed(self, changes: dict[str, Any]) -> "ModuleSpec":
         """New signatures are added to the old, and any other field is replaced."""

@@ -5,7 +5,8 @@
 %dtype = type { [$words_before_type x i64], ptr, ptr, i8, i8, i8, i8, i32 }
 @ndarray.name = private constant [14 x i8] c"numpy.ndarray\00"
 
-; Some exporters ignore what they are asked for, so check what they gave. %order is 'C' or 'A'.
+; Some exporters ignore what they are asked for, so check what they gave. %order is 'C', 'A', or
+; 0 for any strides.
 define internal i1 @acquire(ptr %object, ptr %view, i32 %flags, i8 %order) nounwind {
 entry:
   %status = call i32 @PyObject_GetBuffer(ptr %object, ptr %view, i32 %flags)
@@ -18,7 +19,9 @@ check:
   %is.readonly = icmp ne i32 %readonly, 0
   %must.write = trunc i32 %flags to i1
   %unwritable = and i1 %is.readonly, %must.write
-  %scattered = icmp eq i32 %contiguous, 0
+  %has.gaps = icmp eq i32 %contiguous, 0
+  %minds.gaps = icmp ne i8 %order, 0
+  %scattered = and i1 %has.gaps, %minds.gaps
   %unfit = or i1 %unwritable, %scattered
   br i1 %unfit, label %release, label %yes
 release:
@@ -124,8 +127,8 @@ no:
 
 ; A declared array. In a set of format codes, bit (c - '?') stands for the code c: %letters has
 ; those of the right kind and native size, and %standard those of the right kind.
-; On success the view has its data and shape, and keeps the object alive.
-define i1 @jitactors.array(ptr %object, ptr %view, i32 %writable, i32 %ndim,
+; On success the view has its data, shape and strides, and keeps the object alive.
+define i1 @jitactors.array(ptr %object, ptr %view, i32 %writable, i1 %is.packed, i32 %ndim,
     i64 %size, i64 %alignment, i64 %letters, i64 %standard) nounwind {
 entry:
   %type = load ptr, ptr %object->type
@@ -150,7 +153,8 @@ numpy: ; its buffer export costs more than the rest of the call, so read its fie
   %ranked = icmp eq i32 %array.ndim, %ndim
   %flags = extractvalue %ndarray %array, 8
   %write = shl i32 %writable, 10
-  %needed = or i32 %write, 257 ; C-contiguous and aligned
+  %layout = select i1 %is.packed, i32 257, i32 256 ; aligned, and perhaps C-contiguous
+  %needed = or i32 %write, %layout
   %watched = or i32 %needed, u0x80000000 ; and not marked to warn when written
   %present = and i32 %flags, %watched
   %flagged = icmp eq i32 %present, %needed
@@ -177,18 +181,22 @@ describe:
   store ptr %data, ptr %view
   store ptr %object, ptr %owner.at
   store ptr %shape, ptr %shape.at
+  %strides = extractvalue %ndarray %array, 5
+  store ptr %strides, ptr %view->strides
   ret i1 true
 general:
   %suits = call i1 @export(
-      ptr %object, ptr %view, i32 %writable, i32 %ndim, i64 %size, i64 %alignment, i64 %standard)
+      ptr %object, ptr %view, i32 %writable, i1 %is.packed, i32 %ndim, i64 %size, i64 %alignment, i64 %standard)
   ret i1 %suits
 }
 
-define internal i1 @export(ptr %object, ptr %view, i32 %writable, i32 %ndim,
+define internal i1 @export(ptr %object, ptr %view, i32 %writable, i1 %is.packed, i32 %ndim,
     i64 %size, i64 %alignment, i64 %standard) nounwind {
 entry:
-  %flags = or i32 %writable, 60 ; PyBUF_C_CONTIGUOUS | PyBUF_FORMAT
-  %acquired = call i1 @acquire(ptr %object, ptr %view, i32 %flags, i8 67)
+  %wanted = select i1 %is.packed, i32 60, i32 28 ; PyBUF_FORMAT, and C_CONTIGUOUS or STRIDES
+  %order = select i1 %is.packed, i8 67, i8 0
+  %flags = or i32 %writable, %wanted
+  %acquired = call i1 @acquire(ptr %object, ptr %view, i32 %flags, i8 %order)
   br i1 %acquired, label %inspect, label %no
 inspect:
   %fields = load %view, ptr %view

@@ -72,8 +72,7 @@ define ptr @jitactors.released(ptr %self, ptr %args, i64 %three) nounwind {
   %count.at = getelementptr i8, ptr %tuple, i64 $object_size
   %count = load i64, ptr %count.at
   %items = getelementptr i8, ptr %tuple, i64 $tuple_items
-  %thunk.at = getelementptr i8, ptr %fn, i64 $function_thunk
-  %thunk = load ptr, ptr %thunk.at
+  %thunk = call ptr @PyVectorcall_Function(ptr %fn)
   %result = call ptr %thunk(ptr %fn, ptr %items, i64 %count, ptr %mode)
   ret ptr %result
 }
@@ -119,6 +118,7 @@ link:
   store ptr %thread, ptr %frame->thread
   store i64 %guard, ptr %frame->guard
   store ptr null, ptr %frame->diverted
+  store ptr null, ptr %frame->blocks
   store i32 %depth, ptr %frame->depth
   ; Only this thread's signal handlers need the order. A seq_cst store would be an exchange on x86.
   fence syncscope("singlethread") seq_cst
@@ -177,6 +177,40 @@ raise:
   ret i1 false
 done:
   ret i1 true
+}
+
+; Take a kernel's block off its list, if it is on one.
+define void @jitactors.unlink(ptr %block) nounwind {
+entry:
+  %link = load ptr, ptr %block->link
+  %next = load ptr, ptr %block->next
+  %is.off = icmp eq ptr %link, null
+  br i1 %is.off, label %done, label %bypass
+bypass:
+  store ptr %next, ptr %link
+  store ptr null, ptr %block->link
+  %is.last = icmp eq ptr %next, null
+  br i1 %is.last, label %done, label %follow
+follow:
+  store ptr %link, ptr %next->link
+  br label %done
+done:
+  ret void
+}
+
+define void @jitactors.free_blocks(ptr %head) nounwind {
+entry:
+  br label %next
+next:
+  %block = load ptr, ptr %head
+  %is.empty = icmp eq ptr %block, null
+  br i1 %is.empty, label %done, label %free
+free:
+  call void @jitactors.unlink(ptr %block)
+  call void @free(ptr %block)
+  br label %next
+done:
+  ret void
 }
 
 ; Whether a frame, which may be null, is guarded and has a reason to stop.

@@ -5,6 +5,7 @@
 @_Py_TrueStruct = external global i8
 @_Py_FalseStruct = external global i8
 @PyLong_Type = external global i8
+@PyTuple_Type = external global i8
 @PyFloat_Type = external global i8
 @PyExc_Exception = external global ptr
 @jitactors.python.thread_key = external global i64
@@ -49,10 +50,13 @@ declare ptr @PyObject_CallOneArg(ptr, ptr)
 declare ptr @PyObject_GetAttrString(ptr, ptr)
 declare i32 @PyObject_GetBuffer(ptr, ptr, i32)
 declare ptr @PyObject_Vectorcall(ptr, ptr, i64, ptr)
+declare ptr @PyVectorcall_Function(ptr)
 declare ptr @PyType_GetSlot(ptr, i32)
 declare i32 @PyType_IsSubtype(ptr, ptr)
 declare ptr @__errno_location()
 declare ptr @pthread_getspecific(i64) nonlazybind
 declare i32 @pthread_setspecific(i64, ptr)
+declare void @free(ptr)
+declare i32 @memcmp(ptr, ptr, i64)
 declare i32 @strcmp(ptr, ptr)
 declare i64 @write(i32, ptr, i64)

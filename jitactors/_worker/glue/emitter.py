@@ -2,9 +2,16 @@
 
 import sys
 
+from ..._platform.host import SYSTEM
 from ..._protocol.value_types import Type
 
 _VIEW_OWNER = 8
+_LONGS = ("i32", "u32") if SYSTEM.has_microsoft_abi else ("i64", "u64")
+# In the order of NumPy's numbers for them.
+_NUMPY_TYPES = (
+    *("bool", "i8", "u8", "i16", "u16", "i32", "u32", *_LONGS, "i64", "u64"),
+    *("f32", "f64", "long double", "c64", "c128"),
+)
 
 
 class Emitter:
@@ -70,6 +77,13 @@ class Emitter:
 
     def unbox(self, obj: str, scalar: Type) -> str:
         """Convert an object, or branch to `refuse`."""
+        if scalar.kind == "none":
+            self.require(self.let(f"icmp eq ptr {obj}, @_Py_NoneStruct"))
+            return "zeroinitializer"
+        if scalar.kind == "complex":
+            parts = self.variable(scalar.ir)
+            self.require(self.let(f"call i1 @jitactors.complex(ptr {obj}, ptr {parts})"))
+            return self.let(f"load {scalar.ir}, ptr {parts}")
         if scalar.is_wide:
             return (self._unbox_wide if scalar.is_integer else self._unbox_tuple)(obj, scalar)
         if scalar.kind == "ptr":
@@ -168,9 +182,14 @@ class Emitter:
 
     def box(self, value: str, scalar: Type) -> str:
         """Make a new reference, which is null if there is no memory."""
-        if scalar.kind == "void":
+        if scalar.kind in ("void", "none"):
             self.do("call void @Py_IncRef(ptr @_Py_NoneStruct)")
             return "@_Py_NoneStruct"
+        if scalar.kind == "complex":
+            real, imaginary = (self.let(f"extractvalue {scalar.ir} {value}, {n}") for n in (0, 1))
+            return self.let(f"call ptr @jitactors.box_complex(double {real}, double {imaginary})")
+        if scalar.kind in ("array", "bytes"):
+            return self._box_array(value, scalar)
         if scalar.is_wide:
             return (self._box_wide if scalar.is_integer else self._box_tuple)(value, scalar)
         if scalar.kind == "float":
@@ -193,6 +212,18 @@ class Emitter:
             item = self.box(self.let(f"extract{word} {kind.ir} {value}, {index}{number}"), field)
             self.do(f"store ptr {item}, ptr {self.field(items, 8 * number)}")
         return self.let(f"call ptr @jitactors.tuple(ptr {items}, i64 {count})")
+
+    def _box_array(self, value: str, array: Type) -> str:
+        (item,), ndim, record = array.fields, array.bits, self.variable(array.ir)
+        for number in range(2 + ndim, 2 + 2 * ndim):
+            stride = self.let(f"extractvalue {array.ir} {value}, {number}")
+            in_bytes = self.let(f"mul i64 {stride}, {item.size}")
+            value = self.let(f"insertvalue {array.ir} {value}, i64 {in_bytes}, {number}")
+        self.do(f"store {array.ir} {value}, ptr {record}")
+        number = -1 if array.kind == "bytes" else _NUMPY_TYPES.index(str(item))
+        return self.let(
+            f"call ptr @jitactors.box_array(ptr {record}, i32 {ndim}, i32 {number}, ptr %args)"
+        )
 
     def _box_wide(self, value: str, scalar: Type) -> str:
         whole, is_signed = f"i{8 * scalar.size}", not scalar.reads_unsigned

@@ -7,7 +7,6 @@ from ..._protocol.signature import Parameter, Signature
 from ..._protocol.value_types import ARROW_FORMATS, Memory
 from .emitter import Emitter
 
-_VIEW_SHAPE = 48  # in a Py_buffer
 _COMPLEX_SIZES = {"F": 8, "D": 16}
 _Shaped = tuple[str, list[str]]  # a pointer, and the length of each dimension
 
@@ -87,13 +86,19 @@ def _array(out: Emitter, obj: str, array: Parameter) -> _Shaped:
     out.require(
         out.let(
             f"call i1 @jitactors.array(ptr {obj}, ptr {view}, i32 {int(array.mutable)}, "
+            f"i1 {int(array.role == 'array')}, "
             f"i32 {len(array.shape)}, i64 {item.size}, i64 {item.alignment}, "
             f"i64 {_letter_set(exact)}, i64 {_letter_set(item.letters)})"
         )
     )
-    shape = out.load("ptr", view, _VIEW_SHAPE)
+    shape = out.load("ptr", view, "$view_shape")
     lengths = [out.load("i64", shape, 8 * axis) for axis in range(len(array.shape))]
-    return out.load("ptr", view, 0), lengths
+    if array.role == "array":
+        return out.load("ptr", view, 0), lengths
+    record = out.variable(f"[{1 + len(lengths)} x i64]")
+    arguments = f"ptr {view}, i64 {len(lengths)}, i64 {item.size}, ptr {record}"
+    out.require(out.let(f"call i1 @jitactors.strides({arguments})"))
+    return record, lengths
 
 
 def _letter_set(letters: Iterable[str]) -> int:

@@ -11,13 +11,17 @@ import re
 from collections.abc import Mapping
 
 from ..._platform.host import HOST, SYSTEM
-from ..._protocol import profiles
+from ..._platform.pages import PAGE_SIZE
+from ..._protocol import kernels, profiles
 from ..._protocol.glue_keys import CALLBACK, GUARDS, PROFILES, THREADS, THUNK, UFUNCS, UNWIND_INDEX
 from ..._protocol.patterns import pattern
 from ..._protocol.signature import from_key
 from . import thunks
 
-_ROUTINES = "core", "buffers", "arrow", "wide", "callbacks", "threads", "guards", "profiles", UFUNCS
+_ROUTINES = (
+    *("core", "buffers", "arrays", "arrow", "wide", "callbacks", "threads", "guards", "profiles"),
+    *("kernels", "dispatch", UFUNCS),
+)
 # These seldom run, and compile in half the time unoptimised. A function marked `hot` is spared.
 _COLD = ("guards", "unwind_rules")
 _DEFINITION = pattern(r"\ndefine (\w+ @(jitactors\.[\w.]+)\([^)]*\))")
@@ -39,6 +43,19 @@ _CONSTANTS = {
     "calls_to_watch": profiles.CALLS_TO_WATCH,
     "marked": profiles.MARKED,
     "targets": profiles.TARGETS,
+    **{f"call_{name}": offset for name, offset in kernels.CALL_FIELDS.items()},
+    **{f"{e}_{name}": at for name, at in kernels.BLOCK_FIELDS.items() for e in ("block", "next")},
+    "block_overhead": kernels.BLOCK_OVERHEAD,
+    "most_arguments": kernels.MOST_ARGUMENTS,
+    "has_huge_pages": int(SYSTEM.back_end == "linux"),
+    "page_size": PAGE_SIZE,
+    "assumed_stack": 256 << 10,
+    # In a Py_buffer, and in NumPy's table of functions
+    "view_shape": 48,
+    "view_strides": 56,
+    "api_array_type": 8 * 2,
+    "api_new": 8 * 93,
+    "api_set_base": 8 * 282,
 }
 
 

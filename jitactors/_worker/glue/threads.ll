@@ -24,7 +24,6 @@
 declare void @abort()
 declare ptr @calloc(i64, i64)
 declare ptr @dlsym(ptr, ptr)
-declare void @free(ptr)
 declare i32 @pthread_key_create(ptr, ptr)
 declare i32 @pthread_mutex_lock(ptr)
 declare i32 @pthread_mutex_unlock(ptr)

@@ -143,9 +143,17 @@ def _call_under_lease(
     enter = f"@jitactors.enter(ptr %frame, ptr %module, ptr %lease, ptr %mode, i64 {calls})"
     out.require(out.let(f"call i1 {enter}"), "raised")
     out.do(f'call void @"framed {name}"({_framed_arguments(code, signature, values)})')
-    out.require(out.let("call i1 @jitactors.leave(ptr %frame)"), "raised")
-    value = out.let(f"load {_storage(signature.result)}, ptr %value")
-    framed = out.box(value, signature.result), out.block
+    failed = "null", out.block
+    out.require(out.let("call i1 @jitactors.leave(ptr %frame)"), "left")
+    boxed = out.box(out.let(f"load {_storage(signature.result)}, ptr %value"), signature.result)
+    framed = out.join("ptr", "left", failed, (boxed, out.block)), "swept"
+    out.likely(
+        out.let(f"icmp eq ptr {out.let('load ptr, ptr %frame->blocks')}, null"), "swept", "sweep"
+    )
+    out.start("sweep")  # the arrays of a kernel that has raised, or has been stopped
+    out.do("call void @jitactors.free_blocks(ptr %frame->blocks)")
+    out.do("br label %swept")
+    out.start("swept")
     out.do("br label %returned")
     out.start("raised")
     out.do("br label %returned")

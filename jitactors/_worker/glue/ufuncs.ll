@@ -249,8 +249,6 @@ done:
   call void @PyMem_RawFree(ptr %buffers)
   ret i1 true
 }
-declare i32 @memcmp(ptr, ptr, i64)
-
 ; Return where the kernel finds one operand's block. If that is the buffer, copy it in or out.
 define internal ptr @transfer(ptr %starts, ptr %steps, ptr %sizes, i64 %k, i64 %first, i64 %count, ptr %buffer, i1 %in, i1 %out) noinline nounwind {
 entry:

@@ -1,10 +1,12 @@
-; Routines for tuples, and for integers of over 64 bits.
+; Routines for tuples, for complex numbers, and for integers of over 64 bits.
 
-@PyTuple_Type = external global i8
+@PyComplex_Type = external global i8
+@jitactors.python.as_complex = external global i8
 @jitactors.python.wide_integer = external global i8
 
 declare ptr @PyTuple_New(i64) nonlazybind
 declare ptr @PyBytes_AsString(ptr)
+declare ptr @PyComplex_FromDoubles(double, double)
 declare ptr @_PyLong_FromByteArray(ptr, i64, i32, i32)
 
 ; Whether it is a tuple of this length.
@@ -79,5 +81,33 @@ done:
 
 define ptr @jitactors.box_wide_integer(ptr %data, i64 %size, i32 %is.signed) nounwind {
   %object = call ptr @_PyLong_FromByteArray(ptr %data, i64 %size, i32 1, i32 %is.signed)
+  ret ptr %object
+}
+
+; Store a number's two parts.
+define i1 @jitactors.complex(ptr %object, ptr %out) nounwind {
+entry:
+  %type = load ptr, ptr %object->type
+  %is.exact = icmp eq ptr %type, @PyComplex_Type
+  br i1 %is.exact, label %keep, label %convert
+keep:
+  call void @Py_IncRef(ptr %object)
+  br label %read
+convert:
+  %converted = call ptr @PyObject_CallOneArg(ptr @jitactors.python.as_complex, ptr %object)
+  %failed = icmp eq ptr %converted, null
+  br i1 %failed, label %no, label %read
+read:
+  %number = phi ptr [%object, %keep], [%converted, %convert]
+  %parts = getelementptr i8, ptr %number, i64 $object_size
+  call void @llvm.memcpy(ptr %out, ptr %parts, i64 16, i1 false)
+  call void @Py_DecRef(ptr %number)
+  ret i1 true
+no:
+  ret i1 false
+}
+
+define ptr @jitactors.box_complex(double %real, double %imaginary) nounwind {
+  %object = call ptr @PyComplex_FromDoubles(double %real, double %imaginary)
   ret ptr %object
 }

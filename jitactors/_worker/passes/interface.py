@@ -7,10 +7,13 @@ from ..._errors import CompileError
 from ..._link import symbols
 from ..._platform.host import require
 from ..._platform.systems import EXCEPTIONS
+from ..._protocol.glue_keys import KERNEL_RUNTIME
+from ..._protocol.kernels import OF_THE_LIBRARY, SIGNATURE
 from ..._protocol.orders import THREAD_LOCAL, Interface
 from ..ir import types
 from ..ir.call_graph import exports_reaching, may_unwind
 from ..ir.entities import Entity
+from ..ir.index import Index
 from . import processor
 from .source import Source
 
@@ -44,7 +47,13 @@ def run(source: Source) -> None:
         parameter_names=tuple([types.parameter_names(index, each) for each in exports]),
         callers=exports_reaching(index, visible) if source.unit.is_interposable else {},
         level=source.unit.opt,
+        signatures=tuple([(e.name, text) for e in exports if (text := _signature(index, e))]),
+        has_kernels=any(each.startswith(KERNEL_RUNTIME) for each in index.entities),
     )
+
+
+def _signature(index: Index, export: Entity) -> str:
+    return index.attributes(export).value(f'"{SIGNATURE}"') if export.kind == "define" else ""
 
 
 def _calls_out(source: Source, catches: bool) -> bool:
@@ -52,7 +61,7 @@ def _calls_out(source: Source, catches: bool) -> bool:
 
     def is_mathematics(name: str) -> bool:
         is_replaced = source.unit.is_interposable or name in source.unit.not_builtin
-        return not is_replaced and symbols.is_mathematical(name)
+        return not is_replaced and symbols.is_mathematical(name.removeprefix(OF_THE_LIBRARY))
 
     leaves = source.may_unwind and (catches or may_unwind(source.index, but=is_mathematics))
     return leaves or source.assembly.has_code

@@ -2,7 +2,8 @@
 
 from ..._errors import CompileError
 from ..._protocol import library_names
-from ..._protocol.glue_keys import RUNTIME, THREAD_DESTRUCTOR_COUNT
+from ..._protocol.glue_keys import KERNEL_RUNTIME, RUNTIME, THREAD_DESTRUCTOR_COUNT
+from ..._protocol.kernels import OF_THE_LIBRARY
 from ..ir import constants
 from ..ir.entities import Entity
 from ..ir.index import Index
@@ -45,12 +46,14 @@ def _subtracts_a_function(index: Index, entity: Entity) -> bool:
     return any(index.aliasee(index.entities[each]).is_function for each in subtracted)
 
 
-def _names_an_inlined_export(source: Source, entity: Entity) -> bool:
-    """As a ufunc's kernels do, since two of its functions may have one name."""
-    return entity.kind == "declare" and any(
+def _may_be_declared(source: Source, entity: Entity) -> bool:
+    """Whether this declares a kernel's routine, or a library's export by its qualified name."""
+    is_exported = (
         library_names.own_name(number, entity.name) in library.visible
         for number, library in enumerate(libraries.find(source.unit.inlined))
     )
+    is_for_kernels = entity.name.startswith((KERNEL_RUNTIME, OF_THE_LIBRARY))
+    return entity.kind == "declare" and (is_for_kernels or any(is_exported))
 
 
 def run(source: Source) -> None:
@@ -63,7 +66,7 @@ def run(source: Source) -> None:
         )
     sections = {*section_names(index), *_USUAL_SECTIONS}
     for entity in index.entities.values():
-        if entity.name.startswith(_RESERVED) and not _names_an_inlined_export(source, entity):
+        if entity.name.startswith(_RESERVED) and not _may_be_declared(source, entity):
             raise CompileError(f"the name {entity.name} is reserved for jitactors' own use")
         is_symbol = entity.is_defined or entity.token in used
         is_section = entity.name in sections or entity.name.startswith(_STEMS)

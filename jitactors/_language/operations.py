@@ -1,7 +1,7 @@
 """What each operator and function does, under NumPy's name for it.
 
-Code is IR with %a and %b for the operands, T for their type and S for an intrinsic's suffix. One
-line is an instruction. Several are the body of a function.
+Code is IR with %a and %b for the operands, T for their type, BITS for its width and S for an
+intrinsic's suffix. Its last line gives the result.
 """
 
 from typing import NamedTuple
@@ -14,6 +14,7 @@ class Operation(NamedTuple):
     floats: str
     integers: str = ""
     bools: str = ""
+    unsigned: str = ""  # where it differs from that for signed integers
     gives_bool: bool = False
     library: str = ""  # the C library's function that it calls, for a double
 
@@ -48,7 +49,7 @@ def _odd(plain: Operation) -> Operation:
 def _comparison(ordered: str, signed: str, unsigned: str) -> Operation:
     codes = f"fcmp {ordered}", f"icmp {signed}", f"icmp {unsigned}"
     floats, integers, bools = (f"{each} T %a, %b" for each in codes)
-    return Operation(2, floats, integers, bools, gives_bool=True)
+    return Operation(2, floats, integers, bools, bools, gives_bool=True)
 
 
 def _is_in_class(mask: int) -> Operation:
@@ -134,16 +135,38 @@ _SIGN_BIT = """
   %one = call T @llvm.copysign.S(T 1.0, T %a)
   %result = fcmp olt T %one, 0.0"""
 
+_UNSIGNED_POWER = _INTEGER_POWER.partition("  %size")[0] + "  %result = freeze T %next_product"
+_UNSIGNED_DIVISION = """
+  %zero = icmp eq T %b, 0
+  %divisor = select i1 %zero, T 1, T %b
+  %divided = {} T %a, %divisor
+  %result = select i1 %zero, T 0, T %divided"""
+_UNSIGNED_QUOTIENT, _UNSIGNED_REMAINDER = map(_UNSIGNED_DIVISION.format, ("udiv", "urem"))
+_SHIFT = """
+  %is_near = icmp ult T %b, BITS
+  %shifted = {} T %a, %b
+  %result = select i1 %is_near, T %shifted, T 0"""
+_SIGNED_SHIFT = """
+  %most = sub T BITS, 1
+  %count = call T @llvm.umin.S(T %b, T %most)
+  %result = ashr T %a, %count"""
+_ZERO = "freeze T zeroinitializer"
 _AND, _OR, _XOR = "and T %a, %b", "or T %a, %b", "xor T %a, %b"
 OPERATIONS = {
     "add": Operation(2, "fadd T %a, %b", "add T %a, %b", _OR),
     "subtract": Operation(2, "fsub T %a, %b", "sub T %a, %b"),
     "multiply": Operation(2, "fmul T %a, %b", "mul T %a, %b", _AND),
     "divide": Operation(2, "fdiv T %a, %b", bools=AS_FLOATS),
-    "floor_divide": Operation(2, _FLOAT_QUOTIENT, _INTEGER_QUOTIENT),
-    "remainder": Operation(2, _FLOAT_REMAINDER, _INTEGER_REMAINDER),
-    "fmod": Operation(2, "frem T %a, %b", _DIVIDED.replace("%rest", "%result")),
-    "power": Operation(2, _intrinsic("pow", 2, "afn "), _INTEGER_POWER),
+    "floor_divide": Operation(2, _FLOAT_QUOTIENT, _INTEGER_QUOTIENT, "", _UNSIGNED_QUOTIENT),
+    "remainder": Operation(2, _FLOAT_REMAINDER, _INTEGER_REMAINDER, "", _UNSIGNED_REMAINDER),
+    "fmod": Operation(2, "frem T %a, %b", _DIVIDED, "", _UNSIGNED_REMAINDER),
+    "power": Operation(2, _intrinsic("pow", 2, "afn "), _INTEGER_POWER, "", _UNSIGNED_POWER),
+    "square": Operation(1, "fmul T %a, %a", "mul T %a, %a"),
+    "left_shift": Operation(2, "", _SHIFT.format("shl")),
+    "right_shift": Operation(2, "", _SIGNED_SHIFT, "", _SHIFT.format("lshr")),
+    "real": Operation(1, SAME, SAME, SAME),
+    "imag": Operation(1, _ZERO, _ZERO, _ZERO),
+    "conjugate": Operation(1, SAME, SAME),
     "negative": Operation(1, "fneg T %a", "sub T 0, %a"),
     "positive": Operation(1, SAME, SAME),
     "bitwise_and": Operation(2, "", _AND, _AND),
@@ -156,10 +179,16 @@ OPERATIONS = {
     "less_equal": _comparison("ole", "sle", "ule"),
     "greater": _comparison("ogt", "sgt", "ugt"),
     "greater_equal": _comparison("oge", "sge", "uge"),
-    "minimum": Operation(2, _intrinsic("minimum", 2), _intrinsic("smin", 2), _AND),
-    "maximum": Operation(2, _intrinsic("maximum", 2), _intrinsic("smax", 2), _OR),
-    "abs": Operation(1, _intrinsic("fabs"), "call T @llvm.abs.S(T %a, i1 false)", SAME),
-    "sign": Operation(1, _FLOAT_SIGN, "call T @llvm.scmp.S.S(T %a, T 0)"),
+    "minimum": Operation(
+        2, _intrinsic("minimum", 2), _intrinsic("smin", 2), _AND, _intrinsic("umin", 2)
+    ),
+    "maximum": Operation(
+        2, _intrinsic("maximum", 2), _intrinsic("smax", 2), _OR, _intrinsic("umax", 2)
+    ),
+    "abs": Operation(1, _intrinsic("fabs"), "call T @llvm.abs.S(T %a, i1 false)", SAME, SAME),
+    "sign": Operation(
+        1, _FLOAT_SIGN, "call T @llvm.scmp.S.S(T %a, T 0)", "", "call T @llvm.umin.S(T %a, T 1)"
+    ),
     "copysign": Operation(2, _intrinsic("copysign", 2)),
     "round": Operation(1, _intrinsic("roundeven"), SAME),
     "rint": Operation(1, _intrinsic("roundeven")),
@@ -173,6 +202,7 @@ OPERATIONS = {
     **{name: _from_library(name, 2) for name in ("hypot", "nextafter")},
     "arctan2": _transcendental("atan2", 2),
     "gamma": _from_library("tgamma"),
+    "lgamma": _from_library("lgamma"),
     "isnan": _is_in_class(0x003),
     "isinf": _is_in_class(0x204),
     "isfinite": _is_in_class(0x1F8),
@@ -180,10 +210,17 @@ OPERATIONS = {
 }
 _ODD = "sin", "tan", "sinh", "tanh", "arcsinh", "arctanh", "erf"
 OPERATIONS |= {name: _odd(OPERATIONS[name]) for name in _ODD}
+# The prelude has these.
+OF_COMPLEX_NUMBERS = (
+    *("add", "subtract", "multiply", "divide", "power", "square", "negative", "positive", "abs"),
+    *("conjugate", "exp", "sqrt", "equal", "not_equal", "isnan", "isinf", "isfinite"),
+)
 # Those of `math`, of Python and of SymPy.
 OTHER_NAMES = {
     **{f"a{name[3:]}": name for name in OPERATIONS if name.startswith("arc")},
     "pow": "power",
+    "conj": "conjugate",
+    "true_divide": "divide",
     "mod": "remainder",
     "Mod": "remainder",
     "absolute": "abs",

@@ -1,8 +1,12 @@
 """From text to Python's syntax tree, with errors that point into the text."""
 
 import ast
+import contextlib
+import difflib
 import keyword
 import re
+from collections.abc import Iterable
+from typing import Any
 
 from .._errors import CompileError
 
@@ -10,35 +14,77 @@ MAX_LENGTH = 100_000
 MAX_DEPTH = 2500  # of operations within operations. A sum of n terms is n deep
 _MAX_BRACKETS = 100
 _SHOWN = 60  # characters on each side of a mistake
-_TOO_DEEP = f"the formula has operations over {MAX_DEPTH} deep; group its terms in parentheses"
 _NO_OPERATOR = "an operator or a comma is missing; write 2*x, not 2x"
 _WORD = re.compile(r"[\w.]+|[<>=!:]=|\S")
 _JOINERS = "if", "else", "and", "or", "not"
 
 
 class Text:
-    """It is parsed inside parentheses, so that it may be indented and have several lines."""
+    """A formula, a kernel's text or a file, which `label` names in errors."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, label: str) -> None:
         if len(text) > MAX_LENGTH:
-            raise CompileError(f"the formula has over {MAX_LENGTH} characters", 1, 1)
-        self._lines = re.split(r"\r\n?|\n", text)
+            raise CompileError(f"the {label} has over {MAX_LENGTH} characters", 1, 1)
+        self._lines = re.split(r"\r\n?|\n", text.removeprefix("\ufeff"))
+        self._label = label
 
-    def parse(self) -> ast.expr:
+    @classmethod
+    def of_file(cls, lines: list[str], path: str) -> "Text":
+        text = cls("", path)
+        text._lines = lines
+        return text
+
+    def expression(self) -> ast.expr:
+        """It is parsed inside parentheses, so that it may be indented and have several lines."""
         self._check_characters()
+        self._check_brackets()
         try:
-            return ast.parse("\n".join(["(", *self._lines, ")"]), mode="eval").body
+            tree = self._parsed(["(", *self._lines, ")"], "eval")
         except SyntaxError as error:
             raise self._common_mistake() or self._syntax_error(error) from None
-        except (RecursionError, MemoryError):
-            raise self.too_deep() from None
+        body: ast.expr = tree.body
+        return body
+
+    def statements(self) -> list[ast.stmt]:
+        """They may all be indented."""
+        self._check_characters()
+        first = next((each for each in self._lines if each.partition("#")[0].strip()), "")
+        is_indented = first[:1].isspace()
+        try:
+            tree = self._parsed(["if 1:" * is_indented, *self._lines], "exec")
+        except SyntaxError as error:
+            line = min(max((error.lineno or 2) - 1, 1), len(self._lines))
+            message = re.sub(r"line (\d+)", lambda found: f"line {int(found[1]) - 1}", error.msg)
+            raise self._error(message, line, max(error.offset or 1, 1)) from None
+        return [*tree.body[0].body, *tree.body[1:]] if is_indented else list(tree.body)
+
+    def _parsed(self, lines: list[str], mode: str) -> Any:
+        """The first line is ours, and is not counted."""
+        level: list[ast.AST] = []
+        with contextlib.suppress(RecursionError, MemoryError):
+            level = [tree := ast.parse("\n".join(lines), mode=mode)]
+        for _ in range(MAX_DEPTH + 2 if level else 0):
+            for node in level:
+                if hasattr(node, "lineno"):
+                    vars(node)["lineno"] -= 1
+            if not (level := [e for node in level for e in ast.iter_child_nodes(node)]):
+                return tree
+        raise self._error(
+            f"the {self._label} has operations over {MAX_DEPTH} deep; "
+            "group its terms in parentheses",
+            1,
+            1,
+        )
 
     def _check_characters(self) -> None:
-        """Python would blame our parentheses for one of the text's, and gives some no position."""
-        opened: list[tuple[int, int]] = []
         for number, line in enumerate(self._lines, 1):
             if found := re.search("[\0\ud800-\udfff]", line):
                 raise self._error(f"{found[0]!a} is not a character", number, found.end())
+
+    def _check_brackets(self) -> None:
+        """Python would blame our parentheses for one of the text's, and gives some no position."""
+        opened: list[tuple[int, int]] = []
+        for number, line in enumerate(self._lines, 1):
             for found in re.finditer(r"[()]", line.partition("#")[0]):
                 if found[0] == "(":
                     opened.append((number, found.end()))
@@ -72,21 +118,25 @@ class Text:
             return self._error("the formula ends too soon", last, len(self._lines[last - 1]) + 1)
         return self._error(message, max(line, 1), column)
 
-    def too_deep(self) -> CompileError:
-        return self._error(_TOO_DEEP, 1, 1)
-
-    def error_at(self, node: ast.expr, message: str) -> CompileError:
-        if node.lineno == 1:  # a tuple or a generator, which includes our parentheses
+    def error_at(self, node: ast.AST, message: str) -> CompileError:
+        if not (line := getattr(node, "lineno", 0)):  # a tuple, which includes our parentheses
             return self._error(message, 1, 1)
-        before = self._lines[node.lineno - 2].encode()[: node.col_offset]
-        return self._error(message, node.lineno - 1, len(before.decode()) + 1)
+        before = self._lines[line - 1].encode()[: vars(node)["col_offset"]]
+        return self._error(message, line, len(before.decode()) + 1)
 
     def _error(self, message: str, line: int, column: int) -> CompileError:
         start = max(column - 1 - _SHOWN, 0)
         shown = self._lines[line - 1][start : column + _SHOWN]
         shown = "".join([each if each.isprintable() else " " for each in shown])
         caret = "^".rjust(column - start)
-        return CompileError(f"formula:{line}:{column}: {message}\n{shown}\n{caret}", line, column)
+        return CompileError(
+            f"{self._label}:{line}:{column}: {message}\n{shown}\n{caret}", line, column
+        )
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(name.lower()[:100], list(known), 1, 0.75)
+    return f"; did you mean {close[0]}?" if close else ""
 
 
 def _is_value(word: str) -> bool:

@@ -8,7 +8,7 @@ import random
 import pytest
 
 import jitactors
-from jitactors._formula.functions import OPERATIONS
+from jitactors._language.operations import OPERATIONS
 
 np = pytest.importorskip("numpy", minversion="2.1")
 

@@ -1,0 +1,253 @@
+"""Operations on numbers, with NumPy's types and values."""
+
+import re
+from collections.abc import Sequence
+
+from .._protocol import kernels
+from . import integers
+from .emitter import Emitter, constant
+from .operations import AS_FLOATS, OF_COMPLEX_NUMBERS, OPERATIONS, Operation
+from .types import (
+    IR_TYPES,
+    Refused,
+    Scalar,
+    Value,
+    common_kind,
+    describe,
+    fits,
+    is_integer,
+    is_number,
+    kind_of,
+    limits,
+    rank,
+    size_of,
+)
+
+_MOST_FACTORS = 5  # multiplying stays within 4 ULP up to this exponent
+_PLACEHOLDERS = re.compile(r"\b(?:T|S|BITS|afn)\b|%\w+")
+_CALLEE = re.compile(r"@C\.(\w+)|@llvm\.(\w+)\.S")
+_NEVER_CALLED = "fabs", "copysign", "sqrt", "minimum", "maximum"  # these are always instructions
+COMPARISONS = {"less": "slt", "less_equal": "sle", "greater": "sgt", "greater_equal": "sge"}
+COMPARISONS |= {"equal": "eq", "not_equal": "ne"}
+
+
+def cast(out: Emitter, value: Value, kind: str) -> Scalar:
+    """Convert as `astype` does. A Python int that does not fit raises, as it does in NumPy."""
+    old = kind_of(value)
+    if old == "c128" and kind not in ("c128", "bool"):
+        raise Refused(f"a complex number cannot become {kind}; take its .real or its abs()")
+    if is_number(value):
+        is_exact = rank(old) <= rank(kind) or kind == "bool"
+        given = Scalar(kind if is_exact else old, constant(value, kind if is_exact else old))
+        return given if is_exact else cast(out, given, kind)
+    if old == kind:
+        return Scalar(kind, value.ir)
+    if kind == "bool":
+        return apply(out, "not_equal", value, 0)
+    if kind == "c128":
+        return complex_of(out, value, 0.0)
+    if old == "i64" and value.is_weak and is_integer(kind):
+        integers.require_fits(out, value, kind)
+    return Scalar(kind, _converted(out, value.ir, old, kind))
+
+
+def _converted(out: Emitter, ir: str, old: str, new: str) -> str:
+    if old[0] == "f" and is_integer(new):  # it saturates, since any other way may give poison
+        wide = f"llvm.fpto{'u' if new == 'u64' else 's'}i.sat.i64.{old}"
+        return _converted(out, out.let(f"call i64 @{wide}({IR_TYPES[old]} {ir})"), "i64", new)
+    if IR_TYPES[old] == IR_TYPES[new]:
+        return ir
+    grows, sign = old == "bool" or size_of(new) > size_of(old), "s" if old[0] == "i" else "u"
+    if new[0] == "f":
+        opcode = ("fpext" if grows else "fptrunc") if old[0] == "f" else f"{sign}itofp"
+    else:
+        opcode = {"s": "sext", "u": "zext"}[sign] if grows else "trunc"
+    return out.let(f"{opcode} {IR_TYPES[old]} {ir} to {IR_TYPES[new]}")
+
+
+def weakened(value: Scalar) -> Scalar:
+    """The same number as one of Python's. Its kind must be that of one."""
+    return Scalar(value.kind, value.ir, True)
+
+
+def as_int(out: Emitter, value: Value) -> Value:
+    """A bool or an integer as a Python int."""
+    if is_number(value):
+        return int(value)
+    if value.kind == "i64" and value.is_weak:
+        return value
+    low, high = limits(value.kind)
+    if value.kind == "u64":
+        is_small = integers.compare(out, "sge", value, 0)
+        out.require(is_small, "OverflowError", "an np.uint64 does not fit in a 64-bit int")
+        high >>= 1
+    return Scalar("i64", cast(out, value, "i64").ir, True, low, high)
+
+
+def complex_of(out: Emitter, *parts: Value) -> Scalar:
+    pair = "poison"
+    for n, each in enumerate(parts):
+        pair = out.let(
+            f"insertvalue {IR_TYPES['c128']} {pair}, double {cast(out, each, 'f64').ir}, {n}"
+        )
+    return Scalar("c128", pair)
+
+
+def truth(out: Emitter, value: Value) -> Value:
+    return bool(value) if is_number(value) else cast(out, value, "bool")
+
+
+def where(out: Emitter, condition: Value, one: Value, other: Value) -> Scalar:
+    kind, test = common_kind(one, other), cast(out, condition, "bool")
+    choices = [f"{IR_TYPES[kind]} {cast(out, each, kind).ir}" for each in (one, other)]
+    return Scalar(kind, out.let(f"select i1 {test.ir}, {', '.join(choices)}"))
+
+
+def apply(out: Emitter, name: str, *values: Value) -> Scalar:
+    """Apply the ufunc of this name."""
+    if name == "where":
+        return where(out, *values)
+    operation, kind = OPERATIONS[name], common_kind(*values)
+    if name in COMPARISONS and _needs_widening(values, kind):
+        return _compare_integers(out, name, values)
+    if kind == "c128":
+        return _of_complex_numbers(out, name, values)
+    kind, code = _chosen(name, operation, kind, values)
+    if name == "power" and (special := _special_power(out, kind, *values)):
+        return special
+    operands = [cast(out, each, kind).ir for each in values]
+    if name == "power":
+        operands = _operands_of_power(out, kind, operands)
+    result = "bool" if operation.gives_bool else kind
+    return Scalar(result, _write(out, name, code, kind, operands))
+
+
+def _chosen(name: str, operation: Operation, kind: str, values: Sequence[Value]) -> tuple[str, str]:
+    """The kind that it works in, and its code."""
+    if kind == "bool" and operation.bools != AS_FLOATS:
+        if not operation.bools:
+            raise Refused(f"{name} is not defined for bools; multiply one by 1 to get a number")
+        return kind, operation.bools
+    if is_integer(kind) and operation.integers:
+        return kind, (kind[0] == "u" and operation.unsigned) or operation.integers
+    if not operation.floats:
+        advice = {"bitwise_xor": "for a power, write x**2", "invert": "write `not`"}.get(
+            name, "put comparisons in parentheses, or join them with `and` or `or`"
+        )
+        given = " and ".join(map(describe, values))
+        raise Refused(f"{name} is not defined for floats, and {given} make one; {advice}")
+    if kind[0] == "f" or operation.bools == AS_FLOATS or size_of(kind) > 2:
+        return "f32" if kind == "f32" else "f64", operation.floats
+    if size_of(kind) == 1:
+        raise Refused(f"{name} of {kind} would be a float16; convert it with astype(np.float32)")
+    return "f32", operation.floats
+
+
+def _write(out: Emitter, name: str, code: str, kind: str, operands: list[str]) -> str:
+    """Fill in an operation's code, and return its result."""
+    ir, library = IR_TYPES[kind], OPERATIONS[name].library
+    words = {"T": ir, "S": kind if kind[0] == "f" else ir, "afn": "afn" * (not out.unit.is_precise)}
+    words["BITS"] = str(8 * size_of(kind))
+    if kind[0] == "f":
+        code = _with_c_functions(out, code.replace("@F(", f"@C.{library}("), kind, len(operands))
+    if "label" in code:  # a loop, which is a function of its own
+        body = _PLACEHOLDERS.sub(lambda found: words.get(found[0], found[0]), code)
+        text = f"define internal {ir} @({ir} %a, {ir} %b) {{{body}\n  ret {ir} %result\n}}"
+        code = f"call T {out.declare(f'.{name}.{kind}', text)}(T %a, T %b)"
+    words |= {"%a": operands[0], "%b": operands[-1]}
+    for line in code.strip().splitlines():
+        local, _, instruction = line.strip().rpartition(" = ")
+        words[local] = out.let(_PLACEHOLDERS.sub(lambda found: words[found[0]], instruction))
+    return words[local]
+
+
+def _with_c_functions(out: Emitter, code: str, kind: str, arity: int) -> str:
+    """Declare those that it calls. If the export has the name of one, call it by another."""
+    ir, suffix = IR_TYPES[kind], "f" * (kind == "f32")
+    if out.unit.name == "fmod" + suffix:
+        code = code.replace("frem T %a, %b", "call T @C.fmod(T %a, T %b)")
+
+    def callee(found: re.Match[str]) -> str:
+        name = (found[1] or found[2]) + suffix
+        if name == out.unit.name and found[2] not in _NEVER_CALLED:
+            name = kernels.OF_THE_LIBRARY + name
+        elif found[2]:
+            return found[0]
+        listed = ", ".join([ir] * (1 if found[2] == "floor" else arity))
+        return out.declare(name, f"declare {ir} @({listed}) nounwind willreturn memory(none)")
+
+    return _CALLEE.sub(callee, code)
+
+
+def _needs_widening(values: Sequence[Value], kind: str) -> bool:
+    """NumPy compares integers exactly, even if neither type holds the other's value."""
+    if any(rank(kind_of(each)) > 1 for each in values) or kind == "bool":
+        return False
+    return kind == "f64" or not all(
+        fits(each, kind) if is_number(each) else not each.is_weak or kind == "i64"
+        for each in values
+    )
+
+
+def _compare_integers(out: Emitter, name: str, values: Sequence[Value]) -> Scalar:
+    if all(map(is_number, values)):
+        values = (values[0] > values[1]) - (values[0] < values[1]), 0
+    wide = [
+        max(-(1 << 64), min(int(each), 1 << 64))
+        if is_number(each)
+        else _converted_to_wide(out, each)
+        for each in values
+    ]
+    return Scalar("bool", out.let(f"icmp {COMPARISONS[name]} i128 {wide[0]}, {wide[1]}"))
+
+
+def _converted_to_wide(out: Emitter, value: Scalar) -> str:
+    return out.let(
+        f"{'s' if value.kind[0] == 'i' else 'z'}ext {IR_TYPES[value.kind]} {value.ir} to i128"
+    )
+
+
+def _of_complex_numbers(out: Emitter, name: str, values: Sequence[Value]) -> Scalar:
+    if name in ("real", "imag"):
+        pair = f"{IR_TYPES['c128']} {cast(out, values[0], 'c128').ir}"
+        return Scalar("f64", out.let(f"extractvalue {pair}, {int(name == 'imag')}"))
+    if name not in OF_COMPLEX_NUMBERS:
+        raise Refused(
+            f"{name} is not defined for complex numbers; use {', '.join(OF_COMPLEX_NUMBERS)}, "
+            "or take the .real or the abs()"
+        )
+    if name == "power" and values[1] == 2:
+        name, values = "multiply", [values[0]] * 2
+    operands = [weakened(cast(out, each, "c128")) for each in values]
+    result = out.unit.call_prelude(out, f"complex_{name}", *operands)
+    return Scalar(result.kind, result.ir)
+
+
+def _special_power(out: Emitter, kind: str, base: Value, exponent: Value) -> Scalar | None:
+    if not is_number(exponent):
+        return None
+    if is_integer(kind) and exponent < 0:
+        raise Refused(f"an integer has no negative power; write {float(exponent)}")
+    if exponent == 0.5:  # as NumPy does, though it differs from pow at minus infinity
+        return apply(out, "sqrt", cast(out, base, kind))
+    if exponent == -1:
+        return apply(out, "divide", 1, cast(out, base, kind))
+    if exponent not in range(1, 3 if out.unit.is_precise else _MOST_FACTORS + 1):
+        return None
+    product = factor = cast(out, base, kind)
+    for _ in range(int(exponent) - 1):
+        product = apply(out, "multiply", product, factor)
+    return product
+
+
+def _operands_of_power(out: Emitter, kind: str, operands: list[str]) -> list[str]:
+    ir = IR_TYPES[kind]
+    if kind[0] == "i" and out.unit.is_kernel:
+        is_whole = Scalar("bool", out.let(f"icmp sge {ir} {operands[1]}, 0"))
+        out.require(is_whole, "ValueError", "Integers to negative integer powers are not allowed.")
+    if kind[0] != "f":
+        return operands
+    # If LLVM knew anything of them it would use products or exp2, which lose accuracy.
+    with out.at(out.entry):
+        one = out.let(f"call {ir} @llvm.arithmetic.fence.{kind}({ir} 1.0)")
+    return [out.let(f"fmul {ir} {each}, {one}") for each in operands]

@@ -1,0 +1,147 @@
+"""What a `for` loop can go over: a count, and a way to make each item."""
+
+import functools
+from collections.abc import Callable
+
+import attrs
+
+from . import arrays, integers, scalars, whole_arrays
+from .emitter import Emitter, operand
+from .types import LEAST, MOST, Integer, Refused, Scalar, Value, describe, is_array
+from .variables import leaves, rebuilt, type_of_all, widened
+
+
+@attrs.frozen(eq=False)
+class Sequence:
+    """`item` takes an index below the count. The arrays in `held` must outlive the loop."""
+
+    name: str
+    count: Integer
+    item: Callable[[Scalar], Value]
+    held: tuple[Value, ...] = ()
+
+
+def of(out: Emitter, value: Value) -> Sequence:
+    if isinstance(value, Sequence):
+        return value
+    if is_array(value):
+        array = whole_arrays.in_memory(out, value)
+        return Sequence(
+            "array", array.shape[0], functools.partial(arrays.row, out, array), (array,)
+        )
+    if isinstance(value, tuple):
+        return Sequence("tuple", len(value), functools.partial(picked, out, value), value)
+    raise Refused(f"a loop goes over a range, an array, bytes or a tuple, not {describe(value)}")
+
+
+def chosen(out: Emitter, condition: Value, one: Value, other: Value) -> Value:
+    """One of two values that are both at hand."""
+    if isinstance(condition, bool):
+        return one if condition else other
+    kind = type_of_all([one, other])
+    pairs = zip(leaves(out, one, kind), leaves(out, other, kind), strict=True)
+    names = [
+        a if a == b else out.let(f"select i1 {condition.ir}, {ir} {a}, {ir} {b}")
+        for (ir, a), (_, b) in pairs
+    ]
+    return rebuilt(kind, iter(names))
+
+
+def picked(out: Emitter, values: tuple[Value, ...], index: Integer) -> Value:
+    """A tuple's item, at an index that is within it and that only the running code knows."""
+    *others, result = widened(out, values) if values else [0]
+    for place, value in enumerate(others):
+        result = chosen(out, integers.compare(out, "eq", index, place), value, result)
+    return result
+
+
+def of_range(out: Emitter, first: Value, /, *others: Value) -> Sequence:
+    if len(others) > 2:
+        raise Refused(f"range takes at most 3 arguments, not {len(others) + 1}")
+    given = [arrays.as_index(out, each) for each in (first, *others)]
+    start, stop, step = (*given, 1)[:3] if others else (0, *given, 1)
+    is_moving = integers.compare(out, "ne", step, 0)
+    out.require(is_moving, "ValueError", "range() arg 3 must not be zero")
+
+    def item(index: Scalar) -> Scalar:
+        ends = integers.bounds(start), integers.bounds(stop)
+        if (
+            step in (1, -1)
+            or min(ends[0] + ends[1]) >= 0
+            or max(map(abs, ends[0] + ends[1])) < MOST // 2
+        ):
+            offset = integers.arithmetic(out, "mul", index, step, is_safe=True)
+            value = integers.arithmetic(out, "add", start, offset, is_safe=True)
+        else:  # the offset may not fit, though the item does
+            value = integers.wrapping(out, "add", start, integers.wrapping(out, "mul", index, step))
+        if integers.bounds(step)[0] >= 0:
+            known = ends[0][0], max(ends[1][1] - 1, ends[0][0]), integers.limit(stop, -1)
+        elif integers.bounds(step)[1] <= 0:
+            known = min(ends[1][0] + 1, ends[0][1]), ends[0][1], integers.limit(start)
+        else:
+            known = LEAST, MOST, None
+        return Scalar("i64", operand(value), True, *known)
+
+    return Sequence("range", arrays.count_of_range(out, start, stop, step), item)
+
+
+def of_floats(out: Emitter, *given: Value) -> Sequence:
+    """The items of `np.arange`, which steps by the difference between its first two."""
+    start, stop, step = (scalars.cast(out, each, "f64") for each in given)
+    apply = functools.partial(scalars.apply, out)
+    count = integers.of_float(
+        out, apply("ceil", apply("divide", apply("subtract", stop, start), step))
+    )
+    change = apply("subtract", apply("add", start, step), start)
+    return Sequence(
+        "arange",
+        integers.extreme(out, "max", count, 0),
+        lambda index: apply("add", start, apply("multiply", index, change)),
+    )
+
+
+def _enumerate(out: Emitter, iterable: Value, start: Value = 0) -> Sequence:
+    items, first = of(out, iterable), arrays.as_index(out, start)
+
+    def item(index: Scalar) -> Value:
+        return integers.arithmetic(out, "add", index, first), items.item(index)
+
+    return Sequence("enumerate", items.count, item, items.held)
+
+
+def _zip(out: Emitter, first: Value, /, *others: Value, strict: Value = False) -> Sequence:
+    parts = [of(out, each) for each in (first, *others)]
+    count = parts[0].count
+    if not isinstance(strict, bool):
+        raise Refused("strict must be True or False")
+    for each in parts[1:]:
+        is_fine = not strict or integers.compare(out, "eq", count, each.count)
+        out.require(
+            is_fine, "ValueError", "zip() has arguments of lengths {} and {}", count, each.count
+        )
+        count = (
+            count
+            if integers.is_same(count, each.count)
+            else integers.extreme(out, "min", count, each.count)
+        )
+    held = tuple(value for each in parts for value in each.held)
+    return Sequence("zip", count, lambda index: tuple(e.item(index) for e in parts), held)
+
+
+def _reversed(out: Emitter, sequence: Value, /) -> Sequence:
+    items = of(out, sequence)
+    last = integers.arithmetic(out, "sub", items.count, 1)
+
+    def item(index: Scalar) -> Value:
+        place = integers.arithmetic(out, "sub", last, index, is_safe=True)
+        return items.item(Scalar("i64", operand(place), True, 0, MOST - 1, integers.limit(last)))
+
+    return Sequence("reversed", items.count, item, items.held)
+
+
+FUNCTIONS: dict[str, Callable[..., Value]] = {
+    "range": of_range,
+    "enumerate": _enumerate,
+    "zip": _zip,
+    "reversed": _reversed,
+}

@@ -1,0 +1,245 @@
+"""Expressions over whole arrays. Each is fused, and becomes one loop when its items are needed."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+
+import attrs
+
+from . import arrays, integers, scalars
+from .emitter import LIKELY, PLAIN_LOOP, Emitter
+from .types import (
+    HEAP,
+    Array,
+    Fused,
+    Integer,
+    Refused,
+    Scalar,
+    Value,
+    common_kind,
+    describe,
+    is_array,
+    is_integer,
+)
+
+Shape = tuple[Integer, ...]
+# It is given the address of each array's item, and the item's place within its run.
+Visit = Callable[[dict[Array, str], Integer], None]
+_MISMATCH = "ValueError", "operands could not be broadcast together: an axis has lengths {} and {}"
+
+
+def apply(out: Emitter, name: str, *values: Value) -> Value:
+    """Apply a ufunc to numbers or to arrays."""
+    if not any(map(is_array, values)):
+        return scalars.apply(out, name, *values)
+    kind = common_kind(*values[name == "where" :])
+    if is_integer(kind) and name not in (*scalars.COMPARISONS, "divide", "where"):
+        # A Python int that does not fit raises once, even if the array is empty.
+        values = tuple(scalars.cast(out, e, kind) if type(e) is Scalar else e for e in values)
+    return fused(out, functools.partial(scalars.apply, out, name), *values)
+
+
+def fused(out: Emitter, compute: Callable[..., Value], *operands: Value) -> Fused:
+    if any(getattr(each, "is_bytes", False) for each in operands):
+        raise Refused("bytes have no arithmetic; loop over them, or pass an array of np.uint8")
+    rewind = out.mark()
+    kind = compute(*[Scalar(e.kind, "poison") if is_array(e) else e for e in operands]).kind
+    rewind()
+    shapes = [each.shape for each in operands if is_array(each)]
+    return Fused(
+        kind, functools.reduce(functools.partial(_broadcast, out), shapes), compute, operands
+    )
+
+
+def _broadcast(out: Emitter, one: Shape, other: Shape) -> Shape:
+    longer, shorter = sorted((one, other), key=len, reverse=True)
+    shape = list(longer)
+    for axis in range(-len(shorter), 0):
+        a, b = longer[axis], shorter[axis]
+        if not (b == 1 or integers.is_same(a, b)):
+            stretches = integers.compare(out, "eq", a, 1)
+            out.require(
+                integers.both(out, stretches, _stretches_to(out, b, a), "or"), *_MISMATCH, a, b
+            )
+            shape[axis] = integers.select(out, stretches, b, a)
+    return tuple(shape)
+
+
+def _stretches_to(out: Emitter, length: Integer, wanted: Integer) -> Value:
+    tests = [integers.compare(out, "eq", length, each) for each in (wanted, 1)]
+    return integers.both(out, tests[0], tests[1], "or")
+
+
+def _operands_first(value: Value) -> list[Value]:
+    """Without recursion, since a long sum is deep."""
+    found, unvisited = [], [value]
+    while unvisited:
+        found.append(node := unvisited.pop())
+        unvisited += node.operands if isinstance(node, Fused) else ()
+    return found[::-1]
+
+
+def arrays_of(value: Value) -> list[Array]:
+    return list(dict.fromkeys(each for each in _operands_first(value) if isinstance(each, Array)))
+
+
+def item(out: Emitter, value: Value, addresses: dict[Array, str]) -> Value:
+    items: dict[int, Value] = {}
+    for node in _operands_first(value):
+        if id(node) in items:
+            continue
+        if isinstance(node, Fused):
+            items[id(node)] = node.compute(*[items[id(each)] for each in node.operands])
+        else:
+            is_loaded = isinstance(node, Array)
+            items[id(node)] = arrays.load(out, node.kind, addresses[node]) if is_loaded else node
+    return items[id(value)]
+
+
+def for_each(out: Emitter, shape: Shape, operands: list[Array], visit: Visit, run: int = 0) -> None:
+    """Visit every item of this shape, in order. The last axis goes in runs of `run`, if given.
+
+    An axis of length 1 is stretched, which only a stride of zero can do. So that LLVM knows the
+    strides in the usual case, there is a second, plain loop for when a last axis is stretched.
+    """
+    strides = {each: _stretched_strides(out, each, shape) for each in operands}
+    doubtful = [e for e in operands if e.strides[-1] == 1 and isinstance(strides[e][-1], Scalar)]
+    tests = [integers.compare(out, "eq", each.shape[-1], shape[-1]) for each in doubtful]
+    packed = strides | {each: (*strides[each][:-1], 1) for each in doubtful}
+    out.either(
+        functools.reduce(functools.partial(integers.both, out), tests, True),
+        lambda: _nest(out, shape, packed, visit, run, ""),
+        lambda: _nest(out, shape, strides, visit, run, PLAIN_LOOP),
+        LIKELY,
+    )
+
+
+def _stretched_strides(out: Emitter, array: Array, shape: Shape) -> Shape:
+    own = zip(array.shape, array.strides, shape[-len(array.shape) :], strict=True)
+    strides = [
+        stride
+        if integers.is_same(length, wanted)
+        else integers.select(out, integers.compare(out, "eq", length, 1), 0, stride)
+        for length, stride, wanted in own
+    ]
+    return *[0] * (len(shape) - len(strides)), *strides
+
+
+def _nest(
+    out: Emitter, shape: Shape, strides: dict[Array, Shape], visit: Visit, run: int, hint: str
+) -> None:
+    addresses = {each: each.data for each in strides}
+    with contextlib.ExitStack() as loops:
+        for axis, length in enumerate(shape):
+            is_last = axis == len(shape) - 1
+            loop = _runs(out, length, run * is_last, hint if is_last else PLAIN_LOOP)
+            index, place = loops.enter_context(loop)
+            for array, at in addresses.items():
+                addresses[array] = arrays.moved(out, array, at, index, strides[array][axis])
+        visit(addresses, place)
+
+
+@contextlib.contextmanager
+def _runs(out: Emitter, length: Integer, run: int, hint: str) -> Iterator[tuple[Integer, Integer]]:
+    """A loop that gives each index, and its place within its run."""
+    if not run:
+        with out.loop(length, hint) as index:
+            yield index, index
+        return
+    with out.loop(length, PLAIN_LOOP, step=run) as start:
+        left = integers.extreme(out, "min", integers.wrapping(out, "sub", length, start), run)
+        with out.loop(left, hint) as place:
+            yield integers.wrapping(out, "add nuw nsw", start, place), place
+
+
+def fill(out: Emitter, target: Array, value: Value) -> None:
+    """Store to every item. Nothing that the value reads may overlap the target but in step."""
+
+    def visit(addresses: dict[Array, str], _: Integer) -> None:
+        arrays.store(out, target.kind, addresses[target], item(out, value, addresses))
+
+    for_each(out, target.shape, list(dict.fromkeys([target, *arrays_of(value)])), visit)
+
+
+def copy(out: Emitter, value: Array | Fused, kind: str = "") -> Array:
+    fill(out, made := arrays.allocate(out, kind or value.kind, value.shape), value)
+    return made
+
+
+def in_memory(out: Emitter, value: Value) -> Value:
+    return copy(out, value) if isinstance(value, Fused) else value
+
+
+def assign(out: Emitter, target: Array, value: Value) -> None:
+    """`target[...] = value`. As in NumPy, the value is read before any of the target changes."""
+    if not is_array(value):
+        fill(out, target, arrays.fitted(out, value, target.kind))
+        return
+    if (extra := len(value.shape) - len(target.shape)) > 0:
+        for length in value.shape[:extra]:
+            out.require(integers.compare(out, "eq", length, 1), *_MISMATCH, length, 1)
+        value = in_memory(out, value)
+        value = attrs.evolve(value, shape=value.shape[extra:], strides=value.strides[extra:])
+    for length, wanted in zip(value.shape[::-1], target.shape[::-1], strict=False):
+        out.require(_stretches_to(out, length, wanted), *_MISMATCH, length, wanted)
+    tests = [_is_harmless(out, each, target) for each in arrays_of(value) if each is not target]
+    out.either(
+        functools.reduce(functools.partial(integers.both, out), tests, True),
+        lambda: fill(out, target, value),
+        lambda: _assign_a_copy(out, target, value),
+        LIKELY,
+    )
+
+
+def _assign_a_copy(out: Emitter, target: Array, value: Value) -> None:
+    spare = arrays.allocate(out, target.kind, target.shape)
+    for into, source in ((spare, value), (target, spare)):
+        fill(out, into, source)
+    arrays.release(out, out.temporaries.pop())
+
+
+def _is_harmless(out: Emitter, source: Array, target: Array) -> Value:
+    """Whether their memory lies apart, or each item is read just before it is written."""
+    if (HEAP in source.origins) != (HEAP in target.origins) and {HEAP} in (
+        source.origins,
+        target.origins,
+    ):
+        return True
+    (start, end), (other_start, other_end) = _extent(out, source), _extent(out, target)
+    before, after = (f"icmp ule ptr {a}, {b}" for a, b in ((end, other_start), (other_end, start)))
+    is_apart = Scalar("bool", out.let(f"or i1 {out.let(before)}, {out.let(after)}"))
+    if (source.kind, len(source.shape)) != (target.kind, len(target.shape)):
+        return is_apart
+    pairs = zip((*source.shape, *source.strides), (*target.shape, *target.strides), strict=True)
+    tests = [integers.compare(out, "eq", a, b) for a, b in pairs]
+    is_in_step = Scalar("bool", out.let(f"icmp eq ptr {source.data}, {target.data}"))
+    return integers.both(
+        out,
+        is_apart,
+        functools.reduce(functools.partial(integers.both, out), tests, is_in_step),
+        "or",
+    )
+
+
+def _extent(out: Emitter, array: Array) -> Sequence[str]:
+    """The lowest address of its memory, and the one past its highest."""
+    ends = {"min": array.data, "max": arrays.address(out, array, 1)}
+    for length, stride in zip(array.shape, array.strides, strict=True):
+        reach = integers.wrapping(out, "mul", integers.wrapping(out, "sub", length, 1), stride)
+        for name, at in ends.items():
+            ends[name] = arrays.address(out, array, integers.extreme(out, name, reach, 0), at)
+    return list(ends.values())
+
+
+def update(out: Emitter, target: Array, result: Value) -> None:
+    """The second half of `target += ...`, where NumPy allows no cast to a lesser kind."""
+    order = "buifc"
+    if order.index(result.kind[0]) > order.index(target.kind[0]):
+        raise Refused(
+            f"the result is {describe(result)}, which NumPy will not store in {describe(target)}; "
+            "write x = x + ..., which makes a new array"
+        )
+    if len(result.shape) > len(target.shape):
+        raise Refused(f"the result is {describe(result)}, and does not fit in {describe(target)}")
+    arrays.require_writable(out, target)
+    assign(out, target, result)
