@@ -8,6 +8,7 @@ import struct
 import threading
 import time
 
+from . import fork
 from .libc import checked, libc
 from .linux import memory
 from .pages import PAGE_SIZE
@@ -86,6 +87,7 @@ class StackReserve:
     """
 
     def __init__(self, start: int, size: int) -> None:
+        self._thread = threading.get_ident()
         self.start = start
         self.size = min(_LARGEST_RESERVE, size // 8) // PAGE_SIZE * PAGE_SIZE
         # The main thread's stack is mapped as it grows. The kernel's write makes it grow, or fails.
@@ -93,10 +95,24 @@ class StackReserve:
             self.size = 0
 
     def close(self) -> None:
+        _reserves[self._thread] = self
         libc().mprotect(self.start, self.size, 0)
 
     def open(self) -> None:
         libc().mprotect(self.start, self.size, mmap.PROT_READ | mmap.PROT_WRITE)
+        _reserves.pop(self._thread, None)
+
+
+_reserves: dict[int, StackReserve] = {}  # those that may be closed, by thread
+
+
+def _open_reserves_in_child() -> None:
+    """The other threads are gone, and the C library gives their stacks to new ones."""
+    for thread in _reserves.keys() - {threading.get_ident()}:
+        _reserves[thread].open()
+
+
+fork.on_fork(after_in_child=_open_reserves_in_child)
 
 
 def new_timer() -> int:

@@ -57,6 +57,28 @@ def test_each_frame_calls_out(step):
 
 
 @native_only
+def test_a_forked_child_reuses_the_stack_of_a_guarded_thread():
+    script = RECURSION.replace("STEP", STEPS["callback"]).partition("\noverflow()")[0]
+    script += """
+import os, warnings
+warnings.simplefilter("ignore")
+threading.stack_size(1 << 20)
+meeting = threading.Barrier(2)
+threading.Thread(target=lambda: (overflow(), meeting.wait(), meeting.wait())).start()
+meeting.wait()
+print(end="", flush=True)
+if not os.fork():
+    (thread := threading.Thread(target=overflow)).start()
+    thread.join()
+    print(end="", flush=True)
+    os._exit(0)
+os.wait()
+meeting.wait()
+"""
+    assert run_script(script) == "stack overflow f\n" * 6
+
+
+@native_only
 def test_unguarded_code_can_still_use_the_whole_stack():
     script = """
         import threading, jitactors
