@@ -66,6 +66,8 @@ def on_interrupt(*_: int) -> None:
 def on_stop(*_: int) -> JitError:
     """What this returns is raised only if the frame has no exception yet: for a cancelled call."""
     on_interrupt()
+    if frames.this_thread().record.notices & frames.OVERFLOWED:  # amid a throw, which cannot go on
+        return _trap("stack overflow", "stack overflow", [])
     return JitError("the call was stopped")
 
 

@@ -4,6 +4,7 @@ import pytest
 
 import jitactors
 
+from ...programs import ir_from, needs
 from ...support import linux_only, native_only, run_script
 
 pytestmark = linux_only
@@ -76,6 +77,20 @@ os.wait()
 meeting.wait()
 """
     assert run_script(script) == "stack overflow f\n" * 6
+
+
+@native_only
+@needs("clang")
+async def test_each_frame_throws_and_catches(jit):
+    text = """extern "C" long f() {
+      volatile char room[2000];
+      try { throw 1; } catch (int) { room[0] = 1; }
+      return f() * room[0];
+    }"""
+    source = ir_from(text, language="c++")
+    module = await jit.compile(source, opt=0, guard=True, libraries=["stdc++"])
+    with pytest.raises(jitactors.Trap, match="stack overflow"):
+        await module["f"].in_thread()
 
 
 @native_only
