@@ -94,10 +94,16 @@ done:
 define internal i1 @run(ptr %kernel, ptr %starts, ptr %steps, i64 %n, ptr %loop) nounwind {
 entry:
   %may.raise = load i1, ptr %loop->may_raise
-  br i1 %may.raise, label %python, label %native
+  br i1 %may.raise, label %check, label %native
 native:
   call void %kernel(ptr %starts, ptr %steps, i64 %n)
   ret i1 true
+check: ; a `reduceat` that casts goes on after an exception
+  %error = call ptr @PyErr_Occurred()
+  %has.raised = icmp ne ptr %error, null
+  br i1 %has.raised, label %skip, label %python
+skip:
+  ret i1 false
 python:
   %none = call ptr (ptr, ptr, ...) @PyObject_CallFunction(ptr %kernel, ptr @three.sizes, ptr %starts, ptr %steps, i64 %n)
   call void @Py_DecRef(ptr %none)

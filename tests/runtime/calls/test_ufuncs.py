@@ -271,6 +271,16 @@ def test_a_failure_leaves_each_item_as_it_was_or_with_its_result(blocking_jit, k
         assert (abs(x) == before).all()
 
 
+def test_reduceat_raises_the_first_exception(blocking_jit):
+    source = CALLS_G.replace("@f(i64 %x)", "@f(i64 %x, i64 %y)")
+    seen = []
+    imports = {"g": jitactors.callback("i64(i64)", lambda x: seen.append(x) or 1 // (x != 4))}
+    ufunc = blocking_jit.vectorize(blocking_jit.compile(source, imports=imports)["f"])
+    with pytest.raises(ZeroDivisionError):
+        ufunc.reduceat(np.arange(100, dtype="i4"), np.arange(0, 100, 2), dtype="i8")
+    assert seen == [0, 2, 4]
+
+
 def test_an_undefined_name_in_a_namespace_is_raised(blocking_jit):
     member = blocking_jit.compile(CALLS_G, namespace=blocking_jit.namespace())
     with pytest.raises(jitactors.LinkError, match="g"):
