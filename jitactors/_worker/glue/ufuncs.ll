@@ -25,7 +25,7 @@ in.order:
   call void @in.order(i32 %earlier, ptr %starts, ptr %steps, i64 %n, ptr %loop)
   ret void
 check:
-  %is.staged = call i1 @needs.staging(ptr %starts, ptr %loop)
+  %is.staged = call i1 @needs.staging(ptr %starts, ptr %steps, i64 %n, ptr %loop)
   br i1 %is.staged, label %staged, label %weigh
 staged:
   %has.run = call i1 @in.blocks(ptr %starts, ptr %steps, i64 %n, ptr %loop, i1 true)
@@ -113,7 +113,7 @@ python:
 
 ; Whether results must wait in buffers until their block is done: because it may fail, or because
 ; they would overwrite floats that `clear.spurious` must see.
-define internal i1 @needs.staging(ptr %starts, ptr %loop) nounwind {
+define internal i1 @needs.staging(ptr %starts, ptr %steps, i64 %n, ptr %loop) nounwind {
 entry:
   %may.raise = load i1, ptr %loop->may_raise
   %inputs = load i64, ptr %loop->inputs
@@ -126,9 +126,10 @@ pair:
   %in = call i64 @word(ptr %starts, i64 %k)
   %out = call i64 @word(ptr %starts, i64 %j)
   %size = call i64 @word(ptr %sizes, i64 %k)
-  %is.same = icmp eq i64 %in, %out
+  %step = call i64 @word(ptr %steps, i64 %j)
+  %is.overwritten = call i1 @is.among(i64 %in, i64 %out, i64 %step, i64 %n)
   %is.float = icmp ne i64 %size, 0
-  %is.lost = and i1 %is.same, %is.float
+  %is.lost = and i1 %is.overwritten, %is.float
   br i1 %is.lost, label %done, label %advance
 advance:
   %k.after = add i64 %k, 1
@@ -141,6 +142,20 @@ advance:
 done:
   %needs = phi i1 [true, %entry], [true, %pair], [false, %advance]
   ret i1 %needs
+}
+
+; Whether an address is that of one of an operand's items. NumPy does not copy an input that is
+; ahead of the output, as in f(x[1:], out=x[:-1]).
+define internal i1 @is.among(i64 %address, i64 %start, i64 %step, i64 %n) nounwind {
+  %distance = sub i64 %address, %start
+  %stays = icmp eq i64 %step, 0
+  %stride = select i1 %stays, i64 1, i64 %step
+  %i = sdiv i64 %distance, %stride
+  %offset = mul i64 %i, %step
+  %is.item = icmp eq i64 %offset, %distance
+  %is.within = icmp ult i64 %i, %n
+  %result = and i1 %is.item, %is.within
+  ret i1 %result
 }
 
 define internal i64 @word(ptr %words, i64 %k) noinline nounwind {

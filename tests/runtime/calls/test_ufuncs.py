@@ -296,6 +296,10 @@ def test_errstate_in_place_and_in_reductions(blocking_jit, n):
             x = np.resize([np.nan, -2.0, 4.0], 2 * n)[::step]
             assert np.isnan(larger.reduce(x)) and np.isnan(larger.reduce(x[::-1]))
             assert np.array_equal(np.maximum(x, 0), larger(x, 0, out=x), equal_nan=True)
+            x = np.resize([-2.0, np.nan, 4.0], 6 * n)[::step]
+            assert np.array_equal(
+                np.maximum(x[1:], 0), larger(x[1:], 0, out=x[:-1]), equal_nan=True
+            )
         with pytest.raises(FloatingPointError, match="invalid"):
             ratio(x := np.zeros(n), 0, out=x)
         with pytest.raises(FloatingPointError, match="divide"):
