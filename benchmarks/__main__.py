@@ -6,13 +6,22 @@ from collections import defaultdict
 
 from tqdm import tqdm
 
-from . import hosting_tables, program_tables, report, small_tables, tiering_tables, ufunc_tables
+from . import (
+    hosting_tables,
+    kernel_tables,
+    program_tables,
+    report,
+    small_tables,
+    tiering_tables,
+    ufunc_tables,
+)
 from .fresh import measure
 
 GROUPS = {
     "programs": program_tables,
     "tiering": tiering_tables,
     "small": small_tables,
+    "kernels": kernel_tables,
     "ufuncs": ufunc_tables,
     "hosting": hosting_tables,
 }

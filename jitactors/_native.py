@@ -12,10 +12,10 @@ from typing import Any, NamedTuple, overload
 from . import blocking
 from ._api import in_thread, options, requests
 from ._errors import ClosedError
+from ._language import Kernel
 from ._platform import cpython
 from ._platform.host import SYSTEM
 from ._platform.systems import GUARD
-from ._protocol import glue_keys
 from ._runtime.calls import dispatch, glue
 from ._runtime.calls.function import Function
 from ._runtime.loading.spec import Opt
@@ -144,9 +144,7 @@ class Native:
 
     def _compile(self, made: Any) -> _Compiled:
         guard = GUARD in SYSTEM.features and cpython.in_main_interpreter()
-        request = requests.CompileNative(
-            made.ir, self._opt, guard=guard, glue=(glue_keys.DISPATCH,)
-        )
+        request = requests.CompileNative(Kernel(*made[:5]), self._opt, guard=guard)
         function = (self._jit or default_jit())._ask(request)[made.name]
         self._thunk = glue.addresses["jitactors.dispatch"]
         layouts = [e for each in made.passed for e in dispatch.watches_of_array(each)]

@@ -16,8 +16,9 @@ from .support import ROOT
 
 PUBLIC = {
     "jitactors": """Artifact ClosedError CompileError CompileTimeout CompilerCrashed Formula
-        Function Jit JitError LinkError MemoryLimitError Module Namespace NotLoadedError Reply
-        SignatureError Trap aio blocking callback formula messages open_jit""",
+        Function Jit JitError Kernel LinkError MemoryLimitError Module Namespace Native
+        NotLoadedError Reply SignatureError Trap aio blocking callback formula kernel messages
+        native open_jit""",
     "jitactors.aio": "Jit open_jit",
     "jitactors.blocking": "Jit open_jit",
     "jitactors.messages": """Build Compile CreateNamespace FreeGeneratedCode GetStatistics Inspect
@@ -66,6 +67,8 @@ def test_nothing_else_looks_public():
     assert public(jitactors.Namespace) == "clone close undefined variable"
     assert public(jitactors.Artifact) == "from_bytes to_bytes"
     assert public(jitactors.Formula) == "ir parameters result"
+    assert public(jitactors.Kernel) == "ir parameters result"
+    assert public(jitactors.Native) == "close in_thread nogil"
     assert public(jitactors.Reply) == "request unwrap"
 
 
@@ -108,6 +111,7 @@ LAYERS = """
     _actors
     _api
     aio blocking messages testing __main__
+    _native
     __init__
 """
 LEVELS = {part: n for n, line in enumerate(LAYERS.splitlines()) for part in line.split()}

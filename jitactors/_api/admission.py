@@ -12,11 +12,14 @@ import attrs
 from .._actors import messages as m
 from .._actors.ticket import Ticket
 from .._errors import InvalidArgument
+from .._language import Kernel
 from .._link import symbols
+from .._protocol import glue_keys, signature
 from .._protocol.orders import Surroundings, Target
 from .._runtime.handles import Module
 from .._runtime.lifetime import under_construction
 from .._runtime.lifetime.lifetimes import ModuleState
+from .._runtime.loading import signature_keys
 from .._runtime.loading.spec import ModuleSpec
 from . import artifact, imports, options, requests
 from .request_table import Finish, RequestTable
@@ -157,9 +160,10 @@ class Admission:
         libraries = options.check_libraries(message.libraries)
         name = options.check_name(message.name)
         guard = isinstance(message, requests.Compile) and options.check_guard(message.guard)
-        glue = message.glue if isinstance(message, requests.CompileNative) else ()
         sources, labels = await self._read(message.source)
-        return ModuleSpec(sources, labels, opt, signatures, libraries, name, guard, glue)
+        return ModuleSpec(
+            sources, labels, opt, signatures, libraries, name, guard, _glue_for(message)
+        )
 
     async def _read(self, source: options.Source) -> options.Copied:
         if type(source) is str and len(source) <= options.MAX_SOURCE_BYTES:
@@ -171,6 +175,19 @@ class Admission:
     async def _open(self, libraries: tuple[str, ...]) -> None:
         if libraries and not symbols.are_open(libraries):
             await self.table.in_thread(symbols.open_libraries, libraries)
+
+
+def _glue_for(message: requests.Compile | requests.Build) -> tuple[str, ...]:
+    """What a kernel is known to need, so that another worker can make it meanwhile."""
+    if isinstance(message, requests.Build) or not isinstance(source := message.source, Kernel):
+        return ()
+    wanted = {
+        signature_keys.thunk_key(signature.bind(*source._signature)): not message.signatures,
+        glue_keys.KERNELS: glue_keys.KERNEL_RUNTIME in source.ir,
+        glue_keys.GUARDS: message.guard,
+        glue_keys.DISPATCH: isinstance(message, requests.CompileNative),
+    }
+    return tuple([key for key, is_wanted in wanted.items() if is_wanted])
 
 
 def _with_owner(module: ModuleState) -> tuple[int, ModuleState]:

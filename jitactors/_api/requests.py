@@ -29,9 +29,7 @@ class Compile:
 
 @attrs.frozen
 class CompileNative(Compile):
-    """A private request. `glue` has the keys of what a Native needs in order to call its code."""
-
-    glue: tuple[str, ...] = ()
+    """A private request, which also brings the glue that dispatches a Native's calls."""
 
 
 @attrs.frozen

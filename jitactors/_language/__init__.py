@@ -48,6 +48,7 @@ class Kernel:
     _parameters: tuple[tuple[str, str], ...]
     result: str
     ir: str
+    _signature: tuple[str, str]  # as it is declared, and the prototype in the IR
 
     @property
     def parameters(self) -> dict[str, str]:
@@ -106,7 +107,7 @@ def kernel(
     elif memory_limit < 0:
         raise ValueError(f"memory_limit is {memory_limit}, and must be at least 0")
     _check_types(types)
-    return Kernel(*translate(function, types, memory_limit)[:4])
+    return Kernel(*translate(function, types, memory_limit)[:5])
 
 
 def _check_types(types: Mapping[str, str] | None) -> None:

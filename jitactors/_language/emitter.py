@@ -13,11 +13,16 @@ from .._protocol import kernels
 from .types import IR_TYPES, Integer, Refused, Scalar, Value, fits
 
 _MOST_STEPS = 400_000  # instructions, with those that are written again once types are known
-LIKELY, PLAIN_LOOP = "!prof !0", "!llvm.loop !1"
+# Lower numbers are left for the loops that a ufunc adds.
+LIKELY, PLAIN_LOOP, USUAL_LOOP = "!prof !10", "!llvm.loop !11", "!llvm.loop !12"
+
 _FAILURE = {"message": "ptr", "first": "i64", "second": "i64"}  # fields of the call's record
 _METADATA = {
-    LIKELY: '!0 = !{!"branch_weights", i32 2000, i32 1}',
-    PLAIN_LOOP: '!1 = distinct !{!1, !{!"llvm.loop.isvectorized"}, !{!"llvm.loop.unroll.disable"}}',
+    LIKELY: '!10 = !{!"branch_weights", i32 2000, i32 1}',
+    PLAIN_LOOP: '!11 = distinct !{!11, !{!"llvm.loop.isvectorized"}, !{!"llvm.loop.unroll.disable"}}',
+    # More unrolling than this takes long to compile, and is no faster.
+    USUAL_LOOP: '!12 = distinct !{!12, !{!"llvm.loop.unroll.runtime.disable"}, '
+    '!{!"llvm.loop.interleave.count", i32 2}}',
 }
 
 
@@ -92,6 +97,7 @@ class Emitter:
         self.failures: list[tuple[str, ...]] = []  # a block, a message and two numbers
         self.temporaries: list[Value] = []  # references to release at the end of the statement
         self.assumptions: Assumptions | None = None
+        self.unless: Scalar | None = None  # while this holds, what is being written has no effect
 
     def name(self) -> str:
         self.count += 1
@@ -178,6 +184,10 @@ class Emitter:
         Up to two numbers fill the braces of a message. A list is the arguments as they are.
         """
         if condition is not True:
+            if self.unless:
+                condition = Scalar(
+                    "bool", self.let(f"or i1 {self.unless.ir}, {operand(condition)}")
+                )
             text = self.unit.data(json.dumps([error, message]).encode() + b"\0")
             self._fail_unless(condition, text, *map(operand, numbers))
 

@@ -51,6 +51,7 @@ class Translation(NamedTuple):
     parameters: tuple[tuple[str, str], ...]
     result: str
     ir: str
+    signature: tuple[str, str]
     bindings: tuple[Binding, ...]
     passed: tuple[Any, ...]  # the global arrays that follow its arguments
 
@@ -311,10 +312,8 @@ class Export:
             failure.insert(
                 0, f"call void {out.declare(kernels.RAISE, 'declare void @(ptr) cold')}(ptr %.call)"
             )
-        listed = ", ".join(
-            f"{e.native.ir} {'zeroext ' * (e.native.kind == 'bool')}{ir}"
-            for e, ir in self._parameters
-        )
+        listed = ", ".join(f"{_passed(e.native)} {ir}" for e, ir in self._parameters)
+        prototype = f"{_passed(result)}({', '.join(_passed(e.native) for e in parameters)})"
         text = f"{result}({', '.join(map(str, parameters))})"
         attribute = f"{quoted(kernels.SIGNATURE)}={quoted(text)}"
         head = f"define {returned} @{quoted(self._name)}({listed}) {attribute}"
@@ -326,9 +325,14 @@ class Export:
             entries,
             str(result),
             ir,
+            (text, prototype),
             tuple(self._kernel.scopes.bindings.values()),
             passed,
         )
+
+
+def _passed(declared: value_types.Type) -> str:
+    return declared.ir + " zeroext" * (declared.kind == "bool")
 
 
 def translate(

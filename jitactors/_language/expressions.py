@@ -12,6 +12,7 @@ import attrs
 from . import (
     arrays,
     calls,
+    integers,
     operators,
     reductions,
     scalars,
@@ -20,22 +21,28 @@ from . import (
     whole_arrays,
 )
 from .definitions import Definition, Scopes
-from .emitter import Emitter, Unreachable
+from .emitter import Emitter, Unreachable, operand
 from .types import (
+    INT,
     Array,
     Builtin,
     Refused,
     Value,
     arrays_in,
     describe,
+    fits,
     is_array,
     is_number,
     is_scalar,
     kind_of,
+    type_of,
 )
 from .variables import Edge, Variables, flag_of
 
 _RESULT = "the result"  # the variable in which the arms of a choice leave theirs
+_MOST_SHORT = 32  # nodes of the syntax tree, in arms that are both run
+_PLAIN = ast.Add, ast.Sub, ast.Mult, ast.BitAnd, ast.BitOr, ast.BitXor
+_DIVIDING = ast.FloorDiv, ast.Mod, ast.RShift
 _MOST_LEAVES = 1024  # of a tuple
 NESTED = "a function inside another is numba's job; define it outside, and pass it values"
 _UNSUPPORTED: dict[type, str] = {
@@ -274,8 +281,55 @@ class Expressions(Evaluator):
         self.out.temporaries.append(result)
         return result
 
+    def are_short(self, *arms: ast.AST) -> bool:
+        """Whether they are a little arithmetic on ints, in which nothing but overflow can fail."""
+        nodes = list(itertools.islice((e for arm in arms for e in ast.walk(arm)), _MOST_SHORT + 1))
+        return len(nodes) <= _MOST_SHORT and all(map(self._is_plain, nodes))
+
+    def _is_plain(self, node: ast.AST) -> bool:
+        match node:
+            case ast.Name(name):
+                return name not in self.unsure and type_of(self.variables.get(name)) == INT
+            case ast.Constant(number):
+                return type(number) is int and fits(number, "i32")
+            case ast.BinOp(_, op, right) | ast.AugAssign(_, op, right):
+                return isinstance(op, _PLAIN) or (
+                    isinstance(op, _DIVIDING)
+                    and isinstance(right, ast.Constant)
+                    and bool(right.value)
+                )
+        return isinstance(node, ast.Assign | ast.operator | ast.expr_context)
+
+    def without_branch(
+        self, test: Value, one: Callable[[], Value], other: Callable[[], Value]
+    ) -> Value:
+        """Run both short arms, and select. LLVM would keep a branch, because of their checks."""
+        if isinstance(test, bool):
+            return (one if test else other)()
+        out, before, after = self.out, self.variables, []
+        for unless, arm in ((_negated(out, test), one), (test, other)):
+            out.unless, self.variables = unless, dict(before)
+            after.append({_RESULT: arm()} | self.variables)
+        out.unless = None
+        for name, value in after[0].items():
+            if value is not after[1][name]:
+                after[0][name] = chosen = integers.select(out, test, value, after[1][name])
+                if out.assumptions:
+                    out.assumptions.merged(
+                        operand(chosen), [operand(value), operand(after[1][name])]
+                    )
+        self.variables = after[0]
+        return self.variables.pop(_RESULT)
+
     def _conditional(self, node: ast.expr) -> Value:
         self._settle()
+        if (
+            isinstance(node, ast.IfExp)
+            and self.are_short(node.body, node.orelse)
+            and not variables.assigned_in([node.test])
+        ):
+            arms = [functools.partial(self.value, each) for each in (node.body, node.orelse)]
+            return self.without_branch(self.test(node.test), *arms)
         out, edges, base = self.out, list[Edge](), len(self.out.temporaries)
         while isinstance(node, ast.IfExp):
             if isinstance(test := self._test_or_none(node.test), bool):

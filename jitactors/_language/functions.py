@@ -15,6 +15,7 @@ from .emitter import Emitter, Unit, Unreachable, quoted
 from .expressions import Expressions
 from .statements import Statements
 from .types import (
+    INT,
     IR_TYPES,
     ArrayType,
     Refused,
@@ -251,7 +252,7 @@ def numpy_type(obj: Any, owner: int) -> ArrayType | ScalarType:
     if kind not in IR_TYPES:
         raise Refused(f"a kernel has no dtype {dtype}; convert it with astype")
     if isinstance(obj, numpy.generic):
-        return ScalarType("i64", True) if kind[0] in "iu" and kind != "u64" else ScalarType(kind)
+        return INT if kind[0] in "iu" and kind != "u64" else ScalarType(kind)
     if type(obj) not in (numpy.ndarray, numpy.memmap):
         advice = (
             "pass its .filled(...), or its data and its mask"

@@ -2,7 +2,7 @@
 
 import operator
 
-from .emitter import Emitter, operand
+from .emitter import LIKELY, Emitter, constant, operand
 from .types import LEAST, MOST, Integer, Scalar, Value, limits
 
 OVERFLOW = "OverflowError", "an int does not fit in 64 bits; use a float, or np.uint64 to wrap"
@@ -192,11 +192,15 @@ def bitwise(out: Emitter, opcode: str, a: Integer, b: Integer) -> Scalar:
 
 def of_float(out: Emitter, value: Scalar) -> Scalar:
     """Python's `int` of an f64."""
-    above, below = (
-        f"fcmp {e} double {value.ir}, 0x{n}3E0000000000000" for e, n in (("uge", "C"), ("ult", "4"))
-    )
-    in_range = out.let(f"and i1 {out.let(above)}, {out.let(below)}")
-    is_number = Scalar("bool", out.let(f"fcmp ord double {value.ir}, 0.0"))
-    out.require(is_number, "ValueError", "cannot convert float NaN to integer")
-    out.require(Scalar("bool", in_range), "OverflowError", "a float is too large for a 64-bit int")
+
+    def compared(predicate: str, a: str, b: float) -> Scalar:
+        return Scalar("bool", out.let(f"fcmp {predicate} double {a}, {constant(b, 'f64')}"))
+
+    def check() -> None:
+        is_number, is_least = compared("ord", value.ir, 0), compared("oeq", value.ir, LEAST)
+        out.require(is_number, "ValueError", "cannot convert float NaN to integer")
+        out.require(is_least, "OverflowError", "a float is too large for a 64-bit int")
+
+    size = out.let(f"call double @llvm.fabs.f64(double {value.ir})")
+    out.either(compared("olt", size, -LEAST), lambda: None, check, LIKELY)
     return Scalar("i64", out.let(f"fptosi double {value.ir} to i64"), True)

@@ -26,6 +26,8 @@ from .types import (
 _MOST_FACTORS = 5  # multiplying stays within 4 ULP up to this exponent
 _PLACEHOLDERS = re.compile(r"\b(?:T|S|BITS|afn)\b|%\w+")
 _CALLEE = re.compile(r"@C\.(\w+)|@llvm\.(\w+)\.S")
+_INSTEAD = {"bitwise_xor": "for a power, write x**2", "invert": "write `not`"}
+_INSTEAD |= dict.fromkeys(("left_shift", "right_shift"), "multiply or divide by a power of 2")
 _NEVER_CALLED = "fabs", "copysign", "sqrt", "minimum", "maximum"  # these are always instructions
 COMPARISONS = {"less": "slt", "less_equal": "sle", "greater": "sgt", "greater_equal": "sge"}
 COMPARISONS |= {"equal": "eq", "not_equal": "ne"}
@@ -131,7 +133,7 @@ def _chosen(name: str, operation: Operation, kind: str, values: Sequence[Value])
     if is_integer(kind) and operation.integers:
         return kind, (kind[0] == "u" and operation.unsigned) or operation.integers
     if not operation.floats:
-        advice = {"bitwise_xor": "for a power, write x**2", "invert": "write `not`"}.get(
+        advice = _INSTEAD.get(
             name, "put comparisons in parentheses, or join them with `and` or `or`"
         )
         given = " and ".join(map(describe, values))

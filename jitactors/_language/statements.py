@@ -9,15 +9,15 @@ from typing import NamedTuple
 
 from . import arrays, calls, expressions, integers, sequences, variables, whole_arrays
 from .definitions import Definition
-from .emitter import LIKELY, PLAIN_LOOP, Block, Emitter, Unreachable, operand
+from .emitter import LIKELY, PLAIN_LOOP, USUAL_LOOP, Block, Emitter, Unreachable, operand
 from .expressions import Callees, Expressions
 from .hoisting import Hoister
 from .types import (
+    INT,
     MOST,
     Builtin,
     Refused,
     Scalar,
-    ScalarType,
     Type,
     Value,
     describe,
@@ -282,6 +282,12 @@ class Statements:
         return [Edge(true, edge.variables)], [Edge(false, edge.variables)]
 
     def _if(self, node: ast.If) -> None:
+        if self._now.are_short(*node.body, *node.orelse) and not variables.assigned_in([node.test]):
+            truth = self._now.test(node.test)
+            self._end_statement()
+            blocks = [functools.partial(self._block, each) for each in (node.body, node.orelse)]
+            self._now.without_branch(truth, *blocks)
+            return
         arms, otherwise = variables.arms_of(node)
         ends, waiting = list[Edge](), [self._edge()]
         for arm in arms:
@@ -344,7 +350,7 @@ class Statements:
         entry: Edge,
         items: sequences.Sequence | None,
         tests: Block | None,
-        hint: str = "",
+        hint: str = USUAL_LOOP,
     ) -> tuple[_Turns, Hoister | None]:
         """Write the loop, again and again until its variables' types at the header are right."""
         out = self._out
@@ -412,7 +418,7 @@ class Statements:
             n: inside[n].ir
             for n, kind in kinds.items()
             if hoister
-            and kind == ScalarType("i64", True)
+            and kind == INT
             and (node, n) not in self._uncounted
             and type_of(entry.variables.get(n)) == kind
         }

@@ -95,6 +95,9 @@ class ScalarType:
     fits_f32: bool = False
 
 
+INT = ScalarType("i64", True)
+
+
 @attrs.frozen
 class ArrayType:
     """`is_packed` says that the last stride is 1."""

@@ -13,6 +13,7 @@ import attrs
 from . import arrays, integers, scalars
 from .emitter import Block, Emitter, operand
 from .types import (
+    INT,
     IR_TYPES,
     Array,
     ArrayType,
@@ -187,7 +188,7 @@ def phi(column: Sequence[tuple[str, str]], labels: Sequence[str]) -> str:
 
 
 def _keep_bounds(merged: Value, values: list[Value]) -> None:
-    if all(type(each) is int or type_of(each) == ScalarType("i64", True) for each in values):
+    if all(type(each) is int or type_of(each) == INT for each in values):
         ends = [end for each in values for end in integers.bounds(each)]
         merged.low, merged.high = min(ends), max(ends)
 

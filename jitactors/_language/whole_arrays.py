@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 import attrs
 
 from . import arrays, integers, scalars
-from .emitter import LIKELY, PLAIN_LOOP, Emitter
+from .emitter import LIKELY, PLAIN_LOOP, USUAL_LOOP, Emitter
 from .types import (
     HEAP,
     Array,
@@ -108,7 +108,7 @@ def for_each(out: Emitter, shape: Shape, operands: list[Array], visit: Visit, ru
     packed = strides | {each: (*strides[each][:-1], 1) for each in doubtful}
     out.either(
         functools.reduce(functools.partial(integers.both, out), tests, True),
-        lambda: _nest(out, shape, packed, visit, run, ""),
+        lambda: _nest(out, shape, packed, visit, run, USUAL_LOOP),
         lambda: _nest(out, shape, strides, visit, run, PLAIN_LOOP),
         LIKELY,
     )

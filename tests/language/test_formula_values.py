@@ -19,7 +19,7 @@ SAMPLES = {
     **{f"i{n}": [0, 1, -1, 2, -7, 5, 63, 2 ** (n - 1) - 1, -(2 ** (n - 1))] for n in (32, 64)},
     **dict.fromkeys(("f32", "f64"), FLOATS),
 }
-IN_MATH = {"erf", "erfc", "gamma"}
+IN_MATH = {"erf", "erfc", "gamma", "lgamma"}
 
 
 def columns(*kinds):

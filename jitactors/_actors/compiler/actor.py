@@ -154,7 +154,8 @@ class Compiler:
         self, group: JobGroup, unbuilt: list[Ticket], order: orders.Order
     ) -> None:
         loads = any(job.imports for job in group.values())
-        core = self._builders.order_core() if loads else PendingGlue()
+        known = [key for job in group.values() for key in job.spec.glue] if len(group) == 1 else ()
+        core = self._builders.order_early(known) if loads else PendingGlue()
         outcomes: _Outcomes = dict(zip(unbuilt, await self._build(unbuilt, order), strict=True))
         self._building[0] = None
         retried = [each for each in unbuilt if outcomes[each] is None and each in group]

@@ -110,7 +110,8 @@ class Builders:
         ordered = PendingGlue(earlier)
         helpers = [each for each in lacking if each.startswith(glue_keys.HELPER_PREFIXES)]
         thunks, routines = glue.missing(lacking.difference(helpers))
-        routines = [key for key in routines if not any(key in keys for keys, _ in earlier)]
+        coming = {key for keys, _ in earlier for key in keys}
+        thunks, routines = ([e for e in keys if e not in coming] for keys in (thunks, routines))
         parts = min(len(thunks) // _THUNKS_FOR_A_WORKER, self.count) or 1
         for keys, names in [(routines, helpers), *[(thunks[n::parts], []) for n in range(parts)]]:
             if keys or names:
@@ -118,6 +119,7 @@ class Builders:
                 ordered.append((keys, self.submit(order, m.URGENT, None, is_shared)))
         return ordered
 
-    def order_core(self) -> PendingGlue:
-        """What every thunk calls. A process orders it beside its first build, and not after."""
-        return PendingGlue() if glue.has(glue_keys.CORE) else self.order_glue({glue_keys.CORE})
+    def order_early(self, known: Sequence[str]) -> PendingGlue:
+        """Glue to order beside a build, and not after it. Every thunk calls the core."""
+        is_there = not known and glue.has(glue_keys.CORE)
+        return PendingGlue() if is_there else self.order_glue({glue_keys.CORE, *known})

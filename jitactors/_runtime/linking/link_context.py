@@ -10,8 +10,8 @@ from ..._protocol import glue_keys, library_names, signature
 from ..._protocol.image import OPTIONAL, PREEMPTIBLE, REQUIRED
 from ..._protocol.kernels import OF_THE_LIBRARY
 from ..._protocol.orders import DATA, THREAD_LOCAL, Compiled, Target
-from ..calls import glue, thread_locals
-from ..calls.callbacks import LIVE, Binding, Callback
+from ..calls import callbacks, glue, thread_locals
+from ..calls.callbacks import Binding, Callback
 from ..lifetime import routines
 from ..lifetime.lifetimes import (
     NO_DEPENDENCIES,
@@ -70,7 +70,7 @@ class LinkContext:
         if offer is not imports.NOTHING and not later_of:
             self._take_imports(offer)
         if self.interface.has_kernels:
-            self.dependencies = self.dependencies._replace(live=LIVE)
+            self.dependencies = self.dependencies._replace(live=callbacks.LIVE)
 
     @classmethod
     def for_later_build(

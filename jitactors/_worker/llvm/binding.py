@@ -209,6 +209,8 @@ class Context:
         set_options("-disable-auto-upgrade-debug-info")
         # A profile sees only how a program began, so what it calls cold must still be quick.
         set_options("-pgso=false")
+        # Vectorise a loop that adds floats in order, if the rest of its work repays that.
+        set_options("-force-ordered-reductions")
         self.triple = SYSTEM.triple or api.text_from(api.process_triple)
         detected = {e[1:]: e[0] == "+" for e in api.text_from(api.host_features).split(",") if e}
         self.host_features = {**detected, **HOST.features(processes.hardware_capabilities())}

@@ -234,7 +234,7 @@ def test_optional_arrays(blocking_jit):
         ("void((i64)", "write it as"),
         ("void(i64], i8)", "brackets do not match"),
         ("void(arrow f80[n])", "not an Arrow type"),
-        ("void(c128)", "is not a type"),
+        ("void(c64)", "is not a type"),
         ("void(mut arrow f64[n])", "cannot be mut"),
     ],
 )
