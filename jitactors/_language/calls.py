@@ -3,6 +3,7 @@
 import functools
 import inspect
 import math
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -96,7 +97,8 @@ def attribute(out: Emitter, value: Value, name: str) -> Value:
                 return attrs.evolve(array, shape=array.shape[::-1], strides=array.strides[::-1])
             case _ if name in _METHODS:
                 return Method(Builtin("." + name), value)
-    advice = reading.suggestion(name, ["shape", "size", "ndim", "dtype", *_METHODS])
+    known = "shape", "size", "ndim", "dtype", *_METHODS
+    advice = "; only an array has" if name in known else reading.suggestion(name, known)
     raise Refused(f"a kernel's {describe(value)} has no .{name}{advice or _NUMBAS}")
 
 
@@ -118,7 +120,8 @@ def _part(out: Emitter, name: str, value: Value) -> Value:
 
 def call(out: Emitter, name: str, arguments: list[Value], keywords: Mapping[str, Value]) -> Value:
     if (function := _FUNCTIONS.get(name)) is None:
-        raise Refused(f"a kernel has no {name}{reading.suggestion(name, NAMES) or _NUMBAS}")
+        advice = "" if _exists(name) else reading.suggestion(name, NAMES)
+        raise Refused(f"a kernel has no {name}{advice or _NUMBAS}")
     if "axis" in keywords or (
         name.rpartition(".")[2] in reductions.NAMES and "." in name and len(arguments) > 1
     ):
@@ -128,6 +131,13 @@ def call(out: Emitter, name: str, arguments: list[Value], keywords: Mapping[str,
     except TypeError as error:
         raise Refused(f"{name.lstrip('.')}() in a kernel: {error}") from None
     return function(out, *arguments, **keywords)
+
+
+def _exists(name: str) -> bool:
+    """Whether Python has it. It is then no misspelling, and a near name is other mathematics."""
+    prefix, _, last = name.rpartition(".")
+    module = sys.modules.get({"": "builtins", "np": "numpy"}.get(prefix, prefix))
+    return module is None or last in vars(module)
 
 
 @functools.cache

@@ -19,7 +19,8 @@ LIKELY, PLAIN_LOOP, USUAL_LOOP = "!prof !10", "!llvm.loop !11", "!llvm.loop !12"
 _FAILURE = {"message": "ptr", "first": "i64", "second": "i64"}  # fields of the call's record
 _METADATA = {
     LIKELY: '!10 = !{!"branch_weights", i32 2000, i32 1}',
-    PLAIN_LOOP: '!11 = distinct !{!11, !{!"llvm.loop.isvectorized"}, !{!"llvm.loop.unroll.disable"}}',
+    PLAIN_LOOP: '!11 = distinct !{!11, !{!"llvm.loop.isvectorized"}, '
+    '!{!"llvm.loop.unroll.disable"}}',
     # More unrolling than this takes long to compile, and is no faster.
     USUAL_LOOP: '!12 = distinct !{!12, !{!"llvm.loop.unroll.runtime.disable"}, '
     '!{!"llvm.loop.interleave.count", i32 2}}',

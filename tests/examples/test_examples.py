@@ -1,8 +1,8 @@
-"""The examples that need only jitactors, run as scripts."""
+"""The examples that need only jitactors and NumPy, run as scripts."""
 
 import re
 
-from ..support import python
+from ..support import linux_only, python
 
 
 def output_of(example):
@@ -45,3 +45,14 @@ def test_reoptimize_while_running():
     *levels, calls = output_of("reoptimize_while_running")
     assert levels == [f"now running at O{level}" for level in (1, 2, 3)]
     assert re.fullmatch(r"[1-9]\d* calls, 0 wrong", calls)
+
+
+@linux_only
+def test_user_functions():
+    assert sorted(output_of("user_functions")) == [
+        "careless: IndexError",
+        "greedy: MemoryError",
+        "honest: 2",
+        "sly: CompileError",
+        "stuck: TooSlowError",
+    ]

@@ -160,6 +160,7 @@ REFUSED = [
     ("x: return x[x > 0]", r"indexing by bool\[:\] is numba's job"),
     ("x: return x.sum(axis=0)", "an axis for .* is numba's job"),
     ("x: return np.linalg.inv(x)", "no np.linalg.inv"),
+    ("x: return np.nanmean(x)", "no np.nanmean; write a loop"),
     ("x: return np.zeroes(3)", r"did you mean np.zeros\?"),
     ("x: return lenn(x)", r"name lenn is not defined; did you mean len\?"),
     ("x: return x[len(x) / 2]", "expected an int, not float; write int"),
