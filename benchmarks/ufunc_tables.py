@@ -1,10 +1,13 @@
 """What to measure of formulas over arrays, and the tables that show it."""
 
+from typing import Any
+
 from . import row
 from .report import Medians, Plan, at_least, at_most, table
 
 PLAN: Plan = {kind: ("ufuncs.arrays", kind) for kind in ("f64", "f32")}
 PLAN |= {"first": ("ufuncs.first_result",), "threads": ("ufuncs.threads_and_memory",)}
+PLAN |= {name: (f"ufuncs.{name}",) for name in ("powers", "mean_square", "jacobian")}
 ONCE: Plan = {"error": ("ufuncs.errors",)}
 
 _SIZES = 1000, 100_000, 4_000_000
@@ -36,8 +39,18 @@ def _speeds(m: Medians) -> str:
 
 def _others(m: Medians) -> str:
     memory = at_most(1.01, "a ufunc's memory, against its output", m["threads memory"])
+
+    def beside(title: str, key: str, limit: float, peers: tuple[str, ...] = ("numba",)) -> Any:
+        best, peer = min((m[f"{key} {each}"], each) for each in peers)
+        return row.faster(title, m[f"{key} ours"], peer, best, limit)
+
+    at_most(1000, "the bytes that a mean allocates", m["mean_square bytes"])
     rows = [
-        row.faster("From text to the first result", m["first ours"], "numba", m["first numba"], 3),
+        beside("From text to the first result", "first", 10),
+        beside("`4*(r**-12 - r**-6)`, on 100,000 items", "powers", 3, _PEERS),
+        beside("`mean((f(x) - y)**2)`, on 100,000 rows", "mean_square", 4, _PEERS),
+        beside("A Jacobian of 30 species, from SymPy to its first result", "jacobian build", 4),
+        beside("A call of that Jacobian", "jacobian", 1),
         row.faster("Two threads on two halves", m["threads two"], "one", m["threads one"], 1.7),
         ["Peak memory, with strided operands", "", "the output", f"{memory} the size"],
     ]

@@ -13,6 +13,7 @@ from typing import Any
 import numba
 import numexpr
 import numpy as np
+import sympy
 
 import jitactors
 from jitactors._link.vector_routines import FUNCTIONS
@@ -159,3 +160,79 @@ def _exact(function: str, count: int) -> str:
       %both = insertvalue {{double, double}} %half, double %low, 1
       ret {{double, double}} %both
     }}"""
+
+
+def powers() -> Figures:
+    text, r = "4*(r**-12 - r**-6)", np.random.default_rng(0).uniform(0.9, 3, SIZES[1])
+    with jitactors.blocking.open_jit(compilers=2) as jit:
+        ours = jit.vectorize(jitactors.formula(text))
+    function = eval(f"lambda r: {text}")
+    made = {
+        "ours": ours,
+        "NumPy": function,
+        "numexpr": numexpr.NumExpr(text, [("r", np.float64)]),
+        "numba": numba.vectorize(["float64(float64)"], fastmath=True)(function),
+    }
+    assert all(np.allclose(each(r), function(r)) for each in made.values())
+    return _race({name: functools.partial(each, r) for name, each in made.items()}, 3, 21)
+
+
+def mean_square() -> Figures:
+    model = "(a * exp(-b*x) * sin(x) - y)**2"
+    x, y = np.random.default_rng(0).uniform(0, 3, (2, SIZES[1]))
+    types = {"x": "f64[n]", "y": "f64[n]", "a": "f64", "b": "f64"}
+    with jitactors.blocking.open_jit(compilers=2) as jit:
+        ours = jit.compile(jitactors.formula(f"mean({model})", types))["formula"]
+    squares = numexpr.NumExpr(model, [(name, np.float64) for name in types])
+    function = eval(f"lambda x, y, a, b: mean({model})", {**vars(np)})
+    made = {
+        "ours": ours,
+        "NumPy": function,
+        "numexpr": lambda *given: squares(*given).mean(),  # its own `sum` has one thread
+        "numba": numba.njit(fastmath=True)(function),
+    }
+    calls = {name: functools.partial(each, x, y, 2.0, 0.5) for name, each in made.items()}
+    assert all(math.isclose(each(), calls["NumPy"]()) for each in calls.values())
+    tracemalloc.start()
+    calls["ours"]()
+    allocated = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return {**_race(calls, 3, 21), "bytes": allocated}
+
+
+def _reactions(seed: int, count: int = 30) -> tuple[Any, Any]:
+    """The species of a random network of mass-action reactions, and the Jacobian of their rates."""
+    random, species = np.random.default_rng(seed), sympy.symbols(f"y0:{count}")
+    rates = [sympy.S.Zero] * count
+    for _ in range(5 * count):
+        a, b, c, d = random.choice(count, 4, replace=False)
+        flow = round(random.uniform(0.1, 9), 3) * species[a] * species[b]
+        for each, sign in zip((a, b, c, d), (-1, -1, 1, 1), strict=True):
+            rates[each] += sign * flow
+    return species, sympy.Matrix(rates).jacobian(species)
+
+
+def jacobian() -> Figures:
+    """From a SymPy matrix to an array. numba is given a def that fills one, ready written."""
+
+    def by_numba(species: Any, matrix: Any) -> Callable[[], Any]:
+        lines = [f"def f({', '.join(map(str, species))}):", f"out = np.zeros({matrix.shape})"]
+        lines += [f"out[{i}, {j}] = {each}" for (i, j), each in matrix.todok().items()]
+        exec("\n ".join([*lines, "return out"]), names := {"np": np})
+        return lambda: numba.njit(names["f"])
+
+    def by_us(species: Any, matrix: Any) -> Callable[[], Any]:
+        types = dict.fromkeys(species, "f64")
+        return lambda: jit.compile(jitactors.formula(matrix, types))["formula"]
+
+    state, figures, calls = np.linspace(0.1, 2, 30).tolist(), {}, {}
+    with jitactors.blocking.open_jit(compilers=2) as jit:
+        for seed in range(2):  # the first warms both up
+            for name, prepare in (("ours", by_us), ("numba", by_numba)):
+                make = prepare(*_reactions(seed))
+                start = time.perf_counter()
+                calls[name] = functools.partial(make(), *state)
+                calls[name]()
+                figures[f"build {name}"] = time.perf_counter() - start
+    assert np.allclose(calls["ours"](), calls["numba"]())
+    return figures | _race(calls, 2000, 21)

@@ -6,7 +6,6 @@ Then map a formula over the same array. It needs the `examples` extra.
 # mypy: disable-error-code="no-untyped-call"
 
 import contextlib
-import tempfile
 from typing import Any
 
 import dask.array
@@ -51,9 +50,7 @@ class JitPlugin(WorkerPlugin):
 
     def setup(self, worker: Any) -> None:
         self.stack = contextlib.ExitStack()
-        cache = self.stack.enter_context(tempfile.TemporaryDirectory())
-        jit = jitactors.blocking.open_jit(compilers=1, cache_dir=cache)
-        self.jit = self.stack.enter_context(jit)
+        self.jit = self.stack.enter_context(jitactors.blocking.open_jit(compilers=1))
 
     def teardown(self, worker: Any) -> None:
         self.stack.close()
@@ -76,11 +73,6 @@ def apply(partition: NDArray[np.float64], artifact: jitactors.Artifact) -> NDArr
     return result
 
 
-def evaluate(partition: NDArray[np.float64], formula: jitactors.Formula) -> Any:
-    """A ufunc points into one process, so the formula is sent. The worker's cache has its code."""
-    return local_jit().vectorize(formula)(partition)
-
-
 def count_compiles(dask_worker: Any) -> int:
     return int(dask_worker.plugins[JitPlugin.name].jit.statistics().compiles)
 
@@ -98,8 +90,9 @@ def run(client: Any) -> None:
     compiles = sum(client.run(count_compiles).values())
     print(f"{len(POWERS) * array.npartitions} loads needed {compiles} compiles")
 
-    bell = jitactors.formula("exp(-x*x / 2)")
-    result = array.map_blocks(evaluate, formula=bell, meta=values[:0]).compute()
+    with jitactors.blocking.open_jit(compilers=1) as jit:
+        bell = jit.vectorize(jitactors.formula("exp(-x*x / 2)"))
+    result = bell(array).compute()
     print(f"the formula matches NumPy: {np.allclose(result, np.exp(-values * values / 2))}")
 
 

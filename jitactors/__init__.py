@@ -17,6 +17,7 @@ from ._errors import (
 )
 from ._language import Formula, Kernel, formula, kernel
 from ._native import Native, native
+from ._native import _rebuild_ufunc as _rebuild_ufunc
 from ._runtime.calls.callbacks import callback
 from ._runtime.calls.function import Function
 from ._runtime.handles import Module, Namespace

@@ -22,12 +22,22 @@ from ._runtime.loading.spec import Opt
 
 _DESCRIBED = bool, int, float, complex, bytes, types.NoneType  # glue tells all of these by type
 _MOST_VERSIONS = 64  # in the table. Other calls find their code in Python
+_MOST_UFUNCS = 256  # that have been unpickled, and are kept for the next task
 
 
 @functools.cache
 def default_jit() -> blocking.Jit:
     """It opens at its first request, and again in a forked child."""
     return blocking.open_jit(compilers=2)
+
+
+@functools.lru_cache(maxsize=_MOST_UFUNCS)
+def _rebuild_ufunc(scalars: tuple[Any, ...], name: str) -> Any:
+    """Pickles call this, as an attribute of the package, so it must keep that name."""
+    return default_jit().vectorize(scalars, name=name)
+
+
+_rebuild_ufunc.__module__ = "jitactors"
 
 
 class _Compiled(NamedTuple):

@@ -12,7 +12,7 @@ import attrs
 from .._actors import messages as m
 from .._actors.ticket import Ticket
 from .._errors import InvalidArgument
-from .._language import Kernel
+from .._language import Formula, Kernel
 from .._link import symbols
 from .._protocol import glue_keys, signature
 from .._protocol.orders import Surroundings, Target
@@ -78,7 +78,7 @@ class Admission:
             case requests.Vectorize():
                 from . import vectorize  # which few programs need
 
-                spec, offer, make = vectorize.plan(message, self.jit)
+                spec, offer, make = vectorize.plan(message, self.jit, self.target)
                 unit = spec.first_build(offer.surroundings)
                 return m.NewProgram(reply_to, self._compiler, spec, offer, unit), make
             case requests.Load():
@@ -178,8 +178,11 @@ class Admission:
 
 
 def _glue_for(message: requests.Compile | requests.Build) -> tuple[str, ...]:
-    """What a kernel is known to need, so that another worker can make it meanwhile."""
-    if isinstance(message, requests.Build) or not isinstance(source := message.source, Kernel):
+    """What a kernel or a formula is known to need, so that another worker can make it meanwhile."""
+    source = message.source
+    if isinstance(message, requests.Build) or not isinstance(source, Formula | Kernel):
+        return ()
+    if not source._signature:
         return ()
     wanted = {
         signature_keys.thunk_key(signature.bind(*source._signature)): not message.signatures,

@@ -17,7 +17,7 @@ from typing import Any, ParamSpec, TypeVar
 import trio
 
 from .._actors.tasks import run_soon
-from .._errors import ClosedError
+from .._errors import ClosedError, JitError
 from .._platform import interpreter
 from .._runtime.lifetime import under_construction
 from . import jit
@@ -86,6 +86,8 @@ class LoopThread:
         self._thread = threading.Thread(target=self._run, name="jitactors", daemon=True)
         try:
             self._thread.start()
+        except RuntimeError as error:
+            raise JitError(f"{error}; raise the ulimit on threads or on address space") from None
         except BaseException:  # Ctrl-C, perhaps once the thread runs. Nobody else can stop it
             if self.stop() and self._thread.is_alive():
                 self.join()

@@ -1,14 +1,20 @@
 """Turn a `Vectorize` request into the compile of a module that has a ufunc's kernels."""
 
+import copyreg
+import functools
+import importlib
+import pickle
 import types
 from collections.abc import Callable
 from typing import Any, cast
 
 from .._errors import InvalidArgument, SignatureError
-from .._language import Formula, Kernel
+from .._language import Formula, Kernel, ufunc_loops
+from .._link import vector_routines
 from .._protocol import glue_keys, library_names, signature
+from .._protocol.orders import Target
 from .._protocol.signature import Signature
-from .._runtime.calls import ufunc_kernels, ufuncs
+from .._runtime.calls import ufuncs
 from .._runtime.calls.function import Function, Handle
 from .._runtime.handles import Module
 from .._runtime.linking.imports import NOTHING, Offer
@@ -20,35 +26,82 @@ from . import imports, options, requests
 _LEVEL = 2
 
 
-def plan(message: requests.Vectorize, jit: object) -> tuple[ModuleSpec, Offer, Callable[..., Any]]:
+def plan(
+    message: requests.Vectorize, jit: object, target: Target
+) -> tuple[ModuleSpec, Offer, Callable[..., Any]]:
     """What to compile, and what then makes the ufunc from the Module."""
     scalars = _listed(message.what)
-    own_names = [each.__name__ if isinstance(each, Function) else each._name for each in scalars]
-    name = options.check_name(message.name) or own_names[0]
-    loops = [ufunc_kernels.names(*each) for each in enumerate(own_names)]
+    name = options.check_name(message.name) or _name(scalars[0])
     signatures = list(map(_signature, scalars))
     ufuncs.check(name, signatures)
-    sources, libraries = [], list[InlinedModule]()
-    for scalar, typed, pair in zip(scalars, signatures, loops, strict=True):
-        if not isinstance(scalar, Function):
-            callee, definition = scalar._name, scalar.ir.replace("define ", "define internal ", 1)
-        else:
-            callee = library_names.qualified(len(libraries), scalar.__name__)
-            definition = ufunc_kernels.declaration(callee, typed)
-            libraries.append(_library(scalar, jit))
-        sources.append(definition + ufunc_kernels.kernels(*pair, callee, typed))
+    libraries = list[InlinedModule]()
+    written = [
+        _loops(number, scalar, typed, libraries, jit, target)
+        for number, (scalar, typed) in enumerate(zip(scalars, signatures, strict=True))
+    ]
     guard = any(each.program.guard for each in libraries)
-    doc = "\n".join(map(repr, scalars))
+    doc, recipe = "\n".join(map(repr, scalars)), None if libraries else (tuple(scalars), name)
 
     def make(module: Module) -> Any:
+        _register_pickling()
         with module:
-            kernels = [[module[each] for each in pair] for pair in loops]
             has_kernels = module._open().current().program.dependencies.live is not None
             may_raise = has_kernels or any(each.program.may_raise for each in libraries)
-            return ufuncs.make(kernels, name, doc, signatures, may_raise)
+            loops = [
+                ufuncs.Loop([module[each] for each in names], typed, may_raise, takes_any_steps)
+                for (names, _, takes_any_steps), typed in zip(written, signatures, strict=True)
+            ]
+            return ufuncs.make(loops, name, doc, recipe)
 
-    spec = ModuleSpec(tuple(sources), (), _LEVEL, (), (), name, guard, (glue_keys.UFUNCS,))
+    sources = tuple(text for _, text, _ in written)
+    spec = ModuleSpec(sources, (), _LEVEL, (), (), name, guard, (glue_keys.UFUNCS,))
     return spec, NOTHING.beside(None, None, tuple(libraries)), make
+
+
+def _name(scalar: options.Scalar) -> str:
+    return scalar.__name__ if isinstance(scalar, Function) else scalar._name
+
+
+def _loops(
+    number: int,
+    scalar: options.Scalar,
+    typed: Signature,
+    libraries: list[InlinedModule],
+    jit: object,
+    target: Target,
+) -> tuple[tuple[str, str], str, bool]:
+    """Their names, which a Trap shows; their IR; and whether the first takes any steps."""
+    names = f"vector loop {number} of {_name(scalar)}", f"strided loop {number} of {_name(scalar)}"
+    if isinstance(scalar, Formula) and scalar._signature:
+        find_routine = functools.partial(vector_routines.widest, target.features)
+        vectors = ufunc_loops.Vectors(vector_routines.register_bits(target.features), find_routine)
+        return names, *ufunc_loops.of_formula(names, scalar, typed, vectors)
+    if isinstance(scalar, Function):
+        callee = library_names.qualified(len(libraries), scalar.__name__)
+        definition = ufunc_loops.declaration(callee, typed)
+        libraries.append(_library(scalar, jit))
+    else:
+        callee, definition = scalar._name, scalar.ir.replace("define ", "define internal ", 1)
+    return names, definition + ufunc_loops.of_function(names, callee, typed), False
+
+
+@functools.cache
+def _register_pickling() -> None:
+    """Pickle finds one function for all ufuncs, so ours passes the others on to NumPy's."""
+    kind = importlib.import_module("numpy").ufunc
+    others = copyreg.dispatch_table[kind]
+
+    def reduce(ufunc: Any) -> Any:
+        if (owned := ufuncs.owned_by.get(id(ufunc))) is None:
+            return others(ufunc)
+        if owned.recipe is None:
+            raise pickle.PicklingError(
+                f"{ufunc!r} was made from a Function, which points into this process; only a ufunc "
+                "of formulas or kernels can be pickled"
+            )
+        return importlib.import_module("jitactors")._rebuild_ufunc, owned.recipe
+
+    copyreg.pickle(kind, reduce)
 
 
 def _listed(what: object) -> list[options.Scalar]:
@@ -74,9 +127,9 @@ def _signature(scalar: options.Scalar) -> Signature:
         if problem := scalar._export.signature.problem:
             raise SignatureError(f"{scalar.__name__} cannot be a ufunc: {problem}")
         return scalar._export.signature
+    if scalar._signature:
+        return signature.bind(*scalar._signature)
     parsed = signature.parse(f"{scalar.result}({', '.join(scalar.parameters.values())})")
-    if any(each.shape for each in parsed.parameters):
-        return parsed  # which cannot be a ufunc
     kinds = [parsed.result, *[each.type for each in parsed.parameters]]
     result, *listed = [each.ir + " zeroext" * (each.kind == "bool") for each in kinds]
     return signature.bind(str(parsed), f"{result}({', '.join(listed)})")

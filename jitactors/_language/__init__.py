@@ -1,24 +1,26 @@
 """One small typed language, which is a subset of Python, and its translator to IR.
 
-Reading   `reading` parses text, `sources` finds a function's, `definitions` gives names meanings
+Reading   `reading` and `spelling` parse text. `sources` and `from_sympy` get it from objects
 Values    `types`; then `operations`, `scalars`, `integers` and `operators` for numbers
 Arrays    `arrays`, `whole_arrays` and `reductions`
-Code      `calls`, `expressions` and `statements`, with `variables`, `sequences` and `hoisting`
-Sources   `formulas`, and `exports` of `functions`. All write through the `emitter`
+Kernels   `definitions`, `calls`, `expressions` and `statements`, with `variables`, `sequences` and
+          `hoisting`. Then `functions`, and `exports`
+Formulas  `translator` and its `vocabulary`. Then `formulas`, `ufunc_loops` or `queries`
+IR        The `emitter` writes an operation for one value, and `lanes` for many
 
 It knows nothing of actors, and what it makes is an ordinary source.
 """
 
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import attrs
 
-_FORMULA_TYPES = "bool", "i32", "i64", "f32", "f64"
 _MEMORY_LIMIT_OF_TEXT = 256 << 20
 
 
-@attrs.frozen
+@attrs.frozen(getstate_setstate=False)
 class Formula:
     """A checked expression. It is a source that exports one function, `formula`."""
 
@@ -26,6 +28,9 @@ class Formula:
     _parameters: tuple[tuple[str, str], ...]
     result: str
     ir: str
+    # A pickle from 0.3.0 lacks these. Its text may mean something else now, so only its IR is used.
+    _signature: tuple[str | None, str] | None = None
+    _is_precise: bool = False
 
     @property
     def parameters(self) -> dict[str, str]:
@@ -35,6 +40,12 @@ class Formula:
     @property
     def _name(self) -> str:
         return "formula"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return attrs.asdict(self, recurse=False)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Formula.__init__(self, **{name.lstrip("_"): value for name, value in state.items()})
 
     def __repr__(self) -> str:
         return f"<jitactors.Formula {_typed(self)}: {' '.join(self._text.split())}>"
@@ -48,7 +59,7 @@ class Kernel:
     _parameters: tuple[tuple[str, str], ...]
     result: str
     ir: str
-    _signature: tuple[str, str]  # as it is declared, and the prototype in the IR
+    _signature: tuple[str | None, str]  # as it is declared, and the prototype in the IR
 
     @property
     def parameters(self) -> dict[str, str]:
@@ -64,25 +75,35 @@ def _typed(source: Formula | Kernel) -> str:
     return f"({listed}) -> {source.result}"
 
 
-def formula(text: str, types: Mapping[str, str] | None = None, *, precise: bool = False) -> Formula:
+def formula(text: Any, types: Mapping[Any, str] | None = None, *, precise: bool = False) -> Formula:
     """Check an expression in Python's syntax, or raise CompileError. It is never evaluated.
 
-    `types` maps each parameter, in order, to "bool", "i32", "i64", "f32" or "f64". Without it every
-    name is an f64, in order of appearance. `precise` asks for the C library's scalar results.
+    `text` may be a SymPy expression or matrix. `types` maps each parameter, in order, to "bool",
+    "i32", "i64", "f32", "f64", "c128" or an array such as "f64[n]". Without it every name is an
+    f64, in order of appearance. `precise` asks for the C library's scalar results.
     """
     from .formulas import translate  # which most programs need not wait for
 
+    if _is_from_sympy(text):
+        from .from_sympy import text_of
+
+        text = text_of(text)
     if not isinstance(text, str):
-        raise TypeError(f"a formula must be a str, not {type(text).__name__}")
+        raise TypeError(f"a formula must be a str or come from SymPy, not {type(text).__name__}")
     if not isinstance(precise, bool):
         raise TypeError(f"precise must be True or False, not {precise!r}")
+    if isinstance(types, Mapping):
+        types = {str(name) if _is_from_sympy(name) else name: e for name, e in types.items()}
     _check_types(types)
-    for name, kind in (types or {}).items():
-        if kind not in _FORMULA_TYPES:
-            raise ValueError(
-                f"the type of {name} is {kind!r}; use one of {', '.join(_FORMULA_TYPES)}"
-            )
-    return Formula(text, *translate(text, types, precise))
+    made = translate(text, types, precise)
+    return Formula(text, made.parameters, made.result, made.ir, made.signature, precise)
+
+
+def _is_from_sympy(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_is_from_sympy, value))
+    sympy = sys.modules.get("sympy")
+    return bool(sympy and isinstance(value, sympy.Basic | sympy.MatrixBase | sympy.NDimArray))
 
 
 def kernel(
@@ -116,5 +137,3 @@ def _check_types(types: Mapping[str, str] | None) -> None:
     for name, kind in (types or {}).items():
         if not (isinstance(name, str) and isinstance(kind, str)):
             raise TypeError(f"types must map str to str, not {name!r} to {kind!r}")
-        if not name.isidentifier():
-            raise ValueError(f"{name!r} in types is not a name")

@@ -100,7 +100,7 @@ def translate(function: Any, arguments: Arguments) -> Translation:
     count = len(flattened(arguments.kinds))
     kernel = Functions(is_kernel=True, first_global=count + 1, read_only=set(arguments.read_only))
     definition = exports.defined(kernel, function)
-    export = Export(kernel, definition, name_of(definition.name))
+    export = Export(kernel, name_of(definition.name))
     numbers = itertools.count(1)
 
     def take(name: str, kind: Type) -> Value:
@@ -109,7 +109,8 @@ def translate(function: Any, arguments: Arguments) -> Translation:
         return export.take(exports.argument_of(name, kind, next(numbers)))
 
     names = definition.signature().parameters
-    return export.write({n: take(n, e) for n, e in zip(names, arguments.kinds, strict=True)}, None)
+    given = {name: take(name, kind) for name, kind in zip(names, arguments.kinds, strict=True)}
+    return export.write_def(definition, given, None)
 
 
 def name_of(name: str) -> str:

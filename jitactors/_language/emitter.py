@@ -152,7 +152,10 @@ class Emitter:
     def either(
         self, condition: Value, one: Callable[[], Any], other: Callable[[], Any], hint: str = ""
     ) -> Any:
-        """Write both arms of a choice. If they give Scalars of one type, return the one taken."""
+        """Write both arms of a choice. If they give Scalars of one type, return the one taken.
+
+        Their kind may be a type of the IR.
+        """
         if isinstance(condition, bool):
             return (one if condition else other)()
         arms, done, incoming = self.fork(condition, hint), self.new_block(), []
@@ -161,7 +164,9 @@ class Emitter:
             incoming.append(value and f"[{value.ir}, {self.block.label}]")
             self.jump(done)
         self.block = done
-        phi = value and self.let(f"phi {IR_TYPES[value.kind]} {', '.join(incoming)}")
+        phi = value and self.let(
+            f"phi {IR_TYPES.get(value.kind, value.kind)} {', '.join(incoming)}"
+        )
         return value and Scalar(value.kind, phi, value.is_weak)
 
     @contextlib.contextmanager
@@ -268,5 +273,5 @@ _ESCAPES = {n: f"\\{n:02X}" for n in range(256) if not 32 <= n < 127 or chr(n) i
 
 def quoted(text: str | bytes) -> str:
     """A name or a string as the IR has it, so that whatever it holds stays data."""
-    data = text.encode(errors="surrogatepass") if isinstance(text, str) else text
+    data = text.encode(errors="surrogateescape") if isinstance(text, str) else text
     return f'"{data.decode("latin-1").translate(_ESCAPES)}"'

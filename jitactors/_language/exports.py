@@ -3,7 +3,7 @@
 import ast
 import contextlib
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from .._errors import CompileError, SignatureError
@@ -14,6 +14,7 @@ from .definitions import Binding, Definition
 from .emitter import Emitter, Unreachable, operand, quoted
 from .functions import Functions
 from .types import (
+    INT,
     IR_TYPES,
     MOST,
     Array,
@@ -51,7 +52,7 @@ class Translation(NamedTuple):
     parameters: tuple[tuple[str, str], ...]
     result: str
     ir: str
-    signature: tuple[str, str]
+    signature: tuple[str | None, str]
     bindings: tuple[Binding, ...]
     passed: tuple[Any, ...]  # the global arrays that follow its arguments
 
@@ -69,7 +70,7 @@ def declared(definition: Definition, types: Mapping[str, str] | None) -> list[Ar
         entry = (types or {}).get(node.arg) or (node.annotation and _entry_of(node.annotation))
         try:
             if entry:
-                found.append(_argument(node.arg, entry, len(found) + 1))
+                found.append(parsed_argument(node.arg, entry, len(found) + 1))
             elif given[node.arg].default is given[node.arg].empty:
                 raise Refused(f"give it in `types` or as an annotation, {_EXAMPLE}")
         except (Refused, SignatureError) as error:
@@ -90,7 +91,7 @@ def _entry_of(annotation: ast.expr) -> str:
     )
 
 
-def _argument(name: str, entry: str, number: int) -> Argument:
+def parsed_argument(name: str, entry: str, number: int) -> Argument:
     is_bytes = entry.strip() == "bytes"
     parameters = signature.parse(f"void({f'u8[bytes{number}]' if is_bytes else entry})").parameters
     if (
@@ -133,10 +134,10 @@ def _type_of(declared: value_types.Type) -> Type:
 def argument_of(name: str, kind: Type, number: int) -> Argument:
     """The argument that has this type. Each of an array's lengths is its own."""
     if not isinstance(kind, ArrayType):
-        return _argument(name, _spelling(kind), number)._replace(kind=kind)
+        return parsed_argument(name, _spelling(kind), number)._replace(kind=kind)
     lengths = ", ".join(f"n{number}_{axis}" for axis in range(kind.ndim))
     entry = f"{'strided ' * (not kind.is_packed)}{kind.kind}[{lengths}]"
-    return _argument(name, entry, number)._replace(kind=kind)
+    return parsed_argument(name, entry, number)._replace(kind=kind)
 
 
 def _spelling(kind: Type) -> str:
@@ -156,14 +157,9 @@ def _spelling(kind: Type) -> str:
 class Export:
     """Writes the function that callers reach."""
 
-    def __init__(self, kernel: Functions, definition: Definition, name: str) -> None:
-        if TAKEN.fullmatch(name):
-            raise definition.text.error_at(
-                definition.node, f"generated code needs the name {name}; use another"
-            )
+    def __init__(self, kernel: Functions, name: str) -> None:
         kernel.unit.name = name
         self._kernel = kernel
-        self._definition = definition
         self._name = name
         self._out = Emitter(kernel.unit)
         self._parameters: list[tuple[Parameter, str]] = []  # with the name of each in the IR
@@ -174,18 +170,26 @@ class Export:
         """Add a parameter, with the lengths that it is the first to name."""
         name, parameter, kind = argument
         self._arguments[name] = len(self._parameters)
-        self._parameters.append((parameter, ir := "%" + quoted(name)))
+        self._parameters.append((parameter, ir := self._name_in_ir(name)))
         with self._out.at(self._out.entry):
             if isinstance(kind, ArrayType):
                 return self._array(parameter, kind, ir)
             return self._number(parameter.type, kind, ir)
+
+    def _name_in_ir(self, name: str) -> str:
+        """An identifier, since Python shows it, and so that it differs from all our own names."""
+        letters = "".join([each if f"_{each}".isidentifier() else "_" for each in name[:200]])
+        ir = "%" + quoted(letters if letters.isidentifier() else "_" + letters)
+        while any(ir == taken for _, taken in self._parameters):
+            ir = ir[:-1] + '_"'
+        return ir
 
     def _number(self, declared: value_types.Type, kind: Type, ir: str) -> Value:
         out = self._out
         if isinstance(kind, tuple):
             fields = [out.let(f"extractvalue {declared.ir} {ir}, {n}") for n in range(len(kind))]
             return tuple(map(self._number, declared.fields, kind, fields))
-        if isinstance(kind, ScalarType) and kind.kind == "i64":
+        if isinstance(kind, ScalarType) and kind == INT:
             return scalars.as_int(out, Scalar(str(declared), ir))
         return variables.rebuilt(kind, iter([ir]))
 
@@ -211,29 +215,33 @@ class Export:
             kind.kind, arrays.owner_of(owner), data, shape, strides, kind.origins, kind.is_bytes
         )
 
-    def write(self, given: Variables, memory_limit: int | None) -> Translation:
+    def write_def(
+        self, definition: Definition, given: Variables, memory_limit: int | None
+    ) -> Translation:
         """`given` has what `take` returned for each parameter. The rest take their defaults."""
-        try:
-            return self._write(given, memory_limit)
-        except Refused as error:
-            raise self._definition.text.error_at(
-                error.node or self._definition.node, str(error)
-            ) from None
-        except RecursionError:
-            raise self._definition.text.error_at(
-                self._definition.node, "this is nested too deeply; split it up"
-            ) from None
 
-    def _write(self, given: Variables, memory_limit: int | None) -> Translation:
-        out, kernel, definition = self._out, self._kernel, self._definition
-        listed = definition.signature().parameters
-        values = {
-            name: given[name] if name in given else kernel.default(out, definition, each)
-            for name, each in listed.items()
-        }
+        def body(out: Emitter) -> Value:
+            values = {
+                name: given[name] if name in given else self._kernel.default(out, definition, each)
+                for name, each in definition.signature().parameters.items()
+            }
+            return self._kernel.body(out, definition, values)
+
+        with definition.text.blamed(definition.node):
+            if TAKEN.fullmatch(self._name):
+                raise Refused(f"generated code needs the name {self._name}; use another")
+            try:
+                return self.write(body, memory_limit)
+            except RecursionError:
+                raise Refused("this is nested too deeply; split it up") from None
+
+    def write(
+        self, write_body: Callable[[Emitter], Value], memory_limit: int | None
+    ) -> Translation:
+        out = self._out
         result, body = value_types.VOID, list(out.entry.lines)
         with contextlib.suppress(Unreachable):
-            result = self._return(kernel.body(out, definition, values))
+            result = self._return(write_body(out))
         loads, out.entry.lines = out.entry.lines[len(body) :], body
         self._start(memory_limit)
         out.entry.lines += loads
@@ -315,7 +323,8 @@ class Export:
         listed = ", ".join(f"{_passed(e.native)} {ir}" for e, ir in self._parameters)
         prototype = f"{_passed(result)}({', '.join(_passed(e.native) for e in parameters)})"
         text = f"{result}({', '.join(map(str, parameters))})"
-        attribute = f"{quoted(kernels.SIGNATURE)}={quoted(text)}"
+        is_plain = not unit.is_kernel and not re.search(r"c128|\[|^\(", text)
+        attribute = f"{quoted(kernels.SIGNATURE)}={quoted(kernels.INFERRED if is_plain else text)}"
         head = f"define {returned} @{quoted(self._name)}({listed}) {attribute}"
         ir = unit.text([f"{head} {{\n{out.body(failure)}}}", *self._kernel.texts()])
         entries = tuple((name, str(parameters[place])) for name, place in self._arguments.items())
@@ -325,7 +334,7 @@ class Export:
             entries,
             str(result),
             ir,
-            (text, prototype),
+            (None if is_plain else text, prototype),
             tuple(self._kernel.scopes.bindings.values()),
             passed,
         )
@@ -345,10 +354,9 @@ def translate(
         if isinstance(function, str)
         else defined(kernel, function)
     )
-    export = Export(kernel, definition, definition.name)
-    return export.write(
-        {each.name: export.take(each) for each in declared(definition, types)}, memory_limit
-    )
+    export = Export(kernel, definition.name)
+    given = {each.name: export.take(each) for each in declared(definition, types)}
+    return export.write_def(definition, given, memory_limit)
 
 
 def defined(kernel: Functions, function: Any) -> Definition:

@@ -77,10 +77,8 @@ class Functions:
 
     def body(self, out: Emitter, definition: Definition, arguments: Variables) -> Value:
         """Write a function's statements, and return its result."""
-        try:
+        with definition.text.blamed(definition.node):
             return Statements(out, self, definition, arguments).write()
-        except Refused as error:
-            raise definition.text.error_at(error.node or definition.node, str(error)) from None
 
     # Values from outside
 

@@ -55,8 +55,8 @@ _BITWISE = {"bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor"}
 
 
 def operate(out: Emitter, name: str, *values: Value) -> Value:
-    if all(map(is_number, values)) and (folded := _folded(name, *values)) is not None:
-        return folded
+    if all(map(is_number, values)) and (number := folded(name, *values)) is not None:
+        return number
     if any(map(is_array, values)) or not out.unit.is_kernel:
         return whole_arrays.apply(out, name, *values)
     kind, are_weak = common_kind(*values), all(map(is_weak, values))
@@ -80,7 +80,7 @@ def checked(number: Any) -> Any:
     return number
 
 
-def _folded(name: str, *numbers: Any) -> Any:
+def folded(name: str, *numbers: Any) -> Any:
     """Python's answer, unless it has none, or a complex one for real numbers."""
     if name in ("power", "left_shift") and all(isinstance(each, int) for each in numbers):
         # Enough to be refused, without working out a huge number.

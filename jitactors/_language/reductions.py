@@ -83,6 +83,11 @@ def _sum(out: Emitter, value: Array | Fused) -> Scalar:
     return _folded(out, "add", value, "u64" if value.kind[0] == "u" else "i64", 0)
 
 
+def _product(out: Emitter, value: Array | Fused) -> Scalar:
+    kind = value.kind if rank(value.kind) > 1 else "u64" if value.kind[0] == "u" else "i64"
+    return _folded(out, "multiply", value, kind, 1)
+
+
 def _mean(out: Emitter, value: Array | Fused) -> Scalar:
     mean = scalars.apply(out, "divide", _sum_of_floats(out, value), arrays.size(out, value.shape))
     return scalars.cast(out, mean, "f32") if value.kind == "f32" else mean
@@ -149,9 +154,33 @@ _REDUCTIONS: dict[str, Callable[[Emitter, Array | Fused], Scalar]] = {
     "all": lambda out, value: _folded(out, "bitwise_and", value, "bool", True),
 }
 NAMES = tuple(_REDUCTIONS)
+_REDUCTIONS["prod"] = _product  # which only a formula has
 
 
 def reduce(out: Emitter, name: str, value: Value) -> Value:
     if not is_array(value):
         raise Refused(f"{name} reduces an array, not {describe(value)}")
     return arrays.as_item(out, _REDUCTIONS[name](out, value))
+
+
+def along(out: Emitter, name: str, value: Array | Fused, axis: Value) -> Value:
+    """Reduce one axis, which leaves an array of the others."""
+    if type(axis) is not int or not -len(value.shape) <= axis < len(value.shape):
+        raise Refused(f"the axis must be a constant, and one of those of {describe(value)}")
+    if len(value.shape) == 1:
+        return reduce(out, name, value)
+    array: Array = whole_arrays.in_memory(out, value)
+    shape, strides = list(array.shape), list(array.strides)
+    line = attrs.evolve(array, shape=(shape.pop(axis),), strides=(strides.pop(axis),))
+    starts = attrs.evolve(array, shape=tuple(shape), strides=tuple(strides))
+    rewind = out.mark()
+    kind = reduce(out, name, line).kind
+    rewind()
+    results = arrays.allocate(out, kind, shape)
+
+    def visit(addresses: dict[Array, str], _: Integer) -> None:
+        result = reduce(out, name, attrs.evolve(line, data=addresses[starts]))
+        arrays.store(out, kind, addresses[results], result)
+
+    whole_arrays.for_each(out, starts.shape, [starts, results], visit)
+    return results

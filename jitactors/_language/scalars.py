@@ -24,6 +24,7 @@ from .types import (
 )
 
 _MOST_FACTORS = 5  # multiplying stays within 4 ULP up to this exponent
+_MOST_COMPENSATED = 1 << 16  # beyond which `pow` is quicker
 _PLACEHOLDERS = re.compile(r"\b(?:T|S|BITS|afn)\b|%\w+")
 _CALLEE = re.compile(r"@C\.(\w+)|@llvm\.(\w+)\.S")
 _INSTEAD = {"bitwise_xor": "for a power, write x**2", "invert": "write `not`"}
@@ -235,11 +236,46 @@ def _special_power(out: Emitter, kind: str, base: Value, exponent: Value) -> Sca
     if exponent == -1:
         return apply(out, "divide", 1, cast(out, base, kind))
     if exponent not in range(1, 3 if out.unit.is_precise else _MOST_FACTORS + 1):
-        return None
+        is_whole = 0 < abs(exponent) <= _MOST_COMPENSATED and exponent == int(exponent)
+        if not (is_whole and kind[0] == "f") or out.unit.is_precise:
+            return None
+        return cast(
+            out,
+            _compensated_power(out, cast(out, cast(out, base, kind), "f64"), int(exponent)),
+            kind,
+        )
     product = factor = cast(out, base, kind)
     for _ in range(int(exponent) - 1):
         product = apply(out, "multiply", product, factor)
     return product
+
+
+def _compensated_power(out: Emitter, base: Scalar, exponent: int) -> Scalar:
+    """By squaring. Each product loses half an ULP, so the sum of those losses is carried along."""
+
+    def fused(a: str, b: str, c: str) -> str:
+        return out.let(f"call double @llvm.fma.f64(double {a}, double {b}, double {c})")
+
+    def product(one: tuple[str, str], other: tuple[str, str]) -> tuple[str, str]:
+        high = out.let(f"fmul double {one[0]}, {other[0]}")
+        low = fused(one[0], other[0], out.let(f"fneg double {high}"))
+        for a, b in ((one[0], other[1]), (one[1], other[0])):
+            low = fused(a, b, low) if a and b else low
+        return high, low
+
+    factor = base.ir, ""
+    if exponent < 0:  # first, so that nothing overflows unless the result does
+        inverse = out.let(f"fdiv double 1.0, {base.ir}")
+        rest = fused(out.let(f"fneg double {inverse}"), base.ir, "1.0")
+        factor = inverse, out.let(f"fmul double {rest}, {inverse}")
+    power = factor
+    for bit in f"{abs(exponent):b}"[1:]:
+        power = product(power, power)
+        power = product(power, factor) if bit == "1" else power
+    # At an infinity the correction is a NaN, and at a zero it would lose the sign.
+    corrected = out.let(f"fadd double {power[0]}, {power[1]}")
+    is_usual = out.let(f"fcmp one double {corrected}, 0.0")
+    return Scalar("f64", out.let(f"select i1 {is_usual}, double {corrected}, double {power[0]}"))
 
 
 def _operands_of_power(out: Emitter, kind: str, operands: list[str]) -> list[str]:

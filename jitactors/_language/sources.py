@@ -10,7 +10,7 @@ import types
 from collections.abc import Iterator
 
 from .._errors import CompileError
-from .reading import Text
+from .reading import Text, parse
 
 # What differs between a function that is compiled in its file and one that is compiled alone.
 _INCIDENTAL = ("RESUME", "PUSH_NULL", "PRECALL", "COPY_FREE", "EXTENDED", "NOP", "RETURN", "KW_")
@@ -40,11 +40,11 @@ def read(function: types.FunctionType) -> tuple[ast.FunctionDef, Text]:
 
 def _candidates(code: types.CodeType, lines: list[str]) -> Iterator[ast.FunctionDef | ast.Lambda]:
     if code.co_name == "<lambda>":
-        tree = ast.parse("".join(lines))
+        tree = parse("".join(lines))
     else:
         block = inspect.getblock(lines[code.co_firstlineno - 1 :])
         head = "if 1:\n" if block[0][0].isspace() else ""
-        tree = ast.parse("\n" * (code.co_firstlineno - 1 - bool(head)) + head + "".join(block))
+        tree = parse("\n" * (code.co_firstlineno - 1 - bool(head)) + head + "".join(block))
     for node in ast.walk(tree):
         if isinstance(node, ast.Lambda) and node.lineno == code.co_firstlineno:
             yield node
@@ -57,7 +57,7 @@ def _candidates(code: types.CodeType, lines: list[str]) -> Iterator[ast.Function
 def _as_def(node: ast.FunctionDef | ast.Lambda) -> ast.FunctionDef:
     if isinstance(node, ast.FunctionDef):
         return node
-    made = ast.parse("def function(): return").body[0]
+    made = parse("def function(): return").body[0]
     assert isinstance(made, ast.FunctionDef)
     made.args, made.body = node.args, [ast.copy_location(ast.Return(node.body), node.body)]
     return ast.copy_location(made, node)

@@ -177,7 +177,7 @@ def common_kind(*values: Value) -> str:
     strong = functools.reduce(_promoted, [kind_of(e) for e in values if not is_weak(e)], "bool")
     weak = max([kind_of(e) for e in values if is_weak(e)], key=rank, default="bool")
     if (strong, weak) == ("f32", "c128"):
-        raise Refused("f32 and complex would give complex64; convert the f32 with np.float64()")
+        raise Refused("f32 and complex would give complex64; make the f32 an f64")
     return weak if rank(weak) > rank(strong) else strong
 
 

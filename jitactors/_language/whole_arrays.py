@@ -71,23 +71,25 @@ def _stretches_to(out: Emitter, length: Integer, wanted: Integer) -> Value:
 
 
 def _operands_first(value: Value) -> list[Value]:
-    """Without recursion, since a long sum is deep."""
-    found, unvisited = [], [value]
+    """Each once, and without recursion, since a long sum is deep."""
+    found: dict[int, Value] = {}
+    unvisited = [(value, False)]
     while unvisited:
-        found.append(node := unvisited.pop())
-        unvisited += node.operands if isinstance(node, Fused) else ()
-    return found[::-1]
+        node, is_ready = unvisited.pop()
+        if is_ready or not isinstance(node, Fused):
+            found[id(node)] = node
+        elif id(node) not in found:
+            unvisited += [(node, True), *[(each, False) for each in node.operands[::-1]]]
+    return list(found.values())
 
 
 def arrays_of(value: Value) -> list[Array]:
-    return list(dict.fromkeys(each for each in _operands_first(value) if isinstance(each, Array)))
+    return [each for each in _operands_first(value) if isinstance(each, Array)]
 
 
 def item(out: Emitter, value: Value, addresses: dict[Array, str]) -> Value:
     items: dict[int, Value] = {}
     for node in _operands_first(value):
-        if id(node) in items:
-            continue
         if isinstance(node, Fused):
             items[id(node)] = node.compute(*[items[id(each)] for each in node.operands])
         else:

@@ -41,6 +41,17 @@ def of(function: str, kind: str) -> list[Routine]:
     return [each for each in _possible(function, kind) if symbols.find(each.name)]
 
 
+def widest(features: frozenset[str], function: str, kind: str, most: int) -> tuple[str, int] | None:
+    """The name and the lanes of the widest that code with these features can call."""
+    routines = of(function, kind) if function in FUNCTIONS else []
+    usable = [e for e in routines if e.lanes <= most and e.feature in ("", *features)]
+    return usable[-1][:2] if usable else None
+
+
+def register_bits(features: frozenset[str]) -> int:
+    return max(bits for _, bits, feature in HOST.vector_abis if feature in ("", *features))
+
+
 @functools.cache
 def lacking() -> frozenset[str]:
     """The names that code which was built on another machine may use, and this one lacks."""

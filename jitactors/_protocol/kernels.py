@@ -3,6 +3,8 @@
 from .glue_keys import KERNEL_RUNTIME, RUNTIME
 
 SIGNATURE = "jitactors.signature"  # the attribute in which an export declares its signature
+INFERRED = "inferred"  # its value for a formula of plain numbers
+OPTIMISED = "jitactors.optimised"  # the attribute of a function that needs none of LLVM's passes
 ALLOCATE, FREE, RAISE, FLOOR = (KERNEL_RUNTIME + e for e in ("allocate", "free", "raise", "floor"))
 # With a C function's name after it, this is that function, even in a module that has the name.
 OF_THE_LIBRARY = RUNTIME + "library."

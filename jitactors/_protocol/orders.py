@@ -47,6 +47,7 @@ class Target(NamedTuple):
     toolchain: str  # everything but the processor that shapes an image
     processor: str  # the CPU name and features given to LLVM; empty if it knows no such CPU
     host_features: frozenset[str]
+    features: frozenset[str] = frozenset()  # those that its code may use
 
 
 class LibraryKey(bytes):

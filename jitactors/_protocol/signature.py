@@ -65,6 +65,15 @@ class Signature(NamedTuple):
         return [each for each in self.parameters if each.is_argument]
 
     @property
+    def outputs(self) -> tuple[Type, ...]:
+        """Those of its ufunc."""
+        return self.result.fields if self.result.kind == "tuple" else (self.result,)
+
+    @property
+    def operands(self) -> list[Type]:
+        return [*[each.type for each in self.parameters], *self.outputs]
+
+    @property
     def features(self) -> str:
         return self.prototype.rpartition(")")[2].strip()
 

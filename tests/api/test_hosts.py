@@ -136,8 +136,9 @@ def test_nothing_deadlocks_in_a_subinterpreter():
 )
 def test_a_ulimit_names_the_option_to_lower(limit, value, advice):
     script = f"""
-        import resource, jitactors
-        resource.setrlimit(resource.RLIMIT_{limit}, ({value}, {value}))
+        import psutil, resource, jitactors
+        most = {value} + {limit == "AS"} * psutil.Process().memory_info().vms
+        resource.setrlimit(resource.RLIMIT_{limit}, (most, most))
         try:
             jitactors.blocking.open_jit(compilers=8, memory_limit=1 << 30).wait_idle()
         except jitactors.JitError as error:

@@ -19,6 +19,7 @@ SAMPLES = {
     **{f"i{n}": [0, 1, -1, 2, -7, 5, 63, 2 ** (n - 1) - 1, -(2 ** (n - 1))] for n in (32, 64)},
     **dict.fromkeys(("f32", "f64"), FLOATS),
 }
+COUNTING = {"add", "subtract", "negative"}
 IN_MATH = {"erf", "erfc", "gamma", "lgamma"}
 
 
@@ -40,9 +41,19 @@ def expected_of(function, *arrays):
     return result if result.dtype in map(np.dtype, DTYPES.values()) else None
 
 
+def counting(function):
+    """It takes bools as numbers, where NumPy's would join them or raise."""
+
+    def counted(*values):
+        are_bools = all(np.asarray(each).dtype == bool for each in values)
+        return function(*[each * 1 if are_bools else each for each in values])
+
+    return counted
+
+
 def check(jit, cases, opt):
     """Each case is a formula, its arguments, the values expected, and the ULP allowed."""
-    sources = [e[0].ir.replace("@formula(", f"@f{n}(") for n, e in enumerate(cases)]
+    sources = [e[0].ir.replace('@"formula"(', f"@f{n}(") for n, e in enumerate(cases)]
     # One signature for all: each is called through a function that loads and stores.
     for number, (formula, *_) in enumerate(cases):
         sources[number] += _through_memory(number, formula)
@@ -93,7 +104,8 @@ def test_every_function_on_every_type(blocking_jit, opt):
             if name == "power" and "f" not in kinds[0] + kinds[1]:  # NumPy raises for the rest
                 arrays = [each[arrays[1] >= 0] for each in arrays]
             make = functools.partial(jitactors.formula, f"{name}({', '.join(types)})", types)
-            if (expected := expected_of(getattr(np, name), *arrays)) is None:
+            function = counting(getattr(np, name)) if name in COUNTING else getattr(np, name)
+            if (expected := expected_of(function, *arrays)) is None:
                 with pytest.raises(jitactors.CompileError, match="is not defined for"):
                     make()
             else:  # NumPy leaves it open which of two zeros is the least
@@ -110,15 +122,16 @@ def expression(draw, depth):
     (a, x), (b, y), (c, z) = [expression(draw, depth - 1) for _ in range(3)]
     if not set("abc") & set(a):
         a = x = draw.choice("abc")
-    operator = draw.choice(["+", "-", "*", "/", "//", "%", "&", "|", "^", "<", "==", ">="])
+    operator = draw.choice(["*", "/", "//", "%", "&", "|", "^", "<", "==", ">="])
     return draw.choice(
         [
             *[(f"({a} {operator} {b})", f"({x} {operator} {y})")] * 4,
             *[(f"({b} {operator} {a})", f"({y} {operator} {x})")] * 3,
-            (f"(-{a})", f"(-{x})"),
+            *[(f"({a} + {b})", f"add({x}, {y})"), (f"({b} - {a})", f"subtract({y}, {x})")],
+            (f"(-{a})", f"negative({x})"),
             (f"(~{a})", f"(~{x})"),
             (f"(not {a})", f"np.logical_not({x})"),
-            (f"({a} and {b} or {a})", f"np.logical_or(np.logical_and({x}, ({y}) != 0), {x})"),
+            (f"({a} and {b} or {a})", f"either(where({x}, {y}, {x}), {x})"),
             (f"({b} < {a} <= {c})", f"(({y} < {x}) & ({x} <= {z}))"),
             (f"({a} if {b} else {c})", f"where({y}, {x}, {z})"),
         ]
@@ -154,6 +167,8 @@ def test_random_expressions(blocking_jit, seed):
         rows = draw.choices(range(len(arrays[0])), k=100)
         arrays = [each[rows] for each in arrays]
         names = {"np": np, "where": lambda *values: where(*values).view(Checked)}
+        names |= {name: counting(getattr(np, name)) for name in COUNTING}
+        names["either"] = lambda a, b: where(a, a, b).view(Checked)
         function = eval(f"lambda a, b, c: {theirs}", names)
         if (expected := expected_of(function, *[e.view(Checked) for e in arrays])) is None:
             with pytest.raises(jitactors.CompileError):
@@ -178,6 +193,20 @@ def test_random_expressions(blocking_jit, seed):
         ("Max(x, y, 3) + Abs(x) + ceiling(y)", None, (-1, 0.5), 5.0),
         ("erf(x) + erfc(x) + gamma(5)", None, (0,), 25.0),
         ("True + x", None, (1,), 2.0),
+        ("total / (count or 1)", {"total": "f64", "count": "i64"}, (6, 3), 2.0),
+        ("(a > 0) + (b > 0) + (c > 0) >= 2", None, (1, 0, 1), True),
+        ("x & 1 == 1", {"x": "i64"}, (3,), True),
+        ("x if x < inf else -inf", None, (math.inf,), -math.inf),
+        ("isnan(nan + x)", None, (1,), True),
+        ("nan", {"nan": "i64"}, (3,), 3),
+        ("n in (1, 5) and n not in [2]", {"n": "i32"}, (5,), True),
+        ("clip(x, 0, 1), ln(x), square(x)", None, (2,), (1.0, math.log(2), 4.0)),
+        ("Heaviside(x), Heaviside(x, 1), Heaviside(x - 1)", None, (0,), (0.5, 1.0, 0.0)),
+        ("Piecewise((1, x < 0), (x, x < 5), (9, True))", None, (3,), 3.0),
+        ("isnan(Piecewise((1, x < 0)))", None, (3,), True),
+        ("sech(x), coth(x), acot(x - x)", None, (2000,), (0.0, 1.0, math.pi / 2)),
+        ("conj(z) * z.imag + abs(z)", {"z": "c128"}, (3 + 4j,), 17 - 16j),
+        ("sqrt(x + 0j)", None, (-4,), 2j),
     ],
 )
 def test_values_that_numpy_cannot_judge(blocking_jit, text, types, arguments, expected):
@@ -189,9 +218,70 @@ def test_an_expression_from_sympy(blocking_jit):
     sympy = pytest.importorskip("sympy")
     x, y = sympy.symbols("x y")
     given = sympy.diff(sympy.atan2(y, x) * sympy.exp(-(x**2) / 3) + sympy.sqrt(sympy.pi * x), x)
-    formula = jitactors.formula(str(given), {"x": "f64", "y": "f64"})
-    found = blocking_jit.compile(formula)["formula"](0.7, 1.9)
-    assert found == pytest.approx(float(given.subs({x: 0.7, y: 1.9})), rel=1e-14)
+    for each in (given, str(given)):
+        found = blocking_jit.compile(jitactors.formula(each, {x: "f64", y: "f64"}))["formula"]
+        assert found(0.7, 1.9) == pytest.approx(float(given.subs({x: 0.7, y: 1.9})), rel=1e-14)
+
+
+def test_sympys_constants_are_never_taken_for_its_symbols(blocking_jit):
+    sympy = pytest.importorskip("sympy")
+    symbols = e, pi, rate = sympy.symbols("E pi lambda")
+    given = sympy.E * e + sympy.pi / pi + sympy.Min(rate, sympy.oo) * sympy.I + sympy.Rational(1, 3)
+    made = jitactors.formula(given, dict.fromkeys(symbols, "f64"))
+    found = blocking_jit.compile(made)["formula"](2, 3, 4)
+    assert found == pytest.approx(complex(given.subs({e: 2, pi: 3, rate: 4})), rel=1e-15)
+
+
+def test_a_jacobian(blocking_jit):
+    sympy = pytest.importorskip("sympy")
+    symbols = x, y, z = sympy.symbols("x y z")
+    matrix = sympy.Matrix([x * y * sympy.exp(x * z), sympy.cot(y) + 2 * z]).jacobian(symbols)
+    made = jitactors.formula(matrix, dict.fromkeys(symbols, "f64"))
+    assert made.ir.count("@llvm.exp.") == 1
+    found = blocking_jit.compile(made)["formula"](0.5, 2, 3)
+    assert found == pytest.approx(np.array(matrix.subs({x: 0.5, y: 2, z: 3}), float), rel=1e-14)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "mean((a * exp(-x) - y)**2)",
+        "sum(x > 1), any(x > 9), all(y > 0), argmax(x), prod(x[:3])",
+        "x[0] * x[-1] + len(x)",
+        "x @ y / dot(y, y)",
+        "(x - mean(x)) / (max(x) - min(x))",
+        "sum(m * x, axis=1)",
+        "max(m, axis=0)[1:]",
+        "[[a, 1], [x[1], m[1, 2]]]",
+    ],
+)
+def test_arrays_and_reductions(blocking_jit, text):
+    x, y, *m = np.random.default_rng(0).uniform(0.1, 3, (5, 301))
+    given = {"a": 2.0, "x": x, "y": y, "m": np.array(m)}
+    types = {"a": "f64", "x": "f64[n]", "y": "f64[n]", "m": "f64[k, n]"}
+    function = blocking_jit.compile(jitactors.formula(text, types))["formula"]
+    np.testing.assert_allclose(function(*given.values()), eval(text, {**vars(np)}, given), 1e-9)
+
+
+def test_an_index_out_of_range_raises(blocking_jit):
+    function = blocking_jit.compile(jitactors.formula("x[3]", {"x": "f64[n]"}))["formula"]
+    with pytest.raises(IndexError):
+        function(np.ones(3))
+
+
+@pytest.mark.parametrize("kind", ["f32", "f64"])
+def test_whole_powers_need_no_pow(blocking_jit, kind):
+    exponents = [-1000, -65, -12, -6, -2, 6, 7, 12, 31, 1023]
+    made = jitactors.formula(", ".join(f"x**{n}" for n in exponents), {"x": kind})
+    assert "pow" not in made.ir
+    draw = np.random.default_rng(0)
+    x = np.concatenate([FLOATS, draw.uniform(-2, 2, 2000), 10 ** draw.uniform(-38, 38, 2000)])
+    with np.errstate(all="ignore"):
+        x = x.astype(DTYPES[kind])
+        for n, found in zip(exponents, blocking_jit.vectorize(made)(x), strict=True):
+            expected = np.power(x.astype(np.longdouble), n).astype(x.dtype)
+            assert_same(found, expected, 4, n)
+            assert (np.signbit(found) == np.signbit(expected))[~np.isnan(x)].all()
 
 
 @pytest.mark.parametrize("text", ["x**30", "x**2.5", "8**x", "x**5", "x**-3", "x**n", "sin(-x)"])

@@ -45,8 +45,8 @@ cells: dict[str, Any] = {
 
 UfuncLoop = cpython.record(
     "loop",
-    *("contiguous", "strided", "may_raise", "is_light", "block"),
-    *("inputs", "operands", "sizes", "float_sizes"),
+    *("contiguous", "strided", "may_raise", "takes_any_steps", "is_light", "block"),
+    *("inputs", "operands", "sizes", "float_sizes", "has_divided_by_zero"),
 )
 
 # The head of a version in a Native's table, which `dispatch.py` describes.

@@ -1,11 +1,11 @@
 """Makes a real numpy.ufunc, through NumPy's C API. Nothing else imports NumPy."""
 
-import contextlib
 import ctypes
 import functools
 import gc
 import importlib
 import operator
+import weakref
 from typing import Any
 
 from ..._errors import JitError, SignatureError
@@ -14,7 +14,7 @@ from ..._platform import cpython
 from ..._protocol import glue_keys
 from ..._protocol.signature import Signature
 from ..._protocol.value_types import Type
-from . import glue, ufunc_kernels
+from . import glue
 from .function import Function
 from .kernels import numpy_core
 
@@ -25,7 +25,7 @@ _BLOCK, _BLOCK_IF_IT_MAY_RAISE = 256, 4096  # items. The second repays a call th
 _FROM_FUNC_AND_DATA = 1  # its place in the API's table
 _NO_IDENTITY = -1
 _MOST_BYTES_IF_LIGHT = 256  # about twenty operations
-_LETTERS = {"bool": "b", "float": "f", "int": "i", "signed": "i", "unsigned": "u"}
+_LETTERS = {"bool": "b", "float": "f", "int": "i", "signed": "i", "unsigned": "u", "complex": "c"}
 
 
 class _Ufunc(ctypes.Structure):
@@ -74,21 +74,21 @@ def check(name: str, signatures: list[Signature]) -> None:
 
 
 def _problem(signature: Signature, first: Signature, most: int) -> str:
-    inputs, outputs = signature.parameters, ufunc_kernels.outputs(signature)
+    inputs, outputs = signature.parameters, signature.outputs
     unfit = [str(each) for each in inputs if each.role != "value" or not _is_item(each.type)]
     if unfit := unfit + [str(each) for each in outputs if not _is_item(each)]:
-        return f"has {unfit[0]}; use bool, integers of 8 to 64 bits, f32 and f64"
+        return f"has {unfit[0]}; use bool, integers of 8 to 64 bits, f32, f64 and c128"
     if not inputs:
         return "has no parameters"
     if len(inputs) + len(outputs) > most:
         return f"has over {most} parameters and results, which is NumPy's limit"
-    if (len(inputs), len(outputs)) != (len(first.parameters), len(ufunc_kernels.outputs(first))):
+    if (len(inputs), len(outputs)) != (len(first.parameters), len(first.outputs)):
         return f"and {first} differ in their numbers of parameters or results"
     return ""
 
 
 def _is_item(kind: Type) -> bool:
-    return kind.kind in _LETTERS and kind.bits in (1, 8, 16, 32, 64)
+    return kind.kind in _LETTERS and kind.bits in (1, 8, 16, 32, 64, 128 * (kind.kind == "complex"))
 
 
 def _dtype(kind: Type) -> Any:
@@ -96,19 +96,24 @@ def _dtype(kind: Type) -> Any:
     return _numpy().dtype(f"{letter}{kind.size}")
 
 
-class _Loop:
+class Loop:
     """What glue knows about one signature, with all that this refers to."""
 
-    def __init__(self, kernels: list[Function], signature: Signature, may_raise: bool) -> None:
+    def __init__(
+        self, kernels: list[Function], signature: Signature, may_raise: bool, takes_any_steps: bool
+    ) -> None:
         """Kernels that cannot raise never leave their programs, so they need no lease."""
-        types = ufunc_kernels.operands(signature)
+        self.signature, types = signature, signature.operands
         self._kernels = [each.nogil for each in kernels]
         Sizes = ctypes.c_int64 * len(types)
         self._sizes = Sizes(*[each.size for each in types])
-        self._float_sizes = Sizes(*[each.size * (each.kind == "float") for each in types])
+        self._float_sizes = Sizes(
+            *[each.size * (each.kind in ("float", "complex")) for each in types]
+        )
         self.record = glue.UfuncLoop(
             *(map(id, self._kernels) if may_raise else map(_entry, kernels)),
-            *(may_raise, _is_light(kernels[1]), _BLOCK_IF_IT_MAY_RAISE if may_raise else _BLOCK),
+            *(may_raise, takes_any_steps, not takes_any_steps and _is_light(kernels[1])),
+            _BLOCK_IF_IT_MAY_RAISE if may_raise else _BLOCK,
             *(len(signature.parameters), len(types)),
             *map(ctypes.addressof, (self._sizes, self._float_sizes)),
         )
@@ -143,7 +148,7 @@ def _stop_at_errors(ufunc: Any, signature: Signature) -> None:
     Otherwise it would go on, and copy its stale buffers to the output. Only a loop of objects gets
     this flag through the API that NumPy 1 and 2 share.
     """
-    dtypes = tuple(map(_dtype, ufunc_kernels.operands(signature)))
+    dtypes = tuple(map(_dtype, signature.operands))
     _, capsule = ufunc._resolve_dtypes_and_context(dtypes, signature=dtypes)
     context = ctypes.cast(_opened(capsule, b"numpy_1.24_ufunc_call_info")[1], _Words)
     method = _Method.from_address(context[1])
@@ -154,26 +159,31 @@ def _stop_at_errors(ufunc: Any, signature: Signature) -> None:
     method.flags |= _REQUIRES_PYTHON
 
 
-def make(
-    kernels: list[list[Function]], name: str, doc: str, signatures: list[Signature], may_raise: bool
-) -> Any:
-    """NumPy keeps each of the arrays by its address, so the ufunc owns them, and the code."""
-    loops = [_Loop(*each, may_raise) for each in zip(kernels, signatures, strict=True)]
-    Pointers = _Pointer * len(loops)
+class _Owned:
+    """What a ufunc keeps: all that NumPy refers to by its address, and how to make it again."""
+
+    def __init__(self, recipe: tuple[Any, ...] | None, *kept: object) -> None:
+        self.recipe = recipe
+        self._kept = kept
+
+
+owned_by = weakref.WeakValueDictionary[int, _Owned]()  # by the id of each of our ufuncs
+
+
+def make(loops: list[Loop], name: str, doc: str, recipe: tuple[Any, ...] | None) -> Any:
+    Pointers, first = _Pointer * len(loops), loops[0].signature
     functions = Pointers(*[glue.addresses[glue_keys.UFUNC]] * len(loops))
     data = Pointers(*[ctypes.addressof(each.record) for each in loops])
-    types = bytes([_dtype(e).num for each in signatures for e in ufunc_kernels.operands(each)])
+    types = bytes([_dtype(e).num for each in loops for e in each.signature.operands])
     texts = [each.encode(errors="replace") for each in (_distinct(name), doc)]
-    counts = len(loops), len(signatures[0].parameters), len(ufunc_kernels.outputs(signatures[0]))
+    counts = len(loops), len(first.parameters), len(first.outputs)
     ufunc = _constructor()(functions, data, types, *counts, _NO_IDENTITY, *texts, 0)
-    owned = loops, functions, data, types, texts
+    owned_by[id(ufunc)] = owned = _Owned(recipe, loops, functions, data, types, texts)
     cpython.api("Py_IncRef", None, ctypes.py_object)(owned)
     _Ufunc.from_address(id(ufunc)).owned = id(owned)
     if not gc.is_tracked(ufunc):  # so that a cycle through a callback can be collected
         cpython.api("PyObject_GC_Track", None, ctypes.py_object)(ufunc)
-    for each in signatures if may_raise else ():
-        _stop_at_errors(ufunc, each)
-    # Or pickle would take any global of its name for it, and Dask would give two ufuncs one key.
-    with contextlib.suppress(AttributeError):  # before NumPy 2.2
-        ufunc.__module__ = "jitactors"
+    for each in loops:
+        if each.record.may_raise:
+            _stop_at_errors(ufunc, each.signature)
     return ufunc

@@ -87,7 +87,7 @@ class LinkContext:
         return next(iter(self.exports), "unnamed")
 
     def _keep_order(self, earlier: exports.Exports) -> None:
-        ordered = exports.after(earlier, self.exports)
+        ordered = exports.after(earlier, self.exports, self.interface)
         self.entries = [self.entries[each.number] for each in ordered]
         self.exports = {each.name: each._replace(number=n) for n, each in enumerate(ordered)}
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ..._errors import SignatureError
-from ..._protocol import signature
+from ..._protocol import kernels, signature
 from ..._protocol.orders import Interface
 from ..._protocol.signature import Signature
 from . import signature_keys
@@ -43,8 +43,9 @@ def _bind(prototypes: _Pairs, declared: _Pairs, names: tuple[str, ...]) -> Expor
     texts = dict(declared)
     exports = {}
     for number, (name, prototype) in enumerate(prototypes):
+        text = texts.pop(name, None)
         try:
-            bound = signature.bind(texts.pop(name, None), prototype)
+            bound = signature.bind(None if text == kernels.INFERRED else text, prototype)
         except SignatureError as error:
             raise SignatureError(f"{name}: {error}") from None
         exports[name] = Export(
@@ -58,8 +59,9 @@ def _bind(prototypes: _Pairs, declared: _Pairs, names: tuple[str, ...]) -> Expor
 _bind_shared = functools.lru_cache(maxsize=64)(_bind)
 
 
-def after(earlier: Exports, exports: Exports) -> list[Export]:
+def after(earlier: Exports, exports: Exports, interface: Interface) -> list[Export]:
     """A new build's exports, with those that the module had first, and in their old order."""
+    translated = dict(interface.signatures)  # formulas and kernels
     for name, old in earlier.items():
         if (new := exports.get(name)) is None:
             raise SignatureError(f"the new program does not export {name}")
@@ -68,7 +70,20 @@ def after(earlier: Exports, exports: Exports) -> list[Export]:
             raise SignatureError(
                 f"{name} was {_in_full(one)}, and the new program makes it {_in_full(other)}"
             )
+        if name in translated:
+            _check_places(old, new)
     return [exports[name] for name in {**earlier, **exports}]
+
+
+def _check_places(old: Export, new: Export) -> None:
+    """Callers pass arguments by position, so a parameter may be renamed but must not move."""
+    before, now = (each.parameter_names.split(",") for each in (old, new))
+    for place, name in enumerate(now):
+        if name and name in before and before.index(name) != place:
+            raise SignatureError(
+                f"{old.name} took ({', '.join(filter(None, before))}), and in the new program "
+                f"{name} has moved; keep the parameters in their order, as `types` can"
+            )
 
 
 def _in_full(one: Signature) -> str:

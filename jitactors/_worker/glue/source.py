@@ -82,7 +82,7 @@ def generate(keys: list[str], offsets: dict[str, int]) -> tuple[list[str], str]:
         else:
             pieces += [f"declare {head} nonlazybind" for head, _ in definitions]
     if UFUNCS in keys:
-        pieces += [_read("copier").replace("SIZE", size) for size in "1248"]
+        pieces += [_read("copier").replace("SIZE", str(1 << n)) for n in range(5)]
     thunk = functools.partial(thunks.thunk, is_free_threaded=bool(offsets["is_free_threaded"]))
     for key in keys:
         for prefix, write in ((THUNK, thunk), (CALLBACK, thunks.callback)):

@@ -1,7 +1,7 @@
 ; The inner loop of every ufunc. NumPy passes a start and a step in bytes for each operand, inputs
 ; first, and a count. %loop is a `glue.UfuncLoop`, which has two kernels:
 ;
-; - `contiguous` is vectorised. Operands with other steps reach it through buffers, in blocks.
+; - `contiguous` is vectorised. Unless it takes any steps, others reach it through buffers.
 ; - `strided` takes an item at a time. It is for a few items, for work so light that copying
 ;   would cost more, and for `reduce` and `accumulate`, where each item needs the one before.
 
@@ -12,7 +12,27 @@ declare void @PyMem_RawFree(ptr)
 declare ptr @PyObject_CallFunction(ptr, ptr, ...)
 @three.sizes = private constant [4 x i8] c"nnn\00"
 
-define void @jitactors.ufunc(ptr %starts, ptr %count, ptr %steps, ptr %loop) nounwind {
+; Each call has a copy of the record, in which to note an integer's division by zero. That is
+; reported last, since no result would explain its flag.
+define void @jitactors.ufunc(ptr %starts, ptr %count, ptr %steps, ptr %shared) nounwind {
+entry:
+  %loop = alloca [$loop_size x i8], align 8
+  %spare = alloca double
+  call void @llvm.memcpy(ptr %loop, ptr %shared, i64 $loop_size, i1 false)
+  call void @run.all(ptr %starts, ptr %count, ptr %steps, ptr %loop)
+  %has.divided = load i1, ptr %loop->has_divided_by_zero
+  br i1 %has.divided, label %report, label %done
+report:
+  store volatile double 0.0, ptr %spare
+  %zero = load volatile double, ptr %spare
+  %infinity = fdiv double 1.0, %zero
+  store volatile double %infinity, ptr %spare
+  br label %done
+done:
+  ret void
+}
+
+define internal void @run.all(ptr %starts, ptr %count, ptr %steps, ptr %loop) nounwind {
 entry:
   %n = load i64, ptr %count
   %any = icmp sgt i64 %n, 0
@@ -32,11 +52,13 @@ staged:
   br i1 %has.run, label %done, label %one.by.one
 weigh:
   %few = icmp ult i64 %n, 8
+  br i1 %few, label %one.by.one, label %many
+many:
   %is.light = load i1, ptr %loop->is_light
+  br i1 %is.light, label %light, label %together
+light:
   %gaps = call i1 @has.gaps(ptr %steps, ptr %loop)
-  %spares.copies = and i1 %is.light, %gaps
-  %is.scalar = or i1 %few, %spares.copies
-  br i1 %is.scalar, label %one.by.one, label %together
+  br i1 %gaps, label %one.by.one, label %together
 together:
   %worked = call i1 @in.blocks(ptr %starts, ptr %steps, i64 %n, ptr %loop, i1 false)
   br i1 %worked, label %after, label %one.by.one
@@ -54,7 +76,7 @@ done:
 ; A reduction overwrites its first input, so that is saved for `clear.spurious`.
 define internal void @in.order(i32 %earlier, ptr %starts, ptr %steps, i64 %n, ptr %loop) nounwind {
 entry:
-  %initial = alloca i64
+  %initial = alloca i128
   %saved = alloca [64 x ptr]
   %first = load ptr, ptr %starts
   %sizes = load ptr, ptr %loop->sizes
@@ -96,7 +118,13 @@ entry:
   %may.raise = load i1, ptr %loop->may_raise
   br i1 %may.raise, label %check, label %native
 native:
-  call void %kernel(ptr %starts, ptr %steps, i64 %n)
+  %by.zero = call i1 %kernel(ptr %starts, ptr %steps, i64 %n)
+  br label %note
+note:
+  %has.divided = phi i1 [%by.zero, %native], [%is.true, %returned]
+  %before = load i1, ptr %loop->has_divided_by_zero
+  %either = or i1 %before, %has.divided
+  store i1 %either, ptr %loop->has_divided_by_zero
   ret i1 true
 check: ; a `reduceat` that casts goes on after an exception
   %error = call ptr @PyErr_Occurred()
@@ -105,10 +133,13 @@ check: ; a `reduceat` that casts goes on after an exception
 skip:
   ret i1 false
 python:
-  %none = call ptr (ptr, ptr, ...) @PyObject_CallFunction(ptr %kernel, ptr @three.sizes, ptr %starts, ptr %steps, i64 %n)
-  call void @Py_DecRef(ptr %none)
-  %has.returned = icmp ne ptr %none, null
-  ret i1 %has.returned
+  %result = call ptr (ptr, ptr, ...) @PyObject_CallFunction(ptr %kernel, ptr @three.sizes, ptr %starts, ptr %steps, i64 %n)
+  %has.returned = icmp ne ptr %result, null
+  br i1 %has.returned, label %returned, label %skip
+returned:
+  %is.true = icmp eq ptr %result, @_Py_TrueStruct
+  call void @Py_DecRef(ptr %result)
+  br label %note
 }
 
 ; Whether results must wait in buffers until their block is done: because it may fail, or because
@@ -123,11 +154,8 @@ entry:
 pair:
   %k = phi i64 [0, %entry], [%k.next, %advance]
   %j = phi i64 [%inputs, %entry], [%j.next, %advance]
-  %in = call i64 @word(ptr %starts, i64 %k)
-  %out = call i64 @word(ptr %starts, i64 %j)
   %size = call i64 @word(ptr %sizes, i64 %k)
-  %step = call i64 @word(ptr %steps, i64 %j)
-  %is.overwritten = call i1 @is.among(i64 %in, i64 %out, i64 %step, i64 %n)
+  %is.overwritten = call i1 @is.among(ptr %starts, ptr %steps, i64 %k, i64 %j, i64 %n)
   %is.float = icmp ne i64 %size, 0
   %is.lost = and i1 %is.overwritten, %is.float
   br i1 %is.lost, label %done, label %advance
@@ -144,9 +172,15 @@ done:
   ret i1 %needs
 }
 
-; Whether an address is that of one of an operand's items. NumPy does not copy an input that is
-; ahead of the output, as in f(x[1:], out=x[:-1]).
-define internal i1 @is.among(i64 %address, i64 %start, i64 %step, i64 %n) nounwind {
+; Whether operand %k starts at one of the items of operand %j. NumPy does not copy an input that
+; is ahead of the output, as in f(x[1:], out=x[:-1]).
+define internal i1 @is.among(ptr %starts, ptr %steps, i64 %k, i64 %j, i64 %n) nounwind {
+  %address.at = getelementptr i64, ptr %starts, i64 %k
+  %start.at = getelementptr i64, ptr %starts, i64 %j
+  %step.at = getelementptr i64, ptr %steps, i64 %j
+  %address = load i64, ptr %address.at
+  %start = load i64, ptr %start.at
+  %step = load i64, ptr %step.at
   %distance = sub i64 %address, %start
   %stays = icmp eq i64 %step, 0
   %stride = select i1 %stays, i64 1, i64 %step
@@ -213,7 +247,9 @@ entry:
   %bytes = shl i64 %operands, 3
   %differs = call i32 @memcmp(ptr %steps, ptr %sizes, i64 %bytes)
   %is.contiguous = icmp eq i32 %differs, 0
-  %is.whole = icmp ugt i1 %is.contiguous, %is.staged
+  %takes.any = load i1, ptr %loop->takes_any_steps
+  %fits = or i1 %is.contiguous, %takes.any
+  %is.whole = icmp ugt i1 %fits, %is.staged
   br i1 %is.whole, label %whole, label %allocate
 whole:
   call i1 @run(ptr %contiguous, ptr %starts, ptr %steps, i64 %n, ptr %loop)
@@ -221,7 +257,8 @@ whole:
 allocate:
   %largest = load i64, ptr %loop->block
   %room = call i64 @llvm.umin.i64(i64 %n, i64 %largest)
-  %needed = mul i64 %bytes, %room
+  %halves = mul i64 %bytes, %room
+  %needed = shl i64 %halves, 1
   %at.first = call i32 @fetestexcept(i32 $float_errors)
   %buffers = call ptr @PyMem_RawMalloc(i64 %needed)
   %failed = icmp eq ptr %buffers, null
@@ -237,7 +274,7 @@ block:
 gather:
   %k = phi i64 [0, %block], [%k.next, %gather]
   %words = mul i64 %k, %room
-  %buffer = getelementptr i64, ptr %buffers, i64 %words
+  %buffer = getelementptr i128, ptr %buffers, i64 %words
   %is.input = icmp ult i64 %k, %inputs
   %place = call ptr @transfer(ptr %starts, ptr %steps, ptr %sizes, i64 %k, i64 %first, i64 %count, ptr %buffer, i1 %is.input, i1 false)
   %waits = icmp ugt i1 %is.staged, %is.input
@@ -311,7 +348,8 @@ done:
 
 define internal void @copy(ptr %from, i64 %from.step, ptr %to, i64 %to.step, i64 %count, i64 %size) nounwind {
 entry:
-  switch i64 %size, label %eight [i64 1, label %one i64 2, label %two i64 4, label %four]
+  switch i64 %size, label %eight [i64 1, label %one i64 2, label %two i64 4, label %four
+                                 i64 16, label %sixteen]
 one:
   call void @copy1(ptr %from, i64 %from.step, ptr %to, i64 %to.step, i64 %count)
   ret void
@@ -323,6 +361,9 @@ four:
   ret void
 eight:
   call void @copy8(ptr %from, i64 %from.step, ptr %to, i64 %to.step, i64 %count)
+  ret void
+sixteen:
+  call void @copy16(ptr %from, i64 %from.step, ptr %to, i64 %to.step, i64 %count)
   ret void
 }
 
@@ -338,7 +379,8 @@ search:
   %k = phi i64 [%inputs, %entry], [%k, %weigh], [%k.next, %advance]
   %from = phi i64 [0, %entry], [%after, %weigh], [0, %advance]
   %flags = phi i32 [%raised, %entry], [%fewer, %weigh], [%flags, %advance]
-  %i = call i64 @next.not.finite(ptr %starts, ptr %steps, i64 %k, i64 %from, i64 %n, ptr %loop)
+  %pair = call {i64, i32} @next.not.finite(ptr %starts, ptr %steps, i64 %k, i64 %from, i64 %n, ptr %loop)
+  %i = extractvalue {i64, i32} %pair, 0
   %found = icmp ult i64 %i, %n
   br i1 %found, label %weigh, label %advance
 weigh:
@@ -365,28 +407,19 @@ done:
   ret i32 %result
 }
 
-; Where the 32 bits with the exponent of operand %k's first item lie, and those of an infinity.
-define internal {ptr, i32} @high.word(ptr %starts, i64 %k, i64 %size) noinline nounwind {
-  %start.at = getelementptr ptr, ptr %starts, i64 %k
-  %start = load ptr, ptr %start.at
-  %offset = sub i64 %size, 4
-  %high = getelementptr i8, ptr %start, i64 %offset
-  %is.narrow = icmp eq i64 %size, 4
-  %infinity = select i1 %is.narrow, i32 u0x7F800000, i32 u0x7FF00000
-  %half = insertvalue {ptr, i32} poison, ptr %high, 0
-  %result = insertvalue {ptr, i32} %half, i32 %infinity, 1
-  ret {ptr, i32} %result
-}
-
-; The first such item of operand %k from %from on, or else %n.
-define internal i64 @next.not.finite(ptr %starts, ptr %steps, i64 %k, i64 %from, i64 %n, ptr %loop) nounwind {
+; The first such item of operand %k from %from on, or else %n. With it, 1 for a NaN and 0 for an
+; infinity. The high words of its floats decide: one float twice, or both parts of a complex number.
+define internal {i64, i32} @next.not.finite(ptr %starts, ptr %steps, i64 %k, i64 %from, i64 %n, ptr %loop) nounwind {
 entry:
   %sizes = load ptr, ptr %loop->float_sizes
   %size = call i64 @word(ptr %sizes, i64 %k)
   %step = call i64 @word(ptr %steps, i64 %k)
-  %pair = call {ptr, i32} @high.word(ptr %starts, i64 %k, i64 %size)
-  %high = extractvalue {ptr, i32} %pair, 0
-  %infinity = extractvalue {ptr, i32} %pair, 1
+  %start.at = getelementptr ptr, ptr %starts, i64 %k
+  %start = load ptr, ptr %start.at
+  %last = sub i64 %size, 4
+  %other = call i64 @llvm.umin.i64(i64 %last, i64 4)
+  %is.narrow = icmp eq i64 %size, 4
+  %infinity = select i1 %is.narrow, i32 u0x7F800000, i32 u0x7FF00000
   %is.float = icmp ne i64 %size, 0
   %first = select i1 %is.float, i64 %from, i64 %n
   br label %test
@@ -396,39 +429,39 @@ test:
   br i1 %more, label %item, label %done
 item:
   %offset = mul i64 %i, %step
-  %at = getelementptr i8, ptr %high, i64 %offset
-  %bits = load i32, ptr %at, align 1
-  %exponent = and i32 %bits, %infinity
+  %at = getelementptr i8, ptr %start, i64 %offset
+  %one.at = getelementptr i8, ptr %at, i64 %last
+  %two.at = getelementptr i8, ptr %at, i64 %other
+  %one = load i32, ptr %one.at, align 1
+  %two = load i32, ptr %two.at, align 1
+  %one.size = and i32 %one, u0x7FFFFFFF
+  %two.size = and i32 %two, u0x7FFFFFFF
+  %magnitude = call i32 @llvm.umax.i32(i32 %one.size, i32 %two.size)
   %next = add i64 %i, 1
-  %is.finite = icmp ne i32 %exponent, %infinity
+  %is.finite = icmp ult i32 %magnitude, %infinity
   br i1 %is.finite, label %test, label %done
 done:
-  ret i64 %i
+  %found = phi i32 [0, %test], [%magnitude, %item]
+  %kind = call i32 @llvm.ucmp.i32.i32(i32 %found, i32 %infinity)
+  %half = insertvalue {i64, i32} poison, i64 %i, 0
+  %result = insertvalue {i64, i32} %half, i32 %kind, 1
+  ret {i64, i32} %result
 }
 
 ; Of some items in some operands: 1 if one is a NaN, 0 if one is infinite, and otherwise -1.
 define internal i32 @worst(ptr %starts, ptr %steps, i64 %first, i64 %end, i64 %from, i64 %to, ptr %loop) nounwind {
 entry:
-  %sizes = load ptr, ptr %loop->float_sizes
   br label %search
 search:
   %k = phi i64 [%from, %entry], [%k, %read], [%k.next, %advance]
   %start = phi i64 [%first, %entry], [%after, %read], [%first, %advance]
   %worst = phi i32 [-1, %entry], [%with, %read], [%worst, %advance]
-  %i = call i64 @next.not.finite(ptr %starts, ptr %steps, i64 %k, i64 %start, i64 %end, ptr %loop)
+  %pair = call {i64, i32} @next.not.finite(ptr %starts, ptr %steps, i64 %k, i64 %start, i64 %end, ptr %loop)
+  %i = extractvalue {i64, i32} %pair, 0
   %found = icmp ult i64 %i, %end
   br i1 %found, label %read, label %advance
 read:
-  %size = call i64 @word(ptr %sizes, i64 %k)
-  %step = call i64 @word(ptr %steps, i64 %k)
-  %pair = call {ptr, i32} @high.word(ptr %starts, i64 %k, i64 %size)
-  %high = extractvalue {ptr, i32} %pair, 0
-  %infinity = extractvalue {ptr, i32} %pair, 1
-  %offset = mul i64 %i, %step
-  %at = getelementptr i8, ptr %high, i64 %offset
-  %bits = load i32, ptr %at, align 1
-  %magnitude = and i32 %bits, u0x7FFFFFFF
-  %kind = call i32 @llvm.ucmp.i32.i32(i32 %magnitude, i32 %infinity)
+  %kind = extractvalue {i64, i32} %pair, 1
   %with = call i32 @llvm.smax.i32(i32 %worst, i32 %kind)
   %after = add i64 %i, 1
   br label %search

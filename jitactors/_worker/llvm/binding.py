@@ -234,6 +234,13 @@ class Context:
             f"LLVM {'.'.join(map(str, api.LLVM_RELEASE))}, {self.triple}{debug}",
             f"{self._cpu} {self.features}".strip(),
             frozenset(name for name, present in self.host_features.items() if present),
+            self.enabled_features,
+        )
+
+    @property
+    def enabled_features(self) -> frozenset[str]:
+        return frozenset(
+            [*self.baseline, *[e[1:] for e in self.features.split(",") if e[:1] == "+"]]
         )
 
     def _machine(self, opt: int, portable: bool = False) -> int:

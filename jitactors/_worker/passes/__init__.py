@@ -31,6 +31,7 @@ from . import (
     long_doubles,
     lowering,
     namespace_addresses,
+    optimised,
     outside_bodies,
     partitioning,
     private_names,
@@ -95,6 +96,7 @@ PASSES: Sequence[Pass] = (
     constants,
     sharing,
     # How this build is compiled
+    optimised,
     vector_maths,
     implied_functions,
     partitioning,
@@ -107,7 +109,7 @@ PASSES: Sequence[Pass] = (
     unmergeable,
 )
 # Code that is pasted from a library meets the rest in the query.
-FOR_A_LIBRARY = PASSES[: PASSES.index(vector_maths)]
+FOR_A_LIBRARY = PASSES[: PASSES.index(optimised)]
 
 _HAVE_A_DIRECT_FORM = stack_probes, processor
 

@@ -74,8 +74,7 @@ def _checked(source: Source, wanted: set[str]) -> list[str]:
 
 def features_of(source: Source, function: Entity) -> set[str]:
     """The vector extensions that its code may use, among other features."""
-    context = source.context
-    enabled = {*context.baseline, *[e[1:] for e in context.features.split(",") if e[:1] == "+"]}
+    enabled = set(source.context.enabled_features)
     for feature in source.index.attributes(function).value(_FEATURES).split(","):
         if feature.startswith("+avx512"):  # each implies the narrower ones
             enabled |= {feature[1:], "avx", "avx2", "avx512f"}

@@ -38,7 +38,7 @@ _BY_NAME = {
 
 def applies(source: Source) -> bool:
     index = source.index
-    if source.unit.opt < 2 or _BY_NAME.keys().isdisjoint(index.entities):
+    if source.unit.opt < 2 or not source.needs_passes or _BY_NAME.keys().isdisjoint(index.entities):
         return False
     return any(" afn " in each.body or " fast " in each.body for each in index.functions())
 

@@ -236,8 +236,6 @@ def test_dask_tells_apart_two_that_one_global_has_named(blocking_jit, monkeypatc
         ufunc = blocking_jit.vectorize(formula(text), name="latest")
         monkeypatch.setitem(globals(), "latest", ufunc)
         results.append(ufunc(array.ones(4)))
-        with pytest.raises(pickle.PicklingError):
-            pickle.dumps(ufunc)
     assert (results[1] - results[0]).compute().tolist() == [98] * 4
 
 
@@ -308,6 +306,7 @@ def test_errstate_in_place_and_in_reductions(blocking_jit, n):
 
 @pytest.mark.parametrize("name", ["add", "sub", "and", "truediv", "divmod", "maximum", "lt"])
 def test_pandas_runs_our_code_whatever_it_is_called(blocking_jit, name):
+    pytest.importorskip("numpy", minversion="2.1")  # as pandas needs
     pandas = pytest.importorskip("pandas")
     ufunc = blocking_jit.vectorize(formula("10 * a + b"), name=name)
     assert ufunc(pandas.Series([1.0, 2.0]), pandas.Series([3.0, 4.0])).tolist() == [13, 24]
