@@ -3,6 +3,7 @@
 from . import aio, blocking, messages
 from ._api.artifact import Artifact
 from ._api.jit import Jit, open_jit
+from ._api.query import Query
 from ._errors import (
     ClosedError,
     CompileError,
@@ -42,6 +43,7 @@ __all__ = [
     "Namespace",
     "Native",
     "NotLoadedError",
+    "Query",
     "Reply",
     "SignatureError",
     "Trap",

@@ -114,6 +114,7 @@ class Jit:
     build = _blocking(Methods.build)
     load = _blocking(Methods.load)
     vectorize = _blocking(Methods.vectorize)
+    query = _blocking(Methods.query)
     namespace = _blocking(Methods.namespace)
     inspect = _blocking(Methods.inspect)
     wait_idle = _blocking(Methods.wait_idle)

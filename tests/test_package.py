@@ -17,12 +17,12 @@ from .support import ROOT
 PUBLIC = {
     "jitactors": """Artifact ClosedError CompileError CompileTimeout CompilerCrashed Formula
         Function Jit JitError Kernel LinkError MemoryLimitError Module Namespace Native
-        NotLoadedError Reply SignatureError Trap aio blocking callback formula kernel messages
+        NotLoadedError Query Reply SignatureError Trap aio blocking callback formula kernel messages
         native open_jit""",
     "jitactors.aio": "Jit open_jit",
     "jitactors.blocking": "Jit open_jit",
     "jitactors.messages": """Build Compile CreateNamespace FreeGeneratedCode GetStatistics Inspect
-        Load Reoptimize Replace Reply Vectorize WaitIdle""",
+        Load Query Reoptimize Replace Reply Vectorize WaitIdle""",
     "jitactors.testing": "jit",
 }
 NEW = "opt=2, signatures=None, imports=None, libraries=(), name=None"
@@ -34,6 +34,7 @@ METHODS = {
     "inspect": (messages.Inspect, "module"),
     "load": (messages.Load, f"artifact, *, {INHERITED}, namespace=None, guard=False"),
     "namespace": (messages.CreateNamespace, ""),
+    "query": (messages.Query, "schema, *, where=None, select=None"),
     "reoptimize": (messages.Reoptimize, "module, opt=3"),
     "replace": (
         messages.Replace,
@@ -69,6 +70,7 @@ def test_nothing_else_looks_public():
     assert public(jitactors.Formula) == "ir parameters result"
     assert public(jitactors.Kernel) == "ir parameters result"
     assert public(jitactors.Native) == "close in_thread nogil"
+    assert public(jitactors.Query) == "clone close in_thread"
     assert public(jitactors.Reply) == "request unwrap"
 
 

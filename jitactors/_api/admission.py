@@ -21,7 +21,7 @@ from .._runtime.lifetime import under_construction
 from .._runtime.lifetime.lifetimes import ModuleState
 from .._runtime.loading import signature_keys
 from .._runtime.loading.spec import ModuleSpec
-from . import artifact, imports, options, requests
+from . import artifact, imports, options, query, requests
 from .request_table import Finish, RequestTable
 
 
@@ -79,6 +79,12 @@ class Admission:
                 from . import vectorize  # which few programs need
 
                 spec, offer, make = vectorize.plan(message, self.jit, self.target)
+                unit = spec.first_build(offer.surroundings)
+                return m.NewProgram(reply_to, self._compiler, spec, offer, unit), make
+            case requests.Query():
+                planner = query.planner(message.schema, message.where, message.select)
+                spec, make = await self.table.in_thread(planner, self.target)
+                offer = imports.take(None, self.jit)
                 unit = spec.first_build(offer.surroundings)
                 return m.NewProgram(reply_to, self._compiler, spec, offer, unit), make
             case requests.Load():

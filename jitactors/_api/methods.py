@@ -10,6 +10,7 @@ from . import requests
 from .advice import explaining
 from .artifact import Artifact
 from .options import Imports, Libraries, Scalar, Source
+from .query import Query
 
 
 class Methods:
@@ -130,6 +131,21 @@ class Methods:
         handle does. Cancelling leaves no memory in use.
         """
         return await self._ask(requests.Vectorize(what, name))
+
+    async def query(
+        self,
+        schema: Any,
+        *,
+        where: str | None = None,
+        select: Mapping[str, str] | Iterable[str] | None = None,
+    ) -> Query:
+        """A Query that filters, projects or aggregates tables with this Arrow schema.
+
+        `where` is a condition. `select` maps names to formulas, or lists columns; the default is
+        all. It needs pyarrow. Cancelling leaves no memory in use.
+        """
+        query: Query = await self._ask(requests.Query(schema, where, select))
+        return query
 
     async def namespace(self) -> Namespace:
         """A new, empty Namespace, for the `namespace` and `imports` options."""

@@ -66,6 +66,15 @@ class Vectorize:
 
 
 @attrs.frozen
+class Query:
+    """Make a Query, for tables that have this Arrow schema."""
+
+    schema: Any = attrs.field(repr=False)
+    where: str | None = None
+    select: Mapping[str, str] | Iterable[str] | None = None
+
+
+@attrs.frozen
 class Reoptimize:
     """Swap in another build of the same program."""
 
@@ -123,7 +132,7 @@ class ListModuleNames:
 
 
 KINDS = (
-    *(Compile, Build, Load, Vectorize, Reoptimize, Replace, FreeGeneratedCode, Inspect),
+    *(Compile, Build, Load, Vectorize, Query, Reoptimize, Replace, FreeGeneratedCode, Inspect),
     *(CreateNamespace, WaitIdle, GetStatistics, ListModuleNames),
 )
 

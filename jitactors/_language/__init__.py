@@ -5,7 +5,7 @@ Values    `types`; then `operations`, `scalars`, `integers` and `operators` for 
 Arrays    `arrays`, `whole_arrays` and `reductions`
 Kernels   `definitions`, `calls`, `expressions` and `statements`, with `variables`, `sequences` and
           `hoisting`. Then `functions`, and `exports`
-Formulas  `translator` and its `vocabulary`. Then `formulas`, `ufunc_loops` or `queries`
+Formulas  `translator` and its `vocabulary`. Then `formulas`, `ufunc_loops` or `query`
 IR        The `emitter` writes an operation for one value, and `lanes` for many
 
 It knows nothing of actors, and what it makes is an ordinary source.

@@ -4,7 +4,7 @@ import contextlib
 import ctypes
 import json
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
 import attrs
@@ -98,6 +98,7 @@ class Emitter:
         self.failures: list[tuple[str, ...]] = []  # a block, a message and two numbers
         self.temporaries: list[Value] = []  # references to release at the end of the statement
         self.assumptions: Assumptions | None = None
+        self.carried: list[Scalar] = []
         self.unless: Scalar | None = None  # while this holds, what is being written has no effect
 
     def name(self) -> str:
@@ -170,19 +171,28 @@ class Emitter:
         return value and Scalar(value.kind, phi, value.is_weak)
 
     @contextlib.contextmanager
-    def loop(self, count: Integer, hint: str = "", step: int = 1) -> Iterator[Scalar]:
-        """Repeat what the `with` block writes, for each index below `count`."""
+    def loop(
+        self, count: Integer, hint: str = "", step: int = 1, carried: Sequence[Integer] = ()
+    ) -> Iterator[Scalar]:
+        """Repeat what the `with` block writes, for each index below `count`.
+
+        `self.carried` has the ints that start as `carried`. The block sets it to their next values.
+        """
         before, header, following = self.block, self.new_block(), self.name()
         self.jump(header)
         self.block, index = header, self.name()
+        self.carried = values = [Scalar("i64", self.name(), True) for _ in carried]
         more = self.let(f"icmp ult i64 {index}, {operand(count)}")
         self.block, done = self.fork(Scalar("bool", more))
         yield Scalar("i64", index, True, 0)
         self.do(f"{following} = add nuw i64 {index}, {step}")
         self.jump(header, hint)
-        phi = f"{index} = phi i64 [0, {before.label}], [{following}, {self.block.label}]"
-        header.lines.insert(0, phi)
-        self.block = done
+        phis = zip(values, map(operand, carried), map(operand, self.carried), strict=False)
+        header.lines[:0] = [
+            f"{name} = phi i64 [{first}, {before.label}], [{later}, {self.block.label}]"
+            for name, first, later in [(index, "0", following), *[(e.ir, *r) for e, *r in phis]]
+        ]
+        self.block, self.carried = done, values
 
     def require(self, condition: Value, error: str, message: Any, *numbers: Integer) -> None:
         """Raise unless the condition holds.

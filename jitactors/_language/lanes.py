@@ -20,7 +20,7 @@ _TOKEN = re.compile(r"%[\w.]+|(@[\w.]+)|\b(i\d+|half|float|double)\b|(-?\d[\w.]*
 _SUFFIX = re.compile(r"\.(?=[if]\d+\b)")
 _CALL = re.compile(r"call (afn )? ?(\w+) @(llvm\.)?([\w.]+)\((.*)\)")
 # The operands that are the same for all lanes: of extractvalue, llvm.abs and llvm.is.fpclass.
-_IMMEDIATE = re.compile(r"(extractvalue .*|.*@llvm\.(?:abs|is\.fpclass)\..*)(, [^,]*)")
+_IMMEDIATE = re.compile(r"(.*extractvalue .*|.*@llvm\.(?:abs|is\.fpclass)\..*)(, [^,]*)")
 _DIVISION = re.compile(r"([su](?:div|rem)) (\w+) (\S+), (%\S+)")
 
 
@@ -69,6 +69,10 @@ class Lanes(Emitter):
         kind = self.type(ir_type)
         first = self.plain.let(f"insertelement {kind} poison, {ir_type} {value}, i64 0")
         return self.pick(kind, first, first, [0] * self.width)
+
+    def counting(self) -> str:
+        """Each lane's own number."""
+        return self.plain.let(f"call {self.type('i64')} @llvm.stepvector.v{self.width}i64()")
 
     def pick(self, kind: str, one: str, other: str, places: Any) -> str:
         """The lanes at these places, among those of two vectors."""

@@ -32,7 +32,7 @@ class Text:
             raise CompileError(f"the {label} has over {limit} characters", 1, 1)
         self._lines = re.split(r"\r\n?|\n", text.removeprefix("\ufeff"))
         self._code = self._lines  # as Python parses them, character for character
-        self._label = label
+        self.label = label
         for number, line in enumerate(self._lines, 1):
             if found := re.search("[\0\ud800-\udfff]", line):
                 raise self._error(f"{found[0]!a} is not a character", number, found.end())
@@ -69,7 +69,7 @@ class Text:
             if not (level := [e for node in parents for e in ast.iter_child_nodes(node)]):
                 return tree
         message = f"has operations over {MAX_DEPTH} deep; group its terms in parentheses"
-        raise self._error(f"the {self._label} {message}", 1, 1)
+        raise self._error(f"the {self.label} {message}", 1, 1)
 
     def _column(self, line: int, offset: int) -> int:
         """The number of characters before a byte of a line."""
@@ -95,7 +95,7 @@ class Text:
         shown = "".join([each if each.isprintable() else " " for each in shown])
         caret = "^".rjust(column - start)
         return CompileError(
-            f"{self._label}:{line}:{column}: {message}\n{shown}\n{caret}", line, column
+            f"{self.label}:{line}:{column}: {message}\n{shown}\n{caret}", line, column
         )
 
 

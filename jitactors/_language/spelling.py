@@ -122,7 +122,7 @@ class Expression(Text):
         if opened:
             raise self._error("this '(' is never closed", *opened[-1])
         if not any(map(str.strip, self._bare)):
-            raise CompileError(f"the {self._label} is empty", 1, 1)
+            raise CompileError(f"the {self.label} is empty", 1, 1)
 
     def _check_strings(self) -> None:
         """Python would join them."""
@@ -160,7 +160,7 @@ class Expression(Text):
             message = _NO_OPERATOR
         if line > len(self._lines):
             line = max(n for n, each in enumerate(self._lines, 1) if each.strip())
-            message, column = f"the {self._label} ends too soon", len(self._lines[line - 1]) + 1
+            message, column = f"the {self.label} ends too soon", len(self._lines[line - 1]) + 1
         return self._error(message.partition(" (detected")[0], max(line, 1), column)
 
 
@@ -179,6 +179,8 @@ def _mistake_in(before: str, word: str, after: str) -> str:
     if is_misplaced and word not in _KEYWORDS and word.upper() in _INSTEAD:
         is_a_name = not follows_a_value and after.upper() in _INSTEAD and after != "NULL"
         return "" if is_a_name else f"Python has no {word}; write {_INSTEAD[word.upper()]}"
+    if before + word + after == "(*)":
+        return "to count rows, write count()"
     if word == "=":
         return "a formula is only the right-hand side of an assignment; to compare, write =="
     if _SUPERSCRIPT.search(word):

@@ -6,7 +6,7 @@ import itertools
 import math
 import unicodedata
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from . import calls, expressions, operators, reductions, scalars, vocabulary, whole_arrays
 from .emitter import Emitter
@@ -20,6 +20,8 @@ MISSPELT = {"true": "True", "false": "False", "null": "None for a column, or nan
 _BITWISE = ast.BitAnd, ast.BitOr, ast.BitXor
 _ARITHMETIC = ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod
 _COUNTING = "add", "subtract", "negative"  # these take bools as numbers
+
+_Result = TypeVar("_Result")
 
 
 def normalised(name: str) -> str:
@@ -51,10 +53,10 @@ class Translator(expressions.Evaluator):
         with text.blamed(text.root):
             return self.value(root or text.root)
 
-    def once(self, function: Callable[..., Value], *arguments: Value) -> Value:
+    def once(self, function: Callable[..., _Result], *arguments: Value) -> _Result:
         if (key := (function, _key(arguments))) not in self._known:
             self._known[key] = function(*arguments)
-        return self._known[key]
+        return cast(_Result, self._known[key])
 
     # The operations that all others are made of
 
@@ -72,7 +74,8 @@ class Translator(expressions.Evaluator):
             return CONSTANTS[name]
         raise Refused(f"{name} is not in types{self.near(name, list(self._names))}")
 
-    def near(self, name: str, known: list[str]) -> str:
+    @staticmethod
+    def near(name: str, known: list[str]) -> str:
         is_misspelt = name.lower() in MISSPELT
         return f"; write {MISSPELT[name.lower()]}" if is_misspelt else suggestion(name, known)
 

@@ -39,7 +39,7 @@ _DEFINED = {
 }
 _CONDITIONAL = "a if condition else b"
 _INSTEAD = {
-    **dict.fromkeys(("iif", "if_", "ifelse", "case"), _CONDITIONAL),
+    **dict.fromkeys(("iif", "if", "ifelse", "case"), _CONDITIONAL),
     **dict.fromkeys(("isnull", "isna"), "x is None for a column, or isnan(x) for a number"),
     **{name: f"a {name} b" for name in ("and", "or")},
     "not": "not x",
@@ -49,7 +49,10 @@ _INSTEAD = {
     "avg": "mean(x)",
     "expit": "1 / (1 + exp(-x))",
     "length": "len(x)",
-    **dict.fromkeys(("ifnull", "nvl"), "coalesce(x, default) in a query"),
+    **dict.fromkeys(("notnull", "notna", "isnotnull"), "x is not None for a column"),
+    **dict.fromkeys(("between", "isbetween"), "low <= x <= high"),
+    "isin": "x in (1, 2)",
+    **dict.fromkeys(("ifnull", "nvl", "fillna", "fillnull"), "coalesce(x, default) in a query"),
 }
 _SINC = ", since NumPy's scales x by pi and SymPy's does not; write sin(x) / x if x else 1"
 REDUCTIONS = *reductions.NAMES, "prod"
@@ -77,15 +80,19 @@ def defined(name: str) -> dict[int, Defined]:
     return {len(each.parameters): each for each in forms}
 
 
+def instead(unknown: str) -> str:
+    """What to write for a function or a method of another language, if this is one."""
+    found = _INSTEAD.get(unknown.lower().replace("_", ""))
+    return f"; write {found}" if found else ""
+
+
 def advice(unknown: str, others: tuple[str, ...] = ()) -> str:
     """A name with other letters may be other mathematics, as erfinv is, so it is not suggested."""
     lower = unknown.lower()
     if lower == "sinc":
         return _SINC
-    if lower in _INSTEAD:
-        return f"; write {_INSTEAD[lower]}"
     alike = [
         each for each in sorted({*NAMES, *others}, reverse=True) if {*each.lower()} == {*lower}
     ]
     found = reading.suggestion(unknown, alike[::-1])
-    return found or f"; use {', '.join([*others, *OPERATIONS])}"
+    return instead(unknown) or found or f"; use {', '.join([*others, *OPERATIONS])}"
