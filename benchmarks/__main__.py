@@ -10,6 +10,7 @@ from . import (
     hosting_tables,
     kernel_tables,
     program_tables,
+    query_tables,
     report,
     small_tables,
     tiering_tables,
@@ -23,6 +24,7 @@ GROUPS = {
     "small": small_tables,
     "kernels": kernel_tables,
     "ufuncs": ufunc_tables,
+    "queries": query_tables,
     "hosting": hosting_tables,
 }
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import trio
 from engine import Engine
-from expressions import BadQuery
 from starlette.applications import Starlette
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
@@ -20,17 +19,23 @@ MAX_ROWS = 10_000
 MAX_SECONDS = 30
 
 
+class BadQuery(Exception):
+    """The client's mistake, with an explanation for the client."""
+
+
 def make_app(engine: Engine) -> Starlette:
     async def query(request: Request) -> JSONResponse:
         try:
-            count, columns = await engine.run(*_check(await _read_json(request)))
-        except BadQuery as error:
+            where, select, limit, deadline = _check(await _read_json(request))
+            result = await engine.run(where, select, deadline)
+        except (BadQuery, jitactors.CompileError, OverflowError, ValueError) as error:
             return JSONResponse({"error": str(error)}, status_code=400)
         except trio.TooSlowError:
             return JSONResponse({"error": "the query passed its deadline"}, status_code=504)
         except jitactors.JitError as error:
             return JSONResponse({"error": str(error)}, status_code=503)
-        return JSONResponse({"count": count, "columns": [_for_json(c.tolist()) for c in columns]})
+        columns = [list(map(_for_json, each.to_pylist())) for each in result[:limit].columns]
+        return JSONResponse({"count": len(result), "columns": columns})
 
     async def statistics(request: Request) -> JSONResponse:
         return JSONResponse(await engine.statistics())
@@ -73,6 +78,8 @@ def _check(query: Any) -> tuple[str, list[str], int, float]:
     return where, select, limit, deadline
 
 
-def _for_json(values: list[float | None]) -> list[float | None]:
-    """JSON has no NaN and no infinity."""
-    return [each if each is None or math.isfinite(each) else None for each in values]
+def _for_json(value: Any) -> Any:
+    """JSON has no NaN, infinity, date or decimal."""
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if isinstance(value, int | None) else str(value)

@@ -17,7 +17,8 @@ from .._runtime.handles import Module
 from .._runtime.loading.spec import ModuleSpec
 from .batches import Batch
 
-_MOST_ROWS = 1 << 18  # in a batch. This bounds its memory, and the wait for Ctrl-C
+# The values in a batch, which bound its memory and the wait for Ctrl-C; and its rows.
+_MOST_VALUES, _LEAST_ROWS, _MOST_ROWS = 1 << 23, 1 << 15, 1 << 19
 _LEVEL = 2
 
 
@@ -49,6 +50,7 @@ class Scan:
     def __init__(self, plan: Plan, code: dict[str, Function]) -> None:
         self._plan = plan
         self._code = code
+        self._size = min(max(_MOST_VALUES // (len(plan.entries) or 1), _LEAST_ROWS), _MOST_ROWS)
         self._totals = [each for each in plan.entries if isinstance(each, Total)]
         stored = [each.rows for each in self._totals] or plan.entries
         self._with_items = [each for each in stored if isinstance(each, Stored) and each.item_size]
@@ -84,8 +86,8 @@ class Scan:
         schema, chunks = _opened(data)
         places = {name: _place(schema, name, kind) for name, kind in self._plan.needs.items()}
         for chunk in chunks:
-            for start in range(0, len(chunk), _MOST_ROWS):
-                rows = chunk if len(chunk) <= _MOST_ROWS else chunk.slice(start, _MOST_ROWS)
+            for start in range(0, len(chunk), self._size):
+                rows = chunk if len(chunk) <= self._size else chunk.slice(start, self._size)
                 given = {name: rows.column(place) for name, place in places.items()}
                 (batch := Batch(self._plan, self._code, len(rows))).run(
                     given, self._with_items, cancel

@@ -9,6 +9,8 @@ from .patterns import pattern
 MAX_BITS, MAX_FIELDS, MAX_COPIED = 4096, 1024, 1 << 16
 _INTEGER = pattern(r"([iu])([1-9][0-9]{0,5})")
 _NEW_ARRAY = pattern(r"(\w+)\[(:(?:, :)*)\]")
+_DICTIONARY = pattern(r"^dictionary_[iu](8|16|32|64)_")
+_DECIMAL = pattern(r"decimal128_(0|[1-9][0-9]?)")
 _AGGREGATES = "tuple", "complex", "none", "array", "bytes"
 _IR_SCALAR = pattern(r"(void|ptr|float|double|i[0-9]+)(?: (signext|zeroext))?")
 _IR_SEQUENCE = pattern(r"[\[<]([0-9]+) x (.*)[]>]")
@@ -33,6 +35,8 @@ ARROW_FORMATS = {
     "binary": "z",
     "large_utf8": "U",
     "large_binary": "Z",
+    "utf8_view": "vu",
+    "binary_view": "vz",
     "date32": "tdD",
     "date64": "tdm",
     **{f"timestamp_{unit}": f"ts{unit[0]}:" for unit in ("s", "ms", "us", "ns")},
@@ -184,8 +188,12 @@ def item(text: str) -> Type:
 
 
 def arrow_item(text: str) -> Type:
-    if text not in ARROW_FORMATS:
-        raise ValueError(f"{text!r} is not an Arrow type; use {', '.join(ARROW_FORMATS)}")
+    values = _DICTIONARY.sub("", text)
+    if not (values in ARROW_FORMATS or _DECIMAL.fullmatch(values)):
+        raise ValueError(
+            f"{text!r} is not an Arrow type; use {', '.join(ARROW_FORMATS)}, decimal128_2 for a "
+            "scale of 2, or such as dictionary_i32_utf8"
+        )
     return Type("arrow", 0, spelling=text)
 
 

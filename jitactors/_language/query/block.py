@@ -47,7 +47,7 @@ class Layout:
         return int(self._constants[-1].address)
 
     def add_constant(self, data: bytes) -> int:
-        """A word with its address. So a user's strings and lists never go into the IR."""
+        """A word with its address. So a user's long strings and lists stay out of the IR."""
         self.words.append(self.keep(data))
         return len(self.words) - 1
 

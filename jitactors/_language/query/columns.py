@@ -18,6 +18,7 @@ from .ticks import Ticks
 VALID, ITEMS, DATA, LIMIT, ENTRIES_VALID, ENTRIES = WORDS = range(6)
 OFFSET_BITS = {pa.string(): 32, pa.large_string(): 64}
 _MOST_INLINE = 12  # bytes, in a view
+_AHEAD = 2048  # bytes. Loops over wide items wait for memory, so they ask for it early
 KINDS = {
     pa.bool_(): "bool",
     **{pa.type_for_alias(f"int{n}"): f"i{n}" for n in (8, 16, 32, 64)},
@@ -85,7 +86,10 @@ class _Items(NamedTuple):
         if self.places:
             found = [block.gather("i64", block.op("add", self.addresses(), n)) for n in (0, 8)]
         else:
-            both = load(block.plain, pairs, block.at_row(self.word, "[2 x i64]")).ir
+            both = load(block.plain, pairs, at := block.at_row(self.word, "[2 x i64]")).ir
+            for line in range(_AHEAD, _AHEAD + 16 * ROWS, 64):
+                later = block.plain.let(f"getelementptr i8, ptr {at}, i64 {line}")
+                block.plain.do(f"call void @llvm.prefetch.p0(ptr {later}, i32 0, i32 1, i32 1)")
             found = [block.pick(pairs, both, both, range(n, 2 * ROWS, 2)) for n in (0, 1)]
         return [Scalar("i64", each, True) for each in found]
 

@@ -3,10 +3,11 @@
 import ast
 import functools
 from collections.abc import Mapping, Sequence
+from typing import cast
 
 import pyarrow as pa
 
-from .. import scalars, vocabulary
+from .. import operators, scalars, vocabulary
 from ..spelling import QuotedName
 from ..translator import CONSTANTS, Translator, normalised
 from ..types import Refused, Value, describe
@@ -56,16 +57,20 @@ class Rows(Translator):
         self.block = block
         self._schema = names
         self._columns = columns
+        self._constants: dict[object, Datum] = {}
 
     def constant(self, node: ast.Constant) -> Datum:
-        if isinstance(value := node.value, float):
+        """Equal ones are the same Datum, so that what is made of them is found again."""
+        found = self._literal(node)
+        return self._constants.setdefault((type(found.value), found.value, found.digits), found)
+
+    def _literal(self, node: ast.Constant) -> Datum:
+        if isinstance(value := operators.checked(node.value), float):
             is_users = hasattr(node, "lineno") and not self._bound
-            return self.once(
-                values.of_float, value, self.text.spelling(node) if is_users else repr(value)
-            )
-        if not isinstance(value, int | str | None):
+            return values.of_float(value, self.text.spelling(node) if is_users else repr(value))
+        if not isinstance(value, (int, str, type(None))):
             raise Refused(f"a query has numbers, strings and None, but not {describe(value)}")
-        return self.once(Datum, value, value is not None)
+        return Datum(value, value is not None)
 
     def named(self, node: ast.Name) -> Datum:
         is_quoted = isinstance(node, QuotedName)
@@ -198,7 +203,14 @@ class Rows(Translator):
                 return [only, *given]
             case ast.Subscript():
                 return []
+            case ast.Tuple(items) if all(type(each) is ast.Constant for each in items):
+                return []
         return super().operands(node)
+
+    def combine(self, node: ast.expr, operands: list[Value]) -> Value:
+        if type(node) is ast.Tuple and not operands:  # a list of constants may be long
+            return tuple(map(self._literal, cast(list[ast.Constant], node.elts)))
+        return super().combine(node, operands)
 
     def other(self, node: ast.expr, operands: list[Value]) -> Value:
         match node:

@@ -3,6 +3,7 @@
 import datetime
 import math
 import re
+from collections.abc import Iterable
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ import pyarrow as pa
 
 from .. import scalars
 from ..emitter import operand
-from ..types import LEAST, MOST, Integer, Refused, Scalar, Value, fits
+from ..types import LEAST, MOST, Integer, Refused, Scalar, Value, fits, limits
 from .block import Block, signed
 
 MIRRORED = {"less": "greater", "less_equal": "greater_equal", "equal": "equal"}
@@ -19,6 +20,8 @@ _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _MOST_DIGITS = 18  # that an i64 is sure to hold
 _FRACTION = re.compile(r"(?<=\d\d)[.,](\d{1,30})(?=$|[zZ+-])")
 _EPOCH = datetime.datetime(1970, 1, 1)
+
+Exact = Fraction | int
 
 
 class Ticks(NamedTuple):
@@ -46,8 +49,10 @@ def _unit(kind: pa.DataType) -> Fraction:
     return Fraction(1, 10) ** int(getattr(kind, "scale", 0))
 
 
-def _most(kind: pa.DataType) -> int:
-    return int(10**kind.precision if pa.types.is_decimal(kind) else 1 << kind.bit_width)
+def _range(kind: pa.DataType) -> tuple[int, int]:
+    if pa.types.is_decimal(kind):
+        return 1 - 10**kind.precision, 10**kind.precision - 1
+    return limits("u64" if kind == pa.uint64() else f"i{kind.bit_width}")
 
 
 def of_integer(value: Scalar) -> Ticks:
@@ -57,21 +62,17 @@ def of_integer(value: Scalar) -> Ticks:
     return Ticks(value, None, pa.int32() if is_narrow else pa.int64())
 
 
-def count(number: Fraction, kind: pa.DataType) -> int | None:
-    """The ticks of the value of this type that equals it, if there is one."""
-    found = number / _unit(kind)
-    if found.denominator != 1 or abs(found) >= _most(kind):
-        return None
-    is_held = pa.types.is_decimal(kind) or fits(
-        int(found), f"{'iu'[kind == pa.uint64()]}{kind.bit_width}"
-    )
-    return int(found) if is_held else None
+def counts(numbers: Iterable[Exact], kind: pa.DataType) -> set[int]:
+    """The ticks of each of these that a value of this type can equal."""
+    (per, scale), (least, most) = _unit(kind).as_integer_ratio(), _range(kind)
+    divided = [divmod(each.numerator * scale, each.denominator * per) for each in numbers]
+    return {each for each, rest in divided if not rest and least <= each <= most}
 
 
-def of_constant(number: Fraction, kind: pa.DataType) -> Ticks | None:
-    if (found := count(number, kind)) is None:
-        return None
-    return Ticks(signed(found), found >> 64 if is_wide(kind) else None, kind)
+def of_constant(number: Exact, kind: pa.DataType) -> Ticks | None:
+    for found in counts([number], kind):
+        return Ticks(signed(found), found >> 64 if is_wide(kind) else None, kind)
+    return None
 
 
 def instant(text: str, kind: pa.DataType) -> Fraction:
@@ -117,7 +118,7 @@ def as_float(block: Block, value: Ticks) -> Scalar:
     return scalars.apply(block, "divide", whole, float(1 / unit))
 
 
-def against(block: Block, name: str, value: Ticks, number: Fraction) -> Value:
+def against(block: Block, name: str, value: Ticks, number: Exact) -> Value:
     """Compare with a constant, by way of the nearest whole number of ticks."""
     exact = number / _unit(value.type)
     nearest = math.ceil(exact) if name in ("less", "greater_equal") else math.floor(exact)
@@ -146,7 +147,7 @@ def compare(block: Block, name: str, a: Ticks, b: Ticks) -> Value:
     if (ratio := _unit(a.type) / _unit(b.type)) == 1:
         return _by_halves(block, name, a, b)
     pairs = (a, ratio.numerator), (b, ratio.denominator)
-    bits = max(_most(each.type) * factor for each, factor in pairs).bit_length() + 1
+    bits = max(_range(each.type)[1] * factor for each, factor in pairs).bit_length() + 1
     wide = f"i{bits + -bits % 64}"
     scaled = [block.let(f"mul {wide} {_widened(block, e, wide)}, {factor}") for e, factor in pairs]
     return Scalar("bool", block.let(f"icmp {scalars.COMPARISONS[name]} {wide} {', '.join(scaled)}"))

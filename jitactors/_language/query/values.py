@@ -101,12 +101,14 @@ def _as_ticks(value: Value) -> Ticks | None:
     return value if isinstance(value, Ticks) else None
 
 
-def _fraction(fixed: Datum, beside: Datum) -> Fraction | None:
+def _fraction(fixed: Datum, beside: Datum) -> ticks.Exact | None:
     """The value of a constant that meets an integer, a decimal or a time, if that is finite."""
     if not fixed.is_constant:
         return None
-    if beside.family == TIME:
+    if isinstance(fixed.value, str):
         return ticks.instant(fixed.value, beside.value.type)
+    if isinstance(fixed.value, int):
+        return fixed.value
     if isinstance(beside.value, Ticks):
         return Fraction(digits) if (digits := fixed.exactly()).is_finite() else None
     return Fraction(fixed.value) if math.isfinite(fixed.value) else None
@@ -152,13 +154,13 @@ def is_among(block: Block, item: Datum, members: Sequence[Datum]) -> Value | Non
     if not (whole := _as_ticks(item.value)):
         return _among_floats(block, item.value, [each.value for each in members])
     given = [_fraction(each, item) for each in members]
-    counts = {ticks.count(each, whole.type) for each in given if each is not None}
-    keys = {signed(each): each for each in counts if each is not None}
+    counts = ticks.counts([each for each in given if each is not None], whole.type)
+    keys = set(map(signed, counts))
     found = sets.has_key(block, whole.low, keys)
     if not ticks.is_wide(whole.type):
         return found
     is_narrow = block.test("eq", ticks.high_half(block, whole), block.op("ashr", whole.low, 63))
-    return block.all(found, is_narrow) if counts - {None} == set(keys) else None
+    return block.all(found, is_narrow) if counts == keys else None
 
 
 def _among_floats(block: Block, item: Scalar, members: Sequence[float]) -> Value:

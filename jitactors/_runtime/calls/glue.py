@@ -24,7 +24,7 @@ from ..._protocol.image import Description, Image, round_up
 from .. import doorbell
 from ..guards import frames, stateless, traps
 from ..loading import loader, signature_keys
-from . import arguments, call_leases, callbacks, kernels
+from . import arguments, call_leases, callbacks, columns, kernels
 
 _ARENA_SIZE = 2 << 20
 _ALIGNMENT = 64
@@ -94,7 +94,7 @@ def _python_symbols() -> dict[str, int]:
     functions = (
         *(arguments.truth, arguments.address, arguments.is_complex, frames.prepare),
         *(arguments.pointer_target, arguments.wide_integer, callbacks.Binding.bad_result),
-        *(call_leases.take, arguments.as_complex),
+        *(call_leases.take, arguments.as_complex, columns.take_column),
         *(kernels.raise_failure, kernels.load_numpy, kernels.view_of),
         *(traps.on_fault, traps.on_stop, traps.on_interrupt, traps.on_throw, traps.on_catch),
     )

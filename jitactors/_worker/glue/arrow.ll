@@ -6,17 +6,42 @@
 %ArrowArray = type { i64, i64, i64, i64, i64, ptr, ptr, ptr, ptr }
 
 @jitactors.python.arrow_method = external global i8
+@jitactors.python.take_column = external global i8
+@object.and.text = private constant [3 x i8] c"Os\00"
 @schema.name = private constant [13 x i8] c"arrow_schema\00"
 @array.name = private constant [12 x i8] c"arrow_array\00"
 
 declare ptr @PyCapsule_GetPointer(ptr, ptr)
 declare ptr @PyObject_VectorcallMethod(ptr, ptr, i64, ptr)
 declare ptr @PyTuple_GetItem(ptr, i64)
+declare ptr @PyLong_AsVoidPtr(ptr)
 declare i32 @strncmp(ptr, ptr, i64)
 
-; Return its ArrowArray if its format starts with these bytes, or else null.
-; Either way, %holder gets whatever the object exported.
-define ptr @jitactors.arrow(ptr %object, ptr %holder, i64 %letters, i64 %count) nounwind {
+; Return its ArrowArray, or null. Either way, %holder gets whatever the object exported.
+; Python takes what is not a plain array: a stream, a decimal or a dictionary.
+define ptr @jitactors.arrow(ptr %object, ptr %holder, i64 %letters, i64 %count, ptr %spelling) nounwind {
+entry:
+  %array = call ptr @plain.array(ptr %object, ptr %holder, i64 %letters, i64 %count)
+  %is.other = icmp eq ptr %array, null
+  br i1 %is.other, label %ask, label %done
+ask:
+  call void @PyErr_Clear()
+  call void @jitactors.release_arrow(ptr %holder)
+  %pair = call ptr (ptr, ptr, ...) @PyObject_CallFunction(
+      ptr @jitactors.python.take_column, ptr @object.and.text, ptr %object, ptr %spelling)
+  store ptr %pair, ptr %holder
+  %failed = icmp eq ptr %pair, null
+  br i1 %failed, label %done, label %open
+open:
+  %first = call ptr @PyTuple_GetItem(ptr %pair, i64 0)
+  %address = call ptr @PyLong_AsVoidPtr(ptr %first)
+  ret ptr %address
+done:
+  ret ptr %array
+}
+
+; The same, if it has `__arrow_c_array__` and its format starts with these bytes.
+define internal ptr @plain.array(ptr %object, ptr %holder, i64 %letters, i64 %count) nounwind {
 entry:
   %word = alloca i64
   store ptr %object, ptr %word

@@ -46,6 +46,7 @@ declare ptr @PyLong_FromLong(i64) nonlazybind
 declare ptr @PyLong_FromUnsignedLong(i64) nonlazybind
 declare ptr @PyMember_GetOne(ptr, ptr) nonlazybind
 declare ptr @PyNumber_Index(ptr)
+declare ptr @PyObject_CallFunction(ptr, ptr, ...)
 declare ptr @PyObject_CallOneArg(ptr, ptr)
 declare ptr @PyObject_GetAttrString(ptr, ptr)
 declare i32 @PyObject_GetBuffer(ptr, ptr, i32)

@@ -23,7 +23,6 @@ declare i32 @sigaltstack(ptr, ptr)
 declare i32 @sigfillset(ptr)
 declare ptr @signal(i32, ptr)
 declare i32 @timer_settime(ptr, i32, ptr, ptr)
-declare ptr @PyObject_CallFunction(ptr, ptr, ...)
 declare void @PyErr_SetInterrupt()
 declare void @PyErr_SetObject(ptr, ptr)
 

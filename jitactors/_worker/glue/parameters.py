@@ -106,13 +106,14 @@ def _letter_set(letters: Iterable[str]) -> int:
 
 
 def _column(out: Emitter, obj: str, column: Parameter) -> _Shaped:
-    holder, text = out.variable("ptr"), ARROW_FORMATS[column.type.spelling]
+    holder, name = out.variable("ptr"), column.type.spelling
     out.prologue.append(f"store ptr null, ptr {holder}")
     out.releases.append(f"call void @jitactors.release_arrow(ptr {holder})")
-    letters, count = int.from_bytes(text.encode(), "little"), len(text) + (text[-1] != ":")
-    array = out.let(
-        f"call ptr @jitactors.arrow(ptr {obj}, ptr {holder}, i64 {letters}, i64 {count})"
-    )
+    text, spelling = ARROW_FORMATS.get(name, ""), out.variable(kind := f"[{len(name) + 1} x i8]")
+    out.do(f'store {kind} c"{name}\\00", ptr {spelling}')
+    letters, count = int.from_bytes(text.encode(), "little"), len(text) + (text[-1:] != ":")
+    given = f"ptr {obj}, ptr {holder}, i64 {letters}, i64 {count}, ptr {spelling}"
+    array = out.let(f"call ptr @jitactors.arrow({given})")
     out.require(out.let(f"icmp ne ptr {array}, null"))
     return array, [out.load("i64", array, 0)]
 

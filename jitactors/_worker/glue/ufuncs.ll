@@ -9,7 +9,6 @@ declare i32 @fetestexcept(i32)
 declare i32 @feclearexcept(i32)
 declare ptr @PyMem_RawMalloc(i64)
 declare void @PyMem_RawFree(ptr)
-declare ptr @PyObject_CallFunction(ptr, ptr, ...)
 @three.sizes = private constant [4 x i8] c"nnn\00"
 
 ; Each call has a copy of the record, in which to note an integer's division by zero. That is

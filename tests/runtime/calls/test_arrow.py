@@ -46,6 +46,13 @@ TYPES = {
     "date64": pa.date64(),
     **{f"timestamp_{unit}": pa.timestamp(unit) for unit in ("s", "ms", "ns")},
     "timestamp_us": pa.timestamp("us", "Europe/Oslo"),
+    "utf8_view": pa.string_view(),
+    "binary_view": pa.binary_view(),
+    "decimal128_2": pa.decimal128(15, 2),
+    "decimal128_0": pa.decimal128(38, 0),
+    "dictionary_i32_utf8": pa.dictionary(pa.int32(), pa.string()),
+    "dictionary_u8_utf8": pa.dictionary(pa.uint8(), pa.string()),
+    "dictionary_i32_decimal128_2": pa.dictionary(pa.int32(), pa.decimal128(9, 2)),
 }
 
 
@@ -61,8 +68,10 @@ def test_each_type_takes_only_its_own(blocking_jit, name):
     for other, kind in TYPES.items():
         if other == name:
             assert length(pa.nulls(5, kind)[2:]) == length(na.c_array(pa.nulls(3, kind))) == 3
+            assert length(pa.chunked_array([pa.nulls(n, kind) for n in (0, 4, 0)])) == 4
+            assert length(pa.chunked_array([], kind)) == 0
         else:
-            with pytest.raises(TypeError, match=f"argument 1 has items of type {other}, but arrow"):
+            with pytest.raises(TypeError, match=f"argument 1 has items of type {other}, but the"):
                 length(pa.nulls(1, kind))
 
 
@@ -90,6 +99,14 @@ def test_a_column_is_held_during_the_call_and_then_released(blocking_jit):
     assert caught.value.args[0] >= 8000 and pa.total_allocated_bytes() == before
 
 
+@pytest.mark.parametrize("package", ["polars", "pandas"])
+async def test_a_series_is_a_stream_of_one_chunk(jit, package):
+    row, column = (await compiled(jit))["row"], pytest.importorskip(package).Series([None, 2.5])
+    before = pa.total_allocated_bytes()
+    assert (row(column, 0)[0], await row.in_thread(column, 1)) == (False, (True, 2.5))
+    assert pa.total_allocated_bytes() == before
+
+
 class Malformed:
     def __init__(self, result):
         self.__arrow_c_array__ = lambda: result
@@ -104,11 +121,11 @@ def released():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: pa.chunked_array([[1]]), "ChunkedArray, .* pass its chunks"),
-        (lambda: pa.table({"a": [1]}).to_reader(), "pass its chunks"),
-        (lambda: pa.array([1]).dictionary_encode(), "dictionary-encoded"),
-        (lambda: pa.record_batch({"a": [1]}), "a record batch is one, so pass its columns"),
-        (lambda: pa.array(["a"], pa.string_view()), "items of type string view"),
+        (lambda: pa.chunked_array([[1], [2]], pa.int32()), "several chunks; join them"),
+        (lambda: pa.table({"a": [1]}).to_reader(), "a table is one, so pass its columns"),
+        (lambda: pa.record_batch({"a": [1]}), "a table is one, so pass its columns"),
+        (lambda: pa.array([1]).dictionary_encode(), "type dictionary_i32_i64"),
+        (lambda: pa.array([1], pa.decimal256(9, 2)), "type decimal256_2"),
         (lambda: pa.array([1], pa.duration("s")), "items of type 'tDs'"),
         (lambda: [1], "must be an Arrow array"),
         (lambda: None, "not NoneType"),
