@@ -157,11 +157,11 @@ class Batch:
     def _mask(self) -> int:
         return int(self._truths.address + (self._plan.mask or 0) * self._stride)
 
-    def filtered(self, arrays: list[pa.Array], has_views: bool) -> pa.RecordBatch:
+    def filtered(self, arrays: list[pa.Array], may_have_views: bool) -> pa.RecordBatch:
         start, schema = 8 * (self._mask() - self._truths.address), self._plan.result
         mask = pa.Array.from_buffers(pa.bool_(), self._length, [None, self._truths], 0, start)
         count = mask.true_count
-        if count < _FEW_ROWS and not has_views:
+        if count < _FEW_ROWS and not may_have_views:
             return pa.RecordBatch.from_arrays(arrays, schema=schema).filter(mask)
         taken = [self._taken(each, mask, count) for each in arrays] if count < len(mask) else arrays
         return pa.RecordBatch.from_arrays(taken, schema=schema)

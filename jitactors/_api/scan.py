@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from .._language.query import taking
 from .._language.query.plan import Plan, Select, label_of, plan
 from .._language.query.results import Stored, Total
 from .._language.reading import suggestion
@@ -54,8 +55,10 @@ class Scan:
         self._totals = [each for each in plan.entries if isinstance(each, Total)]
         stored = [each.rows for each in self._totals] or plan.entries
         self._with_items = [each for each in stored if isinstance(each, Stored) and each.item_size]
-        self._has_views = any(
-            "view" in str(each) or "run_end" in str(each) for each in plan.result.types
+        # pyarrow's filter fails on views, even where they are within another type.
+        self._may_have_views = not all(
+            pa.types.is_dictionary(each) or (taking.routine_for(each) and each not in taking.VIEWS)
+            for each in plan.result.types
         )
 
     def __call__(self, data: Any, cancel: int) -> pa.Table:
@@ -79,7 +82,7 @@ class Scan:
         ]
         if self._plan.mask is None:
             return pa.RecordBatch.from_arrays(arrays, schema=self._plan.result)
-        return batch.filtered(arrays, self._has_views)
+        return batch.filtered(arrays, self._may_have_views)
 
     def _batches(self, data: Any, cancel: int) -> Iterator[tuple[Batch, dict[str, pa.Array]]]:
         """Run each, and give it with its columns. Once the cancel byte is set there are no more."""

@@ -198,7 +198,12 @@ def as_index(out: Emitter, value: Value) -> Integer:
     if is_array(value):
         raise Refused(f"indexing by {describe(value)} is numba's job; write a loop over its items")
     if not is_scalar(value) or rank(kind_of(value)) > 1:
-        advice = "; write int(...), or divide with //" * is_scalar(value)
+        how = (
+            "write int(...), or divide with //"
+            if out.unit.is_kernel
+            else 'give it as "i64" in `types`'
+        )
+        advice = f"; {how}" * is_scalar(value)
         raise Refused(f"expected an int, not {describe(value)}{advice}")
     index: Integer = scalars.as_int(out, value)
     return index
@@ -253,7 +258,7 @@ def indexed(out: Emitter, array: Array, key: Value) -> Array:
             shape.append(count)
             strides.append(stride if step == 1 else integers.wrapping(out, "mul", stride, step))
         elif is_scalar(each) and kind_of(each) == "bool":
-            raise Refused("NumPy takes a bool as a mask, and not as an index; write int(...)")
+            raise Refused("NumPy takes a bool as a mask, and not as an index; multiply it by 1")
         else:
             start = checked_index(out, as_index(out, each), length, axis)
         data, axis = moved(out, array, data, start, stride), axis + 1

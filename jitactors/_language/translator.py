@@ -108,6 +108,10 @@ class Translator(expressions.Evaluator):
     def is_none(self, value: Value) -> Value:
         raise Refused("a number is never None; write isnan(x)")
 
+    def unmatched(self) -> Value:
+        """What Piecewise gives where no condition holds."""
+        return math.nan
+
     def truth(self, value: bool) -> Value:
         return self.constant(ast.Constant(value))
 
@@ -241,7 +245,7 @@ class Translator(expressions.Evaluator):
         if not (pieces and all(isinstance(each, tuple) and len(each) == 2 for each in pieces)):
             raise Refused("Piecewise takes pairs, as in Piecewise((x, x > 0), (0, True))")
         is_whole = getattr(pieces[-1][1], "ir", "") == "true"
-        result = pieces.pop()[0] if is_whole else self.constant(ast.Constant(math.nan))
+        result = pieces.pop()[0] if is_whole else self.unmatched()
         for value, condition in pieces[::-1]:
             result = self.once(self.apply, "where", condition, value, result)
         return result

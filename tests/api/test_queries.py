@@ -119,6 +119,11 @@ def test_other_data_is_refused(blocking_jit, data, error, message):
         ("dest[0] == 'O'", 1, "Subscript"),
         ("flight > 1, flight < 3", 1, "several values"),
         ("dest == '\\ud800'", 1, "not a character"),
+        ("\"dest\" == 'ORD'", 1, "backticks"),
+        ("day > '2024-01-31+01:00'", 1, "is no date"),
+        pytest.param(
+            " or ".join(f"flight == {n}" for n in range(9000)), 1, "write x in", id="long"
+        ),
         ("dest == b'ORD'", 9, "not bytes"),
     ],
 )
@@ -148,6 +153,20 @@ def test_a_mistake_is_pointed_at(blocking_jit, text, column, message):
 def test_bad_options(blocking_jit, options, error, message):
     with pytest.raises(error, match=message):
         blocking_jit.query(**{"schema": TABLE.schema, **options})
+
+
+def test_what_is_passed_through_keeps_its_librarys_types(blocking_jit):
+    pandas, polars = map(pytest.importorskip, ("pandas", "polars"))
+    frame = pandas.DataFrame({"n": pandas.array([2**60 + 1, None, 1], "Int64")}, index=[*"abc"])
+    query = blocking_jit.query(pa.table(frame).schema, where="coalesce(n, 2) > 1")
+    assert query(frame).to_pandas().equals(frame[:2])
+    frame = polars.DataFrame({"x": ["low", "high"]}, {"x": polars.Enum(["low", "high"])})
+    schema = pa.table(frame).schema
+    found = polars.DataFrame(blocking_jit.query(schema, where="x != 'low'")(frame))
+    assert (found.schema, found.rows()) == (frame.schema, [("high",)])
+    for text in ("x > 'low'", "max(x)"):
+        with pytest.raises(CompileError, match="an order of its own"):
+            blocking_jit.query(schema, select={"r": text})
 
 
 def test_any_name_and_any_string_stay_data(blocking_jit):

@@ -1,26 +1,61 @@
 """A kernel's arithmetic, in forms that suit vectors."""
 
 import functools
+import math
 
 from .. import integers, operators, scalars
 from ..emitter import Emitter, operand
-from ..types import LEAST, MOST, Integer, Scalar, Value, common_kind, fits, is_integer, is_number
+from ..types import (
+    LEAST,
+    MOST,
+    Integer,
+    Scalar,
+    Value,
+    common_kind,
+    fits,
+    is_integer,
+    is_number,
+    kind_of,
+    limits,
+)
 from .block import Block
 
 BY_ZERO = "ZeroDivisionError"  # which gives a null
 _OF_BOOLS = "bitwise_and", "bitwise_or", "bitwise_xor", "invert", "minimum", "maximum"
-# These cannot overflow, so they keep a u64 as it is. Any other takes it as an int.
-_OF_UNSIGNED = *_OF_BOOLS, "right_shift", "floor_divide", "remainder", "where"
+# These take a u64 as an int. Any other keeps it as it is, unless it may meet a negative number.
+_MAY_OVERFLOW = "add", "subtract", "negative", "left_shift", "multiply", "square", "power"
 _CHECKED = "add", "subtract", "negative", "left_shift", "right_shift"
 _EXACT = 1 << 52  # below this, the floor of a quotient of floats is exact
+
+
+def _may_be_negative(value: Value) -> bool:
+    return kind_of(value)[0] == "i" and integers.bounds(value)[0] < 0
+
+
+def compare(block: Block, name: str, a: Value, b: Value) -> Value:
+    """If `a` is an integer that rounds to the float `b`, they are compared as integers."""
+    if not (is_integer(kind := kind_of(a)) and isinstance(b, Scalar) and b.kind[0] == "f"):
+        return scalars.apply(block, name, a, b)
+    apply, b = functools.partial(scalars.apply, block), scalars.cast(block, b, "f64")
+    whole = _truncated(block, b, kind)
+    is_beyond = apply("greater", b, math.nextafter(limits(kind)[1], 0))
+    exactly = scalars.where(
+        block, is_beyond, name in ("less", "less_equal", "not_equal"), apply(name, a, whole)
+    )
+    return scalars.where(block, apply("equal", a, b), exactly, apply(name, a, b))
+
+
+def _truncated(block: Block, value: Scalar, kind: str) -> Scalar:
+    """A lane that is out of range has any value."""
+    whole = block.let(f"fpto{'u' if kind == 'u64' else 's'}i double {value.ir} to i64")
+    return Scalar(kind, block.let(f"freeze i64 {whole}"))
 
 
 def alike(block: Block, name: str, *values: Value) -> tuple[Value, ...]:
     """Make ints of the integers and bools that an operation must take as such."""
     kind = common_kind(*values)
-    is_unsigned = all(e >= 0 if is_number(e) else e.kind == "u64" for e in values)
-    if kind == "u64" and is_unsigned and name in _OF_UNSIGNED:
-        return values
+    if kind == "u64" and name not in _MAY_OVERFLOW and not any(map(_may_be_negative, values)):
+        return tuple([scalars.cast(block, each, kind) for each in values])
     is_int = is_integer(kind) or (kind == "bool" and name not in (*_OF_BOOLS, "where"))
     return tuple([scalars.as_int(block, each) for each in values]) if is_int else values
 
@@ -32,8 +67,9 @@ def settled(block: Block, value: Value) -> Value:
 
 
 def apply(block: Block, name: str, *values: Value) -> Value:
-    is_unsigned = any(getattr(each, "kind", "") == "u64" for each in values)
-    if not (is_unsigned and name == "divide"):
+    if name == "divide":  # which makes floats of them, so it takes any u64
+        values = tuple([e if kind_of(e) == "u64" else alike(block, name, e)[0] for e in values])
+    else:
         values = alike(block, name, *values)
     if not is_integer(common_kind(*values)):
         return scalars.apply(block, name, *values)
@@ -48,7 +84,7 @@ def apply(block: Block, name: str, *values: Value) -> Value:
             return _divided(block, name, a, b)
         case "power":
             return _power(block, a, b)
-        case "abs":
+        case "abs" if kind_of(a) == "i64":
             block.require(integers.compare(block, "ne", a, LEAST), *integers.OVERFLOW)
         case _ if name in _CHECKED and common_kind(*values) == "i64":
             return operators.operate(block, name, *values)
@@ -81,7 +117,7 @@ def _divided(block: Block, name: str, a: Value, b: Value) -> Value:
     size = scalars.apply(block, "bitwise_or", *[scalars.apply(block, "abs", e) for e in (x, y)])
     is_large = block.test("uge", size, _EXACT)
     rough = scalars.apply(block, "floor", scalars.apply(block, "divide", x, y))
-    small = Scalar("i64", block.let(f"freeze i64 {block.let(f'fptosi double {rough.ir} to i64')}"))
+    small = _truncated(block, rough, "i64")
     result = integers.select(
         block, is_large, block.each_lane(f"divide.{kind}", one, is_large, x, y), small
     )

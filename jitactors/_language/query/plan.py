@@ -41,6 +41,7 @@ from .values import Datum
 
 RUN_ROWS = "run"
 _MAX_LENGTH = 1_000_000  # of one formula, which leaves room for a long list
+_MOST_INSTRUCTIONS = 40_000  # of one formula, which LLVM takes seconds over
 _FORMULAS_IN_A_STEP = 16
 _STEP = "(ptr %words, ptr %cells, i64 %start, i64 %count)"
 
@@ -88,6 +89,8 @@ def plan(
         wanted = {label: _parsed(names, label, text) for label, text in select.items()}
     else:
         wanted = {each: _listed(names, each) for each in (names.all if select is None else select)}
+    if not wanted:
+        raise CompileError("the schema has no columns to select")
     _check_aggregates(wanted)
     formulas = [each for each in wanted.values() if isinstance(each, _Formula)]
     writer = _Writer(names, find, len(formulas) > _FORMULAS_IN_A_STEP)
@@ -103,8 +106,18 @@ def plan(
         writer.mask,
         entries,
         writer.checks,
-        pa.schema(zip(wanted, kinds, strict=True)),
+        _result(schema, dict(zip(wanted, entries, strict=True))),
     )
+
+
+def _result(given: pa.Schema, entries: dict[str, str | Stored | Total]) -> pa.Schema:
+    """What is passed through keeps its metadata, by which pandas and polars know its type."""
+    fields = [
+        given.field(each).with_name(name) if isinstance(each, str) else pa.field(name, each.type)
+        for name, each in entries.items()
+    ]
+    is_unchanged = all(name == each for name, each in entries.items() if name in given.names)
+    return pa.schema(fields, given.metadata if is_unchanged else None)
 
 
 def _listed(names: Names, name: str) -> str:
@@ -214,7 +227,9 @@ class _Writer:
         return passes
 
     def _value(self, rows: Rows, text: Expression, root: ast.expr, counts: Value) -> Datum:
-        datum = single(rows.translate(text, root))
+        before, datum = self._unit.steps, single(rows.translate(text, root))
+        if self._unit.steps - before > _MOST_INSTRUCTIONS:
+            raise Refused("this has too many operations; for many values, write x in (1, 2, ...)")
         for (error, message), lanes in datum.faults.items():
             failed = results.counted(rows.block, rows.block.all(lanes, counts))
             self.checks.append(Check(failed, error, f"{text.label}: {message}"))

@@ -144,6 +144,8 @@ class Total(NamedTuple):
 def _extreme(name: str, rows: pa.Array) -> Any:
     from pyarrow import compute  # which is slow to import
 
+    if pa.types.is_decimal(rows.type):  # it has no kernel for narrower ones
+        rows = rows.cast(pa.decimal128(rows.type.precision, rows.type.scale))
     return getattr(compute, name)(rows).as_py()
 
 
@@ -168,6 +170,7 @@ def total(block: Block, name: str, datum: Datum, counts: Value) -> Total:
 
 
 def _least_or_most(block: Block, total: Total, datum: Datum, where: Value) -> Total:
+    datum.check_has_an_order()
     value = datum.value
     if datum.family in (STRING, OTHER) or (
         isinstance(value, Ticks) and not ticks.is_time(value.type)

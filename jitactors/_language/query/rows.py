@@ -8,6 +8,7 @@ from typing import cast
 import pyarrow as pa
 
 from .. import operators, scalars, vocabulary
+from ..expressions import as_tuple
 from ..spelling import QuotedName
 from ..translator import CONSTANTS, Translator, normalised
 from ..types import Refused, Value, describe
@@ -81,8 +82,8 @@ class Rows(Translator):
         raise self._schema.missing(node.id)
 
     def _column(self, name: str) -> Datum:
-        label = f"{name} ({self._schema.schema.field(name).type})"
-        return Datum(*self._columns.read(self.block, name), column=label)
+        kind, found = self._schema.schema.field(name).type, self._columns.read(self.block, name)
+        return Datum(*found, column=f"{name} ({kind})", is_ranked=getattr(kind, "ordered", False))
 
     def is_bool(self, value: Value) -> bool:
         return isinstance(value, Datum) and value.is_bool
@@ -112,11 +113,10 @@ class Rows(Translator):
         block, families = self.block, {single(each).family for each in operands}
         if name == "where":
             return self._choice(*operands)
-        if name in _LOGIC and all(map(self.is_bool, operands)):
+        if name in _LOGIC and all(each.is_bool or each.family == NULL for each in operands):
             return self.join(_LOGIC[name], *operands)
         if name in scalars.COMPARISONS:
-            if any(each.family == NULL and not each.column for each in operands):
-                raise Refused("a comparison with None is always null; write x is None")
+            self._check_comparison(*operands)
             return self._result(
                 NULL not in families and values.compare(block, name, *operands), *operands
             )
@@ -133,6 +133,18 @@ class Rows(Translator):
             )
         given = [values.as_number(block, each, name) for each in operands]
         return self._result(numbers.apply(block, name, *given), *operands)
+
+    def _is_none(self, value: Value) -> bool:
+        """Whether it is None as written, and not just null."""
+        return value is self.constant(ast.Constant(None))
+
+    def _check_comparison(self, a: Datum, b: Datum) -> None:
+        if self._is_none(a) or self._is_none(b):
+            raise Refused("a comparison with None is always null; write x is None")
+        if all(each.is_plain and each.family == STRING for each in (a, b)):
+            raise Refused(
+                "both sides are strings; if one is a column's name, put it in `backticks`"
+            )
 
     def holds(self, datum: Datum, truth: bool = True) -> Value:
         """Where it is true, or else where it is false. A null is neither."""
@@ -156,7 +168,8 @@ class Rows(Translator):
         chosen = self._result(values.chosen(block, is_first, a, b))
         valid = block.any(block.all(is_first, a.valid), block.all(is_other, b.valid))
         parts = (test, True), (a, is_first), (b, is_other), (chosen, valid)
-        return Datum(chosen.value, valid, self._faults(*parts))
+        digits = next((e.digits for e in (a, b) if e.value is chosen.value), None)
+        return Datum(chosen.value, valid, self._faults(*parts), digits)
 
     def _choice(self, test: Datum, a: Datum, b: Datum) -> Datum:
         return self._either(self.once(self.holds, test), test, a, b)
@@ -200,7 +213,7 @@ class Rows(Translator):
     def operands(self, node: ast.expr) -> list[ast.expr]:
         match node:
             case ast.Call(ast.Attribute(only, name), given) if name in _ENDS:
-                return [only, *given]
+                return [only, *map(as_tuple, given)]
             case ast.Subscript():
                 return []
             case ast.Tuple(items) if all(type(each) is ast.Constant for each in items):
@@ -224,6 +237,10 @@ class Rows(Translator):
     def call(self, written: str, operands: list[Value]) -> Value:
         if written == "coalesce" and operands:
             return functools.reduce(self._or_else, map(single, operands))
+        if written == "clip" and len(operands) == 3 and any(map(self._is_none, operands[1:])):
+            value, low, high = operands  # None is no bound
+            value = value if self._is_none(low) else self.operate("maximum", value, low)
+            return value if self._is_none(high) else self.operate("minimum", value, high)
         if written in _ENDS and len(operands) == 2:
             parts = operands[1] if isinstance(operands[1], tuple) else operands[1:]
             return self._any(
@@ -232,6 +249,9 @@ class Rows(Translator):
         if written in self.other_functions:
             raise Refused(_WRONG_USES.get(written, f"write x.{written}('text')"))
         return super().call(written, operands)
+
+    def unmatched(self) -> Datum:
+        return self.constant(ast.Constant(None))
 
     def _or_else(self, a: Datum, b: Datum) -> Datum:
         return self._either(a.valid, a, a, b)

@@ -17,6 +17,7 @@ from .block import Block, signed
 MIRRORED = {"less": "greater", "less_equal": "greater_equal", "equal": "equal"}
 MIRRORED |= {other: name for name, other in MIRRORED.items()} | {"not_equal": "not_equal"}
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_SECONDS_IN_A_DAY = 86400
 _MOST_DIGITS = 18  # that an i64 is sure to hold
 _FRACTION = re.compile(r"(?<=\d\d)[.,](\d{1,30})(?=$|[zZ+-])")
 _EPOCH = datetime.datetime(1970, 1, 1)
@@ -45,7 +46,7 @@ def _unit(kind: pa.DataType) -> Fraction:
     if pa.types.is_timestamp(kind):
         return Fraction(1, _PER_SECOND[kind.unit])
     if pa.types.is_date(kind):
-        return Fraction(86400) if kind == pa.date32() else Fraction(1, 1000)
+        return Fraction(_SECONDS_IN_A_DAY) if kind == pa.date32() else Fraction(1, 1000)
     return Fraction(1, 10) ** int(getattr(kind, "scale", 0))
 
 
@@ -70,6 +71,8 @@ def counts(numbers: Iterable[Exact], kind: pa.DataType) -> set[int]:
 
 
 def of_constant(number: Exact, kind: pa.DataType) -> Ticks | None:
+    if pa.types.is_date(kind) and number % _SECONDS_IN_A_DAY:
+        return None
     for found in counts([number], kind):
         return Ticks(signed(found), found >> 64 if is_wide(kind) else None, kind)
     return None
@@ -78,8 +81,11 @@ def of_constant(number: Exact, kind: pa.DataType) -> Ticks | None:
 def instant(text: str, kind: pa.DataType) -> Fraction:
     """ISO text as seconds since 1970. Without an offset, it is in the type's own zone."""
     fraction, zone = _FRACTION.search(text := text.strip()), getattr(kind, "tz", None)
-    try:
-        moment = datetime.datetime.fromisoformat(text).replace(microsecond=0)
+    try:  # Python would take the sign in 2024-01-31+01:00 for the start of a time
+        moment = datetime.datetime.fromisoformat(
+            text if len(text) < 11 or text[10] not in "+-" else ""
+        )
+        moment = moment.replace(microsecond=0)
     except ValueError:
         raise Refused(
             f"{text[:40]!r} is no date; write it as '2024-01-31' or '2024-01-31 23:59:59'"

@@ -35,6 +35,7 @@ class Datum:
     faults: Mapping[Fault, Value] = {}  # the lanes in which working it out has failed
     digits: decimal.Decimal | None = None  # of a constant float, as it was written
     column: str = ""  # the name and the type of one, for messages
+    is_ranked: bool = False  # whether it is a column whose dictionary has an order of its own
 
     @property
     def family(self) -> str:
@@ -56,6 +57,10 @@ class Datum:
     @property
     def is_bool(self) -> bool:
         return types.is_scalar(self.value) and kind_of(self.value) == "bool"
+
+    def check_has_an_order(self) -> None:
+        if self.is_ranked:
+            raise Refused(f"{self} has an order of its own, which a query lacks; use == or `in`")
 
     def exactly(self) -> decimal.Decimal:
         return decimal.Decimal(self.value) if self.digits is None else self.digits
@@ -90,8 +95,9 @@ def as_number(block: Block, datum: Datum, use: str) -> Value:
 
 
 def are_plain_numbers(*operands: Datum) -> bool:
-    """Whether they are, or whether a column of floats makes a decimal into one."""
+    """Whether they are, or whether a NaN or a column of floats makes a decimal into one."""
     has_floats = any(isinstance(e.value, Scalar) and e.value.kind[0] == "f" for e in operands)
+    has_floats |= any(each.is_constant and each.value != each.value for each in operands)
     return has_floats or all(types.is_scalar(each.value) for each in operands)
 
 
@@ -122,12 +128,14 @@ def _check_families(a: Datum, b: Datum, verb: str) -> None:
             f"{a if a.family == OTHER else b} can only be passed through, or tested with `is None`"
         )
     if len(families) > 1 and not is_dated:
-        advice = "; write a date in quotes, as '2024-01-31'" * (TIME in families)
+        advice = "; write a date in quotes, as '2024-01-31'" * (families == {TIME, NUMBER})
         raise Refused(f"cannot {verb} {a} with {b}{advice}")
 
 
 def compare(block: Block, name: str, a: Datum, b: Datum) -> Value:
     _check_families(a, b, "compare")
+    for each in () if name in ("equal", "not_equal") else (a, b):
+        each.check_has_an_order()
     if a.is_constant and b.is_constant:
         return operators.folded(name, a.value, b.value)
     if a.is_constant:
@@ -138,7 +146,9 @@ def compare(block: Block, name: str, a: Datum, b: Datum) -> Value:
         return ticks.against(block, name, whole, number)
     if whole and (other := _as_ticks(b.value)):
         return ticks.compare(block, name, whole, other)
-    return scalars.apply(block, name, *[as_number(block, each, name) for each in (a, b)])
+    if isinstance(b.value, Scalar) and is_integer(b.value.kind):
+        name, a, b = ticks.MIRRORED[name], b, a
+    return numbers.compare(block, name, *[as_number(block, each, name) for each in (a, b)])
 
 
 def is_among(block: Block, item: Datum, members: Sequence[Datum]) -> Value | None:
