@@ -13,6 +13,7 @@ from . import (
     query_tables,
     report,
     small_tables,
+    tenant_tables,
     tiering_tables,
     ufunc_tables,
 )
@@ -26,6 +27,7 @@ GROUPS = {
     "ufuncs": ufunc_tables,
     "queries": query_tables,
     "hosting": hosting_tables,
+    "tenants": tenant_tables,
 }
 
 

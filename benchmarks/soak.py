@@ -15,6 +15,7 @@ from concurrent.futures import Executor, ProcessPoolExecutor
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import trio
 from tqdm import tqdm
 
@@ -101,6 +102,10 @@ class Soak:
     def size(self) -> int:
         return 0 if self.random.random() < 0.8 else int(2 ** self.random.uniform(6, 17))
 
+    def tenant(self, number: int) -> jitactors.Jit:
+        """Each name is used for a few cycles, and never again."""
+        return self.jit.tenant(str(number // 7), weight=1 + number % 3, memory_limit=ARENA // 4)
+
     def check(self, function: Any, value: int) -> None:
         if function() != value:
             self.counts["wrong answers"] += 1
@@ -114,10 +119,14 @@ class Soak:
                 await self.move_a_frame(number)
             elif number % UFUNC_EVERY == 3:
                 await self.map_a_formula(number)
+            elif number % UFUNC_EVERY == 4:
+                await self.run_a_kernel(number)
+            elif number % UFUNC_EVERY == 5:
+                await self.run_a_query(number)
             elif number % FEATURE_EVERY == 1:
                 module = await self.make_with_feature(number)
             elif number % LARGE_EVERY:
-                module = await self.jit.compile(program(number, self.size()), opt=opt)
+                module = await self.tenant(number).compile(program(number, self.size()), opt=opt)
             else:
                 module = await self.make_large(number)
         if module and number % FEATURE_EVERY > 1 and self.random.random() < 0.05:
@@ -169,6 +178,18 @@ class Soak:
         ufunc = await self.jit.vectorize(jitactors.formula(f"exp(x) * {number}"))
         self.counts["wrong answers"] += int((ufunc(np.zeros(100)) != number).any())
         self.counts["ufuncs"] += 1
+
+    async def run_a_kernel(self, number: int) -> None:
+        source = jitactors.kernel(f"def f(n: int): return np.full(n, {number})")
+        module = await self.tenant(number).compile(source, opt=0)
+        self.counts["wrong answers"] += module["f"](3).tolist() != [number] * 3
+        self.counts["kernels"] += 1
+
+    async def run_a_query(self, number: int) -> None:
+        table = pa.table({"x": [number, None, -1], "name": ["a", "b", "a"]})
+        query = await self.tenant(number).query(table.schema, where=f"x == {number} and name < 'b'")
+        self.counts["wrong answers"] += await query.in_thread(table) != table[:1]
+        self.counts["queries"] += 1
 
     async def make_large(self, number: int) -> jitactors.Module:
         opt: Any = self.random.choice([1, "tiered"])
@@ -277,6 +298,8 @@ def main() -> int:
         "promotions",
         "moved frames",
         "ufuncs",
+        "kernels",
+        "queries",
         "remote builds",
         "modules with other features",
         "killed workers",

@@ -1,12 +1,16 @@
 """The Jit for asyncio. Its actors run under trio in a thread; its handles are the usual ones."""
 
+import contextvars
+import functools
 from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from ._api import jit as _jit
 from ._api.advice import only_async_with
-from ._api.loop_thread import LoopThread, Request, takes_options_of
-from ._api.methods import Methods
+from ._api.loop_thread import LoopThread, takes_options_of
+from ._api.methods import Methods, Tenants
+from ._api.waiting import Request
+from ._protocol.tenants import THE_JIT, Tenant
 
 if TYPE_CHECKING:
     import asyncio  # functions import it when called, so that trio programs do not pay for it
@@ -14,25 +18,31 @@ if TYPE_CHECKING:
 __all__ = ["Jit", "open_jit"]
 
 
-class Jit(Methods):
+class Jit(Methods, Tenants):
     """What `open_jit` yields. A request that raises CancelledError had no effect.
 
     One that is cancelled too late returns its result, and the task's next await is cancelled.
     """
 
-    def __init__(self, thread: LoopThread) -> None:
+    def __init__(self, thread: LoopThread, tenant: Tenant = THE_JIT) -> None:
         self._thread = thread
+        self._tenant = tenant
+
+    def _serving(self, tenant: Tenant) -> Self:
+        return type(self)(self._thread, tenant)
 
     async def _ask(self, message: object) -> Any:
         import asyncio
 
+        soon = asyncio.get_running_loop().call_soon_threadsafe
+        request = Request(functools.partial(soon, context=contextvars.copy_context()))
         await asyncio.sleep(0)  # a cancellation that is already pending stops it here
         self._thread.check_caller()
-        self._thread.ask(request := Request(), message)
+        self._thread.ask(request, message, self._tenant)
         return await _wait(self._thread, request)
 
     def __repr__(self) -> str:
-        return self._thread.describe(__name__)
+        return self._thread.describe(__name__, self._tenant)
 
 
 @takes_options_of(_jit.open_jit)

@@ -9,9 +9,11 @@ from collections.abc import Callable, Coroutine
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
 from ._api import jit as _jit
-from ._api.loop_thread import LoopThread, Request, takes_options_of
-from ._api.methods import Methods
+from ._api.loop_thread import LoopThread, takes_options_of
+from ._api.methods import Methods, Tenants
+from ._api.waiting import Request
 from ._errors import ClosedError
+from ._protocol.tenants import THE_JIT, Tenant
 
 __all__ = ["Jit", "open_jit"]
 
@@ -19,8 +21,8 @@ _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 
-class _Waiting(Methods):
-    """Its coroutines block the thread, and so never suspend."""
+class _Threads:
+    """The thread that has the Jit, in each process."""
 
     def __init__(self, options: dict[str, Any]) -> None:
         self._options, self._pid = options, os.getpid()
@@ -62,8 +64,21 @@ class _Waiting(Methods):
         if thread := self.thread:
             _close(thread) if waits else thread.stop()
 
+
+class _Waiting(Methods):
+    """Its coroutines block the thread, and so never suspend."""
+
+    def __init__(self, threads: _Threads, tenant: Tenant) -> None:
+        self.threads = threads
+        self._tenant = tenant
+
+    def ask(self, message: object) -> Any:
+        (thread := self.threads.opened()).check_caller()
+        request = Request()
+        return _wait(thread, request, lambda: thread.ask(request, message, self._tenant))
+
     async def _ask(self, message: object) -> Any:
-        return _wait(self.opened(), Request(), message)
+        return self.ask(message)
 
 
 def _open(options: dict[str, Any]) -> LoopThread:
@@ -96,16 +111,20 @@ def _blocking(
     return call
 
 
-class Jit:
+class Jit(Tenants):
     """What `open_jit` returns. Any thread may call its methods, and each waits for its answer.
 
     Ctrl-C cancels the request that it interrupts, unless that has just taken effect.
     """
 
-    def __init__(self, options: dict[str, Any]) -> None:
-        self._waiting = _Waiting(options)
-        # A drop can happen on any thread, so it does not wait. At exit, workers die with us.
-        weakref.finalize(self, self._waiting.close, waits=False).atexit = False
+    def __init__(
+        self, threads: _Threads, tenant: Tenant = THE_JIT, whole: "Jit | None" = None
+    ) -> None:
+        self._threads, self._waiting = threads, _Waiting(threads, tenant)
+        self._whole = whole  # which a tenant keeps open, and cannot close
+        if whole is None:
+            # A drop can happen on any thread, so it does not wait. At exit, workers die with us.
+            weakref.finalize(self, threads.close, waits=False).atexit = False
 
     compile = _blocking(Methods.compile)
     reoptimize = _blocking(Methods.reoptimize)
@@ -120,17 +139,21 @@ class Jit:
     wait_idle = _blocking(Methods.wait_idle)
     statistics = _blocking(Methods.statistics)
 
+    def _serving(self, tenant: Tenant) -> Self:
+        return type(self)(self._threads, tenant, self._whole or self)
+
     def _ask(self, message: object) -> Any:
-        return _wait(self._waiting.opened(), Request(), message)
+        return self._waiting.ask(message)
 
     def close(self) -> None:
-        """End its workers and its thread. Idempotent. Handles keep working."""
-        self._waiting.close()
+        """End its workers and its thread, unless it is a tenant. Handles keep working."""
+        if self._whole is None:
+            self._threads.close()
 
     def __enter__(self) -> Self:
         try:
-            self._waiting.opened().check_caller()
-            self._waiting.is_in_block = True
+            self._threads.opened().check_caller()
+            self._threads.is_in_block |= self._whole is None
         except KeyboardInterrupt:
             self.close()
             raise
@@ -140,9 +163,9 @@ class Jit:
         self.close()
 
     def __repr__(self) -> str:
-        if thread := self._waiting.thread:
-            return thread.describe(__name__)
-        return f"<{'closed' if self._waiting.is_closed else 'unopened'} {__name__}.Jit>"
+        if thread := self._threads.thread:
+            return thread.describe(__name__, self._waiting._tenant)
+        return f"<{'closed' if self._threads.is_closed else 'unopened'} {__name__}.Jit>"
 
 
 @takes_options_of(_jit.open_jit)
@@ -152,19 +175,8 @@ def open_jit(**options: Any) -> Jit:
     It closes at the end of that block, on `close`, or when it is dropped. Handles keep working.
     """
     _jit.open_jit(**options)  # this opens nothing, but it reports a misspelt option now
-    return Jit(options)
+    return Jit(_Threads(options))
 
 
-def _wait(thread: LoopThread, request: Request, message: object = None) -> Any:
-    if message:
-        thread.check_caller()
-    try:
-        if message:
-            thread.ask(request, message)
-        request.wait()
-    except BaseException:  # from a signal handler
-        thread.cancel(request)
-        request.wait()  # so that nothing takes effect after we raise
-        request.values.clear()
-        raise
-    return request.take()
+def _wait(thread: LoopThread, request: Request, start: Callable[[], None] = lambda: None) -> Any:
+    return request.block(start, functools.partial(thread.cancel, request))

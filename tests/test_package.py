@@ -27,18 +27,22 @@ PUBLIC = {
 }
 NEW = "opt=2, signatures=None, imports=None, libraries=(), name=None"
 INHERITED = "signatures=None, imports=None, libraries=None, name=None"
+WATCHED = ", progress=None"
 METHODS = {
-    "build": (messages.Build, f"source, *, {NEW}"),
-    "compile": (messages.Compile, f"source, *, {NEW}, namespace=None, inline_from=(), guard=False"),
+    "build": (messages.Build, f"source, *, {NEW}{WATCHED}"),
+    "compile": (
+        messages.Compile,
+        f"source, *, {NEW}, namespace=None, inline_from=(), guard=False{WATCHED}",
+    ),
     "free_generated_code": (messages.FreeGeneratedCode, "modules"),
     "inspect": (messages.Inspect, "module"),
     "load": (messages.Load, f"artifact, *, {INHERITED}, namespace=None, guard=False"),
-    "namespace": (messages.CreateNamespace, ""),
+    "namespace": (messages.CreateNamespace, "*, on_missing=None"),
     "query": (messages.Query, "schema, *, where=None, select=None"),
-    "reoptimize": (messages.Reoptimize, "module, opt=3"),
+    "reoptimize": (messages.Reoptimize, f"module, opt=3, *{WATCHED}"),
     "replace": (
         messages.Replace,
-        f"module, source, *, opt=None, {INHERITED}, inline_from=None, guard=None",
+        f"module, source, *, opt=None, {INHERITED}, inline_from=None, guard=None{WATCHED}",
     ),
     "statistics": (messages.GetStatistics, ""),
     "vectorize": (messages.Vectorize, "what, *, name=None"),
@@ -63,7 +67,7 @@ def test_public_names(name):
 
 def test_nothing_else_looks_public():
     assert set(public(jitactors).split()) - {"testing"} == set(jitactors.__all__)
-    assert public(jitactors.Module) == "clone close name opt variable"
+    assert public(jitactors.Module) == "clone close code_bytes name opt variable"
     assert public(jitactors.Function) == "clone close in_thread nogil signature to_ctypes"
     assert public(jitactors.Namespace) == "clone close undefined variable"
     assert public(jitactors.Artifact) == "from_bytes to_bytes"
@@ -79,9 +83,12 @@ def test_every_front_door_has_the_same_signatures(door):
     assert parameters(door.open_jit) == (
         "*, compilers=None, memory_limit=268435456, compile_timeout=60, "
         "compiler_memory_limit=4294967296, cache_dir=None, cpu='host', perf_map=False, "
-        "debug=False, executor=None, python=None"
+        "debug=False, executor=None, python=None, on_request=None"
     )
-    assert set(public(door.Jit).split()) - {"ask", "send", "close"} == METHODS.keys()
+    assert set(public(door.Jit).split()) - {"ask", "send", "close", "tenant"} == METHODS.keys()
+    assert (
+        parameters(door.Jit.tenant) == "name, *, weight=1, memory_limit=None, compile_timeout=None"
+    )
     for name, (message, expected) in METHODS.items():
         assert parameters(getattr(door.Jit, name)) == expected
         assert parameters(message) == expected.replace("*, ", "")
@@ -92,7 +99,7 @@ async def test_the_fields_of_statistics(jit):
     assert public(statistics) == (
         "cache_hits code_bytes compile_seconds compilers compiles failed_requests fragmentation "
         "mapped_bytes modules promoted_functions queue_depth queue_seconds remote_builds "
-        "reserved_bytes restarts retired_bytes"
+        "reserved_bytes restarts retired_bytes running"
     )
     own = "cache_hits compile_seconds compiles modules pid promoted_functions restarts"
     assert public(statistics.compilers[0]) == own

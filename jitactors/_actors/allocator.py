@@ -1,12 +1,14 @@
-"""The allocator actor: the only owner of a Jit's arena, limit and ledger."""
+"""The allocator actor: the only owner of a Jit's arena, limits and ledger, and of room for glue."""
 
 import itertools
 from collections.abc import Iterable
 from typing import Any
 
 from .._errors import JitError
+from .._memory import glue_space
 from .._memory.allocation import Allocation, InFlightAllocation, Need
 from .._memory.ledger import Ledger
+from .._protocol.tenants import Account, Tenant
 from . import messages as m
 from .mailbox import Inbox
 from .records import AllocatorStatistics
@@ -21,6 +23,7 @@ class Allocator:
         self._ledger = Ledger(memory_limit, anonymous)
         self._allocation = inbox.mailbox.returning(Allocation)
         self._dropped: list[Allocation] = []
+        self._glue: glue_space.GlueSpace | None = None
         self._is_unmapped = False
 
     async def run(self) -> None:
@@ -32,14 +35,16 @@ class Allocator:
                 self._dropped.append(message)
             case m.Commit(blocks):
                 self._ledger.commit(blocks)
-            case m.Reserve(reply_to, loads):
+            case m.Reserve(reply_to, loads, tenants):
                 self._free_dropped()
-                reply_to.give([self._reserve(needs) for needs in loads])
+                reply_to.give(list(map(self._reserve, loads, tenants)))
+            case m.ReserveGlue(reply_to, [needs]):
+                reply_to.give(self._reserve_glue(needs))
             case m.Retire(blocks):
                 self._ledger.retire(blocks)
-            case m.Report(reply_to):
+            case m.Report(reply_to, account):
                 self._free_dropped()
-                reply_to.give(self._statistics())
+                reply_to.give(self._statistics(account))
 
     def _free_dropped(self) -> None:
         if self._dropped:
@@ -49,22 +54,28 @@ class Allocator:
                     registration.remove()
             self._ledger.free([block for each in dropped for block in each.blocks])
 
-    def _reserve(self, needs: list[list[Need]]) -> InFlightAllocation | JitError:
+    def _reserve(self, needs: list[list[Need]], tenant: Tenant) -> InFlightAllocation | JitError:
         try:
-            blocks = iter(self._ledger.reserve([need for group in needs for need in group]))
+            blocks = iter(self._ledger.reserve([need for group in needs for need in group], tenant))
         except Exception as error:
             return as_failure(error)
-        allocations = [self._allocation(tuple(itertools.islice(blocks, len(e)))) for e in needs]
+        groups = [tuple(itertools.islice(blocks, len(each))) for each in needs]
+        allocations = [self._allocation(each, self._ledger.size_of(each)) for each in groups]
         arena = self._ledger.arena
         return InFlightAllocation(allocations, needs, arena.writer.write, arena.checkpoint)
 
-    def _statistics(self) -> AllocatorStatistics:
+    def _reserve_glue(self, needs: list[Need]) -> InFlightAllocation | JitError:
+        try:
+            self._glue = self._glue or glue_space.adopt()
+            return self._glue.reserve(needs)
+        except Exception as error:
+            return as_failure(error)
+
+    def _statistics(self, account: Account | None) -> AllocatorStatistics:
         ledger = self._ledger
         mapped = ledger.arena.mapped_bytes
         unused = 1 - ledger.code_bytes / mapped if mapped else 0.0
-        return AllocatorStatistics(
-            ledger.code_bytes, ledger.retired_bytes, ledger.reserved_bytes, mapped, unused
-        )
+        return AllocatorStatistics(*ledger.figures(account), mapped, unused)
 
     def free_after_close(self, messages: Iterable[Any]) -> None:
         """Once the actor has stopped, each drop frees at once, and the last unmaps the arena."""
@@ -75,7 +86,10 @@ class Allocator:
             self._ledger.arena.close()
 
     def close(self) -> None:
-        """Pass the arena to the handles."""
+        """Pass the arena to the handles, and the memory for glue to the next allocator."""
+        if self._glue:
+            glue_space.unowned.append(self._glue)
+            self._glue = None
         self._dropped += [each for each in self._inbox.drain() if isinstance(each, Allocation)]
         self._inbox.mailbox.post(None)  # so that an empty arena goes now
         self._inbox.mailbox.ingress.close(self.free_after_close)

@@ -15,6 +15,7 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
+import attrs
 import trio
 
 from .._errors import JitError
@@ -31,27 +32,32 @@ def open_channel() -> Channel:
     return trio.open_memory_channel(math.inf)  # with a subscript, this would take twice as long
 
 
+@attrs.frozen(eq=False, repr=False, weakref_slot=False)
 class ReplyTo:
     """The way back to whoever asked. It also names the request. Whoever holds the job answers."""
 
-    __slots__ = ("_channel",)
-
-    def __init__(self, channel: trio.MemorySendChannel[Any]) -> None:
-        self._channel: trio.MemorySendChannel[Any] | None = channel
+    _channel: trio.MemorySendChannel[Any]
 
     def give(self, outcome: Any) -> None:
-        """Send a value, or an exception to raise. Of two replies, the first counts."""
+        """Send a value, or an exception to raise. The asker takes only the first."""
         if isinstance(outcome, Exception):
             # Its traceback holds the frames of an actor, and whatever handles they had.
             outcome.__traceback__ = outcome.__context__ = None
-        channel, self._channel = self._channel, None
         # Trio keeps what it wakes a task with until the task's next checkpoint. So this goes in a
         # list that the receiver empties, and a handle can be dropped at once.
-        try:
-            if channel:
-                channel.send_nowait([self, outcome])
+        try:  # noqa: SIM105 - suppress() is slower
+            self._channel.send_nowait([self, outcome])
         except (trio.BrokenResourceError, trio.ClosedResourceError):
             pass
+
+
+async def next_for(request: ReplyTo, channel: trio.MemoryReceiveChannel[Any]) -> list[Any]:
+    """What is given to it next. The channel may still have something for an earlier request."""
+    while True:
+        box: list[Any] = await channel.receive()
+        if box[0] is request:
+            return box
+        box.clear()
 
 
 class ReplyChannels:
@@ -235,8 +241,8 @@ class Mailbox:
         """Send `make(reply_to, *arguments)`, and return or raise the reply."""
         channel, box = self._replies.take(), []
         try:
-            self.send(make(ReplyTo(channel[0]), *arguments))
-            box = await channel[1].receive()
+            self.send(make(request := ReplyTo(channel[0]), *arguments))
+            box = await next_for(request, channel[1])
         finally:
             self._replies.give_back(channel, has_reply=bool(box))
         return unpack(box)

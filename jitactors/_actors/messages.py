@@ -13,17 +13,20 @@ import attrs
 from .._errors import JitError
 from .._memory.allocation import Allocation, Blocks, Need
 from .._protocol.orders import Compiled, CompileUnit, Failure, Order
+from .._protocol.tenants import Account, Tenant
 from .._runtime.lifetime.lifetimes import ModuleId, ModuleState, Program
 from .._runtime.linking.imports import Offer
 from .._runtime.linking.libraries import InlinedModule
 from .._runtime.loading.spec import ModuleSpec, Opt
 from .._runtime.namespace.name_table import LoadedMember
-from .._runtime.namespace.namespaces import NamespaceState
+from .._runtime.namespace.namespaces import NamespaceState, OnMissing
 from .._runtime.namespace.proposals import LinkRequest
 from .mailbox import ReplyTo
 from .ticket import Ticket
 
-URGENT = -1  # the cost of an order that goes ahead of all others
+URGENT = -1  # the cost of an order that goes ahead of all its tenant's others
+# A compiler's workers. The spare takes cheap jobs that would wait behind long ones.
+FOREGROUND, BACKGROUND, SPARE = range(3)
 
 Outcome = Compiled | Failure | JitError  # the last is one that the worker did not live to send
 
@@ -46,6 +49,12 @@ class NewProgram:
     unit: CompileUnit
     outcome: Outcome | None = None  # from an artifact, or from an identical job
     alone: bool = False  # whether it must not share a worker's order with other jobs
+    is_slow: bool = False  # whether it has proved too slow for the spare worker
+    route: str = "shared"  # where an `outcome` has come from
+
+    @property
+    def tenant(self) -> Tenant:
+        return self.reply_to.tenant
 
     @property
     def cost(self) -> int:
@@ -110,6 +119,7 @@ class Survey:
 
     reply_to: ReplyTo
     subject: int | str  # a compiler's number, "jit", "allocator" or "names"
+    account: Account | None  # whose figures they are, or None for everyone's
 
 
 @attrs.frozen(eq=False)
@@ -124,6 +134,7 @@ class NewNamespace:
     """The registrar replies with a handle."""
 
     reply_to: ReplyTo
+    on_missing: OnMissing | None
 
 
 Job = NewProgram | ModuleJob | InspectUnit | FreeCode | Survey | AwaitIdle | NewNamespace
@@ -153,11 +164,14 @@ class Work:
     reply_to: ReplyTo
     owner: int
     order: Order
-    in_background: bool
+    worker: int  # FOREGROUND, which the dispatcher may change to SPARE; or BACKGROUND
     cost: int  # like CompileUnit's, or URGENT
-    first_of: Ticket | None  # the request that waits until this starts
+    tenant: Tenant
+    request: Ticket | None  # the one that it is for
+    is_first: bool  # whether that request waits until this starts
     is_shared: bool  # whether it serves several jobs, which are tried alone if it fails
     parts: int = 1  # the number of orders that share that cost
+    is_slow: bool = False  # whether it is known not to suit the spare worker
 
     compiler: ClassVar[None] = None
 
@@ -169,15 +183,16 @@ class RemoteWork:
     reply_to: ReplyTo
     order: Order
     cost: int  # of its whole unit, or URGENT
+    tenant: Tenant
 
 
 @attrs.frozen(eq=False)
 class WorkerFree:
-    """A compiler's worker can take more. It hands back the jobs that must be tried alone."""
+    """A compiler's worker can take more. It hands back the jobs that must be tried again."""
 
     compiler: int
-    in_background: bool = False
-    returned: tuple[NewProgram, ...] = ()
+    worker: int = FOREGROUND
+    returned: tuple[NewProgram | Work, ...] = ()
 
 
 @attrs.frozen(eq=False)
@@ -239,6 +254,7 @@ class WantsTierUp:
     """A compiler has tiered modules that wait for a background build."""
 
     compiler: int
+    tenant: Tenant
 
 
 # To a compiler.
@@ -256,13 +272,15 @@ class CountCalls:
     """The reply is the number of calls to the module that `TierUp` would choose."""
 
     reply_to: ReplyTo
+    account: Account
 
 
 @attrs.frozen(eq=False)
 class TierUp:
-    """Make one background build. The reply says whether more modules wait for one."""
+    """Make one background build. The reply says whether more of the account's modules wait."""
 
     reply_to: ReplyTo
+    account: Account
 
 
 @attrs.frozen(eq=False)
@@ -275,9 +293,10 @@ class MemberRetired:
 
 @attrs.frozen(eq=False)
 class Assign:
-    """New programs for its worker, which is idle."""
+    """New programs for one of its workers, which is idle."""
 
     jobs: tuple[NewProgram, ...]
+    worker: int
 
 
 @attrs.frozen(eq=False)
@@ -298,9 +317,10 @@ class RenewLeases:
 
 @attrs.frozen(eq=False)
 class Start:
-    """Start the worker. The reply is its Target."""
+    """Start a worker. The reply is its Target."""
 
     reply_to: ReplyTo
+    worker: int = FOREGROUND
 
 
 @attrs.frozen(eq=False)
@@ -311,6 +331,7 @@ class Report:
     """
 
     reply_to: ReplyTo
+    account: Account | None = None
 
 
 @attrs.frozen(eq=False)
@@ -349,6 +370,23 @@ class Open:
 
 
 @attrs.frozen(eq=False)
+class ShowEntries:
+    """Lead a joining member's new entries to its own code, which its constructors may call."""
+
+    reply_to: ReplyTo
+    space: NamespaceState
+    entries: Sequence[int]  # where each export runs
+
+
+@attrs.frozen(eq=False)
+class ListNames:
+    """The reply is a copy of the names that a namespace defines."""
+
+    reply_to: ReplyTo
+    space: NamespaceState
+
+
+@attrs.frozen(eq=False)
 class Join:
     """Make a loaded module a member, and end its turn. The reply is for its handles to hold."""
 
@@ -384,6 +422,15 @@ class Reserve:
 
     reply_to: ReplyTo
     loads: list[list[list[Need]]]  # for each load, for each of its Allocations
+    tenants: Sequence[Tenant]  # who is charged for each load
+
+
+@attrs.frozen(eq=False)
+class ReserveGlue:
+    """The reply is an InFlightAllocation for code that the whole process shares."""
+
+    reply_to: ReplyTo
+    needs: list[list[Need]]
 
 
 @attrs.frozen(eq=False)

@@ -62,11 +62,26 @@ class Statistics(AllocatorStatistics):
     restarts: int
     compile_seconds: float
     promoted_functions: int
-    queue_depth: int  # requests that have been admitted and wait for a compiler
+    queue_depth: int  # requests that wait for a compiler, or for their turn
     compilers: tuple[CompilerStatistics, ...]
     failed_requests: int = 0  # those that ended in an error. A cancelled one has not failed
     remote_builds: int = 0  # orders that the executor carried out
     queue_seconds: float = 0.0  # that requests have waited for a compiler, or for their turn
+    running: int = 0  # requests that a worker has now
+
+
+@attrs.frozen
+class RequestRecord:
+    """What became of one request. Its two times add up to what its caller waited."""
+
+    request: str  # the name of its message
+    module_name: str | None
+    route: str | None
+    wait_seconds: float
+    build_seconds: float
+    error: str | None  # the name of its exception
+    tenant: str | None
+    cpu_seconds: float  # of workers
 
 
 def statistics(
@@ -75,6 +90,7 @@ def statistics(
     remote_builds: int,
     queue_depth: int,
     queue_seconds: float,
+    running: int,
 ) -> Statistics:
     totals = {
         name: sum(getattr(each, name) for each in compilers)
@@ -88,4 +104,5 @@ def statistics(
         compilers=compilers,
         remote_builds=remote_builds,
         queue_seconds=queue_seconds,
+        running=running,
     )

@@ -70,6 +70,11 @@ class Registrar:
                     self._refuse_those_waiting(space)
             case m.Open(reply_to, space, written):
                 reply_to.give(self._open(space, written))
+            case m.ShowEntries(reply_to, space, entries):
+                self._proposals[space].show(entries)
+                reply_to.give(None)
+            case m.ListNames(reply_to, space):
+                reply_to.give(space.names())
             case m.Join(reply_to, space, member):
                 proposal = self._proposals[space]
                 space.start_guarding(member.guard)
@@ -83,8 +88,8 @@ class Registrar:
                 space.table.follow(module, entries)
                 space.table.retired_others += filter(None, [old_lease])
                 self._retire(space)
-            case m.NewNamespace(reply_to):
-                reply_to.give(Namespace(NamespaceState(self._owner, self._deferred)))
+            case m.NewNamespace(reply_to, on_missing):
+                reply_to.give(Namespace(NamespaceState(self._owner, self._deferred, on_missing)))
             case m.Report(reply_to):
                 reply_to.give(self._has_retired)
                 self._has_retired = False

@@ -83,11 +83,10 @@ class System:
             compiler = Compiler(
                 inbox,
                 owner,
-                Builders(self.dispatcher, number, count, self._executor is not None),
+                Builders(self.dispatcher, number, count, self._executor is not None, memory),
                 self._settings,
                 None if number else self._executor,
                 self._to_registrar,
-                memory,
                 nursery,
             )
             self._compilers.append(compiler)

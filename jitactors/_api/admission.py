@@ -15,13 +15,15 @@ from .._errors import InvalidArgument
 from .._language import Formula, Kernel
 from .._link import symbols
 from .._protocol import glue_keys, signature
-from .._protocol.orders import Surroundings, Target
+from .._protocol.orders import Surroundings, Target, cost_of_text, size_class
+from .._protocol.tenants import THE_JIT, Tenant
 from .._runtime.handles import Module
 from .._runtime.lifetime import under_construction
 from .._runtime.lifetime.lifetimes import ModuleState
+from .._runtime.linking.imports import NOTHING, Offer
 from .._runtime.loading import signature_keys
 from .._runtime.loading.spec import ModuleSpec
-from . import artifact, imports, options, query, requests
+from . import artifact, imports, options, query, requests, tracing
 from .request_table import Finish, RequestTable
 
 
@@ -60,18 +62,19 @@ class Admission:
     async def job(
         self, message: Any, reply_to: Ticket, modules: dict[ModuleState, object]
     ) -> tuple[m.Job, Finish | None]:
-        reply_to.name = getattr(message, "name", None) or next((e.name for e in modules), None)
+        tracing.check_hook("progress", getattr(message, "progress", None))
+        tenant = reply_to.tenant
         match message:
             case requests.Compile():
                 offer = imports.take(
                     message.imports, self.jit, message.namespace, message.inline_from
                 )
-                spec = await self._new_spec(message)
+                spec = await self._new_spec(message, tenant)
                 await self._open(spec.libraries)
                 unit = spec.first_build(offer.surroundings)
                 return m.NewProgram(reply_to, self._compiler, spec, offer, unit), None
             case requests.Build():
-                spec = await self._new_spec(message)
+                spec = await self._new_spec(message, THE_JIT)  # an artifact belongs to none
                 unit = spec.first_build(Surroundings(imports.builtin_names(message.imports or ())))
                 finish = functools.partial(artifact.make, spec, unit.not_builtin, self.target)
                 return m.NewProgram(reply_to, self._compiler, spec, None, unit), finish
@@ -79,19 +82,24 @@ class Admission:
                 from . import vectorize  # which few programs need
 
                 spec, offer, make = vectorize.plan(message, self.jit, self.target)
-                unit = spec.first_build(offer.surroundings)
-                return m.NewProgram(reply_to, self._compiler, spec, offer, unit), make
+                return self._planned(reply_to, spec, offer), make
             case requests.Query():
                 planner = query.planner(message.schema, message.where, message.select)
-                spec, make = await self.table.in_thread(planner, self.target)
-                offer = imports.take(None, self.jit)
-                unit = spec.first_build(offer.surroundings)
-                return m.NewProgram(reply_to, self._compiler, spec, offer, unit), make
+                async with self.table.planner(tenant.account):
+                    spec, make = await self.table.in_thread(planner, self.target)
+                return self._planned(reply_to, spec, NOTHING), make
             case requests.Load():
                 return await self._load(message, reply_to), None
             case requests.Replace():
                 return await self._replace(message, reply_to, *modules), None
         return self._plain_job(message, reply_to, modules), None
+
+    def _planned(self, reply_to: Ticket, spec: ModuleSpec, offer: Offer) -> m.NewProgram:
+        spec, unit = (
+            attrs.evolve(spec, tenant=reply_to.tenant),
+            spec.first_build(offer.surroundings),
+        )
+        return m.NewProgram(reply_to, self._compiler, spec, offer, unit)
 
     def _plain_job(
         self, message: Any, reply_to: Ticket, modules: dict[ModuleState, object]
@@ -109,12 +117,14 @@ class Admission:
             case requests.FreeGeneratedCode():
                 return m.FreeCode(reply_to, modules, _by_owner(modules))
             case requests.CreateNamespace():
-                return m.NewNamespace(reply_to)
+                tracing.check_hook("on_missing", message.on_missing)
+                return m.NewNamespace(reply_to, None)
             case requests.WaitIdle():
                 return m.AwaitIdle(reply_to)
             case requests.ListModuleNames():
-                return m.Survey(reply_to, "names")
-        return m.Survey(reply_to, self.subject)
+                return m.Survey(reply_to, "names", None)
+        account = reply_to.tenant.account
+        return m.Survey(reply_to, self.subject, None if account.name is None else account)
 
     def _own(self, handle: object) -> ModuleState:
         if not isinstance(handle, Module):
@@ -133,13 +143,19 @@ class Admission:
             hint = "; use Artifact.from_bytes()" if isinstance(stored, bytes) else ""
             raise TypeError(f"expected an Artifact, not {type(stored).__name__}{hint}")
         offer = imports.take(message.imports, self.jit, message.namespace)
-        spec = stored._spec.changed(_changes(message))
+        spec = stored._spec.changed({**_changes(message), "tenant": reply_to.tenant})
         await self._open(spec.libraries)
         build = artifact.usable_build(stored, offer.surroundings, self.target)
-        if build:
-            reply_to.took("artifact")
         unit = spec.first_build(offer.surroundings)
-        return m.NewProgram(reply_to, self._compiler, spec, offer, unit, build)
+        return m.NewProgram(
+            reply_to,
+            self._compiler,
+            spec,
+            offer,
+            unit,
+            build,
+            route="artifact" if build else "shared",
+        )
 
     async def _replace(
         self, message: requests.Replace, reply_to: Ticket, module: ModuleState
@@ -160,7 +176,9 @@ class Admission:
         await self._open(changes.get("libraries", ()))
         return m.Replace(reply_to, *_with_owner(module), changes, offer, libraries)
 
-    async def _new_spec(self, message: requests.Compile | requests.Build) -> ModuleSpec:
+    async def _new_spec(
+        self, message: requests.Compile | requests.Build, tenant: Tenant
+    ) -> ModuleSpec:
         opt = options.check_opt(message.opt)
         signatures = options.check_signatures(message.signatures)
         libraries = options.check_libraries(message.libraries)
@@ -168,7 +186,7 @@ class Admission:
         guard = isinstance(message, requests.Compile) and options.check_guard(message.guard)
         sources, labels = await self._read(message.source)
         return ModuleSpec(
-            sources, labels, opt, signatures, libraries, name, guard, _glue_for(message)
+            sources, labels, opt, signatures, libraries, name, guard, _glue_for(message), tenant
         )
 
     async def _read(self, source: options.Source) -> options.Copied:
@@ -181,6 +199,21 @@ class Admission:
     async def _open(self, libraries: tuple[str, ...]) -> None:
         if libraries and not symbols.are_open(libraries):
             await self.table.in_thread(symbols.open_libraries, libraries)
+
+
+def lane_of(message: object) -> object:
+    """What requests of like cost have in common, as far as is known before they are read.
+
+    It is None for those that are answered even while the queue is full.
+    """
+    if not isinstance(message, requests.ABOUT_CODE):
+        return None
+    source = getattr(message, "source", None)
+    if isinstance(
+        text := source.ir if isinstance(source, Formula | Kernel) else source, str | bytes
+    ):
+        return size_class(cost_of_text(len(text), getattr(message, "opt", 0) not in (0, "tiered")))
+    return type(message)
 
 
 def _glue_for(message: requests.Compile | requests.Build) -> tuple[str, ...]:

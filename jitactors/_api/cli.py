@@ -2,6 +2,7 @@
 
 import argparse
 import ast
+import contextlib
 import ctypes
 import logging
 import math
@@ -10,7 +11,8 @@ import pathlib
 import re
 import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import trio
@@ -115,18 +117,45 @@ def _arguments(function: Function, options: argparse.Namespace) -> list[Any]:
     ]
 
 
+@contextlib.contextmanager
+def _showing_progress(file: pathlib.Path) -> Iterator[Callable[[int, int], None]]:
+    """Keep a line on a terminal up to date, once the block has taken a second."""
+    steps, has_ended = [""], threading.Event()
+
+    def show() -> None:
+        seconds, line = 0, ""
+        while not has_ended.wait(1):
+            line = f"compiling {file.name}: {steps[0]}{(seconds := seconds + 1)} s"
+            print(line, end="\r", file=sys.stderr, flush=True)
+        print(" " * len(line), end="\r" * bool(line), file=sys.stderr, flush=True)
+
+    def note(done: int, total: int) -> None:
+        steps[0] = f"{done} of {total} steps, "
+
+    thread = threading.Thread(target=show if sys.stderr.isatty() else None)
+    thread.start()
+    try:
+        yield note
+    finally:
+        has_ended.set()
+        thread.join()
+
+
 async def _inspect(jit: Jit, options: argparse.Namespace) -> str:
     """Only compile: no constructor runs, and no symbol has to be found."""
-    inspection = await jit.inspect(await jit.build(options.file, opt=options.opt))
+    with _showing_progress(options.file) as progress:
+        inspection = await jit.inspect(
+            await jit.build(options.file, opt=options.opt, progress=progress)
+        )
     if options.remarks:
         return "\n".join(map(str, inspection.remarks))
     return (inspection.assembly if options.assembly else inspection.ir).rstrip()
 
 
 async def _run(jit: Jit, options: argparse.Namespace) -> object:
-    module = await jit.compile(
-        options.file, opt=options.opt, libraries=options.libraries, guard=GUARD in SYSTEM.features
-    )
+    given = {"opt": options.opt, "libraries": options.libraries, "guard": GUARD in SYSTEM.features}
+    with _showing_progress(options.file) as progress:
+        module = await jit.compile(options.file, **given, progress=progress)
     with module, module[options.function] as function:
         arguments = _arguments(function, options)
         if options.opt == "tiered":  # which needs the event loop, while the call runs

@@ -52,7 +52,8 @@ def take(given: Imports, jit: object, namespace: Any = None, inline_from: Any = 
     libraries = take_libraries(inline_from, jit)
     if isinstance(given, Namespace):
         space = _to_link_against(given, jit)
-        return NOTHING.beside(None if space is joins else space, joins, libraries)
+        defined = space.names() if libraries else ()
+        return NOTHING.beside(None if space is joins else space, joins, libraries, defined)
     offer = NOTHING if given is None else _take_mapping(given, jit)
     return offer.beside(None, joins, libraries) if joins or libraries else offer
 

@@ -3,16 +3,17 @@
 import os
 from collections.abc import AsyncIterator
 from concurrent.futures import Executor
-from typing import Any
+from typing import Any, Self
 
 import trio
 
 from .._actors.system import System
+from .._protocol.tenants import Tenant
 from .._runtime.calls import function
-from . import in_thread, self_test, settings
+from . import in_thread, self_test, settings, tracing
 from .admission import Admission
 from .advice import only_async_with
-from .methods import Methods
+from .methods import Methods, Tenants
 from .reference import ActorRef
 from .request_table import RequestTable
 from .requests import Reply
@@ -20,7 +21,7 @@ from .requests import Reply
 function.run_in_thread = in_thread.run
 
 
-class Jit(Methods):
+class Jit(Methods, Tenants):
     """What `open_jit` yields. Use it from tasks of the trio run that opened it."""
 
     def __init__(
@@ -29,6 +30,12 @@ class Jit(Methods):
         self._dispatcher = dispatcher
         self.allocator = allocator
         self.compilers = compilers
+
+    def _serving(self, tenant: Tenant) -> Self:
+        own = [
+            each._serving(tenant) for each in (self._dispatcher, self.allocator, *self.compilers)
+        ]
+        return type(self)(own[0], own[1], tuple(own[2:]))
 
     async def ask(self, message: object) -> Any:
         """Send a request, and return its result. If this is cancelled, it had no effect."""
@@ -48,7 +55,9 @@ class Jit(Methods):
 
     def __repr__(self) -> str:
         closed = "closed " if self._dispatcher._table.closed else ""
-        return f"<{closed}jitactors.Jit, compilers={len(self.compilers)}>"
+        name = self._dispatcher._tenant.account.name
+        tenant = "" if name is None else f", tenant {name!r}"
+        return f"<{closed}jitactors.Jit, compilers={len(self.compilers)}{tenant}>"
 
 
 @only_async_with
@@ -64,12 +73,14 @@ async def open_jit(
     debug: bool = False,
     executor: Executor | None = None,
     python: str | os.PathLike[str] | None = None,
+    on_request: tracing.OnRequest | None = None,
 ) -> AsyncIterator[Jit]:
     """Start the actors and their workers, for the length of an `async with` block.
 
     `compilers` defaults to the usable cores, at most 8. The limits are in bytes and seconds.
     `executor`, such as a Dask client's, takes large builds, and is never shut down.
     `python` is the interpreter for workers, by default the one that runs the application.
+    `on_request` is called with a record of each request about code, in its caller's context.
     However the block ends, workers are reaped and requests raise ClosedError. Handles keep working.
     """
     if not trio.lowlevel.in_trio_task():
@@ -86,8 +97,9 @@ async def open_jit(
         executor,
         python,
     )
+    tracing.check_hook("on_request", on_request)
     await self_test.run(checked.python)
-    table = RequestTable()
+    table = RequestTable(on_request)
     system = System(
         checked.compilers, checked.for_worker(), checked.perf_map, executor, table.disown
     )

@@ -1,17 +1,11 @@
-"""A trio run in a thread of its own, hosting one Jit for the asyncio and blocking fronts.
-
-Values and errors cross threads in lists that the receiver empties. A Future would keep them: a
-handle would outlive its drop, and an error would form a cycle with its traceback.
-"""
+"""A trio run in a thread of its own, hosting one Jit for the asyncio and blocking fronts."""
 
 import contextlib
 import inspect
 import os
-import queue
 import sys
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import Any, ParamSpec, TypeVar
 
 import trio
@@ -19,8 +13,9 @@ import trio
 from .._actors.tasks import run_soon
 from .._errors import ClosedError, JitError
 from .._platform import interpreter
-from .._runtime.lifetime import under_construction
+from .._protocol.tenants import Tenant
 from . import jit
+from .waiting import Request
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -36,38 +31,6 @@ def takes_options_of(model: Callable[_P, Any]) -> Callable[[Callable[..., _R]], 
         return function
 
     return decorate
-
-
-class Request:
-    """`done` always ends. By then the request has a value or an error, or it had no effect."""
-
-    def __init__(self) -> None:
-        self.done: Future[None] = Future()
-        self.done.set_running_or_notify_cancel()  # so that asyncio cannot cancel it
-        self.values: list[Any] = []
-        self.errors: list[BaseException] = []
-        self.scope = trio.CancelScope()
-        self.has_started = False
-        self.held_up = under_construction.waiting.get()  # by whoever asks
-        self._has_finished = False
-        self._wake_up: queue.SimpleQueue[None] = queue.SimpleQueue()
-
-    def finish(self) -> None:
-        if not self._has_finished:
-            self._has_finished = True
-            self.done.set_result(None)
-            self._wake_up.put(None)
-
-    def wait(self) -> None:
-        """Not on `done`, whose lock is written in Python, where Ctrl-C can break it."""
-        while not self._has_finished:
-            self._wake_up.get()
-
-    def take(self) -> Any:
-        """Return the value or raise the error, and keep neither."""
-        if self.errors:
-            raise self.errors.pop()
-        return self.values.pop() if self.values else None
 
 
 class LoopThread:
@@ -104,15 +67,15 @@ class LoopThread:
         if threading.current_thread() is self._thread:
             raise RuntimeError("a log handler or finalizer on the Jit's own thread cannot ask it")
 
-    def ask(self, request: Request, message: object) -> None:
-        if not self._call_soon(self._start, request, [message]):
+    def ask(self, request: Request, message: object, tenant: Tenant) -> None:
+        if not self._call_soon(self._start, request, [message], tenant):
             raise ClosedError("the Jit is closed")
 
     def cancel(self, request: Request) -> None:
         if request is self.opening:
             self._stopping = True  # first: either the run sees this, or we see its token
             self._call_soon(request.scope.cancel)
-        elif request is not self.closing and not self._call_soon(self._cancel, request):
+        elif request is not self.closing and not self._call_soon(request.cancel):
             request.finish()
 
     def stop(self) -> bool:
@@ -126,8 +89,8 @@ class LoopThread:
     def join(self) -> None:
         self._thread.join()
 
-    def describe(self, door: str) -> str:
-        return repr(self._jit).replace("jitactors", door)
+    def describe(self, door: str, tenant: Tenant) -> str:
+        return repr(self._jit._serving(tenant)).replace("jitactors", door)
 
     def _call_soon(self, function: Callable[..., object], *arguments: object) -> bool:
         if self._token is not None:
@@ -175,24 +138,10 @@ class LoopThread:
         if self.has_lost_descriptors:
             threading.Event().wait()
 
-    def _start(self, request: Request, box: list[object]) -> None:
+    def _start(self, request: Request, box: list[object], tenant: Tenant) -> None:
         if self._nursery is None:
-            request.errors.append(ClosedError("the Jit is closed"))
-            request.finish()
+            request.fail(ClosedError("the Jit is closed"))
         else:
             request.has_started = True
-            self._nursery.start_soon(self._answer, request, box)
-
-    def _cancel(self, request: Request) -> None:
-        request.scope.cancel()
-        if not request.has_started:  # Ctrl-C came before it was sent
-            request.finish()
-
-    async def _answer(self, request: Request, box: list[object]) -> None:
-        under_construction.waiting.set(request.held_up)
-        with request.scope:
-            try:
-                request.values.append(await self._jit.ask(box.pop()))
-            except Exception as error:
-                request.errors.append(error.with_traceback(None))
-        request.finish()
+            ask = self._jit._dispatcher._serving(tenant)._ask
+            self._nursery.start_soon(request.answer, ask, box)

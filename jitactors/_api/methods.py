@@ -1,9 +1,10 @@
 """The methods of a Jit, written once for every front. Each is one message."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Self
 
 from .._actors.records import Inspection, Statistics
+from .._protocol.tenants import Tenant
 from .._runtime.handles import Module, Namespace
 from .._runtime.loading.spec import Opt
 from . import requests
@@ -11,6 +12,29 @@ from .advice import explaining
 from .artifact import Artifact
 from .options import Imports, Libraries, Scalar, Source
 from .query import Query
+from .settings import check_tenant
+from .tracing import Progress
+
+
+class Tenants:
+    """A front supplies `_serving`."""
+
+    def tenant(
+        self,
+        name: str,
+        *,
+        weight: float = 1,
+        memory_limit: int | None = None,
+        compile_timeout: float | None = None,
+    ) -> Self:
+        """The same methods, under a share of the workers and limits of their own.
+
+        Tenants of one name have one share, and one count of memory. None leaves a limit to the Jit.
+        """
+        return self._serving(check_tenant(name, weight, memory_limit, compile_timeout))
+
+    def _serving(self, tenant: Tenant) -> Self:
+        raise NotImplementedError
 
 
 class Methods:
@@ -31,26 +55,39 @@ class Methods:
         namespace: Namespace | None = None,
         inline_from: Iterable[Module] = (),
         guard: bool = False,
+        progress: Progress | None = None,
     ) -> Module:
         """Compile IR into a new Module, with globals of its own.
 
         `source` is IR text, bytes (bitcode or a text file's), a path object, an llvmlite.ir.Module,
         a Formula, or a list of these. `opt` is 0 to 3, or "tiered", under which a long call moves
-        up while it runs if it is `nogil` or `in_thread`. Cancelling leaves no memory in use.
+        up while it runs if it is `nogil` or `in_thread`. `progress` is called with (done, total).
+        Cancelling leaves no memory in use.
         """
         message = requests.Compile(
-            source, opt, signatures, imports, libraries, name, namespace, inline_from, guard
+            source,
+            opt,
+            signatures,
+            imports,
+            libraries,
+            name,
+            namespace,
+            inline_from,
+            guard,
+            progress,
         )
         module: Module = await self._ask(message)
         return module
 
-    async def reoptimize(self, module: Module, opt: Opt = 3) -> None:
+    async def reoptimize(
+        self, module: Module, opt: Opt = 3, *, progress: Progress | None = None
+    ) -> None:
         """Swap in another build of the same program, under every handle. Globals are kept.
 
         After `free_generated_code` it starts the program afresh. If it fails or is cancelled,
         nothing has changed.
         """
-        await self._ask(requests.Reoptimize(module, opt))
+        await self._ask(requests.Reoptimize(module, opt, progress))
 
     async def replace(
         self,
@@ -64,6 +101,7 @@ class Methods:
         name: str | None = None,
         inline_from: Iterable[Module] | None = None,
         guard: bool | None = None,
+        progress: Progress | None = None,
     ) -> None:
         """Swap in a new program, with fresh globals, under every handle.
 
@@ -72,7 +110,16 @@ class Methods:
         """
         await self._ask(
             requests.Replace(
-                module, source, opt, signatures, imports, libraries, name, inline_from, guard
+                module,
+                source,
+                opt,
+                signatures,
+                imports,
+                libraries,
+                name,
+                inline_from,
+                guard,
+                progress,
             )
         )
 
@@ -95,12 +142,13 @@ class Methods:
         imports: Iterable[str] | None = None,
         libraries: Libraries = (),
         name: str | None = None,
+        progress: Progress | None = None,
     ) -> Artifact:
         """The first half of `compile`: machine code that is not loaded, and can be stored.
 
         `imports` lists the names that `load` will supply. Cancelling leaves nothing behind.
         """
-        message = requests.Build(source, opt, signatures, imports, libraries, name)
+        message = requests.Build(source, opt, signatures, imports, libraries, name, progress)
         artifact: Artifact = await self._ask(message)
         return artifact
 
@@ -147,9 +195,12 @@ class Methods:
         query: Query = await self._ask(requests.Query(schema, where, select))
         return query
 
-    async def namespace(self) -> Namespace:
-        """A new, empty Namespace, for the `namespace` and `imports` options."""
-        namespace: Namespace = await self._ask(requests.CreateNamespace())
+    async def namespace(self, *, on_missing: Callable[[str], Any] | None = None) -> Namespace:
+        """A new, empty Namespace, for the `namespace` and `imports` options.
+
+        When a call reaches a name that it lacks, `on_missing(name)` may return a source for that.
+        """
+        namespace: Namespace = await self._ask(requests.CreateNamespace(on_missing))
         return namespace
 
     async def inspect(self, module: Module | Artifact) -> Inspection:

@@ -2,67 +2,71 @@
 
 from typing import Any
 
+import attrs
 import trio
 
 from .._actors import messages as m
-from .._actors.mailbox import Mailbox, ReplyTo, unpack
-from .._actors.ticket import Ticket
-from . import requests
-from .admission import Admission
-from .request_table import Finish, RequestTable, Subscriber, deliver, finished
+from .._actors.mailbox import Mailbox, next_for, unpack
+from .._actors.ticket import Note, Ticket
+from .._protocol.tenants import THE_JIT, Tenant
+from . import requests, tracing
+from .admission import Admission, lane_of
+from .on_missing import Supplier
+from .request_table import Finish, RequestTable, Subscriber, finished
 from .requests import Reply
-
-# These are answered even while the queue of compiles is full.
-_NEED_NO_ROOM = (requests.GetStatistics, requests.WaitIdle)
+from .tracing import Caller, Trace
 
 
+@attrs.frozen(eq=False, repr=False)
 class ActorRef:
     """A Jit, one of its compilers, or its allocator. Use it from the Jit's own trio run."""
 
-    def __init__(self, table: RequestTable, admission: Admission, dispatcher: Mailbox) -> None:
-        self._table = table
-        self._admission = admission
-        self._dispatcher = dispatcher
+    _table: RequestTable
+    _admission: Admission
+    _dispatcher: Mailbox
+    _tenant: Tenant = THE_JIT
 
-    @trio.lowlevel.enable_ki_protection
+    def _serving(self, tenant: Tenant) -> "ActorRef":
+        return ActorRef(self._table, self._admission, self._dispatcher, tenant)
+
     async def ask(self, message: object) -> Any:
         """Send a request, and return its result or raise its error.
 
         If this raises Cancelled, the request has had no effect and has left the queue.
         """
+        return await self._ask(message, Caller())
+
+    @trio.lowlevel.enable_ki_protection
+    async def _ask(self, message: object, caller: Caller) -> Any:
         self._check(message)
         await trio.lowlevel.checkpoint_if_cancelled()
-        channel, box = self._table.channels.take(), []
-        reply_to, receive = (
-            Ticket(channel[0], type(message).__name__.removesuffix("Native")),
-            channel[1],
-        )
+        table, trace, box = self._table, self._trace(message, caller), []
+        send, receive = channel = table.channels.take()
+        request = Ticket(send, self._tenant, trace is not None)
         try:
-            finish = await self._submit(message, reply_to)
+            finish = await self._submit(message, request, caller, trace)
             try:
-                box = await receive.receive()
+                box = await _reply(request, receive, trace)
             except (trio.Cancelled, KeyboardInterrupt) as error:
-                box = await self._withdraw(reply_to, receive)
+                # Whoever has the job answers at once, since no actor waits for anything.
+                if not table.closed:
+                    self._dispatcher.send(m.Cancel(request))
+                with trio.CancelScope(shield=True):
+                    box = await _reply(request, receive, trace)
                 # If it has taken effect, say so. The next checkpoint raises Cancelled.
                 if isinstance(box[-1], Exception) or isinstance(error, KeyboardInterrupt):
                     box.clear()
                     raise
-        except Exception:
-            self._table.failed_requests += 1
+        except BaseException as error:
+            table.conclude(request, trace, error)
             raise
         finally:
-            self._table.remove(reply_to)
-            self._table.channels.give_back(channel, has_reply=bool(box))
+            table.remove(request)
+            # Once the Jit has closed, an actor's reply may follow the table's.
+            table.channels.give_back(channel, has_reply=bool(box) and not table.closed)
         box[-1] = finished(box[-1], finish)
-        self._table.failed_requests += isinstance(box[-1], Exception)
+        table.conclude(request, trace, box[-1])
         return unpack(box)
-
-    async def _withdraw(self, request: ReplyTo, replies: trio.MemoryReceiveChannel[Any]) -> Any:
-        """Whoever has the job answers at once, since no actor waits for anything."""
-        if not self._table.closed:
-            self._dispatcher.send(m.Cancel(request))
-        with trio.CancelScope(shield=True):
-            return await replies.receive()
 
     @trio.lowlevel.enable_ki_protection
     async def send(self, message: object, reply_to: trio.MemorySendChannel[Reply]) -> None:
@@ -76,37 +80,51 @@ class ActorRef:
         if not isinstance(reply_to, trio.MemorySendChannel):
             raise TypeError(f"reply_to must be a trio.MemorySendChannel, not {reply_to!r}")
         await trio.lowlevel.checkpoint_if_cancelled()
-        subscriber = Subscriber(message, reply_to.clone(), reply_to)
-        request = Ticket(self._table.replies, type(message).__name__)
+        trace = self._trace(message, caller := Caller.left_behind())
+        subscriber = Subscriber(message, reply_to.clone(), reply_to, trace)
+        request = Ticket(self._table.replies, self._tenant, trace is not None)
         try:
-            finish = await self._submit(message, request)
+            finish = await self._submit(message, request, caller, trace)
             self._table.subscribe(request, subscriber._replace(finish=finish))
         except BaseException as error:
             self._table.remove(request)
             if self._table.closed or not isinstance(error, Exception):
                 subscriber.channel.close()
                 raise
-            self._table.failed_requests += 1
-            deliver(subscriber, error)
+            self._table.deliver(request, subscriber, error)
         await trio.lowlevel.cancel_shielded_checkpoint()
 
-    async def _submit(self, message: object, reply_to: Ticket) -> Finish | None:
+    def _trace(self, message: object, caller: Caller) -> Trace | None:
+        hooks = self._table.on_request, getattr(message, "progress", None)
+        is_heard = hooks[0] is not None or hooks[1] is not None or tracing.is_logged()
+        if not (is_heard and isinstance(message, requests.ABOUT_CODE)):
+            return None
+        kind, name = type(message).__name__.removesuffix("Native"), getattr(message, "name", None)
+        return Trace(caller, kind, self._tenant.account.name, name, *hooks)
+
+    async def _submit(
+        self, message: Any, request: Ticket, caller: Caller, trace: Trace | None
+    ) -> Finish | None:
         """If this raises, no job was sent."""
         modules = self._admission.modules_of(message)
         if modules is not None:
             # Now, or a later request could overtake while this waits for room or reads a file.
             ids = tuple([each.membership.id for each in modules])
-            self._dispatcher.send(m.TakeTurn(reply_to, ids))
+            self._dispatcher.send(m.TakeTurn(request, ids))
+            if trace and modules and not getattr(message, "name", None):
+                trace.hear(Note(name=next(iter(modules)).name))
         try:
-            await self._table.admit(reply_to, not isinstance(message, _NEED_NO_ROOM))
-            job, finish = await self._admission.job(message, reply_to, modules or {})
+            await self._table.admit(request, lane_of(message), caller, trace)
+            job, finish = await self._admission.job(message, request, modules or {})
             self._table.check_open()
         except BaseException:
             if modules is not None and not self._table.closed:
-                self._dispatcher.send(m.Cancel(reply_to))
+                self._dispatcher.send(m.Cancel(request))
             raise
+        if isinstance(job, m.NewNamespace) and message.on_missing is not None:
+            job = m.NewNamespace(request, Supplier(message.on_missing, self._ask))
         self._dispatcher.send(job)
-        return self._table.with_failures if isinstance(job, m.Survey) else finish
+        return self._table.completing(job.account) if isinstance(job, m.Survey) else finish
 
     def _check(self, message: object) -> None:
         self._table.check_open()
@@ -119,3 +137,12 @@ class ActorRef:
         name = f"compiler {subject}" if isinstance(subject, int) else subject
         closed = "closed " if self._table.closed else ""
         return f"<{closed}jitactors {name}>"
+
+
+async def _reply(
+    request: Ticket, channel: trio.MemoryReceiveChannel[Any], trace: Trace | None
+) -> list[Any]:
+    while type((box := await next_for(request, channel))[-1]) is Note:
+        assert trace
+        trace.hear(box[-1])
+    return box

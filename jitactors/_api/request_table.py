@@ -1,22 +1,28 @@
 """The open requests of one Jit, on the callers' side. No actor sees it."""
 
 import contextlib
-from collections import deque
+import time
+import weakref
+from collections import Counter, deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import attrs
 import trio
 
-from .._actors.mailbox import ReplyChannels, ReplyTo, open_channel
+from .._actors.mailbox import ReplyChannels, open_channel
 from .._actors.records import Statistics
 from .._actors.tasks import as_failure, unexpected
+from .._actors.ticket import Note, Ticket
 from .._errors import ClosedError
+from .._protocol.tenants import Account, Tally
 from .requests import Reply
+from .tracing import Caller, OnRequest, Trace
 
-CAPACITY = 512
+CAPACITY = 512  # of each lane
 
 Finish = Callable[[Any], Any]  # from a job's result to the request's
+_Lane = tuple[Account, object]
 
 
 class Subscriber(NamedTuple):
@@ -25,19 +31,27 @@ class Subscriber(NamedTuple):
     request: object
     channel: trio.MemorySendChannel[Reply]  # a clone of the user's
     original: object
+    trace: Trace | None
     finish: Finish | None = None
 
 
 class RequestTable:
-    """Admits a bounded number of requests at a time, and answers the open ones when it closes."""
+    """Bounds each lane of the queue, and answers the open requests when it closes.
 
-    def __init__(self) -> None:
+    A request waits for room only behind its tenant's others of like cost, which the dispatcher
+    would put first anyway. So this decides no order.
+    """
+
+    def __init__(self, on_request: OnRequest | None) -> None:
+        self.on_request = on_request
         self.closed: str | None = None  # the reason
-        self.failed_requests = 0
-        self._room = trio.Semaphore(CAPACITY)
-        self._open: dict[ReplyTo, bool] = {}  # whether each takes up room
-        self._subscribers: dict[ReplyTo, Subscriber] = {}
+        self._tally = Tally()
+        self._admitted: Counter[_Lane] = Counter()
+        self._outside: dict[_Lane, trio.lowlevel.ParkingLot] = {}  # those that wait for room
+        self._open: dict[Ticket, _Lane | None] = {}
+        self._subscribers: dict[Ticket, Subscriber] = {}
         self._in_threads: set[trio.CancelScope] = set()
+        self._planners = weakref.WeakKeyDictionary[Account, trio.Lock]()
         self.channels = ReplyChannels()  # for `ask`
         self.replies, self._replies = open_channel()  # those to every `send`, in order
 
@@ -45,16 +59,36 @@ class RequestTable:
         if self.closed:
             raise ClosedError(self.closed)
 
-    async def admit(self, request: ReplyTo, needs_room: bool) -> None:
-        if needs_room:
-            try:
-                self._room.acquire_nowait()
-            except trio.WouldBlock:
-                await self._room.acquire()
-                if self.closed:
-                    self._room.release()  # which wakes the next in line
+    async def admit(
+        self, request: Ticket, kind: object, caller: Caller, trace: Trace | None
+    ) -> None:
+        """A request of the kind None needs no room."""
+        lane = None if kind is None else (request.tenant.account, kind)
+        try:
+            if lane and self._admitted[lane] < CAPACITY:
+                self._admitted[lane] += 1
+            elif lane:
+                await self._wait_for_room(lane)
+        finally:
+            if lane:
+                self._tally.add(lane[0], "seconds", waited := time.perf_counter() - caller.started)
+                if trace:
+                    trace.hear(Note(waited=waited))
         self.check_open()
-        self._open[request] = needs_room
+        self._open[request] = lane
+
+    async def _wait_for_room(self, lane: _Lane) -> None:
+        """`remove` hands on its place."""
+        lot = self._outside.setdefault(lane, trio.lowlevel.ParkingLot())
+        try:
+            await lot.park()
+        finally:
+            if not lot and self._outside.get(lane) is lot:
+                del self._outside[lane]
+
+    def planner(self, account: Account) -> trio.Lock:
+        """A tenant plans one query at a time, since that takes the GIL from everyone."""
+        return self._planners.setdefault(account, trio.Lock())
 
     async def in_thread(self, function: Callable[[Any], Any], argument: Any) -> Any:
         """A step of admission that may wait for a slow file. `close` abandons it."""
@@ -73,11 +107,25 @@ class RequestTable:
         finally:
             self._in_threads.remove(scope)
 
-    def remove(self, request: ReplyTo) -> None:
-        if self._open.pop(request, False):
-            self._room.release()
+    def remove(self, request: Ticket) -> None:
+        if lane := self._open.pop(request, None):
+            if lot := self._outside.get(lane):
+                lot.unpark()
+            elif self._admitted[lane] > 1:
+                self._admitted[lane] -= 1
+            else:
+                del self._admitted[lane]
 
-    def subscribe(self, request: ReplyTo, subscriber: Subscriber) -> None:
+    def conclude(self, request: Ticket, trace: Trace | None, outcome: object) -> None:
+        if has_failed := isinstance(outcome, Exception):
+            self._tally.add(request.tenant.account, "failed")
+        if trace:
+            was_cancelled = isinstance(outcome, BaseException) and not has_failed
+            trace.end(
+                type(outcome).__name__ if has_failed else "Withdrawn" if was_cancelled else None
+            )
+
+    def subscribe(self, request: Ticket, subscriber: Subscriber) -> None:
         self._subscribers[request] = subscriber
 
     @trio.lowlevel.enable_ki_protection
@@ -89,22 +137,43 @@ class RequestTable:
 
     def _forward(self, box: list[Any]) -> None:
         outcome, request = box.pop(), box.pop()
-        if subscriber := self._subscribers.pop(request, None):
+        if (subscriber := self._subscribers.get(request)) is None:
+            return
+        if subscriber.trace and type(outcome) is Note:
+            subscriber.trace.hear(outcome)
+        else:
+            del self._subscribers[request]
             self.remove(request)
-            self.failed_requests += isinstance(outcome, Exception)
-            deliver(subscriber, outcome)
+            self.deliver(request, subscriber, outcome)
 
-    def with_failures(self, statistics: object) -> object:
-        """Only the edge sees every failure: some requests never reach an actor."""
-        if isinstance(statistics, Statistics):
-            return attrs.evolve(statistics, failed_requests=self.failed_requests)
-        return statistics
+    def deliver(self, request: Ticket, subscriber: Subscriber, outcome: Any) -> None:
+        self.conclude(request, subscriber.trace, outcome := finished(outcome, subscriber.finish))
+        _deliver(subscriber, outcome)
+
+    def completing(self, account: Account | None) -> Finish:
+        """Add what only the edge sees: failures, and the wait for room."""
+
+        def complete(found: object) -> object:
+            if not isinstance(found, Statistics):
+                return found
+            own = self._tally.of(account)
+            outside = [len(e) for lane, e in self._outside.items() if account in (None, lane[0])]
+            return attrs.evolve(
+                found,
+                failed_requests=own["failed"],
+                queue_depth=found.queue_depth + sum(outside),
+                queue_seconds=found.queue_seconds + own["seconds"],
+            )
+
+        return complete
 
     def close(self) -> None:
         if not self.closed:
             self.closed = "the Jit is closed"
             for request in list(self._open):
                 request.give(ClosedError("the Jit was closed before it could answer"))
+            for lot in self._outside.values():
+                lot.unpark_all()
             for scope in self._in_threads:
                 scope.cancel()
         self.replies.close()
@@ -127,10 +196,10 @@ def finished(outcome: Any, finish: Finish | None) -> Any:
         return as_failure(error)
 
 
-def deliver(subscriber: Subscriber, outcome: Any) -> None:
+def _deliver(subscriber: Subscriber, outcome: Any) -> None:
     """The user's channel may be full, or have no receiver left."""
-    request, channel, original, finish = subscriber
-    if isinstance(outcome := finished(outcome, finish), Exception):
+    request, channel, original, *_ = subscriber
+    if isinstance(outcome, Exception):
         outcome.__traceback__ = outcome.__context__ = None
         reply = Reply(request, None, outcome)
     else:

@@ -1,6 +1,6 @@
 """The public requests, which `jitactors.messages` exports, and the reply to one."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -10,6 +10,7 @@ from .._runtime.handles import Module, Namespace
 from .._runtime.loading.spec import Opt
 from .artifact import Artifact
 from .options import Imports, Libraries, Scalar, Source
+from .tracing import Progress
 
 
 @attrs.frozen
@@ -25,6 +26,7 @@ class Compile:
     namespace: Namespace | None = None
     inline_from: Iterable[Module] = ()
     guard: bool = False
+    progress: Progress | None = None
 
 
 @attrs.frozen
@@ -42,6 +44,7 @@ class Build:
     imports: Iterable[str] | None = None
     libraries: Libraries = ()
     name: str | None = None
+    progress: Progress | None = None
 
 
 @attrs.frozen
@@ -80,6 +83,7 @@ class Reoptimize:
 
     module: Module
     opt: Opt = 3
+    progress: Progress | None = None
 
 
 @attrs.frozen
@@ -95,6 +99,7 @@ class Replace:
     name: str | None = None
     inline_from: Iterable[Module] | None = None
     guard: bool | None = None
+    progress: Progress | None = None
 
 
 @attrs.frozen
@@ -115,6 +120,8 @@ class Inspect:
 class CreateNamespace:
     """Make a new, empty Namespace."""
 
+    on_missing: Callable[[str], Any] | None = None
+
 
 @attrs.frozen
 class WaitIdle:
@@ -131,10 +138,8 @@ class ListModuleNames:
     """A private request, for the pytest plugin."""
 
 
-KINDS = (
-    *(Compile, Build, Load, Vectorize, Query, Reoptimize, Replace, FreeGeneratedCode, Inspect),
-    *(CreateNamespace, WaitIdle, GetStatistics, ListModuleNames),
-)
+ABOUT_CODE = Compile, Build, Load, Vectorize, Query, Reoptimize, Replace, FreeGeneratedCode, Inspect
+KINDS = *ABOUT_CODE, CreateNamespace, WaitIdle, GetStatistics, ListModuleNames
 
 
 @attrs.frozen

@@ -13,10 +13,12 @@ from .._errors import InvalidArgument, JitError
 from .._platform import cpython, folders, interpreter, processes, systems
 from .._platform.host import HOST, SUPPORTED, require, unsupported
 from .._protocol.orders import WorkerSettings
+from .._protocol.tenants import Tenant, account_of
 
 _MAX_DEFAULT_COMPILERS = 8
 _MAX_MEMORY_LIMIT = 1 << 30
 _MIN_COMPILER_MEMORY = 64 << 20
+_MOST_WEIGHT = 10**6
 _FOREVER = 1e8  # seconds; the system's timers take no infinity
 
 
@@ -35,10 +37,9 @@ class Settings:
     python: str | None
 
     def for_worker(self) -> WorkerSettings:
-        timeout = min(max(self.compile_timeout, 1e-6), _FOREVER)
         return WorkerSettings(
             self.cpu,
-            timeout,
+            self.compile_timeout,
             self.compiler_memory_limit,
             self.memory_limit,
             self.cache_dir,
@@ -70,10 +71,6 @@ def check(
         compilers = min(usable_cores(), _MAX_DEFAULT_COMPILERS)
     if not (isinstance(cpu, str) and re.fullmatch(r"(?!help)[\w.-]+", cpu, re.ASCII)):
         raise unknown_cpu(cpu)
-    if isinstance(compile_timeout, bool) or not isinstance(compile_timeout, int | float):
-        raise TypeError(f"compile_timeout must be a number of seconds, not {compile_timeout!r}")
-    if not compile_timeout > 0:
-        raise ValueError(f"compile_timeout must be more than 0, not {compile_timeout}")
     if not isinstance(executor, Executor | None):
         hint = "; pass its .get_executor()" if hasattr(executor, "get_executor") else ""
         kind = type(executor).__name__
@@ -81,7 +78,7 @@ def check(
     return Settings(
         _whole("compilers", compilers, 1),
         _whole("memory_limit", memory_limit, 1, _MAX_MEMORY_LIMIT),
-        int(compile_timeout) if isinstance(compile_timeout, int) else float(compile_timeout),
+        _timeout(compile_timeout),
         min(_whole("compiler_memory_limit", compiler_memory_limit, _MIN_COMPILER_MEMORY), 1 << 62),
         None if cache_dir is None else _cache_folder(cache_dir),
         str(cpu),
@@ -89,6 +86,31 @@ def check(
         bool(debug),
         None if python is None else os.fsdecode(python),
     )
+
+
+def check_tenant(name: Any, weight: Any, memory_limit: Any, compile_timeout: Any) -> Tenant:
+    if not isinstance(name, str):
+        raise TypeError(f"a tenant's name must be a str, not {name!r}")
+    if isinstance(weight, bool) or not isinstance(weight, int | float):
+        raise TypeError(f"weight must be a number, not {weight!r}")
+    if not 1 / _MOST_WEIGHT <= weight <= _MOST_WEIGHT:
+        raise ValueError(
+            f"weight is {weight}, and must be from {1 / _MOST_WEIGHT:g} to {_MOST_WEIGHT}"
+        )
+    return Tenant(
+        account_of(str.__str__(name)),
+        weight,
+        None if memory_limit is None else _whole("memory_limit", memory_limit, 1),
+        None if compile_timeout is None else _timeout(compile_timeout),
+    )
+
+
+def _timeout(seconds: Any) -> float:
+    if isinstance(seconds, bool) or not isinstance(seconds, int | float):
+        raise TypeError(f"compile_timeout must be a number of seconds, not {seconds!r}")
+    if not seconds > 0:
+        raise ValueError(f"compile_timeout must be more than 0, not {seconds}")
+    return min(max(int(seconds) if isinstance(seconds, int) else float(seconds), 1e-6), _FOREVER)
 
 
 def usable_cores() -> int:

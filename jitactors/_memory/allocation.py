@@ -21,10 +21,11 @@ class Allocation:
     Each allocator has a subclass, whose instances go back to it when they are dropped.
     """
 
-    __slots__ = ("blocks", "registrations")
+    __slots__ = ("blocks", "registrations", "size")
 
-    def __init__(self, blocks: Blocks) -> None:
+    def __init__(self, blocks: Blocks, size: int) -> None:
         self.blocks = blocks
+        self.size = size  # in bytes, as they count towards the limit
         self.registrations: tuple[Registration, ...] = ()
         cpython.hide_from_collector(self)
 

@@ -1,8 +1,10 @@
-"""The record of every block in a Jit's arena, and the limit on their total."""
+"""The record of every block in an arena, and the limits on their total and on each tenant's."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from .._errors import MemoryLimitError
+from .._protocol.tenants import THE_JIT, Account, Tenant
 from .allocation import Need
 from .arena import Arena
 
@@ -12,24 +14,42 @@ _MAX_SLACK = 32 << 20
 class Ledger:
     """A block is reserved, then committed, then perhaps retired. It can be freed at any stage."""
 
-    def __init__(self, limit: int, anonymous: bool = False) -> None:
+    def __init__(self, limit: int, anonymous: bool = False, is_glue: bool = False) -> None:
         # Code never moves, so leave some addresses beyond the limit for the holes between blocks.
-        self.arena = Arena(limit + min(limit, _MAX_SLACK), anonymous)
+        self.arena = Arena(limit + min(limit, _MAX_SLACK), anonymous, is_glue)
         self._limit = limit
         self._sizes: dict[int, int] = {}
+        self._accounts: dict[int, Account] = {}  # of the blocks of named tenants
+        self._held: Counter[Account] = Counter()  # their bytes
         self._reserved: set[int] = set()
         self._retired: set[int] = set()
         self.code_bytes = 0
-        self.retired_bytes = 0
 
     @property
-    def reserved_bytes(self) -> int:
-        return sum(self._sizes[address] for address in self._reserved)
+    def room(self) -> int:
+        """The largest block of code that it could grant."""
+        return min(self._limit - self.code_bytes, self.arena.code_space.largest)
 
-    def reserve(self, needs: Sequence[Need]) -> tuple[int, ...]:
+    def size_of(self, addresses: Iterable[int]) -> int:
+        return sum([self._sizes[each] for each in addresses])
+
+    def figures(self, account: Account | None) -> tuple[int, int, int]:
+        """The bytes in all, those retired and those reserved. With no account, everyone's."""
+        retired, reserved = (
+            self.size_of(e for e in blocks if account in (None, self._accounts.get(e)))
+            for blocks in (self._retired, self._reserved)
+        )
+        return self._held[account] if account else self.code_bytes, retired, reserved
+
+    def reserve(self, needs: Sequence[Need], tenant: Tenant = THE_JIT) -> tuple[int, ...]:
         """Return an address for each need, or raise MemoryLimitError and keep none."""
-        grains = self.arena.grains
+        grains, account = self.arena.grains, tenant.account
         sizes = [size + -size % grains[code] or grains[code] for code, size, _ in needs]
+        if tenant.memory_limit and self._held[account] + sum(sizes) > tenant.memory_limit:
+            raise MemoryLimitError(
+                f"the module needs {sum(sizes)} bytes, but tenant {account.name!r} has "
+                f"{self._held[account]} in use and its memory_limit is {tenant.memory_limit}"
+            )
         if self.code_bytes + sum(sizes) > self._limit:
             raise MemoryLimitError(
                 f"the module needs {sum(sizes)} bytes, but {self.code_bytes} are in use "
@@ -42,6 +62,9 @@ class Ledger:
         except Exception:
             self.free(addresses)
             raise
+        if account.name is not None:
+            self._accounts.update(dict.fromkeys(addresses, account))
+            self._held[account] += sum(sizes)
         return tuple(addresses)
 
     def _take(self, code: bool, size: int, alignment: int) -> int:
@@ -64,9 +87,7 @@ class Ledger:
         self._reserved.difference_update(addresses)
 
     def retire(self, addresses: Iterable[int]) -> None:
-        for address in addresses:
-            self._retired.add(address)
-            self.retired_bytes += self._sizes[address]
+        self._retired.update(addresses)
 
     def free(self, addresses: Iterable[int]) -> None:
         spans: list[list[int]] = []
@@ -89,7 +110,9 @@ class Ledger:
         size = self._sizes.pop(address)
         self.code_bytes -= size
         self._reserved.discard(address)
-        if address in self._retired:
-            self._retired.remove(address)
-            self.retired_bytes -= size
+        self._retired.discard(address)
+        if account := self._accounts.pop(address, None):
+            self._held[account] -= size
+            if not self._held[account]:
+                del self._held[account]
         return size

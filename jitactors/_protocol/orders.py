@@ -14,6 +14,7 @@ PROMOTE = "promote"  # like SPLIT, for the hot functions and loops of a profiled
 RECALL = "recall"  # the promotions that the cache has from earlier runs
 INSPECT, LIST_PIECE = "inspect", "list_piece"
 LIBRARY = "library"  # read one that an order has named in `inlined`, and keep it
+WITHIN = "within"  # a time limit in place of the worker's own, and then another order
 
 _LARGE, _HUGE_BITCODE, _HUGE_TEXT = 1 << 15, 1 << 16, 1 << 18  # in bytes of source
 _MOST_HASHED = 1 << 20
@@ -86,7 +87,7 @@ class CompileUnit(NamedTuple):
     def cost(self) -> int:
         """A guess at the time that it takes, in bytes of text that could be compiled at O0."""
         size = sum([len(e) * (_DENSITY_OF_BITCODE if _is_bitcode(e) else 1) for e in self.sources])
-        return size * _COST_OF_OPTIMISING if self.opt else size
+        return cost_of_text(size, self.opt)
 
     @property
     def parts(self) -> int:
@@ -107,6 +108,24 @@ class CompileUnit(NamedTuple):
 
 def _is_bitcode(source: str | bytes) -> bool:
     return isinstance(source, bytes) and source.startswith(b"BC")
+
+
+def within(seconds: float | None, order: Order) -> Order:
+    return order if seconds is None else (WITHIN, seconds, *order)
+
+
+def limit_of(order: Order, usual: float) -> tuple[float, Order]:
+    """Its time limit, and the order without that."""
+    return (order[1], order[2:]) if order[0] == WITHIN else (usual, order)
+
+
+def size_class(cost: int) -> int:
+    """Costs within a factor of four have the same."""
+    return cost.bit_length() // 2
+
+
+def cost_of_text(size: int, opt: object) -> int:
+    return size * _COST_OF_OPTIMISING if opt else size
 
 
 def library_keys(order: Order) -> Iterator[LibraryKey]:
@@ -190,6 +209,7 @@ class Answer(NamedTuple):
     bugs: list[str]  # the traceback of each unexpected exception, even where a route fell back
     needs_recycling: bool  # whether the worker has leaked enough to be replaced
     missing_library: bytes | None = None  # it did nothing: send this one, and the order again
+    cpu_seconds: float = 0.0
 
 
 # A result's status. The first two are a finished build's, and count in the statistics.

@@ -31,6 +31,13 @@ class Module(Handle[Held]):
         level: int | None = self._open().level
         return level
 
+    @property
+    def code_bytes(self) -> int:
+        """The code and data of its current program, with every build of that."""
+        if (lease := self._open().state.lease) is None:
+            return 0
+        return int(lease.program.stubs.size + sum(e.memory.size for e in lease.program.builds))
+
     def __getitem__(self, name: str) -> "Function":
         """A new Function, which holds the code by itself."""
         module = self._open()

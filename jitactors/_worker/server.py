@@ -38,6 +38,7 @@ class Server:
 
     def __init__(self, settings: orders.WorkerSettings) -> None:
         self._settings = settings
+        self._limit = settings.compile_timeout  # of the order in hand
         self._warnings: list[str] = []
         self._bugs: list[str] = []
         self.context = _context_for(settings)
@@ -70,15 +71,17 @@ class Server:
     def answer(self, order: tuple[Any, ...]) -> orders.Answer:
         self._warnings.clear()
         self._bugs.clear()
+        self._limit, order = orders.limit_of(order, self._settings.compile_timeout)
+        started = time.process_time()
         try:
-            results = self._results(*order)
-            return orders.Answer(results, self._warnings, self._bugs, self._needs_recycling)
+            notes = self._results(*order), self._warnings, self._bugs, self._needs_recycling
+            return orders.Answer(*notes, cpu_seconds=time.process_time() - started)
         except libraries.LibraryMissing as missing:
             return orders.Answer([], self._warnings, self._bugs, False, *missing.args)
 
     def _results(self, kind: str, *arguments: Any) -> list[Any]:
         self._was_small = kind == orders.BUILD
-        limit = self._settings.compile_timeout
+        limit = self._limit
         if kind == orders.BUILD:
             results = self._build([CompileUnit._make(each) for each in arguments])
         elif kind == orders.GLUE:
@@ -148,7 +151,7 @@ class Server:
         if len(units) > 1:
             results |= self._together(unbuilt)
         elif unbuilt:
-            results[0] = self._attempt(self._settings.compile_timeout, self._whole, units[0])
+            results[0] = self._attempt(self._limit, self._whole, units[0])
         for number, (status, packed) in results.items():
             if cache and status == orders.COMPILED:
                 cache.put(cache.key(units[number]), packed)
@@ -156,9 +159,7 @@ class Server:
 
     def _together(self, units: dict[int, CompileUnit]) -> dict[int, Result]:
         """A unit that cannot be read has its failure. One with no result must be sent alone."""
-        attempt = functools.partial(
-            self._attempt, min(self._settings.compile_timeout, _COMPANY_TIME_LIMIT), _done
-        )
+        attempt = functools.partial(self._attempt, min(self._limit, _COMPANY_TIME_LIMIT), _done)
         libraries.find([key for unit in units.values() for key in unit.inlined])
         read = {n: attempt(Source, self.context, unit, [MERGED]) for n, unit in units.items()}
         results = {number: each for number, each in read.items() if each[0] == orders.FAILED}

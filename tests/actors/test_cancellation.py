@@ -172,13 +172,12 @@ async def test_ten_thousand_tasks_get_back_pressure():
 async def test_send_waits_for_room():
     async with jitactors.open_jit(compilers=1, compile_timeout=3600) as jit:
         send, _receive = trio.open_memory_channel(0)
-        await jit.send(messages.Compile(HANG), reply_to=send)
-        sent = 1
+        sent = 0
 
         async def flood():
             nonlocal sent
             while True:
-                await jit.send(messages.Compile(constant(sent)), reply_to=send)
+                await jit.send(messages.Compile(f"{HANG}; {sent:04}"), reply_to=send)
                 sent += 1
 
         async with trio.open_nursery() as nursery:

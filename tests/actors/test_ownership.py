@@ -19,10 +19,12 @@ from jitactors._actors import messages as m
 from jitactors._actors.allocator import Allocator
 from jitactors._actors.compiler.actor import Compiler
 from jitactors._actors.dispatcher.actor import Dispatcher
-from jitactors._actors.mailbox import Mailbox, ReplyTo
+from jitactors._actors.mailbox import Mailbox
 from jitactors._actors.registrar import Registrar
 from jitactors._api.request_table import RequestTable
 from jitactors._memory.allocation import InFlightAllocation
+from jitactors._platform import pages
+from jitactors._protocol.tenants import THE_JIT
 from jitactors._runtime.lifetime.destructors import DestructorThread
 from jitactors._runtime.lifetime.lifetimes import Lease, ModuleState, Program
 from jitactors._runtime.linking.imports import NOTHING, Offer
@@ -34,7 +36,7 @@ from jitactors._runtime.namespace.name_table import NameTable
 from .. import large
 from ..support import HANG, constant, eventually, forwarder, linux_only, posix_only, with_startup
 
-ADDRESSES = (Mailbox, ReplyTo, trio.MemorySendChannel)
+ADDRESSES = (Mailbox, trio.MemorySendChannel)
 SCHEDULER = (trio.Nursery, trio.CancelScope, trio.lowlevel.Task)
 CODE = (type, types.ModuleType, types.CodeType)
 BOUNDARIES = ADDRESSES + SCHEDULER + CODE
@@ -121,6 +123,7 @@ def check_ownership(jit):
         for each in state.values():
             owners[type(each).__name__].add(type(actor))
     assert owners["Arena"] == owners["CodeWriter"] == owners["Ledger"] == {Allocator}
+    assert owners["GlueSpace"] == {Allocator}
     assert owners["ModuleSet"] == owners["Process"] == owners["MemoryManager"] == {Compiler}
     assert owners["Backlog"] == owners["ImportGraph"] == {Dispatcher}
     assert owners[RequestTable.__name__] == {jitactors.Jit}
@@ -133,7 +136,8 @@ async def test_no_actor_reaches_anothers_state():
 
     imports = {"note": jitactors.callback("i64(i64)", abs)}
     async with jitactors.open_jit(compilers=2) as jit, trio.open_nursery() as nursery:
-        first, second = jit.compilers
+        first, second = jit.tenant("a", memory_limit=1 << 20).compilers
+        await jit.compile("define i7 @f(i11 %new, i13 %glue) { ret i7 0 }")
         low = await first.ask(messages.Compile(with_startup(constant(1)), imports=imports))
         high = await second.ask(messages.Compile(forwarder(), imports={"g": low["f"]}))
         await jit.replace(low, with_startup(constant(2)))
@@ -147,8 +151,8 @@ async def test_no_actor_reaches_anothers_state():
         # Both workers are busy, one job waits for a worker, and one waits for its module's turn.
         nursery.start_soon(jit.replace, low, HANG)
         nursery.start_soon(jit.replace, low, HANG)
-        nursery.start_soon(jit.compile, HANG + constant(1, "one"))
-        nursery.start_soon(jit.compile, HANG + constant(2, "two"))
+        nursery.start_soon(jit.compile, HANG + constant(1, "one") + " " * 20_000)
+        nursery.start_soon(jit.compile, HANG + constant(2, "two") + " " * 20_000)
         await eventually(two_wait)
         check_ownership(jit)
         nursery.cancel_scope.cancel()
@@ -234,6 +238,8 @@ async def use_modules_across_compilers(jit):
     await first.ask(messages.Compile(forwarder("h"), imports={"g": high["f"]}, namespace=space))
     await first.ask(messages.Compile(forwarder("i"), namespace=space))
     query = await second.ask(messages.Compile(forwarder("q", "f"), inline_from=[low]))
+    user = await jit.compile(forwarder("u"), imports=space, inline_from=[low])
+    await jit.replace(user, forwarder("u", "h"))
     await jit.replace(low, with_startup(constant(2)))
     assert (space["h"](), space["i"](), query["q"]()) == (2, 5, 1)
     assert await jit.free_generated_code([query, hot]) == [query, hot]
@@ -248,9 +254,14 @@ async def test_only_an_owner_changes_a_module_and_only_holders_read_one(monkeypa
     writers = accesses.callers(InFlightAllocation, "write")
     about_memory = m.Reserve | m.Commit | m.Retire
     clients = accesses.callers(Mailbox, "send", lambda _, sent: isinstance(sent, about_memory))
+    glue_writers = accesses.callers(Allocator, "_reserve_glue")
+    leaders = accesses.callers(Entry, "lead_to")
     editors = accesses.callers(Offer, "__setattr__", lambda offer, *_: offer is NOTHING)
     async with jitactors.open_jit(compilers=2) as jit:
         await use_modules_across_compilers(jit)
+        await jit.compile("define i9 @f(i11 %new, i13 %glue) { ret i9 0 }")
+    assert (glue_writers, leaders) == ({"Allocator"}, {"Registrar"})
+    assert accesses.reads["Compiler"].isdisjoint({"ModuleState.variables", "ModuleState.definers"})
     assert writers == clients == {"Compiler"}
     assert editors == set()
     assert {each for each in accesses.writes if each[2] != "_is_started"} == set()
@@ -260,6 +271,21 @@ async def test_only_an_owner_changes_a_module_and_only_holders_read_one(monkeypa
         assert names - published == set(), party
         if party not in ("Compiler", "caller"):
             assert {each for each in names if not each.startswith("DestructorThread")} == set()
+
+
+async def test_a_constructors_thread_writes_none_of_the_registrars_slots(jit, monkeypatch):
+    def store(address, value):
+        if threading.current_thread().name == "jitactors constructors":
+            written.append(address)
+        real_store(address, value)
+
+    real_store, written, space = pages.store_word, [], await jit.namespace()
+    monkeypatch.setattr(pages, "store_word", store)
+    imports = {"note": jitactors.callback("i64(i64)", abs)}
+    for value in (1, 2):
+        await jit.compile(with_startup(constant(value)), imports=imports, namespace=space)
+    [entry] = space._module.table._entries["f"]
+    assert written and entry.slot not in written
 
 
 async def test_the_most_called_module_goes_up_first_whoever_owns_it(caplog):
@@ -281,7 +307,9 @@ async def test_a_reservation_writes_only_its_own_blocks():
     async with jitactors.open_jit(compilers=1) as jit:
         [allocator] = [each for each in state_by_actor() if isinstance(each, Allocator)]
         needs = [[(True, 32, 16), (False, 32, 16)]]
-        before, ours, after = await allocator._inbox.mailbox.ask(m.Reserve, [needs] * 3)
+        before, ours, after = await allocator._inbox.mailbox.ask(
+            m.Reserve, [needs] * 3, [THE_JIT] * 3
+        )
         for memory, fill in ((before, b"a"), (ours, b"b"), (after, b"c")):
             for block in memory.blocks[0]:
                 memory.write(block, fill * 32)

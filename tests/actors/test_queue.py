@@ -12,13 +12,14 @@ import jitactors
 from jitactors import messages
 from jitactors._actors import messages as m
 from jitactors._actors.dispatcher.backlog import Backlog
+from jitactors._protocol.tenants import THE_JIT, Account, Tenant
 
 from .. import large
 from ..support import HANG, constant, eventually
 
 
-def work(cost):
-    return m.Work(object(), 0, (), False, cost, None, False)
+def work(cost, tenant=THE_JIT):
+    return m.Work(object(), 0, (), m.FOREGROUND, cost, tenant, None, False, False)
 
 
 @given(st.lists(st.sampled_from([10, 3000, 10**5, 10**7, 10**10]), min_size=1, max_size=30))
@@ -26,7 +27,7 @@ def test_jobs_of_one_cost_keep_their_order_and_all_are_taken(costs):
     backlog, jobs = Backlog(1), list(map(work, costs))
     for job in jobs:
         backlog.add(job)
-    taken = [backlog.take(0) for _ in jobs]
+    taken = [backlog.take(0)[0] for _ in jobs]
     assert sorted(taken, key=lambda job: job.cost) == sorted(jobs, key=lambda job: job.cost)
     assert not backlog
 
@@ -38,10 +39,29 @@ def test_a_flood_of_cheap_jobs_starves_no_expensive_one(cost):
     for passed in itertools.count():
         backlog.add(work(100))
         backlog.add(work(100))
-        if backlog.take(0) is expensive:
+        if backlog.take(0) == [expensive]:
             break
         assert passed < 5000
     assert passed > 10
+
+
+def test_tenants_share_by_weight_and_by_the_time_that_they_really_take():
+    light, heavy, late = Tenant(Account("a")), Tenant(Account("b"), 3), Tenant(Account("c"))
+    backlog, had = Backlog(1), dict.fromkeys([light, heavy], 0)
+    for tenant in [light, heavy] * 1000:
+        backlog.add(work(100, tenant))
+    for _ in range(1000):
+        [job] = backlog.take(0)
+        backlog.shares.charge(job.tenant, seconds := 5 if job.tenant is light else 1)
+        had[job.tenant] += seconds
+    assert had[heavy] / had[light] == pytest.approx(3, 0.02)
+    for _ in range(100):
+        backlog.add(work(100, late))
+    turns = []
+    for _ in range(30):  # it has saved no credit while it was idle
+        turns.append(backlog.take(0)[0].tenant)
+        backlog.shares.charge(turns[-1], 1)
+    assert late in turns[:3] and turns.count(late) < 10
 
 
 async def test_a_cheap_request_waits_for_one_running_order():
@@ -79,7 +99,7 @@ async def test_the_wait_is_counted_and_logged(caplog):
         assert (await jit.statistics()).queue_seconds == 0
         await jit.send(messages.Compile(HANG + " " * 30_000, name="slow"), send)
         await trio.testing.wait_all_tasks_blocked()
-        await jit.send(messages.Compile(constant(1, "quick")), send)
+        await jit.send(messages.Compile(constant(1, "quick") + " " * 20_000), send)
         await eventually(one_waits)
         for _ in range(2):
             await receive.receive()

@@ -1,6 +1,7 @@
 """A passing shortage or an unexpected exception fails one request, and leaves nothing behind."""
 
 import errno
+import gc
 import os
 import subprocess
 
@@ -15,6 +16,7 @@ from jitactors._actors.compiler.process import Process
 from jitactors._actors.dispatcher import actor as dispatcher
 from jitactors._api import artifact
 from jitactors._memory.arena import CodeWriter
+from jitactors._memory.glue_space import GlueSpace
 from jitactors._memory.ledger import Ledger
 from jitactors._platform import memory, pages, supervision
 from jitactors._protocol import orders
@@ -133,7 +135,10 @@ async def test_unexpected_exceptions_fail_their_request_and_are_logged(
 
 
 def glue_in_use():
-    return [(sorted(each.code_space._by_size), each.data_space.largest) for each in glue._arenas]
+    """The bytes that have been granted and not dropped."""
+    spaces = [each for each in gc.get_objects() if type(each) is GlueSpace]
+    ledgers = [pair for space in spaces for pair in space._ledgers]
+    return sum(ledger.code_bytes - sum(e.size for e in dropped) for ledger, dropped in ledgers)
 
 
 async def test_a_failed_link_of_a_helpers_name_takes_no_glue(jit):
@@ -150,14 +155,14 @@ async def test_a_failed_link_of_a_helpers_name_takes_no_glue(jit):
 
 
 async def test_glue_that_cannot_be_written_gives_back_its_code_and_data(jit, monkeypatch):
-    def install(keys, names, image):
+    def load(keys, names, image):
         raise_once(monkeypatch, CodeWriter, "write", OSError(errno.ENOMEM, "no memory"))
-        real_install(keys, names, image._replace(data_size=64))
+        return real_load(keys, names, image._replace(data_size=64))
 
-    real_install = glue.install
+    real_load = glue.GlueLoad
     await jit.compile(constant(1))
     before = glue_in_use()
-    monkeypatch.setattr(glue, "install", install)
+    monkeypatch.setattr(glue, "GlueLoad", load)
     with pytest.raises(jitactors.JitError):
         await jit.compile("define void @f(i8, float, i16, double, i8, i1, i16) { ret void }")
     assert glue_in_use() == before

@@ -89,8 +89,8 @@ class LedgerModel(RuleBasedStateMachine):
     @invariant()
     def figures_agree(self):
         assert self.ledger.code_bytes == sum(size for size, _ in self.blocks.values()) <= LIMIT
-        assert self.ledger.retired_bytes == sum(self.blocks[each][0] for each in self.retired)
-        assert self.ledger.reserved_bytes == 0
+        retired = sum(self.blocks[each][0] for each in self.retired)
+        assert self.ledger.figures(None) == (self.ledger.code_bytes, retired, 0)
         assert self.ledger.arena.mapped_bytes == len(self.pages()) * system.PAGE_SIZE
 
     def teardown(self):

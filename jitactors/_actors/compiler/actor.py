@@ -5,13 +5,15 @@ Between a swap and its reply there is no await. So one that fails or is cancelle
 
 import contextlib
 from concurrent.futures import Executor
+from typing import cast
 
 import attrs
 import trio
 
-from ..._errors import JitError
+from ..._errors import CompileTimeout, JitError
 from ..._protocol import orders
 from ..._protocol.orders import WorkerSettings
+from ..._protocol.tenants import Account
 from ..._runtime.handles import Module
 from ..._runtime.lifetime.lifetimes import Membership, ModuleState, Owner
 from ..._runtime.linking.link_context import LinkContext
@@ -19,19 +21,17 @@ from ..._runtime.linking.program_loader import Loaded
 from ..._runtime.loading import exports
 from .. import messages as m
 from ..mailbox import Inbox, Mailbox, ReplyTo
-from ..records import CompilerStatistics
 from ..remote.transport import Transport
 from ..tasks import as_failure, spawn
 from ..ticket import Ticket
 from .building import Building, outcome_of
-from .memory_manager import MemoryManager
 from .module_set import ModuleSet
 from .open_requests import JobGroup, OpenRequests
 from .pipeline import Pipeline, compiled_from
 from .swaps import Swaps
 from .tiering import Tiering
 from .work import Builders, PendingGlue
-from .worker import Worker
+from .workers import Workers
 
 # Loads, and the callers that they wake, run this many at a time, so that timers stay punctual.
 _LOADS_AT_ONCE = 8
@@ -40,7 +40,7 @@ _Outcomes = dict[ReplyTo, m.Outcome | None]
 
 
 class Compiler:
-    """The actor that owns some modules, a memory manager, and the LLVM contexts of two workers."""
+    """The actor that owns some modules, a memory manager, and the LLVM contexts of its workers."""
 
     def __init__(
         self,
@@ -50,48 +50,46 @@ class Compiler:
         settings: WorkerSettings,
         executor: Executor | None,
         registrar: Mailbox,
-        memory: MemoryManager,
         nursery: trio.Nursery,
     ) -> None:
         self._inbox = inbox
         self._number = owner.compiler
         self._dispatcher = dispatcher = builders.dispatcher
         self._builders = builders
-        self._memory = memory
+        self._memory = memory = builders.memory
         self._nursery = nursery
-        # Background builds have a process to themselves, so that no caller ever waits behind one.
-        self._workers = (
-            Worker(settings, nursery),
-            Worker(settings._replace(background=True), nursery),
-        )
+        self._workers = Workers.of(settings, nursery)
         self._transport = Transport(executor, settings, inbox.mailbox, nursery)
-        self._building: list[JobGroup | None] = [None, None]  # who waits for each worker
+        self._building: list[JobGroup | None] = [None] * len(
+            self._workers
+        )  # who waits for each worker
         self._requests = OpenRequests()
         self._modules = ModuleSet(owner, inbox.mailbox, dispatcher, registrar)
         self._pipeline, self._background = (
             Pipeline(each, registrar, memory, bool(settings.cache_dir))
-            for each in (builders, attrs.evolve(builders, in_background=True))
+            for each in (builders, attrs.evolve(builders, worker=m.BACKGROUND))
         )
-        self._tiering = Tiering(self._number, self._modules, self._background, dispatcher)
+        self._tiering = Tiering(self._number, self._modules, self._background, self._workers.tally)
         self._swaps = Swaps(self._modules, self._pipeline, memory, self._tiering)
 
     async def run(self) -> None:
-        self._workers[0].start_early()
+        self._workers[m.FOREGROUND].start_early()
         await self._inbox.serve(self._handle)
 
     def _handle(self, message: object) -> None:
         match message:
             case Membership():
-                self._modules.forget(message.id)
                 self._tiering.stop(message.id)
+                self._modules.forget(message.id)
             case m.Assign([job]) if job.outcome is None and job.unit.is_large:
                 spawn(self._nursery, self._large_program, self._requests.open([job]), job.reply_to)
-            case m.Assign(jobs):
-                self._start_new_programs(jobs)
-            case m.Work():
-                self._building[message.in_background] = self._requests.open([message])
-                self._workers[message.in_background].begin(message.order)
-                spawn(self._nursery, self._work, message)
+            case m.Assign(jobs, worker):
+                self._start_new_programs(jobs, worker)
+            case m.Work(worker=worker):
+                self._building[worker] = self._requests.open([message])
+                spawn(
+                    self._nursery, self._work, message, self._workers.begin(worker, message.order)
+                )
             case m.ModuleJob() | m.InspectUnit() | m.RemoteWork():
                 spawn(
                     self._nursery, self._carry_out, self._requests.open([message]), message.reply_to
@@ -100,10 +98,10 @@ class Compiler:
                 self._cancel(request)
             case m.Used(module):
                 self._tiering.note_use(module)
-            case m.CountCalls(reply_to):
-                reply_to.give(self._tiering.waiting.most_calls())
-            case m.TierUp(reply_to):
-                spawn(self._nursery, self._tiering.take_turn, reply_to)
+            case m.CountCalls(reply_to, account):
+                reply_to.give(self._tiering.most_calls(account))
+            case m.TierUp(reply_to, account):
+                spawn(self._nursery, self._tiering.take_turn, reply_to, account)
             case m.MemberRetired(module, reference):
                 self._modules.release_imports(module)
                 if program := reference():
@@ -113,12 +111,12 @@ class Compiler:
             case m.RenewLeases(reply_to, modules):
                 self._modules.renew_leases(modules)
                 reply_to.give(None)
-            case m.Report(reply_to):
-                spawn(self._nursery, self._report, reply_to)
+            case m.Report(reply_to, account):
+                spawn(self._nursery, self._report, reply_to, account)
             case m.ListModules(reply_to):
                 reply_to.give(self._modules.names())
-            case m.Start(reply_to):
-                spawn(self._nursery, self._report_target, reply_to)
+            case m.Start(reply_to, worker):
+                spawn(self._nursery, self._report_target, reply_to, worker)
 
     def _cancel(self, request: ReplyTo) -> None:
         group = self._requests.cancel(request)
@@ -128,38 +126,47 @@ class Compiler:
 
     # As a builder, for any owner
 
-    async def _work(self, work: m.Work) -> None:
+    async def _work(self, work: m.Work, order: orders.Order) -> None:
+        payers, returned = [(work.tenant, work.request, 1)], list[m.Work]()
         try:
-            worker = self._workers[work.in_background]
-            outcome: object = await worker.finish(work.order, work.is_shared)
+            outcome: object = await self._workers.finish(work.worker, order, payers, work.is_shared)
         except Exception as error:
             outcome = as_failure(error)
+        is_wanted = self._building[work.worker]
+        if work.worker == m.SPARE and isinstance(outcome, CompileTimeout) and is_wanted:
+            self._requests.take(work.reply_to)
+            returned.append(attrs.evolve(work, worker=m.FOREGROUND, is_slow=True))
         self._requests.answer(work.reply_to, outcome)
-        self._building[work.in_background] = None
-        self._dispatcher.send(m.WorkerFree(self._number, work.in_background))
+        self._building[work.worker] = None
+        self._dispatcher.send(m.WorkerFree(self._number, work.worker, tuple(returned)))
 
     # New programs, which its own worker builds, several at a time
 
-    def _start_new_programs(self, jobs: tuple[m.NewProgram, ...]) -> None:
+    def _start_new_programs(self, jobs: tuple[m.NewProgram, ...], worker: int) -> None:
         """Set the worker going at once, and leave the rest to a task."""
         unbuilt = [job for job in jobs if job.outcome is None]
         order = (orders.BUILD, *[tuple(job.unit) for job in unbuilt])
         group = self._requests.open(jobs)
         if unbuilt:
-            self._building[0] = group
-            self._workers[0].begin(order)
-        spawn(self._nursery, self._new_programs, group, [job.reply_to for job in unbuilt], order)
+            self._building[worker] = group
+            order = self._workers.begin(
+                worker, orders.within(jobs[0].tenant.compile_timeout, order)
+            )
+        costs = {job.reply_to: job.cost + 1 for job in unbuilt}
+        spawn(self._nursery, self._new_programs, group, costs, order, worker)
 
     async def _new_programs(
-        self, group: JobGroup, unbuilt: list[Ticket], order: orders.Order
+        self, group: JobGroup, unbuilt: dict[Ticket, int], order: orders.Order, worker: int
     ) -> None:
-        loads = any(job.imports for job in group.values())
-        known = [key for job in group.values() for key in job.spec.glue] if len(group) == 1 else ()
-        core = self._builders.order_early(known) if loads else PendingGlue()
-        outcomes: _Outcomes = dict(zip(unbuilt, await self._build(unbuilt, order), strict=True))
-        self._building[0] = None
+        core = self._order_early(group)
+        built = await self._build(unbuilt, order, worker)
+        outcomes: _Outcomes = dict(zip(unbuilt, built, strict=True))
+        self._building[worker] = None
         retried = [each for each in unbuilt if outcomes[each] is None and each in group]
-        returned = tuple(map(self._requests.take, retried))
+        is_slow = len(unbuilt) == 1  # which only the spare gives back
+        returned = tuple(
+            [attrs.evolve(self._requests.take(e), alone=True, is_slow=is_slow) for e in retried]
+        )
         for request in retried:
             del outcomes[request]
         with self._requests.serving(group):
@@ -168,22 +175,33 @@ class Compiler:
                 self._set_aside(contexts, core)  # first, so that glue goes before the next batch
             finally:
                 self._dispatcher.send(m.Built(tuple(outcomes.items())))
-                self._dispatcher.send(m.WorkerFree(self._number, False, returned))
-                del outcomes, returned
+                self._dispatcher.send(m.WorkerFree(self._number, worker, returned))
+                del built, outcomes, returned
             await self._load_new(group, contexts)
 
-    async def _build(self, requests: list[Ticket], order: orders.Order) -> list[m.Outcome | None]:
+    def _order_early(self, group: JobGroup) -> PendingGlue:
+        for job in group.values():
+            if job.imports:
+                known = job.spec.glue if len(group) == 1 else ()
+                return self._builders.order_early(known, job.reply_to)
+        return PendingGlue()
+
+    async def _build(
+        self, costs: dict[Ticket, int], order: orders.Order, worker: int
+    ) -> list[m.Outcome | None]:
         """Return each unit's outcome, or None for one that must be tried again, alone."""
-        if (count := len(requests)) == 0:
+        if (count := len(costs)) == 0:
             return []
         try:
-            results = await self._workers[0].finish(order, is_shared=count > 1)
-            return [e and outcome_of(e, r) for e, r in zip(results, requests, strict=True)]
+            payers = [(each.tenant, each, cost) for each, cost in costs.items()]
+            results = await self._workers.finish(worker, order, payers, is_shared=count > 1)
+            return [e and outcome_of(e, r) for e, r in zip(results, costs, strict=True)]
         except m.Withdrawn:
             return [None] * count
         except Exception as error:
-            failure = as_failure(error)
-            return [failure] if count == 1 else [None] * count
+            failure, was_hurried = as_failure(error), worker == m.SPARE
+            is_final = count == 1 and not (was_hurried and isinstance(error, CompileTimeout))
+            return [failure] if is_final else [None] * count
 
     def _check_new(self, group: JobGroup, outcomes: _Outcomes) -> dict[ReplyTo, LinkContext]:
         """Answer the jobs that need no memory, and return the rest."""
@@ -192,11 +210,11 @@ class Compiler:
             outcome: m.Outcome = job.outcome or outcomes[request]  # type: ignore[assignment]
             try:
                 if job.outcome:
-                    job.reply_to.took("shared")
+                    job.reply_to.tell(route=job.route)
                 if job.imports:
                     compiled = self._pipeline.check(outcome, job.spec)
                     contexts[request] = LinkContext(compiled, job.spec, job.imports)
-                    job.reply_to.name = contexts[request].name
+                    job.reply_to.tell(name=contexts[request].name)
                 else:
                     compiled = compiled_from(outcome, job.spec)
                     exports.of(compiled.interface, job.spec.signatures)  # it may raise
@@ -219,7 +237,9 @@ class Compiler:
                 contexts.pop(request, None)
                 self._requests.answer(request, as_failure(error))
         if waiting or core:
-            glue = self._builders.order_glue(wanted, len(waiting) > 1, core)
+            payer = cast(Ticket | None, next(iter(waiting), None))
+            builders = self._builders.serving(payer.tenant, payer) if payer else self._builders
+            glue = builders.order_glue(wanted, len(waiting) > 1, core)
             spawn(
                 self._nursery,
                 self._load_with_glue,
@@ -235,7 +255,7 @@ class Compiler:
         with contextlib.closing(glue), self._requests.serving(group):
             try:
                 if group or not contexts:
-                    await glue.install()
+                    await glue.install(self._memory)
             except Exception:
                 if len(contexts) == 1:
                     raise
@@ -290,7 +310,9 @@ class Compiler:
             try:
                 if job := group.get(request):
                     spec = job.spec if job.imports else None
-                    building = Building(self._builders, job.unit, job.reply_to, spec)
+                    building = Building(
+                        self._builders.serving(job.tenant, job.reply_to), job.unit, spec
+                    )
                     outcomes[request] = await building.run(is_urgent=True)
             except Exception as error:  # which identical requests share
                 outcomes[request] = as_failure(error)
@@ -328,7 +350,9 @@ class Compiler:
     async def _result_of(self, job: m.ModuleJob | m.InspectUnit | m.RemoteWork) -> object:
         match job:
             case m.RemoteWork():
-                return [await self._transport.carry_out(job.order, job.cost, self._pipeline.target)]
+                result = await self._transport.carry_out(job.order, job.cost, self._pipeline.target)
+                self._workers.tally.add(job.tenant.account, "remote", result is not None)
+                return [result]
             case m.InspectUnit():
                 return await self._inspect(job.unit, job.reply_to)
             case m.Replace():
@@ -344,30 +368,23 @@ class Compiler:
         return unit if module.level is None else unit._replace(opt=module.level)
 
     async def _inspect(self, unit: orders.CompileUnit, request: Ticket) -> object:
-        return await Building(self._builders, unit._replace(tiered=False), request).inspect()
+        builders = self._builders.serving(request.tenant, request)
+        return await Building(builders, unit._replace(tiered=False)).inspect()
 
     # Reports, and the end
 
-    async def _report_target(self, request: ReplyTo) -> None:
+    async def _report_target(self, request: ReplyTo, worker: int) -> None:
         try:
-            self._pipeline.target = self._background.target = await self._workers[0].target()
+            self._pipeline.target = self._background.target = await self._workers[worker].target()
             request.give(self._pipeline.target)
         except Exception as error:
             request.give(as_failure(error))
 
-    async def _report(self, request: ReplyTo) -> None:
+    async def _report(self, request: ReplyTo, account: Account | None) -> None:
         for worker in self._workers:
             await worker.wait_if_hurried()
-        statistics = CompilerStatistics(
-            pid=self._workers[0].pid,
-            modules=len(self._modules),
-            compiles=sum(each.compiles for each in self._workers),
-            cache_hits=sum(each.cache_hits for each in self._workers),
-            restarts=sum(each.restarts for each in self._workers),
-            compile_seconds=sum(each.seconds for each in self._workers),
-            promoted_functions=self._tiering.promoted,
-        )
-        request.give((statistics, self._transport.builds))
+        statistics = self._workers.statistics(account, self._modules.count(account))
+        request.give((statistics, self._workers.tally.of(account)["remote"]))
 
     async def close(self) -> None:
         """Call this once the actor's tasks have ended."""

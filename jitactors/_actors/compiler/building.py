@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from typing import Any
 
@@ -26,20 +27,18 @@ class Building:
 
     _builders: Builders
     _unit: CompileUnit
-    _request: Ticket | None = None
     _spec: ModuleSpec | None = None
 
     def _begin(self, kind: str, *more: object, is_urgent: bool = False) -> PendingWork:
         cost = m.URGENT if is_urgent else self._unit.cost
-        return self._builders.submit(
-            (kind, tuple(self._unit), *more), cost, self._request, parts=self._unit.parts
-        )
+        order = kind, tuple(self._unit), *more
+        return self._builders.submit(order, cost, is_first=True, parts=self._unit.parts)
 
     async def run(self, is_urgent: bool = False) -> m.Outcome:
         """A build is urgent if its job has had its wait for a worker."""
         unit = self._unit
         if not unit.is_large:
-            return outcome_of(await self._begin(orders.BUILD).result(), self._request)
+            return outcome_of(await self._begin(orders.BUILD).result(), self._builders.request)
         if unit.suits_two_readers and (self._builders.count > 1 or not unit.tiered):
             route = self._build_tiered if unit.tiered else self._build_directly
             if outcome := await route(is_urgent):
@@ -88,13 +87,24 @@ class Building:
 
     async def _after_split(self, result: Result) -> m.Outcome:
         if result[0] != orders.DONE:
-            return outcome_of(result, self._request)
+            return outcome_of(result, self._builders.request)
         return await self.finish(Split._make(result[1]))
 
     async def finish(self, split: Split, is_urgent: bool = False) -> m.Outcome:
         pieces = split.pieces or ()
         cost = m.URGENT if is_urgent else self._unit.cost // max(len(pieces), 1)
-        objects = await _gather(functools.partial(self._objects, cost, 1), pieces)
+        counting = itertools.count(1)
+
+        def advance() -> None:  # the split and the link are a step each
+            self._builders.tell(progress=(next(counting), len(pieces) + 2))
+
+        async def emit(piece: Sequence[Any]) -> list[bytes]:
+            made = await self._objects(cost, 1, piece)
+            advance()
+            return made
+
+        advance()
+        objects = await _gather(emit, pieces)
         async with self._making_glue(split.exports):
             return await self._link(split, objects)
 
@@ -102,8 +112,7 @@ class Building:
         """Slices share their partition's cost, so they queue behind the other partitions."""
         order, whole = (orders.EMIT, *piece), cost if cost == m.URGENT else self._unit.cost
         if self._unit.is_large and (result := await self._builders.try_remotely(order, whole)):
-            if self._request:
-                self._request.took("remote")
+            self._builders.tell(route="remote")
         else:
             result = await self._builders.submit(order, cost, parts=parts).result()
         if isinstance(made := value_of(result), list):
@@ -112,7 +121,9 @@ class Building:
 
     async def _link(self, split: Split, objects: list[bytes]) -> m.Outcome:
         order = orders.LINK, split.link_inputs, split.cache_key, *objects
-        return outcome_of(await self._builders.submit(order, m.URGENT).result(), self._request)
+        return outcome_of(
+            await self._builders.submit(order, m.URGENT).result(), self._builders.request
+        )
 
     @contextlib.asynccontextmanager
     async def _making_glue(
@@ -122,7 +133,7 @@ class Building:
         keys = _thunk_keys(prototypes, self._spec).union(others)
         with contextlib.closing(self._builders.order_glue(keys)) as ordered:
             yield
-            await ordered.install()
+            await ordered.install(self._builders.memory)
 
     # Other uses of a unit
 
@@ -178,5 +189,5 @@ def outcome_of(result: Result, request: Ticket | None) -> m.Outcome:
         return Failure._make(value)
     compiled = Compiled.unpack(value)
     if request:
-        request.took("cache" if status == orders.CACHED else compiled.image.route)
+        request.tell(route="cache" if status == orders.CACHED else compiled.image.route)
     return compiled

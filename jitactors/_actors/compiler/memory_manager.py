@@ -8,6 +8,8 @@ import trio
 
 from ..._errors import JitError, MemoryLimitError
 from ..._memory.allocation import Allocation, InFlightAllocation, Need
+from ..._protocol.tenants import Tenant
+from ..._runtime.calls import signal_handlers
 from ..._runtime.lifetime import destructors
 from ..._runtime.lifetime.initialisers import Initialisers
 from ..._runtime.lifetime.lifetimes import Program
@@ -33,17 +35,30 @@ class MemoryManager:
 
     async def load(self, contexts: list[LinkContext]) -> list[Loaded | JitError]:
         """Each load succeeds or fails by itself. A failure or cancellation keeps no memory."""
-        return await self._write([ProgramLoader(each, self._options) for each in contexts])
+        if not signal_handlers.stubs and any(each.spec.guard for each in contexts):
+            await self.write_glue(signal_handlers.HandlerStubs())
+        loads = [ProgramLoader(each, self._options) for each in contexts]
+        return await self._write(loads, [each.spec.tenant for each in contexts])
 
-    async def write_entries(self, entries: NewEntries) -> list[Allocation]:
-        [written] = await self._write([entries]) if entries.needs() else [[]]
+    async def write_glue(self, load: Load[None]) -> None:
+        memory = await self._allocator.ask(m.ReserveGlue, load.needs())
+        try:
+            if error := await _carry_out(load, memory):
+                raise error
+        finally:
+            memory.finalize()
+
+    async def write_entries(self, entries: NewEntries, tenant: Tenant) -> list[Allocation]:
+        [written] = await self._write([entries], [tenant]) if entries.needs() else [[]]
         if isinstance(written, JitError):
             raise written
         return written
 
-    async def _write(self, loads: Sequence[Load[_Result]]) -> list[_Result | JitError]:
+    async def _write(
+        self, loads: Sequence[Load[_Result]], tenants: list[Tenant]
+    ) -> list[_Result | JitError]:
         results: list[_Result | JitError] = []
-        reservations = await self._reserve([each.needs() for each in loads])
+        reservations = await self._reserve([each.needs() for each in loads], tenants)
         written: list[int] = []
         try:
             for load, memory in zip(loads, reservations, strict=True):
@@ -60,12 +75,17 @@ class MemoryManager:
         self._allocator.send(m.Commit(tuple(written)))
         return results
 
-    async def _reserve(self, needs: list[list[list[Need]]]) -> list[InFlightAllocation | JitError]:
-        results: list[InFlightAllocation | JitError] = await self._allocator.ask(m.Reserve, needs)
+    async def _reserve(
+        self, needs: list[list[list[Need]]], tenants: list[Tenant]
+    ) -> list[InFlightAllocation | JitError]:
+        results: list[InFlightAllocation | JitError] = await self._allocator.ask(
+            m.Reserve, needs, tenants
+        )
         refused = [n for n, each in enumerate(results) if isinstance(each, MemoryLimitError)]
         if refused and destructors.serves(self._jit):  # a drop counts, even one with destructors
             await wait_for_destructors(self._allocator.ingress, self._jit)
-            again = await self._allocator.ask(m.Reserve, [needs[n] for n in refused])
+            asked = [needs[n] for n in refused], [tenants[n] for n in refused]
+            again = await self._allocator.ask(m.Reserve, *asked)
             for number, result in zip(refused, again, strict=True):
                 results[number] = result
         return results

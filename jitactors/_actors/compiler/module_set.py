@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Sequence
 
+from ..._protocol.tenants import Account, Tenant
 from ..._runtime.lifetime.lifetimes import (
     Membership,
     ModuleId,
@@ -35,8 +36,13 @@ class ModuleSet:
         self._importers: dict[ModuleId, weakref.ref[ModuleState]] = {}
         self._spaces: dict[ModuleId, weakref.ref[NamespaceState]] = {}  # of each member
 
-    def __len__(self) -> int:
-        return len(self._specs)
+    def count(self, account: Account | None) -> int:
+        if account is None:
+            return len(self._specs)
+        return sum(each.tenant.account is account for each in self._specs.values())
+
+    def tenant_of(self, key: ModuleId) -> Tenant:
+        return self._specs[key].tenant
 
     def __getitem__(self, module: ModuleState) -> ModuleSpec:
         return self._specs[module.membership.id]

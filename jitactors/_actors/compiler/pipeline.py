@@ -63,7 +63,12 @@ class Pipeline:
                 claim = context.module_id, importer, context.imports.module_ids()
                 if not await self._dispatcher.ask(m.ClaimImports, *claim):
                     raise context.cycle_error()
-            await self.builders.order_glue(context.lacking_glue()).install()
+            if lacking := context.lacking_glue():
+                await (
+                    self.builders.serving(context.spec.tenant)
+                    .order_glue(lacking)
+                    .install(self._memory)
+                )
             for space in context.spaces:
                 await self._link_against(space, context, always)
             yield await self._load(context)
@@ -74,10 +79,13 @@ class Pipeline:
     ) -> None:
         request = context.link_request(space)
         turn.callback(self._registrar.send, m.Leave(space, request.id))
-        written = await self._memory.write_entries(
-            await self._registrar.ask(m.Link, space, request)
-        )
+        entries = await self._registrar.ask(m.Link, space, request)
+        written = await self._memory.write_entries(entries, context.spec.tenant)
         context.link(*await self._registrar.ask(m.Open, space, written))
+
+    async def names_in(self, space: NamespaceState) -> list[str]:
+        names: list[str] = await self._registrar.ask(m.ListNames, space)
+        return names
 
     async def _load(self, context: LinkContext) -> Loaded:
         [loaded] = await self._memory.load([context])
@@ -97,11 +105,15 @@ class Pipeline:
         if self._may_have_history(loaded):
             with contextlib.suppress(JitError):  # it is right without them
                 await self._recall(loaded.program)
+        if loaded.initialisers and (context := loaded.context).joins:
+            entries = context.member_entries(loaded.program)
+            await self._registrar.ask(m.ShowEntries, context.joins, entries)
         await self._memory.initialise(loaded)
 
     async def _recall(self, program: Program) -> None:
         unit = program.later_unit(orders.TOP_LEVEL)._replace(tiered=True)
-        heat, stored = await self.builders.submit((orders.RECALL, tuple(unit)), m.URGENT).value()
+        builders = self.builders.serving(program.spec.tenant)
+        heat, stored = await builders.submit((orders.RECALL, tuple(unit)), m.URGENT).value()
         for packed in stored:
             compiled = self.check(Compiled.unpack(packed), program.spec)
             context = LinkContext.for_later_build(compiled, program, Kind.PARTIAL)

@@ -17,6 +17,7 @@ from .memory_manager import MemoryManager
 from .module_set import ModuleSet
 from .pipeline import Pipeline
 from .tiering import Tiering
+from .work import Builders
 
 
 class Swaps:
@@ -30,12 +31,16 @@ class Swaps:
         self._memory = memory
         self._tiering = tiering
 
+    def _builders(self, request: Ticket) -> Builders:
+        return self._pipeline.builders.serving(request.tenant, request)
+
     async def replace(self, job: m.Replace) -> None:
         module = job.module
         inherited = offer_in(module.imports)
         offer = job.imports or inherited
         libraries = inherited.libraries if job.libraries is None else job.libraries
-        offer = offer.beside(offer.space, None, libraries)
+        names = await self._pipeline.names_in(offer.space) if offer.space and libraries else ()
+        offer = offer.beside(offer.space, None, libraries, names)
         await self._start_afresh(job, self._modules[module].changed(job.changes), offer)
 
     async def reoptimize(self, job: m.Reoptimize) -> None:
@@ -57,7 +62,7 @@ class Swaps:
         if build := program.whole_build(level):
             return build
         async with self._pipeline.make(
-            Building(self._pipeline.builders, program.later_unit(level), request).run,
+            Building(self._builders(request), program.later_unit(level)).run,
             program.spec,
             lambda compiled: LinkContext.for_later_build(compiled, program),
         ) as loaded:
@@ -73,7 +78,7 @@ class Swaps:
     async def _start_afresh(self, job: m.ModuleJob, spec: ModuleSpec, imports: Offer) -> None:
         module, unit = job.module, spec.first_build(imports.surroundings)
         async with self._pipeline.make(
-            Building(self._pipeline.builders, unit, job.reply_to, spec).run,
+            Building(self._builders(job.reply_to), unit, spec).run,
             spec,
             lambda compiled: LinkContext(compiled, spec, imports, module),
         ) as loaded:

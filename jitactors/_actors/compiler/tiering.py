@@ -8,14 +8,15 @@ from collections.abc import Awaitable, Callable
 import trio
 
 from ..._errors import JitError
-from ..._protocol.orders import TOP_LEVEL, Interface, Split
+from ..._protocol.orders import TOP_LEVEL, CompileUnit, Interface, Split
 from ..._protocol.profiles import Sample
+from ..._protocol.tenants import Account, Tally
 from ..._runtime.lifetime.lifetimes import ModuleId, ModuleState, Program
 from ..._runtime.linking.link_context import LinkContext
 from ..._runtime.loading.builds import Build, Kind
 from ..._runtime.loading.profile import LiveProfile
 from .. import messages as m
-from ..mailbox import Mailbox, ReplyTo
+from ..mailbox import ReplyTo
 from ..tasks import all_of, as_failure, sleep_in_real_time
 from .building import Building
 from .module_set import ModuleSet
@@ -37,17 +38,15 @@ class _Superseded(Exception):
 class Tiering:
     """A program with a profile goes up by function. Any other goes up whole after its first use."""
 
-    def __init__(
-        self, compiler: int, modules: ModuleSet, pipeline: Pipeline, dispatcher: Mailbox
-    ) -> None:
+    def __init__(self, compiler: int, modules: ModuleSet, pipeline: Pipeline, tally: Tally) -> None:
         self._compiler = compiler
         self._modules = modules
         self._pipeline = pipeline
-        self._dispatcher = dispatcher
+        self._dispatcher = pipeline.builders.dispatcher
         self._tiered: dict[ModuleId, weakref.ref[ModuleState]] = {}  # all that can still go up
         self._running: dict[ModuleId, trio.CancelScope] = {}
-        self.waiting = TierQueue()
-        self.promoted = 0  # functions
+        self._waiting: dict[Account, TierQueue] = {}
+        self._tally = tally
 
     def reset(self, module: ModuleState, is_tiered: bool) -> None:
         """Call this after a module has started, or has been swapped or unloaded."""
@@ -65,7 +64,7 @@ class Tiering:
 
     def stop(self, key: ModuleId) -> None:
         if self._tiered.pop(key, None):
-            self.waiting.pop(key, None)
+            self._waiting.get(self._modules.tenant_of(key).account, TierQueue()).pop(key, None)
         if scope := self._running.pop(key, None):
             scope.cancel()
 
@@ -73,9 +72,13 @@ class Tiering:
         """Queue a module, unless it has a build running, which looks again before it ends."""
         if (module := self._module(key)) and key not in self._running:
             module.calls = module.calls or 1  # so that holders report no more
-            if not self.waiting:
-                self._dispatcher.send(m.WantsTierUp(self._compiler))
-            self.waiting[key] = self._tiered[key]
+            tenant = self._modules.tenant_of(key)
+            if not (waiting := self._waiting.setdefault(tenant.account, TierQueue())):
+                self._dispatcher.send(m.WantsTierUp(self._compiler, tenant))
+            waiting[key] = self._tiered[key]
+
+    def most_calls(self, account: Account) -> int:
+        return self._waiting.get(account, TierQueue()).most_calls()
 
     def _note_if_due(self, key: ModuleId) -> None:
         profile = (module := self._module(key)) and module.current().program.profile
@@ -85,15 +88,18 @@ class Tiering:
     def _module(self, key: ModuleId) -> ModuleState | None:
         return self._tiered[key]() if key in self._tiered else None
 
-    async def take_turn(self, reply_to: ReplyTo) -> None:
-        """Make the background build of the most called module that waits."""
+    async def take_turn(self, reply_to: ReplyTo, account: Account) -> None:
+        """Make the background build of the account's most called module that waits."""
         try:
-            if (key := self.waiting.take()) is not None:
-                if self.waiting:  # another turn may be free
-                    self._dispatcher.send(m.WantsTierUp(self._compiler))
+            if (key := self._waiting.get(account, TierQueue()).take()) is not None:
+                if self._waiting[account]:  # another turn may be free
+                    tenant = self._modules.tenant_of(key)
+                    self._dispatcher.send(m.WantsTierUp(self._compiler, tenant))
                 await self._run(key)
         finally:
-            reply_to.give(bool(self.waiting))
+            if not self._waiting.get(account):
+                self._waiting.pop(account, None)
+            reply_to.give(account in self._waiting)
 
     async def _run(self, key: ModuleId) -> None:
         def current() -> ModuleState:
@@ -118,10 +124,13 @@ class Tiering:
             del self._running[key]
             self._note_if_due(key)
 
+    def _building(self, current: _Current, unit: CompileUnit) -> Building:
+        return Building(self._pipeline.builders.serving(_program(current).spec.tenant), unit)
+
     async def _tier_up(self, current: _Current) -> None:
         if not (build := _program(current).whole_build(TOP_LEVEL)):
             unit = _program(current).later_unit(TOP_LEVEL)
-            building = Building(self._pipeline.builders, unit).run
+            building = self._building(current, unit).run
             build, _ = await self._add_build(current, building, Kind.WHOLE)
         self._modules.switch(module := current(), [build])
         del self._tiered[module.membership.id]
@@ -131,7 +140,7 @@ class Tiering:
         if not _profile(current).review():
             return
         unit = _program(current).later_unit(TOP_LEVEL)._replace(tiered=True)
-        steps = Building(self._pipeline.builders, unit)
+        steps = self._building(current, unit)
         # Reading takes a while, in which more functions get hot and the counters say more.
         await steps.read_for_promotion()
         sample = await _sample(current)
@@ -169,7 +178,8 @@ class Tiering:
                 _log.info("module %r now runs at O%d", module.name, TOP_LEVEL)
             else:
                 asked = dict.fromkeys([*sample.hot, *sample.loops])
-                self.promoted += len(names := [name for name in asked if name in build.bodies])
+                names = [name for name in asked if name in build.bodies]
+                self._tally.add(_program(current).spec.tenant.account, "promoted", len(names))
                 _log_promotion(module.name, names)
             _move_up(current, build, interface, sample)
 

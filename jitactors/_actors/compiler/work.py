@@ -9,14 +9,17 @@ from ..._platform import cpython
 from ..._protocol import glue_keys, orders
 from ..._protocol.image import Image
 from ..._protocol.orders import Failure, Order
+from ..._protocol.tenants import THE_JIT, Tenant
 from ..._runtime.calls import glue
 from .. import messages as m
 from ..mailbox import Mailbox, ReplyTo, open_channel, unpack
 from ..ticket import Ticket
+from .memory_manager import MemoryManager
 
 Result = tuple[int, Any]  # a status and a value
 
 _THUNKS_FOR_A_WORKER = 16  # the fewest that are worth an order of their own
+_MAY_BE_QUICK = orders.BUILD, orders.GLUE, orders.RECALL  # the rest are steps of a large unit
 
 
 class PendingWork:
@@ -64,11 +67,12 @@ _Glue = tuple[list[str], PendingWork]
 class PendingGlue(list[_Glue]):
     """Orders for glue, with their keys, in the order to install them."""
 
-    async def install(self) -> None:
+    async def install(self, memory: MemoryManager) -> None:
         try:
             for keys, work in self:
                 names, image = await work.value()
-                glue.install(keys, names, Image._make(image))
+                if (load := glue.GlueLoad(keys, names, Image._make(image))).is_needed():
+                    await memory.write_glue(load)
         finally:
             self.close()
 
@@ -85,23 +89,38 @@ class Builders:
     owner: int
     count: int
     has_executor: bool
-    in_background: bool = False
+    memory: MemoryManager  # which writes the glue that they make
+    worker: int = m.FOREGROUND
+    tenant: Tenant = THE_JIT
+    request: Ticket | None = None
+
+    def serving(self, tenant: Tenant, request: Ticket | None = None) -> "Builders":
+        """The same workers, with these to charge."""
+        shared = self.dispatcher, self.owner, self.count, self.has_executor, self.memory
+        return Builders(*shared, self.worker, tenant, request)
+
+    def tell(self, **facts: Any) -> None:
+        if self.request:
+            self.request.tell(**facts)
 
     def submit(
         self,
         order: Order,
         cost: int,
-        first_of: Ticket | None = None,
+        is_first: bool = False,
         is_shared: bool = False,
         parts: int = 1,
     ) -> PendingWork:
-        fields = self.owner, order, self.in_background, cost, first_of, is_shared, parts
-        return PendingWork(self.dispatcher, m.Work, *fields)
+        is_slow = order[0] not in _MAY_BE_QUICK
+        order = orders.within(self.tenant.compile_timeout, order)
+        fields = self.worker, cost, self.tenant, self.request, is_first, is_shared, parts, is_slow
+        return PendingWork(self.dispatcher, m.Work, self.owner, order, *fields)
 
     async def try_remotely(self, order: Order, cost: int) -> Result | None:
         if not self.has_executor:
             return None
-        return await PendingWork(self.dispatcher, m.RemoteWork, order, cost).result()
+        order = orders.within(self.tenant.compile_timeout, order)
+        return await PendingWork(self.dispatcher, m.RemoteWork, order, cost, self.tenant).result()
 
     def order_glue(
         self, lacking: set[str], is_shared: bool = False, earlier: Sequence[_Glue] = ()
@@ -116,10 +135,11 @@ class Builders:
         for keys, names in [(routines, helpers), *[(thunks[n::parts], []) for n in range(parts)]]:
             if keys or names:
                 order = orders.GLUE, cpython.OFFSETS, list(map(str, keys)), names
-                ordered.append((keys, self.submit(order, m.URGENT, None, is_shared)))
+                ordered.append((keys, self.submit(order, m.URGENT, is_shared=is_shared)))
         return ordered
 
-    def order_early(self, known: Sequence[str]) -> PendingGlue:
+    def order_early(self, known: Sequence[str], request: Ticket) -> PendingGlue:
         """Glue to order beside a build, and not after it. Every thunk calls the core."""
-        is_there = not known and glue.has(glue_keys.CORE)
-        return PendingGlue() if is_there else self.order_glue({glue_keys.CORE, *known})
+        if not known and glue.has(glue_keys.CORE):
+            return PendingGlue()
+        return self.serving(request.tenant, request).order_glue({glue_keys.CORE, *known})

@@ -49,11 +49,8 @@ class Worker:
         self._recycling = False
         self._idle_deaths = 0
         self._hurried: trio.Event | None = None  # set once that order is over
-        self._patience = max(
-            settings.compile_timeout, _LEAST_BACKGROUND_PATIENCE * settings.background
-        )
-        self.restarts = self.compiles = self.cache_hits = 0
-        self.seconds = 0.0
+        self.restarts = 0
+        self.seconds = self.cpu_seconds = 0.0  # of its orders. One that it died of counts in full
 
     @property
     def pid(self) -> int | None:
@@ -95,7 +92,8 @@ class Worker:
     async def finish(self, order: Order, is_shared: bool = False) -> list[Any]:
         """Return the order's results, or raise CompileError, or Withdrawn if it was stopped.
 
-        An order that `is_shared` by several jobs may run out of time through no fault of any one.
+        An order that `is_shared` may run out of time through no fault of its jobs: it has several,
+        or it is on a worker that must stay free for others.
         """
         try:
             self._turn.acquire_nowait()
@@ -112,34 +110,38 @@ class Worker:
     async def _carry_out(self, order: Order, is_shared: bool) -> list[Any]:
         while wanted := (answer := await self._attempt(order, is_shared)).missing_library:
             key = next(each for each in orders.library_keys(order) if each == wanted)
-            [(status, value)] = await self._carry_out(
-                (orders.LIBRARY, key, tuple(key.unit)), is_shared
-            )
+            reading = orders.LIBRARY, key, tuple(key.unit)
+            [(status, value)] = await self._carry_out(reading, is_shared)
             if status == orders.FAILED:
                 raise orders.Failure._make(value).error()
         return answer.results
 
     async def _attempt(self, order: Order, is_shared: bool) -> orders.Answer:
-        attempt = 0
+        attempt, (limit, _) = 0, orders.limit_of(order, self._settings.compile_timeout)
+        patience = max(limit, _LEAST_BACKGROUND_PATIENCE * self._settings.background)
         while True:
             process = self._busy = await self._ready()
             if self._hurried is not None:
                 process.kill_unless_it_answers(_GRACE)
             started = time.perf_counter()
             try:
-                answer = orders.Answer._make(await process.exchange(order, self._patience))
+                answer = orders.Answer._make(await process.exchange(order, patience))
             except Died as death:
+                self.seconds += (seconds := time.perf_counter() - started)
+                self.cpu_seconds += seconds
                 attempt, self._busy = attempt + 1, None
                 if self._hurried is not None:
                     self._replace(process, "its order was cancelled", logging.INFO)
                     raise Withdrawn from None
                 if is_shared and _may_be_timeout(death):
-                    self._drop(process, "its batch was slow, so each job goes alone", logging.DEBUG)
+                    self._drop(
+                        process, "a shared order was slow, so it is tried again", logging.DEBUG
+                    )
                     raise CompileTimeout("a batch took too long") from None
                 self._replace(
                     process, "it has stopped running" if process.has_stalled else f"it {death}"
                 )
-                self._blame_order(process, death, attempt, time.perf_counter() - started)
+                self._blame_order(process, death, attempt, seconds, limit)
             except Exception as error:  # its socket may be in the middle of a frame
                 self._replace(process, f"talking to it raised {error!r}")
                 raise
@@ -150,9 +152,7 @@ class Worker:
 
     def _take_note(self, process: Process, answer: orders.Answer) -> None:
         self._idle_deaths = 0
-        for status, _ in filter(None, answer.results):
-            self.compiles += status == orders.COMPILED
-            self.cache_hits += status == orders.CACHED
+        self.cpu_seconds += answer.cpu_seconds
         for warning in answer.warnings:
             _log.warning("%s", warning)
         for traceback in answer.bugs:
@@ -161,14 +161,14 @@ class Worker:
             self._recycling = True
             spawn(self._nursery, self._recycle, process)
 
-    def _blame_order(self, process: Process, death: Died, attempt: int, seconds: float) -> None:
+    def _blame_order(
+        self, process: Process, death: Died, attempt: int, seconds: float, limit: float
+    ) -> None:
         """Raise, unless the death may have come from outside and is worth another attempt."""
         settings = self._settings
-        is_lost_and_late = not death.status and seconds >= settings.compile_timeout
+        is_lost_and_late = not death.status and seconds >= limit
         if process.has_stalled or supervision.is_timeout(death.status) or is_lost_and_late:
-            raise CompileTimeout(
-                f"compiling took longer than compile_timeout, which is {settings.compile_timeout} s"
-            )
+            raise CompileTimeout(f"compiling took longer than compile_timeout, which is {limit} s")
         if _OUT_OF_MEMORY.search(death.words):
             raise CompilerCrashed(
                 "compiling needed more memory than compiler_memory_limit, which is "

@@ -1,26 +1,32 @@
 """The dispatcher's message loop, and the few jobs that span several compilers."""
 
+import contextlib
+import logging
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import attrs
 import trio
 
+from ..._protocol.tenants import Account
 from ..._runtime import doorbell
 from ..._runtime.lifetime.lifetimes import ModuleId
 from .. import messages as m
 from ..destructors import wait_for_destructors
 from ..mailbox import CHUNK, Inbox, Mailbox, ReplyTo, wait_for_thread
 from ..records import Statistics, statistics
-from ..tasks import as_failure, spawn
-from .backlog import WorkerPool
+from ..tasks import as_failure, sleep_in_real_time, spawn
 from .import_graph import ImportGraph
+from .pool import WorkerPool
 from .states import RequestStates, State
 from .tier_turns import TierTurns
 from .turns import Turns
 from .waits import Waits
 
 _ROUNDS_OF_RETIREMENT = 8
+_BEFORE_ANOTHER_SPARE = 5.0  # seconds, after one could not start
+
+_log = logging.getLogger("jitactors")
 
 
 class Dispatcher:
@@ -45,7 +51,9 @@ class Dispatcher:
         self._states = RequestStates()
         self._turns = Turns()
         self._waits = Waits()
-        self._foreground, self._background = WorkerPool(len(compilers)), WorkerPool(len(compilers))
+        self._foreground = WorkerPool(len(compilers))
+        self._background = WorkerPool(len(compilers), m.BACKGROUND)
+        self._is_starting_a_spare = self._will_look_again = False
         self._tiers = TierTurns(compilers, nursery)
         self._reports: dict[ReplyTo, trio.CancelScope] = {}
         self._imports = ImportGraph()
@@ -91,8 +99,8 @@ class Dispatcher:
                 self._finish(request)
             case m.Cancel():
                 self._cancel(message)
-            case m.WantsTierUp(compiler):
-                self._tiers.add(compiler)
+            case m.WantsTierUp(compiler, tenant):
+                self._tiers.add(compiler, tenant)
             case m.ClaimImports(reply_to, module, importer, imports):
                 reply_to.give(self._imports.claim(module, importer, imports))
             case m.ReleaseImports(module):
@@ -106,8 +114,8 @@ class Dispatcher:
             case m.NewNamespace():
                 self._has_namespaces = True
                 self._registrar.send(message)
-            case m.Survey(reply_to, subject):
-                self._start_report(reply_to, self._survey, subject)
+            case m.Survey(reply_to, subject, account):
+                self._start_report(reply_to, self._survey, subject, account)
             case m.AwaitIdle(reply_to):
                 self._start_report(reply_to, self._until_idle)
 
@@ -115,26 +123,54 @@ class Dispatcher:
 
     def _queue(self, work: m.Work) -> None:
         self._states.move(work.reply_to, State.QUEUED)
-        if work.first_of:
-            self._waits.begin(work.reply_to, work.first_of)
-        if work.in_background:
+        if work.request and work.is_first:
+            self._waits.begin(work.reply_to, work.request)
+        if work.worker == m.BACKGROUND:
             self._background.backlog.add(work, work.cost == m.URGENT)
         else:
             self._foreground.backlog.add(work, work.cost == m.URGENT)
             self._foreground.prefer(work.owner)
 
     def _assign(self) -> None:
-        for compiler, given in self._foreground.assign() + self._background.assign():
-            for job in given if isinstance(given, list) else [given]:
+        for (compiler, worker), jobs in (*self._foreground.assign(), *self._background.assign()):
+            for job in jobs:
                 self._states.move(job.reply_to, State.ASSIGNED)
                 self._waits.end(job.reply_to)
-            self._compilers[compiler].send(
-                m.Assign(tuple(given)) if isinstance(given, list) else given
-            )
+            if isinstance(work := jobs[0], m.Work):
+                given = work if work.worker == worker else attrs.evolve(work, worker=worker)
+                self._compilers[compiler].send(given)
+            else:
+                self._compilers[compiler].send(m.Assign(cast(Any, tuple(jobs)), worker))
+        if self._foreground.backlog:
+            self._look_after_cheap_jobs(self._foreground)
+
+    def _look_after_cheap_jobs(self, pool: WorkerPool) -> None:
+        if not (pool.has_spare or self._is_starting_a_spare) and pool.wants_a_spare():
+            self._is_starting_a_spare = True
+            spawn(self._nursery, self._start_spare)
+        if not self._will_look_again and (seconds := pool.seconds_until_stuck) > 0:
+            self._will_look_again = True
+            spawn(self._nursery, self._look_again, seconds)
+
+    async def _look_again(self, seconds: float) -> None:
+        with contextlib.suppress(OSError):  # for want of a descriptor. Jobs then only wait longer
+            await sleep_in_real_time(seconds)
+            self._inbox.mailbox.send(None)
+        self._will_look_again = False
+
+    async def _start_spare(self) -> None:
+        try:
+            await self._compilers[0].ask(m.Start, m.SPARE)
+            self._foreground.has_spare = True
+        except Exception as error:
+            _log.warning("cheap requests wait, for want of a spare worker: %s", str(error))
+            await trio.sleep(_BEFORE_ANOTHER_SPARE)
+        self._is_starting_a_spare = False
+        self._inbox.mailbox.send(None)
 
     def _release(self, free: m.WorkerFree) -> None:
-        pool = self._background if free.in_background else self._foreground
-        requests = set(pool.release(free.compiler))
+        pool = self._background if free.worker == m.BACKGROUND else self._foreground
+        requests = set(pool.release(free.compiler, free.worker))
         for job in free.returned:
             if self._states[job.reply_to] is State.CANCELLING:  # the two messages crossed
                 job.reply_to.give(m.Withdrawn())
@@ -142,8 +178,9 @@ class Dispatcher:
             else:
                 requests.remove(job.reply_to)
                 self._states.move(job.reply_to, State.QUEUED)
-                self._waits.begin(job.reply_to, job.reply_to)
-                pool.backlog.add(attrs.evolve(job, alone=True), urgent=True)
+                if isinstance(job, m.NewProgram):
+                    self._waits.begin(job.reply_to, job.reply_to)
+                pool.backlog.add(job, urgent=True)
         for request in requests:
             self._states.forget(request)
 
@@ -248,20 +285,21 @@ class Dispatcher:
                 await self._renewed.wait()
         return await wait_for_destructors(self._inbox.mailbox.ingress, self._jit)
 
-    async def _gather(self) -> Statistics:
-        reports = [await each.ask(m.Report) for each in self._compilers]
-        memory = await self._allocator.ask(m.Report)
+    async def _gather(self, account: Account | None = None) -> Statistics:
+        reports = [await each.ask(m.Report, account) for each in self._compilers]
+        memory = await self._allocator.ask(m.Report, account)
         compilers, remote_builds = zip(*reports, strict=True)
-        own = len(self._waits), self._waits.seconds
+        running = sum(account in (None, e.tenant.account) for e in self._foreground.requests())
+        own = *self._waits.figures(account), running
         return statistics(memory, compilers, sum(remote_builds), *own)
 
-    async def _survey(self, subject: int | str) -> object:
+    async def _survey(self, subject: int | str, account: Account | None) -> object:
         if subject == "names":
             return [name for each in self._compilers for name in await each.ask(m.ListModules)]
         await self._await_destructors()
-        gathered = await self._gather()
+        gathered = await self._gather(account)
         if subject == "allocator":
-            return await self._allocator.ask(m.Report)
+            return await self._allocator.ask(m.Report, account)
         return gathered.compilers[subject] if isinstance(subject, int) else gathered
 
     async def _until_idle(self) -> None:

@@ -41,7 +41,6 @@ class Transport:
         self._last_heard = 0.0
         self._is_down = self._is_watching = False
         self._pause = _FIRST_PAUSE
-        self.builds = 0
 
     async def carry_out(self, order: Order, cost: int, target: Target) -> Any:
         """Return the order's result, or None if a local worker must do it."""
@@ -61,7 +60,7 @@ class Transport:
         if isinstance(result := await self._exchange((*preamble, order), cost), Exception):
             self._give_up(result, preamble)
             return None
-        self.builds, self._pause = self.builds + 1, _FIRST_PAUSE
+        self._pause = _FIRST_PAUSE
         return result
 
     def _would_wait(self, cost: int) -> bool:

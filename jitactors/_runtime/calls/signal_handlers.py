@@ -8,10 +8,13 @@ import _signal  # type: ignore[import-not-found]
 import ctypes
 import faulthandler
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import Any
 
+from ..._errors import JitError
 from ..._link import symbols
+from ..._link.code_map import PLAIN_TRAILER
+from ..._memory.allocation import InFlightAllocation, Need
 from ..._platform import cpython, fork, signals
 from ..._platform.host import HOST
 from ..._protocol import glue_keys
@@ -35,10 +38,36 @@ cpython.OFFSETS.update(
 # One for each displaced action, so that a chain through a later handler and back cannot loop.
 _handlers: dict[tuple[str, int, int, bool], int] = {}
 _displaced: dict[int, Any] = {}  # by the address of our handler
+# Handlers that are yet to be used, for each routine. They are written ahead, since one may be
+# needed when no Jit is open.
+stubs: dict[str, list[tuple[int, Any]]] = {}
+_STUBS_FOR_A_ROUTINE = 64
+
+
+class HandlerStubs:
+    """Their code, for a memory manager to write. Each passes its own record to its routine."""
+
+    _routines = [*dict.fromkeys(_ROUTINES.values())] * _STUBS_FOR_A_ROUTINE
+
+    def needs(self) -> list[list[Need]]:
+        return [[(True, len(self._routines) * HOST.trampoline_size + len(PLAIN_TRAILER), 64)]]
+
+    def steps(self, memory: InFlightAllocation) -> Generator[None, None, None]:
+        yield from ()
+        [[start]], code, made = memory.blocks, b"", dict[str, list[tuple[int, Any]]]()
+        for routine in self._routines:
+            made.setdefault(routine, []).append((start + len(code), record := _Previous()))
+            code += HOST.trampoline(ctypes.addressof(record), glue.addresses[routine])
+        with fork.lock:
+            if not stubs:
+                cpython.keep_forever(
+                    glue.write(memory, [(start, code + PLAIN_TRAILER)]), _displaced
+                )
+                stubs.update(made)
 
 
 def install() -> None:
-    """Put our handlers in front of any others. The guards' glue must have been installed."""
+    """Put our handlers in front of any others. The guards' glue and `stubs` must be there."""
     with fork.lock:
         _set_up()
         for name in _ROUTINES:
@@ -52,9 +81,12 @@ def install() -> None:
 
 def _handler(*key: Any) -> int:
     if key not in _handlers:
-        cpython.keep_forever(previous := _Previous(*key[1:]))
-        code = HOST.trampoline(ctypes.addressof(previous), glue.addresses[_ROUTINES[key[0]]])
-        _handlers[key] = glue.add_code(code)
+        if not (unused := stubs[_ROUTINES[key[0]]]):
+            raise JitError(
+                f"guards can pass signals on to only {_STUBS_FOR_A_ROUTINE} other handlers"
+            )
+        _handlers[key], previous = unused.pop()
+        _, previous.handler, previous.flags, previous.withholds = key
         _displaced[_handlers[key]] = previous
     _displaced[_handlers[key]].handler = key[1]  # one that runs only once may have been spent
     return _handlers[key]

@@ -61,13 +61,14 @@ class Offer(Imports):
         space: NamespaceState | None,
         joins: NamespaceState | None,
         libraries: tuple[InlinedModule, ...],
+        defined: Iterable[str] = (),
     ) -> "Offer":
-        """The same names, with these other places to look."""
+        """The same names, with these other places to look. `defined` has those of the `space`."""
         if self is NOTHING and not (space or joins or libraries):
             return self
         offer = copy.copy(self)
         offer.space, offer.joins, offer.libraries = space, joins, libraries
-        names = [*space.exports, *space.variables] if space and libraries else self._offered
+        names = defined if space else self._offered
         offer.surroundings = Surroundings(
             self.surroundings.not_builtin,
             bool(space or joins),

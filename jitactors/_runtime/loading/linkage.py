@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from ..._platform import pages
 from .stubs import Detours
 
 
@@ -20,15 +19,12 @@ class Linkage(NamedTuple):
 class Preview(NamedTuple):
     """A member's constructors run before it joins, and must still reach its own functions."""
 
-    fresh: Sequence[tuple[int, int]]  # slots that nothing else can reach yet, with export numbers
-    detours: Detours | None  # for the rest
+    detours: Detours | None  # for the names that others can reach already
     detoured: Sequence[int]  # the export number of each
     kept: object
 
     @contextlib.contextmanager
     def leading_this_thread_to(self, entries: Sequence[int]) -> Iterator[None]:
-        for slot, number in self.fresh:
-            pages.store_word(slot, entries[number])
         own = [entries[number] for number in self.detoured]
         with self.detours.taken_to(own) if self.detours else contextlib.nullcontext():
             yield

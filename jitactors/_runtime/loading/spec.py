@@ -5,6 +5,7 @@ from typing import Any, Literal
 import attrs
 
 from ..._protocol.orders import CompileUnit, Surroundings
+from ..._protocol.tenants import THE_JIT, Tenant
 
 Opt = int | Literal["tiered"]
 
@@ -21,10 +22,11 @@ class ModuleSpec:
     name: str | None
     guard: bool = False
     glue: tuple[str, ...] = ()  # the keys of routines that whoever asked for it needs too
+    tenant: Tenant = THE_JIT  # who is charged for its memory and its background builds
 
     def named(self, name: str) -> "ModuleSpec":
         fields = self.sources, self.labels, self.opt, self.signatures, self.libraries
-        return ModuleSpec(*fields, name, self.guard, self.glue)
+        return ModuleSpec(*fields, name, self.guard, self.glue, self.tenant)
 
     def changed(self, changes: dict[str, Any]) -> "ModuleSpec":
         """New signatures are added to the old, and any other field is replaced."""

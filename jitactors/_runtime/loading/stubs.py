@@ -81,6 +81,13 @@ class Stubs:
             yield block
             block = block._earlier
 
+    @property
+    def size(self) -> int:
+        """In bytes, with the earlier blocks and any detours."""
+        return sum(
+            e._memory.size + (e._detours._memory.size if e._detours else 0) for e in self._blocks()
+        )
+
     def address(self, number: int) -> int:
         block = next(each for each in self._blocks() if number >= each._first)
         return block._memory.blocks[0] + (number - block._first) * block._stride

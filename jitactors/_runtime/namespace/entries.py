@@ -1,37 +1,57 @@
 """A namespace's stubs. An entry is the address of one name, for callers of one prototype.
 
 Its slot leads straight to the newest definition. Where there is none that fits, it leads to a
-`noreturn` callback that raises. Entries last as long as their namespace, so no pointer dangles.
+callback, which raises, or else has the name compiled and returns the address to go on to. Entries
+last as long as their namespace, so no pointer dangles.
 
 A handle checks its arguments against one declared signature, and calls through a second slot, which
 serves only that signature. Each further signature of a prototype has an entry just for that slot.
 """
 
 import functools
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import NamedTuple, NoReturn
 
-from ..._errors import JitError
+from ..._errors import JitError, LinkError
 from ..._link.code_map import PLAIN_TRAILER
 from ..._memory.allocation import Allocation, InFlightAllocation, Need
 from ..._platform import pages
 from ..._platform.host import HOST
 from ..._protocol import signature
 from ..._protocol.image import round_up
+from ..._protocol.patterns import pattern
 from ..._protocol.signature import Signature
 from ..calls import glue
 from ..calls.callbacks import Binding, Callback
 from ..loading import loader, signature_keys
 from ..loading.stubs import Detours
 
-_REFUSAL = "void()"
+_REFUSAL = "i64()"
 REFUSAL_GLUE = signature_keys.callback_key(signature.bind(_REFUSAL, _REFUSAL))
+_MOST_SAVED = 128  # bits of each vector register, which is all that glue knows how to keep
+_VECTOR = pattern(r"<(\d+) x (?:i(\d+)|(\w+))>")
+_BITS = {"half": 16, "bfloat": 16, "float": 32}
 _STUB_SIZE = 16  # the trampoline to the callback follows
 _DATA_SIZE = 24  # the slot for code, the slot for handles, and the function's address
 
 
 def _raise(kind: type[JitError], *arguments: object) -> NoReturn:
     raise kind(*arguments)
+
+
+def _has_wide_vectors(prototype: str) -> bool:
+    vectors = _VECTOR.findall(prototype.partition("(")[2])
+    return any(int(n) * int(bits or _BITS.get(name, 64)) > _MOST_SAVED for n, bits, name in vectors)
+
+
+def _once_supplied(
+    supply: Callable[[str], None], name: str, message: str, slot: int, stub: int
+) -> int:
+    """This must not refer to the entry, which holds it."""
+    supply(name)
+    if pages.load_words(slot, 1)[0] == stub + _STUB_SIZE:
+        raise LinkError(message, [name])
+    return stub
 
 
 class Entry:
@@ -89,6 +109,18 @@ class Entry:
     def refuse_with(self, kind: type[JitError], *arguments: object) -> None:
         self._binding.function = functools.partial(_raise, kind, *arguments)
 
+    def refuse_as_undefined(self, message: str, supply: Callable[[str], None] | None) -> None:
+        if supply and _has_wide_vectors(self.prototype):
+            reason = (
+                f"on_missing cannot serve a function that takes vectors of over {_MOST_SAVED} bits"
+            )
+            self.refuse_with(LinkError, f"{message}; {reason}", [self.name])
+        elif supply:
+            place = self.name, message, self.slot, self.address
+            self._binding.function = functools.partial(_once_supplied, supply, *place)
+        else:
+            self.refuse_with(LinkError, message, [self.name])
+
     def take_detour(self, detours: Detours, number: int, code: int) -> None:
         cell = detours.table + 8 * number
         pages.store_words(cell, pages.load_words(self._cell, 1))
@@ -100,7 +132,8 @@ class Entry:
         self.detours, self._cell = None, self.slot
 
     def trampoline(self) -> bytes:
-        return HOST.trampoline(id(self._binding), glue.address(REFUSAL_GLUE))
+        glue.cells["refusal"].value = glue.address(REFUSAL_GLUE)
+        return HOST.trampoline(id(self._binding), glue.addresses["jitactors.resolve"])
 
 
 def stub_address(handle_index: int) -> int:

@@ -9,7 +9,7 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from ..._errors import LinkError, SignatureError
+from ..._errors import SignatureError
 from ..._protocol.signature import Signature, compatible
 from ..lifetime.lifetimes import ModuleId, ModuleState, Owner, Program
 from ..loading.exports import Export
@@ -70,7 +70,12 @@ class Definition(NamedTuple):
 class NameTable:
     """The registrar's record of one namespace. The first four mappings are published."""
 
-    def __init__(self, defer: Callable[[Callable[["NameTable"], None]], object]) -> None:
+    def __init__(
+        self,
+        defer: Callable[[Callable[["NameTable"], None]], object],
+        supply: Callable[[str], None] | None,
+    ) -> None:
+        """`supply` is called, on any thread, with an undefined name that a call has reached."""
         self.exports: dict[str, Export] = {}
         self.definers: dict[str, ModuleState] = {}  # of each export
         self.variables: dict[str, tuple[Variable, str]] = {}  # with the name of the module
@@ -82,6 +87,7 @@ class NameTable:
         self._entries: dict[str, list[Entry]] = {}
         self._members: dict[ModuleId, NamespaceMember] = {}  # in the order that they came
         self._defer = defer
+        self._supply = supply
 
     def programs(self) -> list[Program]:
         return [each.loaded.program for each in self._members.values() if each.has_joined]
@@ -101,7 +107,9 @@ class NameTable:
             elif name in self.variables:
                 proposal.use_variable(name, *self.variables[name])
             else:
-                proposal.call_undefined(name, declared, is_awaited=name in self.undefined)
+                proposal.call_undefined(
+                    name, declared, name in self.undefined or bool(self._supply)
+                )
         for name in request.variables:
             if name in self.variables:
                 proposal.define_variable_again(name, *self.variables[name])
@@ -154,7 +162,7 @@ class NameTable:
         """Call this once the new entries are placed. A mere importer needs nothing more."""
         request = proposal.request
         for entry in proposal.fresh:  # for its constructors
-            _refuse_as_undefined(entry, [request.name])
+            self._refuse_as_undefined(entry, [request.name])
         for name, entry in proposal.called.items():
             if entry in proposal.fresh and (definition := self._definitions.get(name)):
                 entry.lead_to(definition.code)
@@ -250,11 +258,17 @@ class NameTable:
     def _refresh_undefined(self, name: str, entries: list[Entry]) -> None:
         for entry in entries:
             if entry.callers:
-                _refuse_as_undefined(entry, entry.callers.values())
+                self._refuse_as_undefined(entry, entry.callers.values())
         if any(each.callers for each in entries):
             self.undefined[name] = None
         else:
             self.undefined.pop(name, None)
+
+    def _refuse_as_undefined(self, entry: Entry, callers: Iterable[str]) -> None:
+        message = (
+            f"undefined symbol: {entry.name} (declared in module {_listed(map(repr, callers))})"
+        )
+        entry.refuse_as_undefined(message, self._supply)
 
     def follow(self, key: ModuleId, entries: Sequence[int]) -> None:
         """A member's exports now run at these addresses."""
@@ -317,11 +331,6 @@ def _change(entry: Entry, new: Signature, module: str) -> str:
     is_same_type = entry.prototype == new.prototype
     was, now = (entry.signature, new) if is_same_type else (entry.prototype, new.prototype)
     return f"{entry.name} was {was}, and module {module!r} made it {now}"
-
-
-def _refuse_as_undefined(entry: Entry, callers: Iterable[str]) -> None:
-    message = f"undefined symbol: {entry.name} (declared in module {_listed(map(repr, callers))})"
-    entry.refuse_with(LinkError, message, [entry.name])
 
 
 def _listed(items: Iterable[str]) -> str:

@@ -7,6 +7,7 @@ Members refer to each other only through entries, so cycles of calls are no cycl
 Every call into a namespace takes the same lease, so to retire a member renews just that one.
 """
 
+import functools
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -44,12 +45,24 @@ class DeferredTableUpdate:
 class NamespaceState(ModuleState):
     """What the registrar publishes. To thunks and importers it is a module, with every export."""
 
-    __slots__ = ("_guard", "_lease_sources", "definers", "table", "undefined", "variables")
+    __slots__ = (
+        "_guard",
+        "_lease_sources",
+        "definers",
+        "on_missing",
+        "table",
+        "undefined",
+        "variables",
+    )
 
-    def __init__(self, owner: Owner, deferred: type[DeferredTableUpdate]) -> None:
+    def __init__(
+        self, owner: Owner, deferred: type[DeferredTableUpdate], on_missing: "OnMissing | None"
+    ) -> None:
         super().__init__("namespace", owner, Membership(new_id()))
         reference = weakref.ref(self)
-        self.table = table = NameTable(lambda action: deferred(reference, action))
+        self.on_missing = on_missing
+        supply = functools.partial(_supply, reference) if on_missing else None
+        self.table = table = NameTable(lambda action: deferred(reference, action), supply)
         self.exports, self.variables = table.exports, table.variables
         self.definers, self.undefined = table.definers, table.undefined
         # A call through a member's own handle takes its lease from here, by whether it is guarded.
@@ -64,6 +77,9 @@ class NamespaceState(ModuleState):
 
     def address(self, export: Export) -> int:
         return entries.stub_address(export.number)
+
+    def names(self) -> list[str]:
+        return [*self.exports, *self.variables]
 
     def lease_source(self, is_guarded: bool) -> ModuleState:
         return self._lease_sources[is_guarded]
@@ -92,6 +108,15 @@ class NamespaceState(ModuleState):
         old.successor = Lease(old.program, 0)
         self._publish(old.successor)
         ending_threads.keep(old)
+
+
+OnMissing = Callable[[NamespaceState, str], None]  # it returns once it has tried to define the name
+
+
+def _supply(reference: "weakref.ref[NamespaceState]", name: str) -> None:
+    """Entries hold this. A strong reference from those would make a cycle."""
+    if (space := reference()) and space.on_missing:
+        space.on_missing(space, name)
 
 
 class MemberHold:

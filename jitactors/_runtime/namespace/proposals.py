@@ -139,8 +139,13 @@ class Proposal:
 
     def preview(self, detours: Detours | None = None, kept: object = None) -> Preview:
         exports = self.request.exports
-        fresh = [(e.slot, exports[name].number) for name, e in self.own.items() if e in self.fresh]
-        return Preview(fresh, detours, [exports[e.name].number for e in self.detoured], kept)
+        return Preview(detours, [exports[e.name].number for e in self.detoured], kept)
+
+    def show(self, entries: Sequence[int]) -> None:
+        """Lead the entries that nothing else can reach yet to the member's own code."""
+        for name, entry in self.own.items():
+            if entry in self.fresh:
+                entry.lead_to(entries[self.request.exports[name].number])
 
 
 def check_function(name: str, declared: str, module: str, export: Export, owner: str) -> None:

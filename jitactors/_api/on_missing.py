@@ -1,0 +1,78 @@
+"""Compile a function into a namespace, for a call that has reached its name and is waiting."""
+
+import contextvars
+import functools
+import os
+import threading
+import weakref
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import attrs
+import trio
+
+from .._actors.tasks import run_soon
+from .._errors import ClosedError, InvalidArgument, JitError
+from .._platform import fork
+from .._runtime.handles import Namespace
+from .._runtime.namespace.namespaces import NamespaceState
+from . import requests
+from .tracing import Caller
+from .waiting import Request
+
+Ask = Callable[[object, Caller], Awaitable[Any]]
+
+
+class Supplier:
+    """Made on the Jit's thread, and called on others."""
+
+    def __init__(self, on_missing: Callable[[str], Any], ask: Ask) -> None:
+        self._on_missing = on_missing
+        self._ask = ask
+        self._token = trio.lowlevel.current_trio_token()
+        self._place = os.getpid(), threading.get_ident()
+        self._locks = weakref.WeakValueDictionary[
+            str, Any
+        ]()  # of the names that are being compiled
+
+    def __call__(self, space: NamespaceState, name: str) -> None:
+        if self._place[0] != os.getpid():
+            raise ClosedError(
+                f"{name} cannot be compiled: the Jit is in the parent of this process"
+            )
+        with fork.lock:
+            lock = self._locks.setdefault(name, threading.RLock())
+        self._check_thread(name)
+        with lock:
+            if name not in space.definers and (found := self._on_missing(name)) is not None:
+                self._compile(_into(space, found))
+
+    def _check_thread(self, name: str) -> None:
+        if self._place[1] == threading.get_ident() and trio.lowlevel.in_trio_run():
+            raise JitError(
+                f"{name} must be compiled first, which cannot happen while this call blocks the "
+                "Jit's own thread; use `await function.in_thread(...)`"
+            )
+
+    def _compile(self, message: requests.Compile) -> None:
+        request, context = Request(), contextvars.copy_context()
+        answer = functools.partial(request.answer, self._ask, [message])
+
+        def start() -> None:
+            request.has_started = True
+            trio.lowlevel.spawn_system_task(answer, context=context)
+
+        def soon(function: Callable[[], None]) -> None:
+            try:
+                run_soon(self._token, function)
+            except trio.RunFinishedError:
+                request.fail(ClosedError("the Jit is closed"))
+
+        request.block(lambda: soon(start), lambda: soon(request.cancel))
+
+
+def _into(space: NamespaceState, found: Any) -> requests.Compile:
+    message = found if isinstance(found, requests.Compile) else requests.Compile(found)
+    if message.namespace is not None and message.namespace._open() is not space:
+        raise InvalidArgument("on_missing returned a Compile for another namespace")
+    return attrs.evolve(message, namespace=Namespace(space))

@@ -1,0 +1,99 @@
+"""What a request's caller hears of it: its progress, its record, and the log."""
+
+import contextvars
+import inspect
+import logging
+import time
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+
+from .._actors.records import RequestRecord
+from .._actors.ticket import Note
+
+Progress = Callable[[int, int], object]
+OnRequest = Callable[[RequestRecord], object]
+Run = Callable[..., object]  # it calls `function(*arguments)` in the caller's context, in order
+
+_log = logging.getLogger("jitactors")
+
+
+def check_hook(name: str, hook: object) -> None:
+    if not (hook is None or callable(hook)):
+        raise TypeError(f"{name} must be callable, not {type(hook).__name__}")
+    if inspect.iscoroutinefunction(hook):
+        raise TypeError(f"{name} cannot be async")
+
+
+def is_logged() -> bool:
+    return _log.isEnabledFor(logging.DEBUG)
+
+
+def _directly(function: Callable[..., object], *arguments: object) -> None:
+    function(*arguments)
+
+
+@attrs.frozen
+class Caller:
+    """When a request was made, and how to get back to whoever made it."""
+
+    run: Run = _directly
+    started: float = attrs.field(factory=time.perf_counter)
+
+    @classmethod
+    def left_behind(cls) -> "Caller":
+        """For a request whose caller does not wait for it."""
+        return cls(contextvars.copy_context().run)
+
+
+@attrs.define
+class Trace:
+    """Adds up the notes about one request."""
+
+    _caller: Caller
+    _request: str
+    _tenant: str | None
+    _name: str | None
+    _on_request: OnRequest | None
+    _progress: Progress | None
+    _route: str | None = None
+    _waited: float = 0.0
+    _cpu_seconds: float = 0.0
+    _steps: int = 1
+
+    def hear(self, note: Note) -> None:
+        self._name = note.name or self._name
+        self._route = self._route or note.route  # so "cache" or "remote" hides how it was made
+        self._waited += note.waited
+        self._cpu_seconds += note.cpu_seconds
+        if note.progress and self._progress is not None:
+            self._steps = note.progress[1]
+            self._caller.run(_call, "progress", self._progress, *note.progress)
+
+    def end(self, error: str | None) -> None:
+        if self._progress is not None and not error:
+            self._caller.run(_call, "progress", self._progress, self._steps, self._steps)
+        self._caller.run(self._report, error)
+
+    def _report(self, error: str | None) -> None:
+        rest = time.perf_counter() - self._caller.started - self._waited
+        named = self._request, self._name, self._route
+        record = RequestRecord(*named, self._waited, rest, error, self._tenant, self._cpu_seconds)
+        if is_logged():
+            text = (
+                "%(request)s of %(module_name)r by route %(route)s: waited %(wait_seconds).4f s, "
+            )
+            text += "ran %(build_seconds).4f s" + ", ended in %(error)s" * bool(error)
+            _log.debug(text, fields := attrs.asdict(record), extra=fields)
+        if self._on_request is not None:
+            _call("on_request", self._on_request, record)
+
+
+def _call(name: str, hook: Callable[..., object], *arguments: Any) -> None:
+    try:
+        hook(*arguments)
+    except Exception as error:
+        # As text: a log record may be kept, and a traceback's frames hold handles.
+        _log.error("%s raised\n%s", name, "".join(traceback.format_exception(error)).rstrip())
