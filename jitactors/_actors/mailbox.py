@@ -51,15 +51,6 @@ class ReplyTo:
             pass
 
 
-async def next_for(request: ReplyTo, channel: trio.MemoryReceiveChannel[Any]) -> list[Any]:
-    """What is given to it next. The channel may still have something for an earlier request."""
-    while True:
-        box: list[Any] = await channel.receive()
-        if box[0] is request:
-            return box
-        box.clear()
-
-
 class ReplyChannels:
     """Channels for one reply at a time. To use one again is much cheaper than to open one."""
 
@@ -242,7 +233,9 @@ class Mailbox:
         channel, box = self._replies.take(), []
         try:
             self.send(make(request := ReplyTo(channel[0]), *arguments))
-            box = await next_for(request, channel[1])
+            while (received := await channel[1].receive())[0] is not request:
+                received.clear()  # a second reply to an earlier one
+            box = received
         finally:
             self._replies.give_back(channel, has_reply=bool(box))
         return unpack(box)

@@ -51,14 +51,16 @@ class NewProgram:
     alone: bool = False  # whether it must not share a worker's order with other jobs
     is_slow: bool = False  # whether it has proved too slow for the spare worker
     route: str = "shared"  # where an `outcome` has come from
+    cost: int = attrs.field(init=False)
+    tenant: Tenant = attrs.field(init=False)
 
-    @property
-    def tenant(self) -> Tenant:
-        return self.reply_to.tenant
-
-    @property
-    def cost(self) -> int:
+    @cost.default
+    def _cost(self) -> int:
         return 0 if self.outcome else self.unit.cost
+
+    @tenant.default
+    def _tenant(self) -> Tenant:
+        return self.reply_to.tenant
 
     @property
     def parts(self) -> int:
@@ -193,6 +195,7 @@ class WorkerFree:
     compiler: int
     worker: int = FOREGROUND
     returned: tuple[NewProgram | Work, ...] = ()
+    seconds: float = 0.0  # that it has just spent
 
 
 @attrs.frozen(eq=False)

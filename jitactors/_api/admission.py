@@ -201,19 +201,15 @@ class Admission:
             await self.table.in_thread(symbols.open_libraries, libraries)
 
 
-def lane_of(message: object) -> object:
+def lane_of(message: Any) -> object:
     """What requests of like cost have in common, as far as is known before they are read.
 
     It is None for those that are answered even while the queue is full.
     """
-    if not isinstance(message, requests.ABOUT_CODE):
-        return None
-    source = getattr(message, "source", None)
-    if isinstance(
-        text := source.ir if isinstance(source, Formula | Kernel) else source, str | bytes
-    ):
-        return size_class(cost_of_text(len(text), getattr(message, "opt", 0) not in (0, "tiered")))
-    return type(message)
+    source: Any = getattr(message, "source", None)
+    if type(text := source.ir if type(source) in (Formula, Kernel) else source) in (str, bytes):
+        return size_class(cost_of_text(len(text), message.opt not in (0, "tiered")))
+    return type(message) if isinstance(message, requests.ABOUT_CODE) else None
 
 
 def _glue_for(message: requests.Compile | requests.Build) -> tuple[str, ...]:

@@ -1,12 +1,14 @@
 """The public way to talk to an actor: `ask` and `send`."""
 
+import contextvars
+import time
 from typing import Any
 
 import attrs
 import trio
 
 from .._actors import messages as m
-from .._actors.mailbox import Mailbox, next_for, unpack
+from .._actors.mailbox import Mailbox, unpack
 from .._actors.ticket import Note, Ticket
 from .._protocol.tenants import THE_JIT, Tenant
 from . import requests, tracing
@@ -34,7 +36,7 @@ class ActorRef:
 
         If this raises Cancelled, the request has had no effect and has left the queue.
         """
-        return await self._ask(message, Caller())
+        return await self._ask(message, Caller(time.perf_counter()))
 
     @trio.lowlevel.enable_ki_protection
     async def _ask(self, message: object, caller: Caller) -> Any:
@@ -80,7 +82,8 @@ class ActorRef:
         if not isinstance(reply_to, trio.MemorySendChannel):
             raise TypeError(f"reply_to must be a trio.MemorySendChannel, not {reply_to!r}")
         await trio.lowlevel.checkpoint_if_cancelled()
-        trace = self._trace(message, caller := Caller.left_behind())
+        caller = Caller(time.perf_counter(), contextvars.copy_context().run)
+        trace = self._trace(message, caller)
         subscriber = Subscriber(message, reply_to.clone(), reply_to, trace)
         request = Ticket(self._table.replies, self._tenant, trace is not None)
         try:
@@ -142,7 +145,10 @@ class ActorRef:
 async def _reply(
     request: Ticket, channel: trio.MemoryReceiveChannel[Any], trace: Trace | None
 ) -> list[Any]:
-    while type((box := await next_for(request, channel))[-1]) is Note:
-        assert trace
-        trace.hear(box[-1])
-    return box
+    while True:
+        box: list[Any] = await channel.receive()
+        if box[0] is request and type(box[-1]) is not Note:
+            return box
+        if box[0] is request and trace:
+            trace.hear(box[-1])
+        box.clear()  # which may also be for an earlier request

@@ -3,7 +3,7 @@
 import contextlib
 import time
 import weakref
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -46,7 +46,7 @@ class RequestTable:
         self.on_request = on_request
         self.closed: str | None = None  # the reason
         self._tally = Tally()
-        self._admitted: Counter[_Lane] = Counter()
+        self._admitted: dict[_Lane, int] = {}
         self._outside: dict[_Lane, trio.lowlevel.ParkingLot] = {}  # those that wait for room
         self._open: dict[Ticket, _Lane | None] = {}
         self._subscribers: dict[Ticket, Subscriber] = {}
@@ -65,8 +65,8 @@ class RequestTable:
         """A request of the kind None needs no room."""
         lane = None if kind is None else (request.tenant.account, kind)
         try:
-            if lane and self._admitted[lane] < CAPACITY:
-                self._admitted[lane] += 1
+            if lane and (count := self._admitted.get(lane, 0)) < CAPACITY:
+                self._admitted[lane] = count + 1
             elif lane:
                 await self._wait_for_room(lane)
         finally:

@@ -1,12 +1,11 @@
 """What a request's caller hears of it: its progress, its record, and the log."""
 
-import contextvars
 import inspect
 import logging
 import time
 import traceback
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -21,7 +20,9 @@ _log = logging.getLogger("jitactors")
 
 
 def check_hook(name: str, hook: object) -> None:
-    if not (hook is None or callable(hook)):
+    if hook is None:
+        return
+    if not callable(hook):
         raise TypeError(f"{name} must be callable, not {type(hook).__name__}")
     if inspect.iscoroutinefunction(hook):
         raise TypeError(f"{name} cannot be async")
@@ -35,17 +36,11 @@ def _directly(function: Callable[..., object], *arguments: object) -> None:
     function(*arguments)
 
 
-@attrs.frozen
-class Caller:
+class Caller(NamedTuple):
     """When a request was made, and how to get back to whoever made it."""
 
+    started: float
     run: Run = _directly
-    started: float = attrs.field(factory=time.perf_counter)
-
-    @classmethod
-    def left_behind(cls) -> "Caller":
-        """For a request whose caller does not wait for it."""
-        return cls(contextvars.copy_context().run)
 
 
 @attrs.define

@@ -6,6 +6,7 @@ handle would outlive its drop, and an error would form a cycle with its tracebac
 
 import functools
 import queue
+import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from typing import Any
@@ -33,7 +34,7 @@ class Request:
         self._held_up = under_construction.waiting.get()  # by whoever asks
         self._has_finished = False
         self._hooks: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
-        self._caller = Caller(run or functools.partial(_put, self._hooks))
+        self._caller = Caller(time.perf_counter(), run or functools.partial(_put, self._hooks))
 
     # In the Jit's thread
 

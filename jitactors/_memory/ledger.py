@@ -31,7 +31,7 @@ class Ledger:
         return min(self._limit - self.code_bytes, self.arena.code_space.largest)
 
     def size_of(self, addresses: Iterable[int]) -> int:
-        return sum([self._sizes[each] for each in addresses])
+        return sum(map(self._sizes.__getitem__, addresses))
 
     def figures(self, account: Account | None) -> tuple[int, int, int]:
         """The bytes in all, those retired and those reserved. With no account, everyone's."""

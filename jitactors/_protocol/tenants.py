@@ -1,7 +1,7 @@
 """Who a request is for, and figures that are kept for each tenant."""
 
 import weakref
-from collections import Counter
+from collections import defaultdict
 from typing import Any, NamedTuple
 
 import attrs
@@ -35,20 +35,23 @@ def account_of(name: str) -> Account:
         return _accounts.setdefault(name, Account(name))
 
 
+Sums = defaultdict[str, Any]
+
+
 class Tally:
     """Sums, in all and for each account."""
 
     def __init__(self) -> None:
-        self._all: Counter[str] = Counter()
-        self._each = weakref.WeakKeyDictionary[Account, Counter[str]]()
+        self._all: Sums = defaultdict(int)
+        self._each = weakref.WeakKeyDictionary[Account, Sums]()
 
     def add(self, account: Account, name: str, amount: Any = 1) -> None:
         self._all[name] += amount
         if account.name is not None:
             if (own := self._each.get(account)) is None:
-                own = self._each[account] = Counter()
+                own = self._each[account] = defaultdict(int)
             own[name] += amount
 
-    def of(self, account: Account | None) -> Counter[str]:
+    def of(self, account: Account | None) -> Sums:
         """With no account, the sums for all."""
-        return self._all if account is None else self._each.get(account) or Counter()
+        return self._all if account is None else self._each.get(account) or defaultdict(int)

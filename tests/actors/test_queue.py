@@ -27,7 +27,7 @@ def test_jobs_of_one_cost_keep_their_order_and_all_are_taken(costs):
     backlog, jobs = Backlog(1), list(map(work, costs))
     for job in jobs:
         backlog.add(job)
-    taken = [backlog.take(0)[0] for _ in jobs]
+    taken = [backlog.take(0).jobs[0] for _ in jobs]
     assert sorted(taken, key=lambda job: job.cost) == sorted(jobs, key=lambda job: job.cost)
     assert not backlog
 
@@ -39,7 +39,7 @@ def test_a_flood_of_cheap_jobs_starves_no_expensive_one(cost):
     for passed in itertools.count():
         backlog.add(work(100))
         backlog.add(work(100))
-        if backlog.take(0) == [expensive]:
+        if backlog.take(0).jobs == [expensive]:
             break
         assert passed < 5000
     assert passed > 10
@@ -51,7 +51,7 @@ def test_tenants_share_by_weight_and_by_the_time_that_they_really_take():
     for tenant in [light, heavy] * 1000:
         backlog.add(work(100, tenant))
     for _ in range(1000):
-        [job] = backlog.take(0)
+        [job] = backlog.take(0).jobs
         backlog.shares.charge(job.tenant, seconds := 5 if job.tenant is light else 1)
         had[job.tenant] += seconds
     assert had[heavy] / had[light] == pytest.approx(3, 0.02)
@@ -59,7 +59,7 @@ def test_tenants_share_by_weight_and_by_the_time_that_they_really_take():
         backlog.add(work(100, late))
     turns = []
     for _ in range(30):  # it has saved no credit while it was idle
-        turns.append(backlog.take(0)[0].tenant)
+        turns.append(backlog.take(0).jobs[0].tenant)
         backlog.shares.charge(turns[-1], 1)
     assert late in turns[:3] and turns.count(late) < 10
 

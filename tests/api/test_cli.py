@@ -3,6 +3,7 @@
 import logging
 import os
 import pathlib
+import select
 import signal
 import subprocess
 import sys
@@ -15,7 +16,7 @@ from jitactors._platform import processes
 
 from .. import large
 from ..runtime.calls.test_calls import identity
-from ..support import ADD, CRASH, PATIENCE, ROOT, forwarder, posix_only, python
+from ..support import ADD, CRASH, HANG, PATIENCE, ROOT, forwarder, posix_only, python
 
 PROGRAM = (
     ADD
@@ -236,3 +237,17 @@ def test_a_tiered_call_moves_up_by_itself(tmp_path):
     (path := tmp_path / "loop.ll").write_text(large.loop("threes", "add i64 %x, 3"))
     finished = python("-m", "jitactors", "run", "-O", "tiered", path, "threes", str(1 << 50))
     assert (finished.stdout, finished.stderr) == (f"{3 << 50}\n", "")
+
+
+@posix_only
+def test_a_long_compile_shows_its_progress_on_a_terminal(tmp_path):
+    (path := tmp_path / "slow.ll").write_text(HANG)
+    ours, terminal = os.openpty()
+    command = [sys.executable, "-m", "jitactors", "inspect", path]
+    with open(ours, "rb", 0) as screen, subprocess.Popen(command, stderr=terminal) as process:
+        os.close(terminal)
+        try:
+            assert select.select([screen], [], [], PATIENCE)[0]
+            assert screen.read(100).startswith(b"compiling slow.ll: 1 s")
+        finally:
+            process.kill()

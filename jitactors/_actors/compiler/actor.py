@@ -138,7 +138,11 @@ class Compiler:
             returned.append(attrs.evolve(work, worker=m.FOREGROUND, is_slow=True))
         self._requests.answer(work.reply_to, outcome)
         self._building[work.worker] = None
-        self._dispatcher.send(m.WorkerFree(self._number, work.worker, tuple(returned)))
+        self._report_free(work.worker, tuple(returned))
+
+    def _report_free(self, worker: int, returned: tuple[m.NewProgram | m.Work, ...] = ()) -> None:
+        seconds = self._workers.latest.pop(worker, 0.0)
+        self._dispatcher.send(m.WorkerFree(self._number, worker, returned, seconds))
 
     # New programs, which its own worker builds, several at a time
 
@@ -175,7 +179,7 @@ class Compiler:
                 self._set_aside(contexts, core)  # first, so that glue goes before the next batch
             finally:
                 self._dispatcher.send(m.Built(tuple(outcomes.items())))
-                self._dispatcher.send(m.WorkerFree(self._number, worker, returned))
+                self._report_free(worker, returned)
                 del built, outcomes, returned
             await self._load_new(group, contexts)
 
@@ -305,7 +309,7 @@ class Compiler:
     async def _large_program(self, group: JobGroup, request: ReplyTo) -> None:
         """Build a large unit in steps, which go to whichever workers are free, and load it."""
         outcomes: _Outcomes = {request: None}
-        self._dispatcher.send(m.WorkerFree(self._number))
+        self._report_free(m.FOREGROUND)
         with self._requests.serving(group):
             try:
                 if job := group.get(request):

@@ -1,5 +1,6 @@
 """A compiler's three workers, and the accounts of what they have done for each tenant."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from ..ticket import Ticket
 from .worker import Worker
 
 _SPARE_TIME_LIMIT = 0.5  # seconds. A job that takes longer goes back to wait for another worker
+_COUNTED = {orders.COMPILED: "compiles", orders.CACHED: "cache_hits"}
 
 Payer = tuple[Tenant, Ticket | None, int]  # with its part of an order's cost
 
@@ -22,6 +24,7 @@ class Workers(tuple[Worker, ...]):
     """By m.FOREGROUND, m.BACKGROUND and m.SPARE. Each starts when it is first needed."""
 
     tally: Tally
+    latest: dict[int, float]  # the seconds of each one's last order, until they are reported
     _time_limit: float
 
     @classmethod
@@ -30,6 +33,7 @@ class Workers(tuple[Worker, ...]):
         each = settings, settings._replace(background=True), settings
         workers = cls([Worker(own, nursery) for own in each])
         workers.tally, workers._time_limit = Tally(), settings.compile_timeout
+        workers.latest = {}
         return workers
 
     def begin(self, number: int, order: Order) -> Order:
@@ -49,20 +53,23 @@ class Workers(tuple[Worker, ...]):
         try:
             results = await worker.finish(order, is_shared or number == m.SPARE)
         finally:
-            self._charge(payers, worker.seconds - before[0], worker.cpu_seconds - before[1])
+            self.latest[number] = worker.seconds - before[0]
+            self._charge(payers, self.latest[number], worker.cpu_seconds - before[1])
             if restarts := worker.restarts - before[2]:
                 self.tally.add(payers[0][0].account, "restarts", restarts)
-        for (tenant, _, _), result in zip(payers, results, strict=True):
-            if result and result[0] in (orders.COMPILED, orders.CACHED):
-                is_built = result[0] == orders.COMPILED
-                self.tally.add(tenant.account, "compiles" if is_built else "cache_hits")
+        pairs = zip(payers, results, strict=True)
+        for (account, status), count in Counter(
+            [(p[0].account, e[0]) for p, e in pairs if e]
+        ).items():
+            if status in _COUNTED:
+                self.tally.add(account, _COUNTED[status], count)
         return results
 
     def _charge(self, payers: Sequence[Payer], seconds: float, cpu_seconds: float) -> None:
         whole = sum([cost for _, _, cost in payers])
         for tenant, request, cost in payers:
             self.tally.add(tenant.account, "seconds", seconds * cost / whole)
-            if request:
+            if request and request.is_traced:
                 request.tell(cpu_seconds=cpu_seconds * cost / whole)
 
     def statistics(self, account: Account | None, modules: int) -> CompilerStatistics:

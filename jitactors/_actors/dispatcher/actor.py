@@ -170,7 +170,7 @@ class Dispatcher:
 
     def _release(self, free: m.WorkerFree) -> None:
         pool = self._background if free.worker == m.BACKGROUND else self._foreground
-        requests = set(pool.release(free.compiler, free.worker))
+        requests = set(pool.release(free.compiler, free.worker, free.seconds))
         for job in free.returned:
             if self._states[job.reply_to] is State.CANCELLING:  # the two messages crossed
                 job.reply_to.give(m.Withdrawn())

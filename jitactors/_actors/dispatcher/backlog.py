@@ -7,6 +7,7 @@ expensive ones, and an expensive one waits only until each other lane has had ab
 
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import attrs
 
@@ -18,7 +19,7 @@ from .shares import Shares
 
 # Small sources go to a worker together. These bound how long one can hold the others up.
 _MAX_BATCH_JOBS = 32
-_MAX_BATCH_BYTES = 24 << 10
+_MAX_BATCH_BYTES, _IF_OTHERS_WAIT = 24 << 10, 8 << 10
 # In the units of `CompileUnit.cost`. The second is a second or two.
 _FIXED_COST, _MOST_COST = 4000, 1 << 24
 _SECONDS_FOR_A_UNIT = 1e-7
@@ -58,12 +59,11 @@ class _Lanes(dict[_LaneKey, Lane]):
     clock = 0
 
 
-def guessed_seconds(job: Job) -> float:
-    return _charge(job) * _SECONDS_FOR_A_UNIT
+class Assignment(NamedTuple):
+    """Jobs for one worker, with a guess at the seconds that each tenant's will take."""
 
-
-def _charge(job: Job) -> int:
-    return min(job.cost // job.parts, _MOST_COST) + _FIXED_COST
+    jobs: list[Job]
+    guesses: dict[Tenant, float]
 
 
 class Backlog:
@@ -91,7 +91,7 @@ class Backlog:
         if (queue := self._behind_a_leader(job)) is None:
             queue = self._lane(job, -1 if urgent else size_class(job.cost))
             self._counts[job.compiler] += 1
-        queue[job.reply_to] = job, 0 if urgent else _charge(job)
+        queue[job.reply_to] = job, min(job.cost // job.parts, _MOST_COST) + _FIXED_COST
         self._places[job.reply_to] = queue
 
     def _lane(self, job: Job, size: int) -> Lane:
@@ -146,26 +146,32 @@ class Backlog:
                 for each in self._tenants.get(account, _NO_LANES).values()
                 if each.key[0] in (None, compiler) and suits(each)
             ]:
-                yield min(lanes, key=_priority)
+                while lanes[0] and len(lanes) == 1:  # the usual case, with nothing to choose
+                    yield lanes[0]
+                if len(lanes) > 1:
+                    yield min(lanes, key=_priority)
 
-    def take(self, compiler: int, suits: Callable[[Lane], bool] = bool) -> list[Job]:
-        """The next assignment: an order, or a batch of new programs, which may be empty."""
+    def take(self, compiler: int, suits: Callable[[Lane], bool] = bool) -> Assignment:
+        """An order, or a batch of new programs, which may be empty."""
         # Leave the other compilers their share.
         most = min(self._counts[None] / self._compilers + self._counts[compiler], _MAX_BATCH_JOBS)
-        batch: list[Job] = []
-        size = 0
+        batch, guesses = taken = Assignment([], {})
+        room = _MAX_BATCH_BYTES if len(self._tenants) == 1 else _IF_OTHERS_WAIT
         for lane in self.next_lanes(compiler, suits):
-            if isinstance(job := lane.first, NewProgram):
-                size += sum(map(len, job.unit.sources))
-            if batch and not (size <= _MAX_BATCH_BYTES and _may_go_together(batch[0], job)):
+            job, charge = next(iter(lane.values()))
+            if isinstance(job, NewProgram):
+                room -= sum(map(len, job.unit.sources))
+            if batch and not (room >= 0 and _may_go_together(batch[0], job)):
                 break
-            lanes = self._tenants[lane.account]
-            lanes.clock = lane.start = max(lanes.clock, lane.due)
+            if lane.key[1] >= 0:
+                lanes = self._tenants[lane.account]
+                lanes.clock = lane.start = max(lanes.clock, lane.start + charge)
             self._take_out(job.reply_to)
             batch.append(job)
+            guesses[job.tenant] = guesses.get(job.tenant, 0) + charge * _SECONDS_FOR_A_UNIT
             if len(batch) >= most:
                 break
-        return batch
+        return taken
 
 
 _NO_LANES = _Lanes()

@@ -9,7 +9,7 @@ from ..._protocol.tenants import Tenant
 from ..mailbox import ReplyTo
 from ..messages import FOREGROUND, SPARE, Work
 from ..ticket import Ticket
-from .backlog import Backlog, Job, Lane, guessed_seconds
+from .backlog import Assignment, Backlog, Job, Lane
 
 # Which cheap jobs the spare worker takes.
 _STUCK = 0.25  # seconds that every other worker has been on its order, after which it takes any
@@ -20,13 +20,13 @@ _THE_SPARE = 0, SPARE
 
 
 class _Given(NamedTuple):
-    """What is kept of a job that a worker has. The job itself holds handles."""
+    """What is kept of the jobs that a worker has. They themselves hold handles."""
 
-    reply_to: ReplyTo
-    request: Ticket | None
-    tenant: Tenant
-    size: int
-    guess: float  # of its seconds, which is charged until the real ones are known
+    since: float
+    jobs: list[ReplyTo]
+    requests: list[Ticket | None]
+    size: int  # the class of the first one's cost
+    guesses: dict[Tenant, float]  # of seconds, which are charged until the real ones are known
 
 
 class WorkerPool:
@@ -37,7 +37,7 @@ class WorkerPool:
         self.has_spare = False  # whether that has started
         self._worker = worker
         self._idle = list(range(compilers))
-        self._busy: dict[Slot, tuple[float, list[_Given]]] = {}  # since when, and with what
+        self._busy: dict[Slot, _Given] = {}
 
     def prefer(self, compiler: int) -> None:
         if compiler in self._idle:
@@ -45,42 +45,41 @@ class WorkerPool:
             self._idle.insert(0, compiler)
 
     def requests(self) -> set[Ticket]:
-        return {e.request for _, given in self._busy.values() for e in given if e.request}
+        return {each for given in self._busy.values() for each in given.requests if each}
 
-    def release(self, compiler: int, worker: int) -> list[ReplyTo]:
+    def release(self, compiler: int, worker: int, seconds: float) -> list[ReplyTo]:
         """Return the jobs that the worker had."""
         if worker != SPARE:
             self._idle.insert(0, compiler)
-        since, given = self._busy.pop((compiler, worker))
-        error = (time.perf_counter() - since) / sum([each.guess for each in given]) - 1
-        for each in given:
-            self.backlog.shares.charge(each.tenant, error * each.guess)
-        return [each.reply_to for each in given]
+        given = self._busy.pop((compiler, worker))
+        error = seconds / sum(given.guesses.values()) - 1
+        for tenant, guess in given.guesses.items():
+            self.backlog.shares.charge(tenant, error * guess)
+        return given.jobs
 
     def assign(self) -> Iterator[tuple[Slot, list[Job]]]:
         for compiler in list(self._idle):
-            if self.backlog and (jobs := self.backlog.take(compiler)):
+            if self.backlog and (taken := self.backlog.take(compiler)).jobs:
                 self._idle.remove(compiler)
-                yield self._give((compiler, self._worker), jobs)
-        is_free = self.has_spare and _THE_SPARE not in self._busy
-        if is_free and self.backlog and (jobs := self.backlog.take(0, self._suits_the_spare)):
-            yield self._give(_THE_SPARE, jobs)
+                yield self._give((compiler, self._worker), taken)
+        is_wanted = self.has_spare and self.backlog and _THE_SPARE not in self._busy
+        if is_wanted and (taken := self.backlog.take(0, self._suits_the_spare)).jobs:
+            yield self._give(_THE_SPARE, taken)
 
-    def _give(self, slot: Slot, jobs: list[Job]) -> tuple[Slot, list[Job]]:
-        given = []
-        for job in jobs:
-            request = job.request if isinstance(job, Work) else job.reply_to
-            guess = guessed_seconds(job)
-            given.append(_Given(job.reply_to, request, job.tenant, size_class(job.cost), guess))
-            self.backlog.shares.charge(job.tenant, guess)
-        self._busy[slot] = time.perf_counter(), given
+    def _give(self, slot: Slot, taken: Assignment) -> tuple[Slot, list[Job]]:
+        jobs, guesses = taken
+        for tenant, guess in guesses.items():
+            self.backlog.shares.charge(tenant, guess)
+        requests = [job.request if isinstance(job, Work) else job.reply_to for job in jobs]
+        addresses, size = [job.reply_to for job in jobs], size_class(jobs[0].cost)
+        self._busy[slot] = _Given(time.perf_counter(), addresses, requests, size, guesses)
         return slot, jobs
 
     # The spare
 
     @property
     def seconds_until_stuck(self) -> float:
-        latest = max([e[0] for slot, e in self._busy.items() if slot != _THE_SPARE], default=0.0)
+        latest = max([e.since for slot, e in self._busy.items() if slot != _THE_SPARE], default=0.0)
         return latest + _STUCK - time.perf_counter()
 
     def wants_a_spare(self) -> bool:
@@ -96,10 +95,10 @@ class WorkerPool:
         if len(lane) > _FEW_JOBS or self.backlog.tenants > _FEW_TENANTS:
             return False
         # To start it takes a while, so only another tenant's work is reason enough for that.
+        size = size_class(lane.first.cost)
         return not any(
-            each.tenant.account is lane.account
-            and (not self.has_spare or each.size == size_class(lane.first.cost))
-            for slot, (_, given) in self._busy.items()
+            tenant.account is lane.account and (not self.has_spare or given.size == size)
+            for slot, given in self._busy.items()
             if slot != _THE_SPARE
-            for each in given
+            for tenant in given.guesses
         )
