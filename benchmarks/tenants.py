@@ -40,10 +40,10 @@ async def quiet(compilers: int) -> Figures:
     """A tiny compile's median alone, and its 99th percentile beside another tenant's load."""
 
     def long_build() -> Awaitable[Any]:
-        """One function, which cannot be shared out, and takes LLVM over ten seconds."""
-        lines = [f"%v{n + 1} = sdiv i512 %v{n}, %x" for n in range(150)]
+        """One function, which cannot be shared out, and takes LLVM some ten seconds."""
+        lines = [f"%v{n + 1} = sdiv i512 %v{n}, %x" for n in range(230)]
         head = f"define i512 @f{next(_numbers)}(i512 %v0, i512 %x)"
-        return loud.build(f"{head} {{ {' '.join(lines)} ret i512 %v150 }}")
+        return loud.build(f"{head} {{ {' '.join(lines)} ret i512 %v230 }}")
 
     async with jitactors.open_jit(compilers=compilers, compile_timeout=600) as jit:
         loud, calm, rules = jit.tenant("loud"), jit.tenant("quiet"), [_rule() for _ in range(9000)]

@@ -27,6 +27,7 @@ from .ticket import Ticket
 URGENT = -1  # the cost of an order that goes ahead of all its tenant's others
 # A compiler's workers. The spare takes cheap jobs that would wait behind long ones.
 FOREGROUND, BACKGROUND, SPARE = range(3)
+SPARE_TIME_LIMIT = 0.5  # seconds. A job that takes longer goes back to wait for another worker
 
 Outcome = Compiled | Failure | JitError  # the last is one that the worker did not live to send
 

@@ -62,7 +62,7 @@ class Statistics(AllocatorStatistics):
     restarts: int
     compile_seconds: float
     promoted_functions: int
-    queue_depth: int  # requests that wait for a compiler, or for their turn
+    queue_depth: int  # admitted requests that wait for a compiler, or for their turn
     compilers: tuple[CompilerStatistics, ...]
     failed_requests: int = 0  # those that ended in an error. A cancelled one has not failed
     remote_builds: int = 0  # orders that the executor carried out

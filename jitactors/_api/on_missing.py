@@ -14,7 +14,9 @@ import trio
 from .._actors.tasks import run_soon
 from .._errors import ClosedError, InvalidArgument, JitError
 from .._platform import fork
+from .._runtime.guards import frames
 from .._runtime.handles import Namespace
+from .._runtime.lifetime import under_construction
 from .._runtime.namespace.namespaces import NamespaceState
 from . import requests
 from .tracing import Caller
@@ -43,6 +45,8 @@ class Supplier:
         with fork.lock:
             lock = self._locks.setdefault(name, threading.RLock())
         self._check_thread(name)
+        # Before the lock, whose holder may be waiting for that constructor.
+        under_construction.check_is_free(space.membership.id, "the namespace")
         with lock:
             if name not in space.definers and (found := self._on_missing(name)) is not None:
                 self._compile(_into(space, found))
@@ -60,7 +64,10 @@ class Supplier:
 
         def start() -> None:
             request.has_started = True
-            trio.lowlevel.spawn_system_task(answer, context=context)
+            try:
+                trio.lowlevel.spawn_system_task(answer, context=context)
+            except RuntimeError:  # the run is ending
+                request.fail(ClosedError("the Jit is closed"))
 
         def soon(function: Callable[[], None]) -> None:
             try:
@@ -75,4 +82,9 @@ def _into(space: NamespaceState, found: Any) -> requests.Compile:
     message = found if isinstance(found, requests.Compile) else requests.Compile(found)
     if message.namespace is not None and message.namespace._open() is not space:
         raise InvalidArgument("on_missing returned a Compile for another namespace")
+    if message.guard and not frames.this_thread().record.suspended:
+        raise InvalidArgument(
+            "on_missing returned a Compile with guard=True, but the call that waits for it began "
+            "with no guard; compile its caller with guard=True too"
+        )
     return attrs.evolve(message, namespace=Namespace(space))

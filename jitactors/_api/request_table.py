@@ -157,11 +157,9 @@ class RequestTable:
             if not isinstance(found, Statistics):
                 return found
             own = self._tally.of(account)
-            outside = [len(e) for lane, e in self._outside.items() if account in (None, lane[0])]
             return attrs.evolve(
                 found,
                 failed_requests=own["failed"],
-                queue_depth=found.queue_depth + sum(outside),
                 queue_seconds=found.queue_seconds + own["seconds"],
             )
 

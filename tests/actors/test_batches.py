@@ -25,11 +25,20 @@ def run_out_of_time(monkeypatch):
         def send_ahead(process, order):
             if is_slow(order):
                 slow.append(order)
-                os.kill(process.pid, signal.SIGALRM)
+                stopped.append(process)
+                os.kill(process.pid, signal.SIGSTOP)
             real(process, order)
 
-        slow, real = [], Process.send_ahead
+        async def receive(process, patience):  # not sooner, or it could seem to have died idle
+            if process in stopped:
+                stopped.remove(process)
+                for number in signal.SIGALRM, signal.SIGCONT:
+                    os.kill(process.pid, number)
+            return await real_receive(process, patience)
+
+        slow, stopped, real, real_receive = [], [], Process.send_ahead, Process._receive
         monkeypatch.setattr(Process, "send_ahead", send_ahead)
+        monkeypatch.setattr(Process, "_receive", receive)
         return slow
 
     return when

@@ -76,7 +76,7 @@ async def test_a_quiet_tenant_passes_a_flood():
         for number in range(3000):
             nursery.start_soon(compile_one, number)
         await eventually(lambda: done)
-        assert (await jit.statistics()).queue_depth > 1000
+        assert (await jit.statistics()).queue_depth > 400
         before = len(done)
         await jit.tenant("quiet").compile(constant(-2))
         assert len(done) - before < 300
@@ -104,6 +104,7 @@ async def test_cheap_requests_do_not_wait_for_a_long_order(name):
                 module, f"define i{len(name)} @f(i17 %new) {{ ret i{len(name)} 2 }}"
             )
             assert module["f"](0) == 2
+            assert "ret" in (await quiet.inspect(module)).ir
             assert (await quiet.load(await quiet.build(constant(3))))["f"]() == 3
         assert (await jit.tenant("idle").statistics()).running == 0
         nursery.cancel_scope.cancel()
@@ -125,6 +126,24 @@ async def test_a_swap_that_is_too_slow_for_the_spare_worker_waits_for_another():
             nursery.cancel_scope.cancel()
         with pytest.raises(jitactors.CompileTimeout, match="which is 1 s"):
             (await receive.receive()).unwrap()
+
+
+async def test_a_large_source_at_o0_is_not_for_the_spare_worker():
+    async def waits():
+        return (await quiet.statistics()).queue_depth == 1
+
+    async with jitactors.open_jit(compilers=1, compile_timeout=3600) as jit:
+        quiet, (send, receive) = jit.tenant("quiet"), trio.open_memory_channel(1)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(jit.compile, HANG)
+            await trio.testing.wait_all_tasks_blocked()
+            await quiet.compile(constant(1))  # so the spare has started
+            await quiet.send(messages.Compile(constant(2) + " " * 40_000, opt=0), send)
+            await eventually(waits)
+            assert (await quiet.compile(constant(3)))["f"]() == 3
+            nursery.cancel_scope.cancel()
+        assert (await receive.receive()).unwrap()["f"]() == 2
+        assert (await jit.statistics()).running == 0
 
 
 async def test_a_flood_or_a_large_build_alone_starts_no_spare_worker():

@@ -1,6 +1,7 @@
 """Functions that are compiled when a call first reaches them."""
 
 import asyncio
+import contextlib
 import gc
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,7 @@ import pytest
 import jitactors
 from jitactors import messages
 
-from ..support import PATIENCE, constant, forwarder, with_startup
+from ..support import PATIENCE, constant, forwarder, linux_only, with_startup
 
 
 def test_each_name_is_compiled_once_on_the_calling_thread(blocking_jit):
@@ -98,6 +99,30 @@ def test_a_constructor_cannot_wait_for_its_own_namespace(blocking_jit):
     space = blocking_jit.namespace(on_missing=lambda _: "define i64 @note(i64 %x) { ret i64 %x }")
     with pytest.raises(jitactors.JitError, match="waits for that constructor"):
         blocking_jit.compile(with_startup(constant(1)), namespace=space)
+
+
+@linux_only
+def test_a_guarded_function_needs_a_guarded_call(blocking_jit):
+    fault = "define i64 @g() { %r = load volatile i64, ptr inttoptr (i64 8 to ptr)  ret i64 %r }"
+    space = blocking_jit.namespace(on_missing=lambda _: messages.Compile(fault, guard=True))
+    for guard, error in ((False, ValueError), (True, jitactors.Trap)):
+        with pytest.raises(error):
+            blocking_jit.compile(forwarder(), imports=space, guard=guard)["f"]()
+
+
+def test_closing_ends_the_wait():
+    def call():
+        while True:
+            with contextlib.suppress(jitactors.CompileError):
+                function.nogil()
+
+    asked = threading.Event()
+    with ThreadPoolExecutor(1) as threads, jitactors.blocking.open_jit(compilers=1) as jit:
+        space = jit.namespace(on_missing=lambda _: asked.set() or "nonsense")
+        function = jit.compile(forwarder(), namespace=space)["f"]
+        calling = threads.submit(call)
+        assert asked.wait(PATIENCE)
+    assert isinstance(calling.exception(), jitactors.ClosedError)
 
 
 def test_wide_vectors_are_refused(blocking_jit):

@@ -58,11 +58,10 @@ class Compiler:
         self._builders = builders
         self._memory = memory = builders.memory
         self._nursery = nursery
-        self._workers = Workers.of(settings, nursery)
+        self._workers = Workers(settings, nursery)
         self._transport = Transport(executor, settings, inbox.mailbox, nursery)
-        self._building: list[JobGroup | None] = [None] * len(
-            self._workers
-        )  # who waits for each worker
+        # Who waits for each worker.
+        self._building: list[JobGroup | None] = [None] * len(self._workers.all)
         self._requests = OpenRequests()
         self._modules = ModuleSet(owner, inbox.mailbox, dispatcher, registrar)
         self._pipeline, self._background = (
@@ -73,7 +72,7 @@ class Compiler:
         self._swaps = Swaps(self._modules, self._pipeline, memory, self._tiering)
 
     async def run(self) -> None:
-        self._workers[m.FOREGROUND].start_early()
+        self._workers.all[m.FOREGROUND].start_early()
         await self._inbox.serve(self._handle)
 
     def _handle(self, message: object) -> None:
@@ -120,7 +119,7 @@ class Compiler:
 
     def _cancel(self, request: ReplyTo) -> None:
         group = self._requests.cancel(request)
-        for worker, waiting in zip(self._workers, self._building, strict=True):
+        for worker, waiting in zip(self._workers.all, self._building, strict=True):
             if waiting is group and group is not None and not group:
                 worker.hurry()
 
@@ -379,13 +378,15 @@ class Compiler:
 
     async def _report_target(self, request: ReplyTo, worker: int) -> None:
         try:
-            self._pipeline.target = self._background.target = await self._workers[worker].target()
+            self._pipeline.target = self._background.target = await self._workers.all[
+                worker
+            ].target()
             request.give(self._pipeline.target)
         except Exception as error:
             request.give(as_failure(error))
 
     async def _report(self, request: ReplyTo, account: Account | None) -> None:
-        for worker in self._workers:
+        for worker in self._workers.all:
             await worker.wait_if_hurried()
         statistics = self._workers.statistics(account, self._modules.count(account))
         request.give((statistics, self._workers.tally.of(account)["remote"]))
@@ -394,10 +395,10 @@ class Compiler:
         """Call this once the actor's tasks have ended."""
         self._requests, self._building = OpenRequests(), []  # jobs hold handles
         self._modules.clear()
-        for worker in self._workers:
+        for worker in self._workers.all:
             await worker.close()
         await self._transport.close()
 
     def disown(self) -> None:
-        for worker in self._workers:
+        for worker in self._workers.all:
             worker.disown()

@@ -19,7 +19,8 @@ from .memory_manager import MemoryManager
 Result = tuple[int, Any]  # a status and a value
 
 _THUNKS_FOR_A_WORKER = 16  # the fewest that are worth an order of their own
-_MAY_BE_QUICK = orders.BUILD, orders.GLUE, orders.RECALL  # the rest are steps of a large unit
+# The other orders are steps of a large build.
+_MAY_BE_QUICK = orders.BUILD, orders.GLUE, orders.RECALL, orders.INSPECT, orders.LIST_PIECE
 
 
 class PendingWork:

@@ -172,6 +172,8 @@ class Dispatcher:
         pool = self._background if free.worker == m.BACKGROUND else self._foreground
         requests = set(pool.release(free.compiler, free.worker, free.seconds))
         for job in free.returned:
+            if free.worker == m.SPARE and free.seconds >= m.SPARE_TIME_LIMIT:
+                pool.distrust(job.tenant)
             if self._states[job.reply_to] is State.CANCELLING:  # the two messages crossed
                 job.reply_to.give(m.Withdrawn())
                 pool.backlog.remove(job.reply_to)

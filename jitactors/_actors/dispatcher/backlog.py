@@ -98,7 +98,7 @@ class Backlog:
         if (lanes := self._tenants.get(account := job.tenant.account)) is None:
             lanes = self._tenants[account] = _Lanes()
             self.shares.join(account)
-        key = job.compiler, size, job.cost <= _CHEAP and not job.is_slow
+        key = job.compiler, size, _is_cheap(job)
         if (lane := lanes.get(key)) is None:
             lane = lanes[key] = Lane(account, key, lanes.clock)
         return lane
@@ -175,6 +175,12 @@ class Backlog:
 
 
 _NO_LANES = _Lanes()
+
+
+def _is_cheap(job: Job) -> bool:
+    """A large source is built in steps, whatever it costs."""
+    is_in_steps = isinstance(job, NewProgram) and job.outcome is None and job.unit.is_large
+    return job.cost <= _CHEAP and not (job.is_slow or is_in_steps)
 
 
 def _priority(lane: Lane) -> int:

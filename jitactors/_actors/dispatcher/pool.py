@@ -1,11 +1,12 @@
 """Gives the backlog's jobs to idle workers, and charges their tenants for the time they take."""
 
 import time
+import weakref
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..._protocol.orders import size_class
-from ..._protocol.tenants import Tenant
+from ..._protocol.tenants import Account, Tenant
 from ..mailbox import ReplyTo
 from ..messages import FOREGROUND, SPARE, Work
 from ..ticket import Ticket
@@ -14,6 +15,7 @@ from .backlog import Assignment, Backlog, Job, Lane
 # Which cheap jobs the spare worker takes.
 _STUCK = 0.25  # seconds that every other worker has been on its order, after which it takes any
 _FEW_JOBS, _FEW_TENANTS = 8, 32  # before then, only those of a short lane, among few tenants
+_DISTRUST = 10.0  # seconds
 
 Slot = tuple[int, int]  # a compiler, and one of its workers
 _THE_SPARE = 0, SPARE
@@ -36,6 +38,7 @@ class WorkerPool:
         self.backlog = Backlog(compilers)
         self.has_spare = False  # whether that has started
         self._worker = worker
+        self._distrusted = weakref.WeakKeyDictionary[Account, float]()  # until when
         self._idle = list(range(compilers))
         self._busy: dict[Slot, _Given] = {}
 
@@ -82,6 +85,10 @@ class WorkerPool:
         latest = max([e.since for slot, e in self._busy.items() if slot != _THE_SPARE], default=0.0)
         return latest + _STUCK - time.perf_counter()
 
+    def distrust(self, tenant: Tenant) -> None:
+        """One of its jobs has overrun on the spare, and a flood may have more of the same."""
+        self._distrusted[tenant.account] = time.perf_counter() + _DISTRUST
+
     def wants_a_spare(self) -> bool:
         is_worth_a_look = self.backlog.tenants <= _FEW_TENANTS or self.seconds_until_stuck <= 0
         return is_worth_a_look and any(self.backlog.next_lanes(0, self._suits_the_spare))
@@ -90,9 +97,10 @@ class WorkerPool:
         """A flood must not get a further worker, or there would be none for the quiet."""
         if not lane.is_cheap:
             return False
+        is_long = len(lane) > _FEW_JOBS
         if self.seconds_until_stuck <= 0:
-            return True
-        if len(lane) > _FEW_JOBS or self.backlog.tenants > _FEW_TENANTS:
+            return not is_long or self._distrusted.get(lane.account, 0) < time.perf_counter()
+        if is_long or self.backlog.tenants > _FEW_TENANTS:
             return False
         # To start it takes a while, so only another tenant's work is reason enough for that.
         size = size_class(lane.first.cost)

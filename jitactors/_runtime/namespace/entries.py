@@ -45,11 +45,10 @@ def _has_wide_vectors(prototype: str) -> bool:
 
 
 def _once_supplied(
-    supply: Callable[[str], None], name: str, message: str, slot: int, stub: int
+    supply: Callable[[str], bool], name: str, message: str, stub: int, slot: int
 ) -> int:
-    """This must not refer to the entry, which holds it."""
-    supply(name)
-    if pages.load_words(slot, 1)[0] == stub + _STUB_SIZE:
+    """The entry of a source that never joined is in no table, and so leads nowhere even then."""
+    if not supply(name) or pages.load_words(slot, 1)[0] == stub + _STUB_SIZE:
         raise LinkError(message, [name])
     return stub
 
@@ -109,14 +108,14 @@ class Entry:
     def refuse_with(self, kind: type[JitError], *arguments: object) -> None:
         self._binding.function = functools.partial(_raise, kind, *arguments)
 
-    def refuse_as_undefined(self, message: str, supply: Callable[[str], None] | None) -> None:
+    def refuse_as_undefined(self, message: str, supply: Callable[[str], bool] | None) -> None:
         if supply and _has_wide_vectors(self.prototype):
             reason = (
                 f"on_missing cannot serve a function that takes vectors of over {_MOST_SAVED} bits"
             )
             self.refuse_with(LinkError, f"{message}; {reason}", [self.name])
         elif supply:
-            place = self.name, message, self.slot, self.address
+            place = self.name, message, self.address, self.slot
             self._binding.function = functools.partial(_once_supplied, supply, *place)
         else:
             self.refuse_with(LinkError, message, [self.name])

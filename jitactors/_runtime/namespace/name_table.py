@@ -73,7 +73,7 @@ class NameTable:
     def __init__(
         self,
         defer: Callable[[Callable[["NameTable"], None]], object],
-        supply: Callable[[str], None] | None,
+        supply: Callable[[str], bool] | None,
     ) -> None:
         """`supply` is called, on any thread, with an undefined name that a call has reached."""
         self.exports: dict[str, Export] = {}
@@ -229,9 +229,10 @@ class NameTable:
             self._start_grace(stale, old and old.member)
         if old or any(each.callers for each in entries):
             new.member.note_use()
-        self._definitions[name], self.definers[name] = new, new.member.loaded.module
+        self._definitions[name] = new
         proposal.defined[name].serve(new.export.signature, proposal.own[name].address)
         self._refresh(name)
+        self.definers[name] = new.member.loaded.module  # now that a call would reach it
         if name not in proposal.request.interface.inline_functions:
             self.exports[name] = new.export._replace(number=proposal.defined[name].handle_index)
         if old:

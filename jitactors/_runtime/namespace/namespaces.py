@@ -113,10 +113,11 @@ class NamespaceState(ModuleState):
 OnMissing = Callable[[NamespaceState, str], None]  # it returns once it has tried to define the name
 
 
-def _supply(reference: "weakref.ref[NamespaceState]", name: str) -> None:
-    """Entries hold this. A strong reference from those would make a cycle."""
+def _supply(reference: "weakref.ref[NamespaceState]", name: str) -> bool:
+    """Return whether it is now defined. Entries hold this, so it must not hold the namespace."""
     if (space := reference()) and space.on_missing:
         space.on_missing(space, name)
+    return bool(space and name in space.definers)
 
 
 class MemberHold:

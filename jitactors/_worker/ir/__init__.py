@@ -1,4 +1,4 @@
-"""The one model of IR, and the only code that matches IR with regular expressions.
+"""The one model of IR, which the passes read and edit.
 
 llvmlite hides aliases and attributes and can edit next to nothing, so the model is read from the
 text that LLVM prints. Each level is read only when asked for, in linear time:
