@@ -12,7 +12,7 @@ import jitactors
 from jitactors import messages
 
 from .. import large
-from ..support import HANG, constant, eventually
+from ..support import HANG, constant, eventually, posix_only
 
 SPAN = contextvars.ContextVar("span", default=None)
 
@@ -69,9 +69,10 @@ def test_hooks_run_in_the_callers_context(run):
     assert place == other == ["mine", threading.get_ident()]
     assert (done, total, record.request, record.module_name) == (1, 1, "Compile", "f")
     assert (record.route, record.error, record.tenant) == ("whole", None, "a")
-    assert record.cpu_seconds > 0
+    assert record.build_seconds > 0
 
 
+@posix_only  # Windows counts CPU time in steps of 16 ms
 async def test_the_times_add_up_and_a_batchs_cpu_is_divided():
     async def timed(number):
         start = time.perf_counter()

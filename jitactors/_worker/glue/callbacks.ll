@@ -221,9 +221,11 @@ done:
 ; A call has reached a namespace's entry that leads to no code. The entry's callback raises, or says
 ; where to go on. The tail call of a variadic thunk passes on every register that has an argument.
 define void @jitactors.resolve(ptr nest %binding, ...) nounwind "thunk" {
+  $keep_floats
   %callback = load ptr, ptr @jitactors.python.refusal
   %address = call i64 %callback(ptr nest %binding)
   %code = inttoptr i64 %address to ptr
+  $restore_floats
   musttail call void (ptr, ...) %code(ptr nest %binding, ...)
   ret void
 }

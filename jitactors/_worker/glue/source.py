@@ -28,7 +28,15 @@ _DEFINITION = pattern(r"\ndefine (\w+ @(jitactors\.[\w.]+)\([^)]*\))")
 _FIELD = pattern(r"%([a-z]+)->(\w+)")
 _LIKELY = '!0 = !{!"branch_weights", i32 2000, i32 1}'
 _RECORD_FIELDS = "HEAT", "THRESHOLD", "ENTRIES", "AGE", "LOOP"
+# On Windows a variadic thunk passes on only the integer registers, so it must keep these itself.
+_FLOATS = range(4 * SYSTEM.has_microsoft_abi)
 _CONSTANTS = {
+    "keep_floats": " ".join(
+        f'%x{n} = call double asm sideeffect "", "={{xmm{n}}}"()' for n in _FLOATS
+    ),
+    "restore_floats": 'call void asm sideeffect "", "{}"({})'.format(
+        ",".join(f"{{xmm{n}}}" for n in _FLOATS), ", ".join(f"double %x{n}" for n in _FLOATS)
+    ),
     "reset_modes": HOST.exits.reset,
     "take_exit": HOST.exits.take,
     "scratch": HOST.exits.scratch,
