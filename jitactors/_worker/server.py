@@ -110,7 +110,8 @@ class Server:
         return confinement.private_bytes() > self._recycle_at + self._promoter_bytes
 
     def _weigh(self, stays_idle: Callable[[float], bool]) -> None:
-        if (now := time.monotonic()) < self._next_weighing:
+        # One that is overweight looks after every order, or it could miss the pause that follows.
+        if (now := time.monotonic()) < self._next_weighing and not self._overweight_since:
             return
         self._next_weighing = now + 0.05
         if not self._is_overweight():

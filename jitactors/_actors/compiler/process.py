@@ -185,7 +185,8 @@ class Process:
     # Time. The worker times its own orders, but not while it is stopped.
 
     def _expect(self, patience: float) -> None:
-        self._patience, self._stalled_for = patience, 0.0
+        # The next tick may be due at once, so it only takes a first reading.
+        self._patience, self._stalled_for, self._cpu_time = patience, 0.0, -1
         if not self._is_ticking:
             self._set_timer(_TICK)
 
