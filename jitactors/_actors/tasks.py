@@ -63,10 +63,14 @@ async def sleep_in_real_time(seconds: float) -> None:
             trio.lowlevel.notify_closing(timer)
 
 
+def traceback_text(error: Exception) -> str:
+    """For the log. A record may be kept, and the traceback itself has frames that hold handles."""
+    return "".join(traceback.format_exception(error)).rstrip()
+
+
 def unexpected(error: Exception) -> JitError:
     """Log an exception, and return the error for the request that met it."""
-    # As text: a log record may be kept, and a traceback's frames hold handles.
-    _log.error("unexpected exception\n%s", "".join(traceback.format_exception(error)).rstrip())
+    _log.error("unexpected exception\n%s", traceback_text(error))
     error.__traceback__ = error.__context__ = None
     failure = JitError(f"the request met an unexpected {error!r}")
     failure.__cause__ = error

@@ -5,7 +5,7 @@ import functools
 import os
 import threading
 import weakref
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any
 
 import attrs
@@ -19,10 +19,7 @@ from .._runtime.handles import Namespace
 from .._runtime.lifetime import under_construction
 from .._runtime.namespace.namespaces import NamespaceState
 from . import requests
-from .tracing import Caller
-from .waiting import Request
-
-Ask = Callable[[object, Caller], Awaitable[Any]]
+from .waiting import Ask, Request
 
 
 class Supplier:
@@ -33,9 +30,7 @@ class Supplier:
         self._ask = ask
         self._token = trio.lowlevel.current_trio_token()
         self._place = os.getpid(), threading.get_ident()
-        self._locks = weakref.WeakValueDictionary[
-            str, Any
-        ]()  # of the names that are being compiled
+        self._locks = weakref.WeakValueDictionary[str, Any]()  # of names being compiled
 
     def __call__(self, space: NamespaceState, name: str) -> None:
         if self._place[0] != os.getpid():

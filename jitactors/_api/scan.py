@@ -51,7 +51,7 @@ class Scan:
     def __init__(self, plan: Plan, code: dict[str, Function]) -> None:
         self._plan = plan
         self._code = code
-        self._size = min(max(_MOST_VALUES // (len(plan.entries) or 1), _LEAST_ROWS), _MOST_ROWS)
+        self._size = min(max(_MOST_VALUES // len(plan.entries), _LEAST_ROWS), _MOST_ROWS)
         self._totals = [each for each in plan.entries if isinstance(each, Total)]
         stored = [each.rows for each in self._totals] or plan.entries
         self._with_items = [each for each in stored if isinstance(each, Stored) and each.item_size]

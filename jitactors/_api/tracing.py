@@ -3,13 +3,13 @@
 import inspect
 import logging
 import time
-import traceback
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import attrs
 
 from .._actors.records import RequestRecord
+from .._actors.tasks import traceback_text
 from .._actors.ticket import Note
 
 Progress = Callable[[int, int], object]
@@ -90,5 +90,4 @@ def _call(name: str, hook: Callable[..., object], *arguments: Any) -> None:
     try:
         hook(*arguments)
     except Exception as error:
-        # As text: a log record may be kept, and a traceback's frames hold handles.
-        _log.error("%s raised\n%s", name, "".join(traceback.format_exception(error)).rstrip())
+        _log.error("%s raised\n%s", name, traceback_text(error))

@@ -17,6 +17,8 @@ from .._errors import ClosedError
 from .._runtime.lifetime import under_construction
 from .tracing import Caller, Run
 
+Ask = Callable[[object, Caller], Awaitable[Any]]
+
 
 class Request:
     """`done` always ends. By then the request has a value or an error, or it had no effect.
@@ -38,7 +40,7 @@ class Request:
 
     # In the Jit's thread
 
-    async def answer(self, ask: Callable[[object, Caller], Awaitable[Any]], box: list[Any]) -> None:
+    async def answer(self, ask: Ask, box: list[Any]) -> None:
         under_construction.waiting.set(self._held_up)
         try:
             with self.scope:

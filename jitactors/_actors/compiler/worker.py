@@ -16,7 +16,7 @@ from ..messages import Withdrawn
 from ..tasks import spawn
 from .process import Died, Process
 
-_GRACE = 0.15  # seconds that an unwanted order gets to finish, since a restart costs about as much
+RESTART_SECONDS = 0.15  # about what a restart costs, and so what an unwanted order gets to finish
 _ATTEMPTS = 8  # for one order, and for restarts that no order has asked for
 _LEAST_BACKGROUND_PATIENCE = 60.0  # on a busy host it can get no CPU for a long while
 _OUT_OF_MEMORY = re.compile(
@@ -83,7 +83,7 @@ class Worker:
         if self._hurried is None:
             self._hurried = trio.Event()
         if self._busy:
-            self._busy.kill_unless_it_answers(_GRACE)
+            self._busy.kill_unless_it_answers(RESTART_SECONDS)
 
     async def wait_if_hurried(self) -> None:
         if self._hurried is not None:
@@ -122,7 +122,7 @@ class Worker:
         while True:
             process = self._busy = await self._ready()
             if self._hurried is not None:
-                process.kill_unless_it_answers(_GRACE)
+                process.kill_unless_it_answers(RESTART_SECONDS)
             started = time.perf_counter()
             try:
                 answer = orders.Answer._make(await process.exchange(order, patience))

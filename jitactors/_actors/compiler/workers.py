@@ -12,9 +12,8 @@ from ..._protocol.tenants import Account, Tally, Tenant
 from .. import messages as m
 from ..records import CompilerStatistics
 from ..ticket import Ticket
-from .worker import Worker
+from .worker import RESTART_SECONDS, Worker
 
-_RESTART = 0.15  # about the seconds that a worker takes to start, for which the next order waits
 _COUNTED = {orders.COMPILED: "compiles", orders.CACHED: "cache_hits"}
 
 Payer = tuple[Tenant, Ticket | None, int]  # with its part of an order's cost
@@ -52,11 +51,10 @@ class Workers:
             self._charge(payers, self.latest[number], worker.cpu_seconds - before[1])
             if restarts := worker.restarts - before[2]:
                 self.tally.add(payers[0][0].account, "restarts", restarts)
-                self.latest[number] += restarts * _RESTART
+                self.latest[number] += restarts * RESTART_SECONDS
         pairs = zip(payers, results, strict=True)
-        for (account, status), count in Counter(
-            [(p[0].account, e[0]) for p, e in pairs if e]
-        ).items():
+        statuses = Counter([(payer[0].account, result[0]) for payer, result in pairs if result])
+        for (account, status), count in statuses.items():
             if status in _COUNTED:
                 self.tally.add(account, _COUNTED[status], count)
         return results

@@ -14,10 +14,11 @@ from .. import integers
 from ..emitter import LIKELY, Emitter, Unit
 from ..types import Scalar
 from .block import definition, each_bit, load, ones, pointer, word
+from .columns import OFFSET_BITS
 
 BITS, PAIRS = "take.bits", "take.pairs"  # the second is for strings that have a start and an end
 CHUNK = 32  # bytes. A string up to this long is copied with whatever follows it
-OFFSETS = {pa.string(): 32, pa.binary(): 32, pa.large_string(): 64, pa.large_binary(): 64}
+OFFSETS = OFFSET_BITS | {pa.binary(): 32, pa.large_binary(): 64}
 VIEWS = pa.string_view(), pa.binary_view()
 _MASK, _WORDS, _FROM, _TO, _DATA, _LIMIT, _BYTES = range(7)
 
