@@ -48,7 +48,7 @@ def cost(instructions: int) -> int:
     return min(instructions + _FIXED_COST, _LARGEST_COST)
 
 
-class Place(NamedTuple):
+class ProfileOffsets(NamedTuple):
     """The first word of a function's record, of its counters and of its sites."""
 
     record: int

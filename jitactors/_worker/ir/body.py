@@ -34,7 +34,7 @@ _TAKES_NO_AGGREGATE = pattern(
 )
 
 
-class Block:
+class BasicBlock:
     """A label, with its sigil, and lines that each have a newline in front."""
 
     __slots__ = ("label", "lines", "next")
@@ -42,7 +42,7 @@ class Block:
     def __init__(self, label: str, lines: str) -> None:
         self.label = label
         self.lines = lines
-        self.next: Block | None = None  # in the text, where numbered values must come in order
+        self.next: BasicBlock | None = None  # in the text, where numbered values must come in order
 
     @property
     def instructions(self) -> list[Instruction]:
@@ -132,11 +132,11 @@ class Body:
             block.next = following
         self._last = next(reversed(self.blocks.values()))
 
-    def _read(self, text: str) -> Iterator[Block]:
+    def _read(self, text: str) -> Iterator[BasicBlock]:
         if text.startswith("\n "):  # the entry has the first number that no parameter has
             text = f"\n{sum(each[1:].isdecimal() for each in self.parameters)}:{text}"
         for each in text[1:].split("\n\n"):
-            yield Block("%" + each[: each.index(":")], each[each.index("\n") :])
+            yield BasicBlock("%" + each[: each.index(":")], each[each.index("\n") :])
 
     def _twins(self, text: str, named_types: Collection[str]) -> list[str]:
         is_numbered = next(iter(named_types))[1].isdecimal()  # LLVM prints such types first
@@ -150,13 +150,13 @@ class Body:
         self.head = _WITH_NEIGHBOURS.sub(rename, self.head)
         self.parameters = {names.get(name, name): kind for name, kind in self.parameters.items()}
         self.blocks = {
-            label: Block(label, _WITH_NEIGHBOURS.sub(rename, each.lines))
+            label: BasicBlock(label, _WITH_NEIGHBOURS.sub(rename, each.lines))
             for each in self.blocks.values()
             for label in [names.get(each.label, each.label)]
         }
 
     @property
-    def entry(self) -> Block:
+    def entry(self) -> BasicBlock:
         return next(iter(self.blocks.values()))
 
     def fresh(self) -> str:
@@ -167,22 +167,22 @@ class Body:
         """What it calls a value or a label of the function that it was read from."""
         return self._renamed.get(original, original)
 
-    def add_block(self, *texts: str, after: Block | None = None) -> Block:
-        block, after = Block(self.fresh(), joined(*texts)), after or self._last
+    def add_block(self, *texts: str, after: BasicBlock | None = None) -> BasicBlock:
+        block, after = BasicBlock(self.fresh(), joined(*texts)), after or self._last
         self.blocks[block.label] = block
         block.next, after.next = after.next, block
         self._last = block if after is self._last else self._last
         return block
 
-    def split(self, block: Block, position: int) -> Block:
+    def split(self, block: BasicBlock, position: int) -> BasicBlock:
         """Move its lines from `position` on to a new block. It is left without a terminator."""
         return self._split({block: position})[block.label]
 
-    def split_after_phis(self, labels: Iterable[str]) -> dict[str, Block]:
+    def split_after_phis(self, labels: Iterable[str]) -> dict[str, BasicBlock]:
         """Split each of these blocks at its `start`, and return the new ones by the old labels."""
         return self._split({self.blocks[each]: self.blocks[each].start for each in labels})
 
-    def _split(self, positions: Mapping[Block, int]) -> dict[str, Block]:
+    def _split(self, positions: Mapping[BasicBlock, int]) -> dict[str, BasicBlock]:
         """Many blocks may lead to one phi, which is rewritten only once."""
         rests = {}
         for block, position in positions.items():
@@ -193,7 +193,7 @@ class Body:
             self.blocks[label].replace_predecessors(moved)
         return rests
 
-    def split_normal_edge(self, block: Block) -> Block:
+    def split_normal_edge(self, block: BasicBlock) -> BasicBlock:
         """Put a new block between one that ends in an invoke, and where that returns to."""
         invoke = block.terminator
         normal = invoke.successors[0]
@@ -208,7 +208,7 @@ class Body:
         self, names: Iterable[str], through: Callable[[Instruction], bool]
     ) -> Iterator[Instruction]:
         """Each user of these values. Those of its result follow, if it is one to go `through`."""
-        blocks: dict[str, list[Block]] = {}
+        blocks: dict[str, list[BasicBlock]] = {}
         for block in self.blocks.values():
             for name in set(lexer.VALUE.findall(block.lines)):
                 blocks.setdefault(name, []).append(block)
@@ -232,7 +232,7 @@ class Body:
         return {each[1]: each[0][3:] for each in _STATIC_ALLOCA.finditer(self.entry.lines)}
 
     def text(self) -> str:
-        texts, block = [], cast(Block | None, self.entry)
+        texts, block = [], cast(BasicBlock | None, self.entry)
         while block:
             texts.append(f"\n{block.label[1:]}:{block.lines}")
             block = block.next

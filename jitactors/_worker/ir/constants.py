@@ -30,7 +30,7 @@ def subtracted(text: str) -> list[str]:
     ]
 
 
-class Hoister:
+class ConstantHoister:
     """For one function, in escaped text."""
 
     def __init__(self, *texts: str) -> None:

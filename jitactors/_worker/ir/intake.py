@@ -8,7 +8,7 @@ import unicodedata
 from ..._errors import CompileError
 from ..._platform.host import HOST, SYSTEM
 from ..._protocol.patterns import pattern
-from ..llvm.binding import LLVM_VERSION, Context, Module, ParseError
+from ..llvm.binding import LLVM_VERSION, Context, LlvmModule, ParseError
 from . import lexer, old_coroutines, old_layout, old_syntax
 from .index import Index
 from .metadata import DEBUG_FLAG
@@ -32,7 +32,7 @@ _RETIRED_ADVICE = (
 )
 
 
-def read(context: Context, source: str | bytes, verifies: bool = True) -> tuple[Module, Index]:
+def read(context: Context, source: str | bytes, verifies: bool = True) -> tuple[LlvmModule, Index]:
     module, text, layout = parse(context, source)
     try:
         if verifies:
@@ -50,7 +50,7 @@ def read(context: Context, source: str | bytes, verifies: bool = True) -> tuple[
     return module, index
 
 
-def parse(context: Context, source: str | bytes) -> tuple[Module, str | None, str]:
+def parse(context: Context, source: str | bytes) -> tuple[LlvmModule, str | None, str]:
     """An unverified module. For text, also the text as it was read, and the layout it named."""
     if isinstance(source, bytes) and source.startswith(_BITCODE_MAGIC):
         return _parse_bitcode(source), None, ""
@@ -77,19 +77,19 @@ def verdict(context: Context, source: str | bytes) -> tuple[bool, list[tuple[str
         return not module.flaw(), [each for each in typed if not _MAY_BE_EXTENDED.search(each[1])]
 
 
-def _parse_text(text: str) -> Module:
+def _parse_text(text: str) -> LlvmModule:
     try:
-        return Module(text)
+        return LlvmModule(text)
     except ParseError:
         if (upgraded := old_syntax.upgraded(text)) is None:
             raise
-    return Module(upgraded)
+    return LlvmModule(upgraded)
 
 
-def _parse_bitcode(bitcode: bytes) -> Module:
+def _parse_bitcode(bitcode: bytes) -> LlvmModule:
     try:
         old_coroutines.check(bitcode)
-        return Module(bitcode)
+        return LlvmModule(bitcode)
     except ParseError as error:
         if "unsupported constant expression" in error.message:
             raise CompileError(f"{error.message}; {_RETIRED_ADVICE}") from None
@@ -99,7 +99,7 @@ def _parse_bitcode(bitcode: bytes) -> Module:
         ) from None
 
 
-def _verify(context: Context, module: Module, text: str | None) -> None:
+def _verify(context: Context, module: LlvmModule, text: str | None) -> None:
     """Like LLVM's own tools, this drops debug information that is invalid."""
     if (flaw := module.flaw()) and "!DI" in module.text():
         context.strip_debug_information(module)
@@ -121,7 +121,7 @@ def _index(printed: str, is_bitcode: bool) -> Index:
         raise
 
 
-def _retarget(context: Context, module: Module, index: Index, layout: str) -> None:
+def _retarget(context: Context, module: LlvmModule, index: Index, layout: str) -> None:
     module.set_target(context.triple, context.layout)
     index.edits += layout != context.layout  # so that the parser picks alignments again
 
@@ -184,7 +184,7 @@ def _triple_problem(context: Context, triple: str) -> str | None:
 def _layout_problem(context: Context, layout: str) -> str | None:
     """Older layouts for this target differ in what they leave out, not in these."""
     try:
-        Module(f"target datalayout = {lexer.quoted(layout)}").close()
+        LlvmModule(f"target datalayout = {lexer.quoted(layout)}").close()
     except ParseError as error:
         return f"is malformed: {error.message}"
     ours = [*context.layout.split("-"), SYSTEM.mangling]

@@ -6,7 +6,7 @@ Their intrinsics have changed since, and LLVM aborts as it reads some of them.
 from ..._errors import CompileError
 from ..._protocol.patterns import pattern
 from ..llvm import api
-from ..llvm.binding import LLVM_VERSION, Module
+from ..llvm.binding import LLVM_VERSION, LlvmModule
 
 # It had two arguments up to LLVM 17, and a result up to LLVM 21.
 _ARGUMENTS = r"[^,]*,[^,)]*\)" if api.LLVM_RELEASE[0] < 22 else ""
@@ -19,7 +19,7 @@ def check(source: str | bytes) -> None:
         if b"llvm.coro.end" not in source:
             return
         # Under another name LLVM reads the intrinsic without trying to upgrade it.
-        with Module(source.replace(b"llvm.coro.end", b"llvm.coro.en_")) as module:
+        with LlvmModule(source.replace(b"llvm.coro.end", b"llvm.coro.en_")) as module:
             source = module.text()
     if "@llvm.coro.en" in source and _OLD_END.search(source):
         raise CompileError(

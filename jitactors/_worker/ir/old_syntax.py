@@ -2,7 +2,7 @@
 
 from ..._protocol.patterns import pattern
 from . import lexer
-from .constants import RETIRED, Hoister
+from .constants import RETIRED, ConstantHoister
 
 _OLD_INRANGE = pattern(r"(?<=, )inrange(?= i\d)")  # only a hint
 
@@ -21,7 +21,7 @@ def _without_retired_expressions(function: str) -> str:
     start, end = function.find("\n"), function.find("\n}")
     if not 0 <= start < end:
         return function
-    hoister = Hoister(function)
+    hoister = ConstantHoister(function)
     lines = [
         hoister.hoist(line, RETIRED.search) if RETIRED.search(line) else line
         for line in function[start:end].split("\n")

@@ -4,7 +4,7 @@ import collections
 
 from ..._errors import CompileError, JitError, LinkError, SignatureError
 from ..._protocol.patterns import pattern
-from ..llvm.binding import Context, Module
+from ..llvm.binding import Context, LlvmModule
 from . import intake, lexer, types
 from .entities import Entity
 from .index import Index
@@ -20,7 +20,7 @@ _FLOATS = ("half", "bfloat", "float", "double", "x86_fp80", "fp128")
 
 def read(
     context: Context, sources: tuple[str | bytes, ...], verifies: bool = True
-) -> tuple[Module, Index]:
+) -> tuple[LlvmModule, Index]:
     """An error has the number of the source that it is about, as `source`."""
     number = 0
     try:
@@ -40,7 +40,7 @@ def read(
     return _linked(texts)
 
 
-def with_pieces(module: Module, pieces: list[str]) -> tuple[Module, Index]:
+def with_pieces(module: LlvmModule, pieces: list[str]) -> tuple[LlvmModule, Index]:
     """The module linked with more IR. This closes it."""
     with module:
         linked, index = _linked([module.text(), *pieces])
@@ -56,8 +56,8 @@ def _keeper(index: Index) -> str:
     return f"\n@{KEEPER} = appending global [{len(kept)} x ptr] [{', '.join(kept)}]"
 
 
-def _linked(texts: list[str]) -> tuple[Module, Index]:
-    module = Module(texts[0], alone=True)
+def _linked(texts: list[str]) -> tuple[LlvmModule, Index]:
+    module = LlvmModule(texts[0], alone=True)
     try:
         module.link_in(texts[1:])
         index = Index(module.text())

@@ -52,10 +52,10 @@ class _SharedContext:
 
 
 _shared = _SharedContext()
-tidy = _shared.tidy  # call it only when no Module is open
+tidy = _shared.tidy  # call it only when no LlvmModule is open
 
 
-class Value:
+class GlobalValue:
     """A function or a variable of an open module."""
 
     __slots__ = ("_pointer",)
@@ -93,7 +93,7 @@ class Value:
             api.set_visibility(self._pointer, api.HIDDEN)
 
 
-class Module:
+class LlvmModule:
     """An LLVM module. Close it."""
 
     def __init__(self, source: str | bytes, alone: bool = False) -> None:
@@ -149,11 +149,11 @@ class Module:
         api.set_triple(self.pointer, triple.encode())
         api.set_layout(self.pointer, layout.encode())
 
-    def values(self, functions: bool) -> list["Value"]:
+    def values(self, functions: bool) -> list["GlobalValue"]:
         """Its functions or its variables, in the order that it prints them."""
         begin, advance, end = api.FUNCTION_ITERATOR if functions else api.VARIABLE_ITERATOR
         iterator = begin(self.pointer)
-        found = list(map(Value, iter(lambda: advance(iterator), None)))
+        found = list(map(GlobalValue, iter(lambda: advance(iterator), None)))
         end(iterator)
         return found
 
@@ -189,11 +189,14 @@ class Module:
         elif pointer:
             _shared.closed.append(pointer)
 
-    def __enter__(self) -> "Module":
+    def __enter__(self) -> "LlvmModule":
         return self
 
     def __exit__(self, *exc_info: object) -> None:
         self.close()
+
+
+Module = LlvmModule  # its former name
 
 
 class Context:
@@ -252,24 +255,24 @@ class Context:
             )
         return self._machines[opt, portable]
 
-    def optimize(self, module: Module, opt: int) -> None:
+    def optimize(self, module: LlvmModule, opt: int) -> None:
         module.run(self._machine(opt), opt)
 
-    def inline_what_must_be(self, module: Module) -> None:
+    def inline_what_must_be(self, module: LlvmModule) -> None:
         module.run(self._machine(0), 0, api.add_always_inliner)
 
-    def strip_debug_information(self, module: Module) -> None:
+    def strip_debug_information(self, module: LlvmModule) -> None:
         """The names of its local symbols go too."""
         module.run(self._machine(0), 0, api.add_strip_symbols)
 
-    def emit_object(self, module: Module, opt: int, portable: bool = False) -> bytes:
+    def emit_object(self, module: LlvmModule, opt: int, portable: bool = False) -> bytes:
         """With `portable`, emit for any processor of the architecture, whatever `cpu` says."""
         return self._emit(module, opt, portable, as_object=True)
 
-    def emit_assembly(self, module: Module, opt: int) -> str:
+    def emit_assembly(self, module: LlvmModule, opt: int) -> str:
         return self._emit(module, opt, False, as_object=False).decode(errors="replace")
 
-    def _emit(self, module: Module, opt: int, portable: bool, as_object: bool) -> bytes:
+    def _emit(self, module: LlvmModule, opt: int, portable: bool, as_object: bool) -> bytes:
         try:
             return module.emit(self._machine(opt, portable), as_object)
         finally:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from . import standard_error
-from .binding import Context, Module
+from .binding import Context, LlvmModule
 
 # Virtual machines often hide these, and LLVM uses them only where the IR has their intrinsics.
 _NEVER_USED_UNASKED = """
@@ -41,7 +41,7 @@ def _inlinable(context: Context, cpu: str, names: list[str]) -> tuple[str, ...]:
         }}"""
         for n, name in enumerate(names)
     )
-    with Module(context.header + text, alone=True) as module:
+    with LlvmModule(context.header + text, alone=True) as module:
         context.optimize(module, 1)
         printed = module.text()
     return tuple(name for n, name in enumerate(names) if f"call void @callee{n}()" not in printed)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from . import standard_error
-from .binding import Context, Module, set_options
+from .binding import Context, LlvmModule, set_options
 
 _PASSES = "^(inline|loop-vectorize|slp-vectorizer)$"
 _RUNNING = re.compile(r" Running pass \d+ (\S+) on (.*)")
@@ -20,7 +20,7 @@ _VECTORISED = re.compile(r"vectorized |interleaved loop|(Stores )?SLP vectorized
 
 
 def optimize(
-    context: Context, module: Module, opt: int, shown_as: Callable[[str], str]
+    context: Context, module: LlvmModule, opt: int, shown_as: Callable[[str], str]
 ) -> list[tuple[Any, ...]]:
     """`shown_as` gives the names in a text as people should read them."""
     with standard_error.captured() as lines:

@@ -7,10 +7,11 @@ edit rules out the direct route by itself, unless the pass has said how that rou
 `far_references` is not in the list: it follows LLVM's own passes, which would undo it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Protocol
 
-from ..._protocol.image import DIRECT
+from ..._errors import JitError
+from ..._protocol.image import DIRECT, MERGED
 from . import (
     argument_probes,
     assembly,
@@ -111,6 +112,9 @@ PASSES: Sequence[Pass] = (
 # Code that is pasted from a library meets the rest in the query.
 FOR_A_LIBRARY = PASSES[: PASSES.index(optimised)]
 
+# LLVM aborts on IR that has one of these, unless a pass has edited it.
+NAMES_TO_PORT = linker_options.NAME, image_base.NAME
+
 _HAVE_A_DIRECT_FORM = stack_probes, processor
 
 
@@ -127,3 +131,21 @@ def run(source: Source, passes: Sequence[Pass] = PASSES) -> Source:
         source.close()
         raise
     return source
+
+
+def run_together(sources: Collection[Source]) -> None:
+    """Run the passes on each source for as long as it may be merged, and close them all.
+
+    Each pass covers all the sources before the next begins, which suits the CPU's caches.
+    """
+    try:
+        for each in PASSES:
+            for source in sources:
+                try:
+                    if MERGED in source.routes and each.applies(source):
+                        each.run(source)
+                except JitError:  # alone, it is refused again
+                    source.rule_out(MERGED)
+    finally:
+        for source in sources:
+            source.close()

@@ -6,7 +6,7 @@ them.
 """
 
 from ..ir import instructions, lexer
-from ..ir.constants import Hoister
+from ..ir.constants import ConstantHoister
 from ..ir.entities import Entity
 from ..ir.index import Index
 
@@ -33,7 +33,7 @@ def _may_be_far(entity: Entity) -> bool:
 
 
 def _with_loads(function: Entity, entries: dict[str, str]) -> str:
-    hoister = Hoister(function.after, function.body)
+    hoister = ConstantHoister(function.after, function.body)
 
     def load(token: str, is_called: bool) -> str | None:
         is_far = token in entries and not is_called

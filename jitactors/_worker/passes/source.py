@@ -6,15 +6,15 @@ from ..._link.layout import LinkPlan
 from ..._protocol.glue_keys import RUNTIME
 from ..._protocol.image import DIRECT
 from ..._protocol.orders import CompileUnit, Interface
-from ..._protocol.profiles import Place
+from ..._protocol.profiles import ProfileOffsets
 from ..ir import assembly, pieces, sources
 from ..ir.call_graph import CallGraph
 from ..ir.entities import HIDDEN, Entity
 from ..ir.index import Index
-from ..llvm.binding import Context, Module
+from ..llvm.binding import Context, LlvmModule
 from .support_code import NO_SUPPORT, THREAD_LOCAL_OWNER
 
-Read = tuple[Module, Index]
+Read = tuple[LlvmModule, Index]
 
 
 class Source:
@@ -34,7 +34,7 @@ class Source:
         self.context = context
         self.unit = unit
         self.routes = set(routes)
-        self._module: Module | None
+        self._module: LlvmModule | None
         self._module, self.index = read or sources.read(context, unit.sources)
         self._note_index()
         self._graph: CallGraph | None = None
@@ -45,7 +45,9 @@ class Source:
         self.support = NO_SUPPORT
         self.may_unwind = False  # whether an exception may pass through it
         self.needs_passes = unit.opt > 0  # LLVM's own
-        self.places: dict[str, Place] = {}  # where each function's counts go in the profile
+        self.places: dict[
+            str, ProfileOffsets
+        ] = {}  # where each function's counts go in the profile
 
     def _note_index(self) -> None:
         self.assembly = assembly.read(self.index)
@@ -72,13 +74,13 @@ class Source:
         self._module, self.index = sources.with_pieces(module, [header + each for each in texts])
         self._note_index()
 
-    def take_module(self) -> Module:
+    def take_module(self) -> LlvmModule:
         """The source's own, where setters can make the changes; or else the text, parsed."""
         index = self.index
         entities = [index.entities[token] for token in index.relinked]
         if index.edits or not self._module or any(e.kind in ("alias", "ifunc") for e in entities):
             self.close()
-            return Module(self.context.header + index.text())
+            return LlvmModule(self.context.header + index.text())
         module, self._module = self._module, None
         for are_functions in {each.is_function for each in entities}:
             kinds = ("define", "declare") if are_functions else ("global", "constant")

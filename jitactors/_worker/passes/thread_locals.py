@@ -7,7 +7,7 @@ modules can import. glue/threads.ll turns a descriptor into the calling thread's
 from ..._errors import MemoryLimitError
 from ..._protocol.glue_keys import RUNTIME
 from ..ir import instructions, pieces, types
-from ..ir.constants import Hoister
+from ..ir.constants import ConstantHoister
 from ..ir.entities import Entity
 from ..ir.index import Index
 from ..ir.instructions import Instruction
@@ -85,7 +85,7 @@ def _fields(index: Index, variable: Entity) -> str:
 
 def _lowered(function: Entity, tokens: set[str]) -> str:
     """Older IR uses a variable directly. That address is worked out once, at the entry."""
-    hoister = Hoister(function.after, function.body)
+    hoister = ConstantHoister(function.after, function.body)
 
     def address_of(token: str, is_called: bool) -> str | None:
         return f"call ptr @{_ADDRESS}(ptr @{token})" if token in tokens else None

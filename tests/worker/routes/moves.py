@@ -24,7 +24,7 @@ def loops_of(*sources):
         numbered = block_addresses.numbered_with_tables(promoter.source, function)[function]
         if exits.can_move(index, numbered):
             sites = Sites(body := Body(numbered, index.types), promoter.source.places[name])
-            state = exits.State(body, sites.flow, types.layout(index))
+            state = exits.FrameState(body, sites.flow, types.layout(index))
             loops = [word for header, word in sites.loops.items() if state.fields(header)]
             yield from [(name, word, word) for word in loops]
             for first in loops[:1]:

@@ -9,16 +9,16 @@ import collections
 from collections.abc import Callable, Collection, Iterator, Mapping
 
 from ...._protocol.data_layout import DataLayout
-from ...._protocol.profiles import Place
+from ...._protocol.profiles import ProfileOffsets
 from ...ir import instructions, lexer, types
-from ...ir.body import Block, Body
+from ...ir.body import BasicBlock, Body
 from ...ir.entities import HIDDEN, Entity
 from ...ir.flow import Flow, reached
 from ...ir.index import Index
 from ...ir.instructions import Instruction
-from .exits import State, call_and_return
+from .exits import FrameState, call_and_return
 from .sites import Sites
-from .variables import Address, Variables
+from .variables import Address, MovedVariables
 
 _MOST_LINES_TO_PEEL = 3000
 _MOST_ENTRIES = 64
@@ -32,7 +32,7 @@ Annotate = Callable[[Body, Sites], None]
 
 
 def make(
-    index: Index, function: Entity, place: Place, loop: int, annotate: Annotate
+    index: Index, function: Entity, place: ProfileOffsets, loop: int, annotate: Annotate
 ) -> tuple[list[Entity], list[int]]:
     """Return its entry and its body, and the loops that it can be entered at.
 
@@ -40,16 +40,18 @@ def make(
     """
     body, layout = Body(function, index.types), types.layout(index)
     sites = Sites(body, place)
-    state = State(body, sites.flow, layout)
+    state = FrameState(body, sites.flow, layout)
     headers = entries(sites, state, loop)
-    variables = Variables(index, body, sites.flow, {each: state.live[each] for each in headers})
+    variables = MovedVariables(
+        index, body, sites.flow, {each: state.live[each] for each in headers}
+    )
     annotate(body, sites)
     declarations = _clear_entry(body, variables, state.variables)
     homes = _Homes(body, layout, set(state.variables))
     starts, text = _blocks_from(body, headers, homes.after_invokes)
     buffer, which = body.fresh(), body.fresh()
     ways_in = [
-        Block(
+        BasicBlock(
             body.fresh(),
             instructions.joined(*homes.entering(state, header, buffer), f"br label {start}"),
         )
@@ -61,7 +63,7 @@ def make(
     )
     lines = [*variables.lines, *declarations, *homes.allocas, f"{which} = load i64, ptr {buffer}"]
     lines.append(f"switch i64 {which}, label {ways_in[0].label} [ {cases} ]")
-    blocks = [Block(body.fresh(), instructions.joined(*lines)), *ways_in]
+    blocks = [BasicBlock(body.fresh(), instructions.joined(*lines)), *ways_in]
     text = "\n".join([*[f"\n{each.label[1:]}:{each.lines}" for each in blocks], text])
     names = {each: body.fresh() for each in state.variables}
     addresses = [e._replace(name=names.get(e.name, e.name)) for e in variables.addresses]
@@ -72,7 +74,7 @@ def make(
     return [_entry(index, function, name, inner, addresses), inner], loops
 
 
-def entries(sites: Sites, state: State, loop: int) -> list[str]:
+def entries(sites: Sites, state: FrameState, loop: int) -> list[str]:
     """That loop's header, and then the outermost ones ahead, which a frame may go on to."""
     header = next(label for label, word in sites.loops.items() if word == loop)
     ahead = reached([header], sites.flow.successors.__getitem__) - {header}
@@ -123,7 +125,7 @@ def _like(function: Entity, name: str, linkage: str, after: str, body: str) -> E
     )
 
 
-def _clear_entry(body: Body, variables: Variables, allocas: Mapping[str, str]) -> list[str]:
+def _clear_entry(body: Body, variables: MovedVariables, allocas: Mapping[str, str]) -> list[str]:
     """Remove the hints that no longer hold. Return the debug records that go in the new entry."""
     declarations = []
 
@@ -209,7 +211,7 @@ class _Homes:
         home, kind = self._homes[name]
         return f"store {kind} {value}, ptr {home}"
 
-    def entering(self, state: State, header: str, buffer: str) -> Iterator[str]:
+    def entering(self, state: FrameState, header: str, buffer: str) -> Iterator[str]:
         """The instructions that take a frame's live values from its buffer."""
         fields = state.fields(header)
         assert fields
@@ -232,7 +234,7 @@ def _blocks_from(
     flow = Flow(body)
     peeled = list(_loops_around(body, flow, headers[0]))[::-1]
     names: list[dict[str, str]] = [{} for _ in range(len(peeled) + 1)]  # by depth of peeling
-    unvisited: list[tuple[Block, int]] = []
+    unvisited: list[tuple[BasicBlock, int]] = []
 
     def version(label: str, depth: int) -> str:
         while depth and label not in attached:

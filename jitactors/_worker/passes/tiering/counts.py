@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 
 from ...._protocol import profiles
-from ...._protocol.profiles import Place
+from ...._protocol.profiles import ProfileOffsets
 from ...ir.entities import Entity
 
 # Shares of all counts, in millionths. LLVM calls a count hot if it is within the first 99%.
@@ -34,7 +34,7 @@ class Evidence:
     A function stops counting once it is promoted, so each takes the sample that saw most of it.
     """
 
-    def __init__(self, places: Mapping[str, Place], samples: Sequence[Counts]) -> None:
+    def __init__(self, places: Mapping[str, ProfileOffsets], samples: Sequence[Counts]) -> None:
         self._places = places
         self._samples = samples
         first = next(iter(places.values()))  # its sites follow every function's counters

@@ -54,7 +54,7 @@ def makes_tail_calls(function: Entity) -> bool:
     )
 
 
-class State:
+class FrameState:
     """A frame's state at its loops. Make it before any edit, so that both tiers agree on it."""
 
     def __init__(self, body: Body, flow: Flow, layout: DataLayout) -> None:
@@ -100,14 +100,14 @@ def _before_a_catch_is_chosen(body: Body, flow: Flow, live: dict[str, list[str]]
     return {e for e, values in live.items() if e in pending or not numbers.isdisjoint(values)}
 
 
-class Exits:
+class LoopExits:
     """Those of one function. They share the block that stores its variables' addresses and calls.
 
     A frame that stays must not pay for them. So the buffer is allocated only on the way out, and
     only its address crosses blocks: at O0 each value that does so has a slot of its own.
     """
 
-    def __init__(self, body: Body, state: State, result_type: str, profile: str) -> None:
+    def __init__(self, body: Body, state: FrameState, result_type: str, profile: str) -> None:
         self._body = body
         self._state = state
         self._result_type = result_type

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from ...._protocol import profiles
 from ...ir import instructions, lexer
-from ...ir.body import Block, Body
+from ...ir.body import BasicBlock, Body
 from ...ir.entities import Entity
 from ...ir.instructions import Instruction
 from ..source import Source
@@ -72,9 +72,9 @@ class Guesser:
     def _test_for(
         self,
         body: Body,
-        block: Block,
+        block: BasicBlock,
         call: Instruction,
-        join: Block,
+        join: BasicBlock,
         usual: list[tuple[int, Entity]],
         left: int,
     ) -> None:
@@ -120,7 +120,9 @@ class Guesser:
         return equal, [*lines, f"{equal} = icmp eq ptr {pointer}, @{target.token}"]
 
 
-def _take_call(body: Body, block: Block, start: int, end: int) -> tuple[Instruction, Block]:
+def _take_call(
+    body: Body, block: BasicBlock, start: int, end: int
+) -> tuple[Instruction, BasicBlock]:
     """End the block before a call. Return the call, and the block that its result goes to."""
     is_last = block.start + end == len(block.lines)
     join = body.split_normal_edge(block) if is_last else body.split(block, block.start + end)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from ...._protocol import profiles
 from ...._protocol.glue_keys import PROFILING
-from ...._protocol.profiles import Place
+from ...._protocol.profiles import ProfileOffsets
 from ...ir import instructions, lexer, types
 from ...ir.body import Body
 from ...ir.entities import Entity
@@ -31,7 +31,7 @@ def instrument(index: Index, profile: str, places: Mapping[str, tuple[int, ...]]
     for function in index.functions():
         if function.name not in places:
             continue
-        place, after, text = Place(*places[function.name]), function.after, function.body
+        place, after, text = ProfileOffsets(*places[function.name]), function.after, function.body
         heat = _heat(text) + _HEAT_OF_A_CALL
         if "label %" in text or instructions.indirect_calls(text):
             body = _Instrumenter(index, function, profile, place).run()
@@ -47,7 +47,7 @@ def instrument(index: Index, profile: str, places: Mapping[str, tuple[int, ...]]
 class _Instrumenter:
     """For one function."""
 
-    def __init__(self, index: Index, function: Entity, profile: str, place: Place) -> None:
+    def __init__(self, index: Index, function: Entity, profile: str, place: ProfileOffsets) -> None:
         self._index = index
         self._function = function
         self._body = Body(function, index.types)
@@ -58,7 +58,7 @@ class _Instrumenter:
     def run(self) -> Body:
         body, sites = self._body, self._sites
         moves = sites.loops and exits.can_move(self._index, self._function)
-        state = exits.State(body, sites.flow, types.layout(self._index)) if moves else None
+        state = exits.FrameState(body, sites.flow, types.layout(self._index)) if moves else None
         heats = {header: self._heat_of_a_turn(header) for header in sites.loops}
         note_indirect_calls(body, sites, self._note_target)
         if sites.branches:
@@ -98,10 +98,10 @@ class _Instrumenter:
             block = block.next
         return _heat("".join(lines))
 
-    def _poll_loops(self, heats: dict[str, int], state: exits.State | None) -> None:
+    def _poll_loops(self, heats: dict[str, int], state: exits.FrameState | None) -> None:
         body, age = self._body, self._body.fresh()
         rests = body.split_after_phis(self._sites.loops)
-        ways_out = state and exits.Exits(body, state, self._function.result_type, self._profile)
+        ways_out = state and exits.LoopExits(body, state, self._function.result_type, self._profile)
         for header, word in self._sites.loops.items():
             block, moves = body.blocks[header], body.fresh()
             rest = rests[header].label

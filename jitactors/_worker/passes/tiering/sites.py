@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 from ...._protocol import profiles
-from ...._protocol.profiles import Place
+from ...._protocol.profiles import ProfileOffsets
 from ...ir import instructions
 from ...ir.body import Body
 from ...ir.entities import Entity
@@ -13,7 +13,7 @@ from ...ir.flow import Flow
 from ...ir.instructions import Instruction
 
 
-def places(functions: Sequence[Entity]) -> tuple[dict[str, Place], int]:
+def places(functions: Sequence[Entity]) -> tuple[dict[str, ProfileOffsets], int]:
     """With the number of words. It leaves some spare, so as not to open any function."""
     edges = [each.body.count("label %") for each in functions]
     counters = [n - e.body.count("br label %") for n, e in zip(edges, functions, strict=True)]
@@ -25,7 +25,7 @@ def places(functions: Sequence[Entity]) -> tuple[dict[str, Place], int]:
     count = len(functions)
     starts = list(itertools.accumulate(counters + sites, initial=profiles.record(count)))
     found = {
-        each.name: Place(profiles.record(number), starts[number], starts[count + number])
+        each.name: ProfileOffsets(profiles.record(number), starts[number], starts[count + number])
         for number, each in enumerate(functions)
     }
     return found, starts[-1]
@@ -34,7 +34,7 @@ def places(functions: Sequence[Entity]) -> tuple[dict[str, Place], int]:
 class Sites:
     """The number of the first word of each, by the label of its block."""
 
-    def __init__(self, body: Body, place: Place) -> None:
+    def __init__(self, body: Body, place: ProfileOffsets) -> None:
         self.flow = flow = Flow(body)
         self.branches: dict[str, int] = {}  # two counters: not taken, and taken
         self.targets: dict[str, int] = {}  # of switches and indirect jumps

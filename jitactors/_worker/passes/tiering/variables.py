@@ -33,7 +33,7 @@ class Address(NamedTuple):
     is_only_one: bool  # whether no other pointer leads there
 
 
-class Variables:
+class MovedVariables:
     """Each is *new* if it holds nothing yet, copied if nothing can tell, or else shared."""
 
     def __init__(
