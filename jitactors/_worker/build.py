@@ -13,7 +13,7 @@ from .._protocol.image import DIRECT, WHOLE, Image
 from .._protocol.orders import Compiled
 from .glue import helpers
 from .glue.source import generate
-from .llvm.binding import Context, Module
+from .llvm.binding import Context, LlvmModule
 from .passes import far_references
 from .passes.private_names import original_name
 from .passes.source import Source
@@ -33,16 +33,16 @@ def whole(source: Source) -> tuple[Any, ...]:
     return Compiled(image, source.interface).pack()
 
 
-def emit(context: Context, module: Module, opt: int, needs_passes: bool) -> bytes:
+def emit(context: Context, module: LlvmModule, opt: int, needs_passes: bool) -> bytes:
     if needs_passes:
         context.optimize(module, opt)
     return to_object(context, module, opt)
 
 
-def to_object(context: Context, module: Module, opt: int, portable: bool = False) -> bytes:
+def to_object(context: Context, module: LlvmModule, opt: int, portable: bool = False) -> bytes:
     if SYSTEM.has_got or (text := far_references.lowered(module.text())) is None:
         return context.emit_object(module, opt, portable)
-    with Module(context.header + text) as lowered:
+    with LlvmModule(context.header + text) as lowered:
         return context.emit_object(lowered, opt, portable)
 
 
@@ -67,11 +67,11 @@ def finished(context: Context, image: Image, route: str) -> Image:
 
 @functools.lru_cache(maxsize=16)
 def _support_graph(context: Context, support: Support) -> LinkGraph:
-    with Module(context.header + support.text()) as module:
+    with LlvmModule(context.header + support.text()) as module:
         return elf.read(to_object(context, module, 0, portable=True), HOST.elf_machine)
 
 
-def listing(context: Context, module: Module, opt: int, needs_passes: bool) -> tuple[Any, ...]:
+def listing(context: Context, module: LlvmModule, opt: int, needs_passes: bool) -> tuple[Any, ...]:
     """The optimised IR, the assembly and the remarks."""
     from .llvm import remarks
 
@@ -88,7 +88,7 @@ def glue(
         if definition := helpers.helper(name, context.host_features):
             names.append(name)
             text += "\n" + definition
-    with Module(context.header + text) as module:
+    with LlvmModule(context.header + text) as module:
         if flaw := module.flaw():
             raise ValueError(flaw)
         opt = int(len(keys) <= _MOST_GLUE_OPTIMISED)

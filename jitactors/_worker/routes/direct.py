@@ -5,12 +5,12 @@ that the source is valid, and no pass rules this route out. Both give each symbo
 """
 
 from ..._platform.host import SYSTEM
-from .. import build
+from .. import build, passes
 from ..ir import intake
 from ..ir.index import OUR_PREFIX
 from ..llvm import remarks
-from ..llvm.binding import Context, Module
-from ..passes import image_base, linker_options, private_names, sharing, stack_probes
+from ..llvm.binding import Context, LlvmModule
+from ..passes import private_names, sharing, stack_probes
 
 
 def emit(context: Context, source: str | bytes) -> list[bytes] | None:
@@ -32,7 +32,7 @@ def emit(context: Context, source: str | bytes) -> list[bytes] | None:
     ]
     if not entries or SYSTEM.has_microsoft_abi:
         return [obj]
-    with Module(context.header + "".join(entries)) as module:
+    with LlvmModule(context.header + "".join(entries)) as module:
         return [build.to_object(context, module, 0), obj]
 
 
@@ -42,10 +42,10 @@ def _may_need_porting(source: str | bytes) -> bool:
     if text.startswith(("BC", "\xde")):  # bitcode, which cannot be searched
         return bool(SYSTEM.triple)
     has_foreign_probes = text.count('"probe-stack"=') > text.count('"probe-stack"="inline-asm"')
-    return has_foreign_probes or linker_options.NAME in text or image_base.NAME in text
+    return has_foreign_probes or any(name in text for name in passes.NAMES_TO_PORT)
 
 
-def _share_everything(module: Module) -> None:
+def _share_everything(module: LlvmModule) -> None:
     """As the passes `private_names` and `sharing` do."""
     for are_functions in (False, True):
         for number, value in enumerate(module.values(are_functions)):

@@ -19,7 +19,7 @@ from .. import build, passes
 from ..ir import lexer, metadata, pieces
 from ..ir.entities import Entity, head_parts
 from ..ir.index import Index
-from ..llvm.binding import Context, Module
+from ..llvm.binding import Context, LlvmModule
 from ..passes.private_names import original_name
 from ..passes.source import Source
 
@@ -39,21 +39,8 @@ class Candidate(NamedTuple):
 
 
 def admit(sources: Mapping[int, Source]) -> dict[int, Candidate]:
-    """Run the passes, and close the sources. Those that it leaves out must be built alone.
-
-    Each pass covers all the sources before the next begins, which suits the CPU's caches.
-    """
-    try:
-        for each in passes.PASSES:
-            for source in sources.values():
-                try:
-                    if MERGED in source.routes and each.applies(source):
-                        each.run(source)
-                except JitError:  # alone, it is refused again
-                    source.rule_out(MERGED)
-    finally:
-        for source in sources.values():
-            source.close()
+    """Run the passes, and close the sources. Those that it leaves out must be built alone."""
+    passes.run_together(sources.values())
     return {number: _candidate(e) for number, e in sources.items() if MERGED in e.routes}
 
 
@@ -103,7 +90,7 @@ def build_together(context: Context, candidates: list[Candidate]) -> list[Compil
     for number, candidate in enumerate(candidates):
         texts.append(_text_of(candidate.source, number, candidate.builtins, declared))
         declared.update(candidate.builtins)
-    with Module(context.header + "\n".join(texts)) as module:
+    with LlvmModule(context.header + "\n".join(texts)) as module:
         needs_passes = any(each.source.needs_passes for each in candidates)
         obj = build.emit(context, module, candidates[0].source.unit.opt, needs_passes)
     graph = elf.read(obj, HOST.elf_machine, _without_prefix)

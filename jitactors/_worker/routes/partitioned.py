@@ -10,7 +10,7 @@ from ..._protocol.orders import Compiled, Interface, Piece, Split
 from .. import build
 from ..ir import pieces
 from ..ir.index import Index
-from ..llvm.binding import Context, Module
+from ..llvm.binding import Context, LlvmModule
 from ..passes.source import Source
 from ..passes.support_code import Support
 from ..passes.tiering import instrumentation
@@ -59,14 +59,14 @@ def to_share_out(
     return Split(interface.exports, marshal.dumps(inputs), pieces)
 
 
-def open_piece(context: Context, piece: Piece) -> Module:
+def open_piece(context: Context, piece: Piece) -> LlvmModule:
     text = piece.text.decode()
     if piece.opt == 0 and piece.prefix:
         text = pieces.without_hints(text)
     if piece.places:
         instrumentation.instrument(index := Index(text), piece.profile, piece.places)
         text = index.text()
-    return Module(context.header + text)
+    return LlvmModule(context.header + text)
 
 
 def emit(context: Context, piece: Piece) -> bytes | list[tuple[Any, ...]]:
