@@ -7,7 +7,7 @@ from concurrent.futures import Executor
 
 import trio
 
-from .._platform import cpython, fork
+from .._platform import cpython, fork, supervision
 from .._protocol.orders import Target, WorkerSettings
 from .._runtime.lifetime.lifetimes import ModuleId, Owner
 from .._runtime.linking.program_loader import LoadOptions
@@ -38,7 +38,10 @@ class System:
         perf_map: bool,
         executor: Executor | None,
         on_fork: Callable[[], None],
+        launched: list[supervision.Child] | None = None,
     ) -> None:
+        """Compilers take their first workers out of `launched`, for as long as it has any."""
+        self._launched = launched or []
         self._on_fork = on_fork  # for the child
         self._settings = settings
         self._executor = executor
@@ -90,6 +93,7 @@ class System:
                 nursery,
             )
             self._compilers.append(compiler)
+            compiler.start_worker(self._launched)
             spawn(nursery, compiler.run)
         dispatcher = Dispatcher(
             self._inboxes[0],

@@ -14,7 +14,7 @@ import trio
 import trio.testing
 
 import jitactors
-from jitactors._actors.compiler import process
+from jitactors._actors.compiler import launch
 from jitactors._actors.remote import transport
 
 from .. import large
@@ -313,7 +313,7 @@ async def test_a_submit_that_blocks_holds_nothing_else_up():
 
 
 def use_package(path):
-    process._PACKAGE = path
+    launch._PACKAGE = path
 
 
 async def test_another_toolchain_builds_nothing(tmp_path, caplog):

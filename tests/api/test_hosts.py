@@ -48,7 +48,7 @@ def test_a_frozen_application_is_never_started(embedded, monkeypatch):
 def test_a_python_that_is_missing_or_of_another_version(monkeypatch, tmp_path):
     with pytest.raises(jitactors.CompilerCrashed, match="cannot start"):
         answer(python=tmp_path / "absent")
-    monkeypatch.setattr("jitactors._actors.compiler.process.VERSION", "0.0")
+    monkeypatch.setattr("jitactors._actors.compiler.launch.VERSION", "0.0")
     with pytest.raises(jitactors.CompilerCrashed, match=r"but the application has 3\S+ 0.0"):
         answer()
 

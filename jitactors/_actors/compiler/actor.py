@@ -11,6 +11,7 @@ import attrs
 import trio
 
 from ..._errors import CompileTimeout, JitError
+from ..._platform import supervision
 from ..._protocol import orders
 from ..._protocol.orders import WorkerSettings
 from ..._protocol.tenants import Account
@@ -71,8 +72,10 @@ class Compiler:
         self._tiering = Tiering(self._number, self._modules, self._background, self._workers.tally)
         self._swaps = Swaps(self._modules, self._pipeline, memory, self._tiering)
 
+    def start_worker(self, launched: list[supervision.Child]) -> None:
+        self._workers.all[m.FOREGROUND].start_early(launched)
+
     async def run(self) -> None:
-        self._workers.all[m.FOREGROUND].start_early()
         await self._inbox.serve(self._handle)
 
     def _handle(self, message: object) -> None:

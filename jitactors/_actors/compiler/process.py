@@ -1,52 +1,22 @@
 """One worker process, and the socket to it."""
 
 import contextlib
-import errno
-import functools
-import importlib.util
-import os
 import signal
-import sys
 from collections.abc import Iterator
 from typing import Any
 
 import trio
 
-from ..._errors import CompilerCrashed
-from ..._platform import fork, interpreter, supervision
+from ..._platform import supervision
 from ..._platform.sockets import NO_SIGNAL
 from ..._protocol import wire
 from ..._protocol.orders import BUILD, Order, Target, WorkerSettings
-from ..._version import VERSION
+from .launch import cannot_start, launch
 
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
-# To import `jitactors` the usual way would import trio and attrs, and double the time that a
-# worker takes to start. So this stands an empty package in its place.
-_PROGRAM = """
-import sys
-_, folder, llvmlite, parent, ours, channel = sys.argv
-package = sys.modules['jitactors'] = type(sys)('jitactors')
-package.__path__ = [folder]
-sys.path.append(llvmlite)
-from jitactors._worker.start import main
-main(int(parent), ours, channel)
-"""
-# A frozen application's own files are of no use to another Python.
-_FIND_INSTALLED = """
-import importlib.util, site, sys
-site.main()
-if not (found := importlib.util.find_spec('jitactors')):
-    sys.exit('this Python lacks jitactors, which a frozen application cannot lend it')
-sys.argv[1] = found.submodule_search_locations[0]
-"""
 _START_TIME_LIMIT = 120.0
 _TICK = 1.0  # seconds between looks at a busy worker
 _MAX_WORDS = 4000
 _READ_SIZE = 1 << 18
-_ADVICE = {
-    errno.EMFILE: "; lower `compilers`, or raise `ulimit -n`",
-    errno.EAGAIN: "; lower `compilers`, or raise `ulimit -u`",
-}
 
 
 class Died(Exception):
@@ -64,39 +34,20 @@ class Died(Exception):
         return f"{cause}: {self.words}" if self.words else cause
 
 
-@functools.cache
-def _llvmlite_folder() -> str:
-    spec = importlib.util.find_spec("llvmlite")
-    if spec is None or spec.origin is None:
-        raise CompilerCrashed("a compiler's worker cannot start: llvmlite is not installed")
-    return os.path.dirname(os.path.dirname(spec.origin))
-
-
-def _command(python: str | None) -> list[str]:
-    """The worker ignores what the application ignores, and every warning."""
-    flags = ["-S", "-P", "-Wignore"]
-    if sys.flags.ignore_environment:
-        flags.append("-E")
-    if sys.flags.dont_write_bytecode:
-        flags.append("-B")
-    if interpreter.is_frozen():
-        program = [_FIND_INSTALLED + _PROGRAM, "", os.devnull]
-    else:
-        program = [_PROGRAM, _PACKAGE, _llvmlite_folder()]
-    ours = f"{interpreter.version()} {VERSION}"
-    return [python or interpreter.find(), *flags, "-c", *program, str(os.getpid()), ours]
-
-
 class Process:
     """A running worker. Its times are real time, which trio's clock need not be."""
 
-    def __init__(self, settings: WorkerSettings) -> None:
-        try:
-            with fork.lock:  # a forked child would keep the worker's ends open, and Popen waiting
-                self._spawn(settings.python)
-        except (OSError, RuntimeError) as error:  # the second is for want of a thread
-            advice = _ADVICE.get(getattr(error, "errno", errno.EAGAIN), "")
-            raise CompilerCrashed(f"a compiler's worker cannot start: {error}{advice}") from None
+    def __init__(self, settings: WorkerSettings, launched: list[supervision.Child]) -> None:
+        """Take over the first of the `launched` workers, or else start one."""
+        with contextlib.ExitStack() as on_failure:
+            try:
+                self._timer = on_failure.enter_context(contextlib.closing(supervision.Timer()))
+            except (OSError, RuntimeError) as error:
+                raise cannot_start(error) from None
+            child = launched.pop(0) if launched else launch(settings)
+            on_failure.pop_all()
+        self._child, self._finish = child.popen, child.finish
+        self._socket, self._errors = child.socket, child.errors
         self.pid = self._child.pid
         self.target: Target | None = None
         self.has_stalled = False
@@ -108,17 +59,6 @@ class Process:
         self._cpu_time: int | None = None
         self._is_ticking = self._is_doomed = False
         self._ending = trio.Lock()
-        with contextlib.suppress(OSError):  # if it is dead already, `greet` says why
-            self._socket.send(wire.frame(tuple(settings)), NO_SIGNAL)
-
-    def _spawn(self, python: str | None) -> None:
-        # Started from the event loop's own thread, because the worker dies with that thread.
-        with contextlib.ExitStack() as stack:
-            self._timer = stack.enter_context(contextlib.closing(supervision.Timer()))
-            child = supervision.Child(_command(python))
-            stack.pop_all()
-        self._child, self._finish = child.popen, child.finish
-        self._socket, self._errors = child.socket, child.errors
 
     # Orders
 

@@ -61,9 +61,9 @@ class Worker:
             self._process = self._spawn()
         return self._process
 
-    def start_early(self) -> None:
+    def start_early(self, launched: list[supervision.Child]) -> None:
         with contextlib.suppress(Exception):  # whoever needs it tries again, and gets the reason
-            self._start()
+            self._process = self._spawn(launched)
 
     async def target(self) -> Target:
         """Start the process and wait for it, or raise CompilerCrashed."""
@@ -194,8 +194,8 @@ class Worker:
                 raise
         return process
 
-    def _spawn(self) -> Process:
-        process = Process(self._settings)
+    def _spawn(self, launched: list[supervision.Child] | None = None) -> Process:
+        process = Process(self._settings, launched or [])
         self._processes.add(process)
         spawn(self._nursery, self._watch, process)
         spawn(self._nursery, process.keep_time)

@@ -13,7 +13,7 @@ import pytest
 import trio
 
 import jitactors
-from jitactors._actors.compiler import process
+from jitactors._actors.compiler import launch
 from jitactors._platform.host import SYSTEM
 from jitactors._platform.systems import GUARD
 from jitactors._protocol.image import CONTINUED, DIRECT, MERGED, PARTITIONED, PROMOTED, WHOLE
@@ -209,7 +209,7 @@ def with_an_executor():
     """While it is open, every new worker makes a slice of each function."""
     tiny = "from jitactors._worker.routes import slices; slices._INSTRUCTIONS_IN_A_SLICE = 1; from "
     with (
-        mock.patch.object(process, "_PROGRAM", process._PROGRAM.replace("from ", tiny)),
+        mock.patch.object(launch, "_PROGRAM", launch._PROGRAM.replace("from ", tiny)),
         ThreadPoolExecutor(1) as executor,
         jitactors.blocking.open_jit(compilers=1, executor=executor) as jit,
     ):

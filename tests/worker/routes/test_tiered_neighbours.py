@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 import jitactors
-from jitactors._actors.compiler import process
+from jitactors._actors.compiler import launch
 
 from ... import large, programs
 from ...support import constant, eventually, linux_only, posix_only, run_script
@@ -66,9 +66,7 @@ def test_a_doorbell_that_fails_leaves_errno_alone():
 
 
 def _in_workers(monkeypatch, statement):
-    monkeypatch.setattr(
-        process, "_PROGRAM", process._PROGRAM.replace("from ", f"{statement}\nfrom ")
-    )
+    monkeypatch.setattr(launch, "_PROGRAM", launch._PROGRAM.replace("from ", f"{statement}\nfrom "))
 
 
 async def test_a_background_worker_that_keeps_a_source_is_still_recycled(monkeypatch):
