@@ -21,7 +21,7 @@ _BITS = {
 class DataLayout:
     """Sizes and offsets on a 64-bit machine, given the alignment of i128."""
 
-    def __init__(self, types: Mapping[str, str], i128_alignment: int) -> None:
+    def __init__(self, types: Mapping[str, str], i128_alignment: int = 16) -> None:
         self.types = types
         self._widest = i128_alignment
         self._known: dict[str, tuple[int, int, tuple[int, ...]]] = {}

@@ -21,7 +21,7 @@ class CallGraph:
         self._index = index
         names, confined = set(named), set(tables)
         self.roots: dict[Entity, None] = {}  # which need a symbol of their own
-        for entity in index.entities.values():
+        for entity in index:
             if entity.kind != "define":
                 if entity.token not in confined:
                     self.roots.update(dict.fromkeys(self.callees(entity)))

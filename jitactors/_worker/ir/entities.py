@@ -1,6 +1,7 @@
 """A function, variable, alias or IFUNC, as LLVM prints it."""
 
 import functools
+from collections.abc import Callable
 
 from ..._protocol.patterns import pattern
 from . import lexer
@@ -68,6 +69,11 @@ class Entity:
         return self.kind in ("global", "constant")
 
     @property
+    def is_aggregate(self) -> bool:
+        """Whether it is a variable that holds an array, a struct or a vector."""
+        return self.kind in ("global", "constant") and self.after[0] in "[{<%"
+
+    @property
     def is_defined(self) -> bool:
         return self.kind != "declare" and self.linkage not in _OUTSIDE
 
@@ -88,6 +94,13 @@ class Entity:
                 uses = dict.fromkeys(_REFERENCE.findall(self.after) + _REFERENCE.findall(self.body))
                 self._references |= {token: (token, "") not in uses for token, _ in uses}
         return self._references
+
+    @property
+    def pointers(self) -> list[str]:
+        """The tokens of the globals whose address it may keep or pass on."""
+        if self.is_special or self.kind in ("alias", "ifunc"):
+            return []
+        return [token for token, is_called in self.references.items() if not is_called]
 
     @property
     def size(self) -> int:
@@ -213,6 +226,10 @@ class Entity:
         twin.__dict__ = vars(self).copy()
         twin.change(**changes)
         return twin
+
+    def mapped(self, edit: Callable[[str], str], **changes: str) -> "Entity":
+        """Return a copy whose `after` and `body` have both been through `edit`."""
+        return self.copy(after=edit(self.after), body=edit(self.body), **changes)
 
     def text(self, keeps_comdat: bool = False) -> str:
         """A COMDAT means nothing once the sources are linked, except a section of its own."""

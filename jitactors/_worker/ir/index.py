@@ -4,8 +4,10 @@ The printed form has one spelling for everything, and starts a line with each en
 """
 
 import functools
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 
-from . import lexer
+from ..._protocol.data_layout import DataLayout
+from . import instructions, lexer
 from .attributes import NONE, Attributes
 from .entities import Entity
 from .instructions import Instruction
@@ -14,7 +16,7 @@ OUR_PREFIX = "jitactors."
 
 
 class Index:
-    """Every change goes through its methods, so it knows which ones llvmlite's setters can make."""
+    """A module's entities. It makes every change, and so knows if llvmlite's setters could."""
 
     def __init__(self, printed: str) -> None:
         self.entities: dict[str, Entity] = {}  # by token, in LLVM's order
@@ -73,20 +75,42 @@ class Index:
 
     # Reading
 
+    def __iter__(self) -> Iterator[Entity]:
+        return iter(self.entities.values())
+
+    @functools.cached_property
+    def layout(self) -> DataLayout:
+        return DataLayout(self.types)
+
     def functions(self) -> list[Entity]:
-        """Those that have a body."""
+        """The functions that have a body."""
         return [each for each in self.entities.values() if each.kind == "define"]
 
-    def attributes(self, function: Entity) -> Attributes:
-        number = function.group if self.groups else None
+    def callees(self, entity: Entity) -> list[Entity]:
+        """The functions with a body that it calls, or takes the address of."""
+        used = map(self.entities.__getitem__, entity.references)
+        return [each for each in used if each.kind == "define"]
+
+    def users(self, tokens: Container[str]) -> list[Entity]:
+        """The functions with a body that use any of these globals."""
+        return [each for each in self.functions() if any(map(tokens.__contains__, each.references))]
+
+    def sections(self) -> dict[str, Entity]:
+        """The first entity in each section that the IR names."""
+        placed = [each for each in self.entities.values() if each.has("section")]
+        return {each.section: each for each in reversed(placed) if each.section}
+
+    def attributes(self, owner: Entity | Instruction) -> Attributes:
+        """The attribute group of a function, or of a call."""
+        number = owner.group if self.groups else None
         return NONE if number is None else self.groups[number]
 
-    def call_attributes(self, call: Instruction) -> Attributes:
-        return NONE if (number := call.group) is None else self.groups[number]
-
     def has_attribute(self, key: str) -> bool:
-        """On any function or call."""
-        return any(key in each for each in self.groups.values())
+        """Whether any function or call has it."""
+        return bool(self.groups) and any(key in each for each in self.groups.values())
+
+    def has_stack_protectors(self) -> bool:
+        return any(map(self.has_attribute, ("ssp", "sspstrong", "sspreq")))
 
     def aliasee(self, alias: Entity) -> Entity:
         """What an alias finally names, or points into."""
@@ -114,7 +138,7 @@ class Index:
         return {e.name for e in self.entities.values() if e.name.startswith(OUR_PREFIX)}
 
     def fresh_name(self, stem: str) -> str:
-        """For a global. No other has it, whatever the source calls its own."""
+        """Return a name that no other global has, whatever the source calls its own."""
         name = OUR_PREFIX + stem
         while name in self.names_like_ours:
             name += "_"
@@ -122,7 +146,7 @@ class Index:
         return name
 
     def fresh_prefix(self, letter: str) -> str:
-        """No global's name starts with it and a number. It ends with the letter and any zeros."""
+        """Return our prefix, the letter and any zeros, such that it and a number start no name."""
         prefix = OUR_PREFIX + letter
         while any(
             e.startswith(prefix) and e[len(prefix) :][:1].isdecimal() for e in self.names_like_ours
@@ -148,13 +172,39 @@ class Index:
         entity.change(**changes)
         self.edits += 1
 
-    def add(self, text: str) -> Entity:
+    def adopt(self, copies: Mapping[Entity, Entity]) -> None:
+        """Give each entity the text of its edited copy."""
+        for entity, copy in copies.items():
+            if copy is not entity:
+                self.edit(entity, after=copy.after, body=copy.body)
+
+    def rewrite(
+        self,
+        needle: str,
+        rewrite: Callable[[Instruction], str],
+        only: Iterable[Entity] | None = None,
+    ) -> None:
+        """Replace each instruction that has `needle`, in every function or in `only` some."""
+        for function in self.functions() if only is None else only:
+            if needle in function.body:
+                body = instructions.rewritten(function.body, needle, rewrite)
+                if body != function.body:
+                    self.edit(function, body=body)
+
+    def add(self, text: str, attributes: str = "") -> Entity:
         """Add an entity, written as LLVM would print it."""
         head, newline, body = text.removesuffix("\n}").partition("\n")
         entity = Entity.parse(head)
         self.entities[entity.token] = entity
         self.edit(entity, body=newline + body)
+        if attributes:
+            self.add_attributes(entity, attributes)
         return entity
+
+    def declare(self, prototype: str, attributes: str = "") -> Entity:
+        """Return the function with the name in `prototype`, and add it if there is none."""
+        text = f"declare {prototype}"
+        return self.entities.get(Entity.parse(text).token) or self.add(text, attributes)
 
     def remove(self, entity: Entity) -> None:
         del self.entities[entity.token]
@@ -186,7 +236,7 @@ class Index:
     # Writing
 
     def group_lines(self) -> dict[str, str]:
-        """By the name that refers to each."""
+        """The line that defines each attribute group, by the name that refers to it."""
         return {f"#{n}": f"attributes #{n} = {{ {each} }}" for n, each in self.groups.items()}
 
     def text(self, keeps_comdats: bool = False) -> str:

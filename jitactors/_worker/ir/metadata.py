@@ -9,7 +9,7 @@ from .index import Index
 DEBUG_FLAG = "Debug Info Version"
 FLAGS = "!llvm.module.flags"
 
-_NAMED = pattern(r"^(![^\d\s]\S*) = (.*)", re.MULTILINE)
+_NAMED = pattern(r"^(![^\d\s]\S*) = .*", re.MULTILINE)
 _NUMBER = pattern(r"!\d+")
 _FLAG = pattern(r'!\{i32 \d+, !"([^"]*)"')
 _DEBUG_ATTACHMENT = pattern(r",? !(?:dbg|DIAssignID|heapallocsite) !\d+|\n    #dbg_.*")
@@ -17,9 +17,9 @@ _DEBUG_NODE = pattern(r"^(!\d+ = )(?:distinct )?!DI.*|^!llvm\.dbg\.cu .*", re.MU
 _FIRST_SPARE_NODE = 2_000_000_000
 
 
-def named(index: Index) -> dict[str, list[str]]:
-    """The nodes that each name lists."""
-    return {name: _NUMBER.findall(nodes) for name, nodes in _NAMED.findall(index.metadata)}
+def names(index: Index) -> list[str]:
+    """The name of each named node, with its sigil."""
+    return _NAMED.findall(index.metadata)
 
 
 def without_named(text: str) -> str:
@@ -80,9 +80,10 @@ def has_debug_information(index: Index) -> bool:
 
 
 def drop_debug_information(index: Index) -> None:
-    for entity in index.entities.values():
-        after, body = (_DEBUG_ATTACHMENT.sub("", each) for each in (entity.after, entity.body))
-        index.edit(entity, after=after, body=body)
+    if not has_debug_information(index):
+        return
+    for entity in index:
+        index.adopt({entity: entity.mapped(lambda text: _DEBUG_ATTACHMENT.sub("", text))})
     # A loop's metadata names its locations, so those must stay as nodes of some kind.
     index.set_metadata(
         _DEBUG_NODE.sub(lambda e: e[1] + '!{!"jitactors"}' if e[1] else "", index.metadata)

@@ -31,7 +31,7 @@ def check(index: Index, layout: str, bitcode: str | bytes | None) -> None:
 
 def _unnamed_structs(index: Index) -> Iterator[str]:
     """Those of variables and of address arithmetic. The layout of a mere value does not matter."""
-    for entity in index.entities.values():
+    for entity in index:
         if entity.is_variable and "{" in entity.after and "{" in (kind := entity.value_type):
             yield kind
         for text in [each for each in (entity.after, entity.body) if "{" in each]:

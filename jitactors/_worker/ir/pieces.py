@@ -1,5 +1,6 @@
 """A part of a module: some entities, with all else that they depend on."""
 
+import functools
 from collections.abc import Iterable, Mapping
 
 from ..._protocol.patterns import pattern
@@ -95,18 +96,17 @@ def declaration(entity: Entity) -> Entity:
     return entity.copy(linkage="external", after=entity.value_type + alignment)
 
 
-def bypass_aliases(index: Index, aliases: Iterable[Entity]) -> None:
-    """Use their targets instead. LLVM would take two declarations for two different objects."""
-    if not (targets := {each.token: each.target for each in aliases}):
+def bypass_aliases(index: Index, among: Iterable[Entity]) -> None:
+    """Use the targets of these aliases instead. LLVM takes two declarations for two objects."""
+    if not (targets := {each.token: each.target for each in among if each.kind == "alias"}):
         return
 
     def target(token: str, is_called: bool) -> str:
-        return lexer.with_globals(targets[token], target) if token in targets else "@" + token
+        return bypassed(targets[token]) if token in targets else "@" + token
 
-    for user in index.entities.values():
-        if user.kind != "alias" and not targets.keys().isdisjoint(user.references):
-            after, body = (lexer.with_globals(each, target) for each in (user.after, user.body))
-            index.edit(user, after=after, body=body)
+    bypassed = functools.partial(lexer.with_globals, replace=target)
+    users = [e for e in index if e.kind != "alias" and not targets.keys().isdisjoint(e.references)]
+    index.adopt({each: each.mapped(bypassed) for each in users})
 
 
 def renumbered(text: str, first: int) -> str:

@@ -50,7 +50,7 @@ def with_pieces(module: LlvmModule, pieces: list[str]) -> tuple[LlvmModule, Inde
 
 def _keeper(index: Index) -> str:
     """LLVM would drop the linkonce definitions that nothing uses yet, though a later source may."""
-    kept = [f"ptr @{e.token}" for e in index.entities.values() if e.linkage.startswith("linkonce")]
+    kept = [f"ptr @{e.token}" for e in index if e.linkage.startswith("linkonce")]
     if not kept:
         return ""
     return f"\n@{KEEPER} = appending global [{len(kept)} x ptr] [{', '.join(kept)}]"
@@ -82,7 +82,7 @@ class _Symbols:
         self._needed: list[tuple[int, _Typed]] = []
 
     def add(self, number: int, index: Index) -> None:
-        entities = index.entities.values()
+        entities = index
         called = {token for each in entities for token in _CALLED.findall(each.body)}
         ignored = _results_ignored(index)
         for entity in entities:

@@ -28,7 +28,7 @@ _COUNT_OR_ALIGNMENT = pattern(r" al(?:loca \w+, i|ign \d{3})")
 
 
 def layout(index: Index) -> DataLayout:
-    return DataLayout(index.types, 16)
+    return index.layout
 
 
 def as_function(ifunc: Entity) -> Entity:
@@ -57,7 +57,7 @@ def prototype(index: Index, entity: Entity) -> str:
 def _without_usual_alignment(found: re.Match[str]) -> str:
     """Only one that differs from the type's own changes the call."""
     least = 8 if found[1] == "byval" else 1
-    usual = max(DataLayout({}, 16).of(found[2])[1], least)
+    usual = max(DataLayout({}).of(found[2])[1], least)
     matters = max(int(found[3]), least) != usual if found[1] == "byval" else int(found[3]) > usual
     return found[0] if matters else f"{found[1]}({found[2]})"
 
@@ -107,10 +107,14 @@ def lanes(kind: str) -> int:
     return int(found[1]) if found else 0
 
 
+def element(vector: str) -> str:
+    return vector.rpartition(" x ")[2][:-1]
+
+
 def has_special_vectors(text: str) -> bool:
     """Whether the registers for one of its vectors depend on the processor's features."""
     return any(
-        element == "i1" or int(count) * DataLayout({}, 16).of(element)[0] > 16
+        element == "i1" or int(count) * DataLayout({}).of(element)[0] > 16
         for count, element in _VECTOR.findall(text)
     )
 

@@ -1,132 +1,102 @@
 """The passes that make a source ready to compile. Every route runs this one list, in this order.
 
-A pass is a file with `applies(source)`, which is quick, and `run(source)`. It may edit the IR,
+A pass is a function of the `Source`, and is quick when it has nothing to do. It may edit the IR,
 refuse it, note something in the `Source`, or rule out a route that would get the program wrong. An
 edit rules out the direct route by itself, unless the pass has said how that route does without.
 
 `far_references` is not in the list: it follows LLVM's own passes, which would undo it.
 """
 
-from collections.abc import Collection, Sequence
-from typing import Protocol
+from collections.abc import Callable, Collection, Sequence
 
 from ..._errors import JitError
 from ..._protocol.image import DIRECT, MERGED
 from . import (
-    argument_probes,
-    assembly,
+    abi,
     block_addresses,
-    bool_results,
-    builtins,
-    constants,
-    counters,
-    data_limit,
-    debug_information,
-    far_symbols,
-    frexp,
-    image_base,
-    implied_functions,
-    inline_from,
     interface,
-    linker_options,
-    long_doubles,
-    lowering,
-    namespace_addresses,
-    optimised,
-    outside_bodies,
-    partitioning,
+    libraries,
+    namespaces,
+    optimiser,
     private_names,
     processor,
     refusals,
-    root_chain,
+    routing,
     sharing,
-    stack_maps,
     stack_probes,
-    startup_sections,
-    support,
-    tail_calls,
-    thread_locals,
-    thread_routines,
-    unmergeable,
-    unwind_tables,
+    threads,
+    tiering,
     vector_maths,
-    windows_jumps,
-    windows_runtime,
+    windows,
+    workarounds,
 )
 from .source import Source
 
+Pass = Callable[[Source], None]
 
-class Pass(Protocol):
-    """What each file has."""
-
-    def applies(self, source: Source) -> bool: ...
-
-    def run(self, source: Source) -> None: ...
-
-
-PASSES: Sequence[Pass] = (
+# Code that is pasted from a library has had only these. It meets the rest in the query.
+FOR_A_LIBRARY: Sequence[Pass] = (
     # What the program is
-    refusals,
-    windows_runtime,
-    startup_sections,
-    linker_options,
-    long_doubles,
-    windows_jumps,
-    inline_from,
-    data_limit,
-    assembly,
-    stack_maps,
-    debug_information,
-    frexp,
+    refusals.refuse_unfit_symbols,
+    windows.link_static_runtime,
+    refusals.refuse_loader_sections,
+    workarounds.drop_linker_options,
+    windows.refuse_long_doubles,
+    windows.jump_without_unwinding,
+    libraries.paste_functions,
+    refusals.refuse_too_much_data,
+    routing.keep_assembly_together,
+    routing.keep_one_stack_map,
+    optimiser.drop_debug_information,
+    workarounds.wrap_frexp,
     # What it needs in order to run in an arena, beside other programs
-    argument_probes,
-    unwind_tables,
-    bool_results,
-    tail_calls,
-    thread_routines,
-    thread_locals,
-    block_addresses,
-    root_chain,
-    image_base,
-    private_names,
-    support,
-    far_symbols,
-    builtins,
+    stack_probes.probe_large_arguments,
+    abi.add_unwind_tables,
+    abi.extend_bool_results,
+    workarounds.relax_musttail,
+    threads.wrap_routines,
+    threads.lower_thread_locals,
+    block_addresses.confine_or_number,
+    sharing.share_root_chain,
+    windows.define_image_base,
+    private_names.rename_locals,
+    interface.note_support,
+    abi.let_declarations_be_far,
+    optimiser.mark_non_builtins,
     # What others see of it, and what its builds have in common
-    interface,
-    constants,
-    sharing,
-    # How this build is compiled
-    optimised,
-    vector_maths,
-    implied_functions,
-    partitioning,
-    namespace_addresses,
-    counters,
-    lowering,
-    stack_probes,
-    processor,
-    outside_bodies,
-    unmergeable,
+    interface.note_interface,
+    optimiser.make_constants,
+    sharing.share_globals,
 )
-# Code that is pasted from a library meets the rest in the query.
-FOR_A_LIBRARY = PASSES[: PASSES.index(optimised)]
+PASSES: Sequence[Pass] = (
+    *FOR_A_LIBRARY,
+    # How this build is compiled
+    optimiser.skip_if_optimised,
+    vector_maths.offer_routines,
+    optimiser.keep_implied_functions,
+    routing.rule_out_partitions,
+    namespaces.hide_addresses,
+    tiering.add_profile,
+    optimiser.require_lowering,
+    stack_probes.probe_frames,
+    processor.retarget,
+    namespaces.forbid_outside_bodies,
+    routing.rule_out_merging,
+)
+_HAVE_A_DIRECT_FORM = stack_probes.probe_frames, processor.retarget
 
 # LLVM aborts on IR that has one of these, unless a pass has edited it.
-NAMES_TO_PORT = linker_options.NAME, image_base.NAME
-
-_HAVE_A_DIRECT_FORM = stack_probes, processor
+NAMES_TO_PORT = workarounds.LINKER_OPTIONS, windows.IMAGE_BASE
 
 
 def run(source: Source, passes: Sequence[Pass] = PASSES) -> Source:
-    """If one refuses the source, this closes it."""
+    """Run the passes on a source, and return it. If one refuses the source, this closes it."""
     try:
         for each in passes:
-            if each.applies(source):
-                edits = source.index.edits
-                each.run(source)
-                if source.index.edits != edits and each not in _HAVE_A_DIRECT_FORM:
-                    source.rule_out(DIRECT)
+            edits = source.index.edits
+            each(source)
+            if source.index.edits != edits and each not in _HAVE_A_DIRECT_FORM:
+                source.rule_out(DIRECT)
     except BaseException:
         source.close()
         raise
@@ -142,8 +112,8 @@ def run_together(sources: Collection[Source]) -> None:
         for each in PASSES:
             for source in sources:
                 try:
-                    if MERGED in source.routes and each.applies(source):
-                        each.run(source)
+                    if MERGED in source.routes:
+                        each(source)
                 except JitError:  # alone, it is refused again
                     source.rule_out(MERGED)
     finally:

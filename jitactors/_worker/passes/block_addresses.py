@@ -20,16 +20,15 @@ _KEEP_NOTHING = (
 _ANY_ADDRESS = "@.block"
 
 
-def applies(source: Source) -> bool:
-    return any(map(_has_any, source.index.entities.values()))
-
-
-def run(source: Source) -> None:
+def confine_or_number(source: Source) -> None:
+    """Note the tables that stay with their function, and turn all other addresses into numbers."""
     index, users = source.index, dict[str, list[Entity]]()
-    source.rule_out(MERGED)
-    for entity in filter(_has_any, index.entities.values()):
+    for entity in filter(_has_any, index):
         for token in dict(lexer.block_addresses(entity.after + entity.body)):
             users.setdefault(token, []).append(entity)
+    if not users:
+        return
+    source.rule_out(MERGED)
     referrers = index.referrers()
     for token, entities in users.items():
         function = index.entities[token]
@@ -38,8 +37,7 @@ def run(source: Source) -> None:
         if are_its_own and not _escapes(function, tables):
             source.tables.update({each.token: token for each in tables})
         else:
-            for entity, changed in numbered(function, tables, index.types).items():
-                index.edit(entity, after=changed.after, body=changed.body)
+            index.adopt(_numbered(function, tables, index.types))
 
 
 def _has_any(entity: Entity) -> bool:
@@ -47,7 +45,7 @@ def _has_any(entity: Entity) -> bool:
 
 
 def _is_table_of(table: Entity, function: str, referrers: dict[str, list[str]]) -> bool:
-    """A variable will do, since `_escapes` counts a store to it."""
+    """Whether it holds only that function's blocks, for it alone. `_escapes` finds any store."""
     has_only_blocks = "@" not in lexer.with_block_addresses(table.after, function, lambda _: "")
     is_unshared = referrers.get(table.token, [function]) == [function]
     return table.is_variable and table.is_local and has_only_blocks and is_unshared
@@ -64,15 +62,15 @@ def _escapes(function: Entity, tables: list[Entity]) -> bool:
 
 
 def numbered_with_tables(source: Source, function: Entity) -> dict[Entity, Entity]:
-    """The same, for a function whose addresses `run` left as they were."""
+    """Return copies of a function and of its own tables, with numbers for its blocks' addresses."""
     entities = source.index.entities
     tables = [entities[token] for token, user in source.tables.items() if user == function.token]
     if not (tables or _has_any(function)):
         return {function: function}
-    return numbered(function, tables, source.index.types)
+    return _numbered(function, tables, source.index.types)
 
 
-def numbered(
+def _numbered(
     function: Entity, others: list[Entity], named_types: Collection[str]
 ) -> dict[Entity, Entity]:
     """Copies of a function and of the other users of its blocks' addresses, which use numbers."""
@@ -85,10 +83,7 @@ def numbered(
             lambda label: f"inttoptr (i64 {numbers.setdefault(label, len(numbers) + 1)} to ptr)",
         )
 
-    copies = {
-        each: each.copy(after=with_numbers(each.after), body=with_numbers(each.body))
-        for each in (*others, function)
-    }
+    copies = {each: each.mapped(with_numbers) for each in (*others, function)}
     body = Body(copies[function], named_types)
     _jump_by_number(body, {body.name_of(label): number for label, number in numbers.items()})
     copies[function].change(after=body.head, body=body.text())

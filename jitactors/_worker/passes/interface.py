@@ -8,6 +8,7 @@ from ..._link import symbols
 from ..._platform.host import require
 from ..._platform.systems import EXCEPTIONS
 from ..._protocol.glue_keys import KERNEL_RUNTIME
+from ..._protocol.image import MERGED
 from ..._protocol.kernels import OF_THE_LIBRARY, SIGNATURE
 from ..._protocol.orders import THREAD_LOCAL, Interface
 from ..ir import types
@@ -15,24 +16,33 @@ from ..ir.call_graph import exports_reaching, may_unwind
 from ..ir.entities import Entity
 from ..ir.index import Index
 from . import processor
-from .source import Source
+from .source import Source, is_visible
+from .support_code import Support
 
 _THROWERS = "__cxa_throw", "_CxxThrowException"
 _WEAK = "weak", "linkonce", "common", "extern_weak"
 
 
-def applies(source: Source) -> bool:
-    return True
+def note_support(source: Source) -> None:
+    """Find out which of `support_code`'s routines a program needs."""
+    declared = {each.name for each in source.index if not each.is_defined and is_visible(each)}
+    if declared or source.thread_locals:
+        own = [each.name for each in source.thread_locals.values() if each.is_defined]
+        wanted = declared.difference(source.unit.not_builtin)
+        source.support = Support.of(wanted, own, source.thread_local_size)
+        if source.support.is_needed:
+            source.rule_out(MERGED)
 
 
-def run(source: Source) -> None:
-    index, visible = source.index, source.visible
-    exports, declared, variables = _by_role(source)
+def note_interface(source: Source) -> None:
+    """Describe the program to the application."""
+    index, visible = source.index, source.visible()
+    exports, declared, variables = _by_role(source, visible)
     catches = any(each.has("personality") for each in index.functions())
     if catches or any(each.name in _THROWERS for each in declared):
         require(EXCEPTIONS, "; compile with -fno-exceptions")
     source.may_unwind = catches or may_unwind(index)
-    used = {token for e in index.entities.values() for token in e.references} if declared else ()
+    used = {token for e in index for token in e.references} if declared else ()
     source.interface = Interface(
         exports=tuple([(each.name, prototype) for each, prototype in exports.items()]),
         declared={each.name: prototype for each, prototype in declared.items()},
@@ -67,11 +77,13 @@ def _calls_out(source: Source, catches: bool) -> bool:
     return leaves or source.assembly.has_code
 
 
-def _by_role(source: Source) -> tuple[dict[Entity, str], dict[Entity, str], dict[str, str]]:
+def _by_role(
+    source: Source, visible: list[Entity]
+) -> tuple[dict[Entity, str], dict[Entity, str], dict[str, str]]:
     """The exports and the declarations, with their prototypes; and the kind of each variable."""
     exports, declared, variables = {}, {}, {}
-    for entity in source.visible:
-        thread_local = THREAD_LOCAL if entity in source.thread_locals else None
+    for entity in visible:
+        thread_local = THREAD_LOCAL if entity.token in source.thread_locals else None
         prototype = prototype_of(source, entity)
         if not entity.is_defined:
             if entity.name not in source.support.functions:
@@ -86,7 +98,7 @@ def _by_role(source: Source) -> tuple[dict[Entity, str], dict[Entity, str], dict
 
 
 def prototype_of(source: Source, entity: Entity) -> str:
-    """It ends with any features that a thunk needs, to pass vectors in the same registers."""
+    """Its prototype, and any features that a thunk needs to pass vectors in the same registers."""
     prototype = types.prototype(source.index, entity)
     if "<" not in prototype or not types.has_special_vectors(prototype):
         return prototype

@@ -4,13 +4,14 @@ An export is pasted as `available_externally`, with private copies of the local 
 Variables are only declared, so they stay the library's.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+import functools
+from collections.abc import Collection, Container, Iterable, Mapping
 
 from ..._link import symbols
 from ..._protocol import library_names, signature
 from ..._protocol.glue_keys import RUNTIME
 from ..._protocol.image import STACK_MAPS
-from ..ir import lexer, metadata, pieces
+from ..ir import lexer, metadata, pieces, types
 from ..ir.entities import Entity
 from .source import Source
 
@@ -22,48 +23,48 @@ _PERSONALITIES = ("__gxx_personality_v0", "__gcc_personality_v0", "rust_eh_perso
 
 
 class LibraryMissing(Exception):
-    """Its argument is the key."""
+    """This worker does not have the library whose key is the argument."""
 
 
 class IndexedLibrary:
-    """Its symbols have the names that every build of the library gives them."""
+    """A library's model, in which each symbol has the name that every build of it gives."""
 
     def __init__(self, source: Source) -> None:
         source.close()
-        self._index = index = source.index
         self._not_builtin = source.unit.not_builtin
-        self._stubs = {name: first for name, (first, _) in source.plan.stubbed.items()}
-        self._prototypes = dict(source.interface.exports)
+        self._stubs = {name: stub for name, (stub, _) in source.plan.stubbed.items()}
         self._assembly = source.assembly
         self._tables = source.tables
+        self._index = index = source.index
+        self._prototypes = dict(source.interface.exports)
         visible = {*self._prototypes, *source.interface.variables}
-        self.visible = {e.name: e for e in index.entities.values() if e.name in visible}
-        pieces.bypass_aliases(index, [e for e in index.entities.values() if e.kind == "alias"])
-        if metadata.has_debug_information(index):
-            metadata.drop_debug_information(index)
-        self._has_module_assembly = bool(index.assembly) or source.assembly.defines_symbols
+        self.visible = {each.name: each for each in index if each.name in visible}
+        pieces.bypass_aliases(index, index)
+        metadata.drop_debug_information(index)
+        self._assembly_names_symbols = (
+            bool(index.assembly)
+            or source.assembly.defines_symbols
+            or not source.assembly.words.isdisjoint(index.entities)
+        )
         index.assembly, index.renames = [], {}
         index.set_metadata(metadata.without_named(index.metadata))  # the query's flags hold
         self._cutter = pieces.Cutter(index)
 
     def piece(self, number: int, wanted: Mapping[str, str], taken: Collection[str]) -> str:
-        """`wanted` has the prototypes of the query's names for this library's symbols.
+        """Return the IR to paste into a query, whose library of this number it is.
 
-        `taken` has the names that mean something else in the query.
+        `wanted` has the prototypes of the query's names for its symbols. `taken` has the names that
+        mean something else in the query.
         """
         pasted: dict[Entity, None] = {}
         for name, declared in wanted.items():
             actual = self._prototypes.get(own := library_names.own_name(number, name))
             if actual and declared and signature.compatible(declared, actual):
                 self._paste(self.visible[own], pasted)
-        if not pasted:
-            return ""
-        namer = _Namer(self, number, wanted, taken)
-        entities = [namer.definition(each) for each in pasted]
-        return self._cutter.text(entities + namer.declarations(pasted))
+        return self._cutter.text(self._renamed(pasted, number, wanted, taken)) if pasted else ""
 
     def _paste(self, root: Entity, pasted: dict[Entity, None]) -> None:
-        """With the exports that it calls, nearest first, for as long as there is room."""
+        """Add a function and the exports that it calls, nearest first, while there is room."""
         room, candidates = _MOST_TO_PASTE, [root]
         for candidate in candidates:
             if candidate not in pasted and (found := self._with_locals(candidate, pasted, room)):
@@ -88,8 +89,7 @@ class IndexedLibrary:
         return found
 
     def _callees(self, function: Entity) -> list[Entity]:
-        used = map(self._index.entities.__getitem__, function.references)
-        bodies = [each for each in used if each.kind == "define"]
+        bodies = self._index.callees(function)
         # What is `available_externally` and always inlined may have no definition anywhere.
         return [e for e in bodies if e.is_defined or "alwaysinline" in self._index.attributes(e)]
 
@@ -97,80 +97,54 @@ class IndexedLibrary:
         return function.name in self._prototypes or function.name in self._stubs
 
     def _can_paste(self, function: Entity) -> bool:
+        assembly, used = self._assembly, map(lexer.name_of, function.references)
         return (
             function.kind == "define"
             and "blockaddress(" not in function.body
             and not (function.has_data_in_front or function.implied)
             and not function.has('gc "shadow-stack"')  # its frames belong on the library's chain
-            and not (" asm " in function.body and self._assembly_names_symbols())
-            and not (self._assembly.defines_symbols and self._uses_assembly_words(function))
+            and not (self._assembly_names_symbols and " asm " in function.body)
+            and (not assembly.defines_symbols or assembly.words.isdisjoint(used))
             and self._tables.keys().isdisjoint(function.references)
             and STACK_MAPS not in self._index.entities  # the library's map must have every record
         )
 
-    def _uses_assembly_words(self, function: Entity) -> bool:
-        return not self._assembly.words.isdisjoint(map(lexer.name_of, function.references))
+    def _renamed(
+        self, pasted: Collection[Entity], number: int, wanted: Container[str], taken: Container[str]
+    ) -> list[Entity]:
+        """Return these functions and stand-ins for all that they use, as one query names them."""
+        used: dict[str, Entity] = {}  # by new token
 
-    def _assembly_names_symbols(self) -> bool:
-        return self._has_module_assembly or not self._assembly.words.isdisjoint(
-            self._index.entities
-        )
+        def token_of(entity: Entity, is_called: bool = True) -> str:
+            name = entity.name
+            if name in self._stubs and not is_called:
+                name = library_names.qualified(number, self._stubs[name], is_stub=True)
+            elif not (name in wanted or self._keeps_name(entity, taken)):
+                name = library_names.qualified(number, name)
+            return lexer.token_for(name)
 
+        def use(old: str, is_called: bool) -> str:
+            used[token := token_of(self._index.entities[old], is_called)] = self._index.entities[
+                old
+            ]
+            return "@" + token
 
-class _Namer:
-    """Gives the library's entities their names and linkage in one query."""
+        copies, rename = {}, functools.partial(lexer.with_globals, replace=use)
+        for function in pasted:
+            is_elsewhere = function.name in self._prototypes or not function.is_defined
+            linkage = "available_externally" if is_elsewhere else "internal"
+            copies[token_of(function)] = function.mapped(rename, linkage=linkage)
+        copies |= {token: _stand_in(each) for token, each in used.items() if token not in copies}
+        return [each.copy(token=token, scope="") for token, each in copies.items()]
 
-    def __init__(
-        self, library: IndexedLibrary, number: int, wanted: Collection[str], taken: Collection[str]
-    ) -> None:
-        self._library = library
-        self._number = number
-        self._wanted = wanted
-        self._taken = taken
-        self._used: dict[str, Entity] = {}  # by new token
-
-    def _token(self, entity: Entity, is_called: bool = True) -> str:
-        library, name = self._library, entity.name
-        if name in library._stubs and not is_called:
-            name = library_names.qualified(self._number, library._stubs[name], is_stub=True)
-        elif not (name in self._wanted or self._keeps_name(entity)):
-            name = library_names.qualified(self._number, name)
-        return lexer.token_for(name)
-
-    def _keeps_name(self, entity: Entity) -> bool:
-        """LLVM must recognise some outside functions, to fold them or to unwind."""
+    def _keeps_name(self, entity: Entity, taken: Container[str]) -> bool:
+        """Whether it is an outside function that LLVM must recognise, to fold it or to unwind."""
         name = entity.name
         if entity.is_special or name.startswith(RUNTIME):
             return True
-        is_free = name not in self._taken and name not in self._library._not_builtin
+        is_free = name not in taken and name not in self._not_builtin
         is_known = name in _PERSONALITIES or symbols.is_mathematical(name)
         return entity.kind == "declare" and is_free and is_known
-
-    def _renamed(self, text: str) -> str:
-        def use(old: str, is_called: bool) -> str:
-            entity = self._library._index.entities[old]
-            self._used[token := self._token(entity, is_called)] = entity
-            return "@" + token
-
-        return lexer.with_globals(text, use)
-
-    def definition(self, function: Entity) -> Entity:
-        is_elsewhere = function.name in self._library._prototypes or not function.is_defined
-        return function.copy(
-            linkage="available_externally" if is_elsewhere else "internal",
-            scope="",
-            token=self._token(function),
-            after=self._renamed(function.after),
-            body=self._renamed(function.body),
-        )
-
-    def declarations(self, pasted: Collection[Entity]) -> list[Entity]:
-        defined = set(map(self._token, pasted))
-        return [
-            _stand_in(entity).copy(token=token, scope="")
-            for token, entity in self._used.items()
-            if token not in defined
-        ]
 
 
 def _stand_in(entity: Entity) -> Entity:
@@ -201,3 +175,21 @@ def find(keys: Iterable[bytes]) -> list[IndexedLibrary]:
             raise LibraryMissing(key)
         found.append(_kept.setdefault(key, _kept.pop(key)))
     return found
+
+
+def paste_functions(source: Source) -> None:
+    """Paste into a query the few functions that it needs from each library, for LLVM to inline."""
+    index, unit = source.index, source.unit
+    if not unit.inlined:
+        return
+    entities = [each for each in index if not each.is_special]
+    declared = {e.name: e for e in entities if not (e.is_defined or e.name in unit.shadowed)}
+    taken = {*unit.not_builtin, *[each.name for each in entities if each.is_defined]}
+    texts = []
+    for number, library in enumerate(find(unit.inlined)):
+        names = [e for e in declared if library_names.own_name(number, e) in library.visible]
+        wanted = {name: types.prototype(index, declared.pop(name)) for name in names}
+        texts.append(library.piece(number, wanted, {*taken, *source.supplied}))
+        source.supplied += names
+    if any(texts):
+        source.link_in(list(filter(None, texts)))

@@ -5,23 +5,21 @@ from ..._protocol import library_names
 from ..._protocol.image import DIRECT
 from ..ir import lexer
 from ..ir.index import OUR_PREFIX
-from .refusals import section_names
-from .source import Source
+from .source import Source, is_visible
 
 _RESERVED = (".", "__", "_GLOBAL_OFFSET_TABLE_", "\1", OUR_PREFIX)
 
 
-def applies(source: Source) -> bool:
-    return len(source.visible) != len(source.index.entities)
-
-
-def run(source: Source) -> None:
+def rename_locals(source: Source) -> None:
+    """Give each such symbol a name of ours, with its place in the module."""
     index, numbers = source.index, [0, 0]
-    sections = section_names(index)
-    implied = {token for each in index.functions() for token in each.implied}
+    if all(map(is_visible, index)):
+        return
+    sections = index.sections()
+    implied = {token for each in index for token in each.implied}
     if index.names_like_ours:
         source.rule_out(DIRECT)
-    for entity in index.entities.values():
+    for entity in index:
         is_function, number = entity.is_function, numbers[entity.is_function]
         numbers[is_function] += 1
         if not (entity.is_local or entity.token.isdecimal()):
@@ -38,19 +36,19 @@ def run(source: Source) -> None:
 
 
 def needs_one(name: str, linkage: str, is_function: bool) -> bool:
-    """An internal function keeps its name where it can, for profilers."""
+    """Whether it needs a name of ours. An internal function keeps its own if it can, for perf."""
     if linkage != "internal":
         return not name or linkage == "private"
     return not (name and is_function) or name.startswith(_RESERVED) or symbols.is_in_c_library(name)
 
 
 def stem(name: str, is_function: bool, number: int) -> str:
-    """`number` is its place among the functions, or among the rest."""
+    """The new name, less our prefix. `number` is its place among the functions, or the rest."""
     return f"{'f' if is_function else 'v'}{number}.{name.removeprefix(chr(1))}"
 
 
 def original_name(name: str) -> str:
-    """For people to read. The name may be within a sentence."""
+    """Return a name, or a sentence with names in it, as the source spelt them."""
     first, *rest = name.split(OUR_PREFIX)
     return (first + "".join(map(_without_stem, rest)) or name) if rest else name
 

@@ -18,13 +18,11 @@ _EXTENSIONS = "avx", "avx2", "avx512f", "avx512bw"
 _CPU_TESTS = "__cpu_model", "__cpu_features2", "__aarch64_cpu_features"
 
 
-def applies(source: Source) -> bool:
-    keys = _CPU, _TUNING, _FEATURES, "optnone"
-    return any(key in group for group in source.index.groups.values() for key in keys)
-
-
-def run(source: Source) -> None:
-    index = source.index
+def retarget(source: Source) -> None:
+    """Edit each attribute group, and note the features that the IR asks for by name."""
+    index, keys = source.index, (_CPU, _TUNING, _FEATURES, "optnone")
+    if not (index.groups and any(map(index.has_attribute, keys))):
+        return
     if DIRECT in source.routes and not _may_keep_its_attributes(index):
         source.rule_out(DIRECT)
     listed = [each for group in index.groups.values() for each in group.value(_FEATURES).split(",")]
@@ -36,10 +34,10 @@ def run(source: Source) -> None:
 
 
 def _may_keep_its_attributes(index: Index) -> bool:
-    """A vector's registers depend on the processor's features, and builds must agree on them."""
+    """Whether its CPU is plain and it passes no vector, whose registers builds must agree on."""
     return all(group.value(_CPU) in _PLAIN_CPUS for group in index.groups.values()) and not any(
         each.is_function and not each.is_special and "<" in each.middle + each.after
-        for each in index.entities.values()
+        for each in index
     )
 
 
@@ -57,7 +55,7 @@ def _retargeted(source: Source, group: Attributes) -> Attributes:
 def _asks_the_cpu(index: Index) -> bool:
     """Whether it picks its functions at run time, by an IFUNC or __builtin_cpu_supports."""
     return any(map(index.entities.__contains__, _CPU_TESTS)) or any(
-        each.kind == "ifunc" for each in index.entities.values()
+        each.kind == "ifunc" for each in index
     )
 
 
@@ -86,6 +84,6 @@ def features_of(source: Source, function: Entity) -> set[str]:
 
 
 def vector_features(source: Source, function: Entity) -> str:
-    """Those that decide which registers a function's vectors are passed in."""
+    """The features that decide which registers a function's vectors are passed in."""
     enabled = features_of(source, function)
     return ",".join(["+" + each for each in HOST.vector_features if each in enabled])

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from ..._link.layout import LinkPlan
 from ..._protocol.glue_keys import RUNTIME
-from ..._protocol.image import DIRECT
+from ..._protocol.image import DIRECT, STACK_MAPS
 from ..._protocol.orders import CompileUnit, Interface
 from ..._protocol.profiles import ProfileOffsets
 from ..ir import assembly, pieces, sources
@@ -18,7 +18,7 @@ Read = tuple[LlvmModule, Index]
 
 
 class Source:
-    """Take its LLVM module, or close it."""
+    """The model of a unit, with its LLVM module. Either take that, or close the source."""
 
     interface: Interface
     plan: LinkPlan
@@ -39,7 +39,7 @@ class Source:
         self._note_index()
         self._graph: CallGraph | None = None
         self.supplied: list[str] = []  # the names that libraries to inline from define
-        self.thread_locals: set[Entity] = set()
+        self.thread_locals: dict[str, Entity] = {}  # by token
         self.thread_local_size = 0  # the bytes that each thread's copies of its own may take
         self.tables: dict[str, str] = {}  # those of block addresses, each with its function: tokens
         self.support = NO_SUPPORT
@@ -51,21 +51,23 @@ class Source:
 
     def _note_index(self) -> None:
         self.assembly = assembly.read(self.index)
-        self.visible = [each for each in self.index.entities.values() if _is_visible(each)]
         if self.index.edits:
             self.rule_out(DIRECT)
+
+    def visible(self) -> list[Entity]:
+        """The entities that other modules could know by name, until `sharing` relinks them."""
+        return list(filter(is_visible, self.index))
 
     def rule_out(self, *routes: str) -> None:
         self.routes.difference_update(routes)
 
     def call_graph(self) -> CallGraph:
-        """From here on, calls to an alias go to what it stands for."""
+        """Return the graph. From the first time on, calls to an alias go to what it stands for."""
         if self._graph is None:
             index, plan = self.index, self.plan
-            pieces.bypass_aliases(index, [e for e in index.entities.values() if e.kind == "alias"])
-            self._graph = CallGraph(
-                index, [*plan.exports, *plan.stubbed, *plan.shared], self.tables
-            )
+            pieces.bypass_aliases(index, index)
+            named = [*plan.exports, *plan.stubbed, *plan.shared]
+            self._graph = CallGraph(index, named, self.tables)
         return self._graph
 
     def link_in(self, texts: list[str]) -> None:
@@ -75,7 +77,7 @@ class Source:
         self._note_index()
 
     def take_module(self) -> LlvmModule:
-        """The source's own, where setters can make the changes; or else the text, parsed."""
+        """Return the edited module. The text is parsed again only if setters cannot edit it."""
         index = self.index
         entities = [index.entities[token] for token in index.relinked]
         if index.edits or not self._module or any(e.kind in ("alias", "ifunc") for e in entities):
@@ -84,7 +86,7 @@ class Source:
         module, self._module = self._module, None
         for are_functions in {each.is_function for each in entities}:
             kinds = ("define", "declare") if are_functions else ("global", "constant")
-            in_order = [each for each in index.entities.values() if each.kind in kinds]
+            in_order = [each for each in index if each.kind in kinds]
             for entity, value in zip(in_order, module.values(are_functions), strict=True):
                 if entity.token in index.renames:
                     value.rename(entity.name)
@@ -98,7 +100,9 @@ class Source:
             module.close()
 
 
-def _is_visible(entity: Entity) -> bool:
+def is_visible(entity: Entity) -> bool:
     """Whether other modules could know it by its name."""
-    is_ours = entity.name.startswith((RUNTIME, THREAD_LOCAL_OWNER))
-    return not (entity.is_special or entity.is_local or entity.token.isdecimal() or is_ours)
+    if entity.is_special or entity.is_local or entity.token.isdecimal():
+        return False
+    is_made_by_llvm = entity.name == STACK_MAPS and not entity.is_defined
+    return not (is_made_by_llvm or entity.name.startswith((RUNTIME, THREAD_LOCAL_OWNER)))

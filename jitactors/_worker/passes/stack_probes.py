@@ -1,9 +1,4 @@
-"""Probe each frame that may exceed a page, or it could skip its stack's end into other memory.
-
-Only code generation knows a frame's size, so every function gets the attribute, unless none could
-need it. The direct route cannot add attributes. It gives each large frame a `probing_entry`.
-On Windows LLVM probes by itself, and would take the attribute's value for a function's name.
-"""
+"""Probe the stack wherever it may grow by over a page, or code could skip its end."""
 
 from ..._platform.host import SYSTEM
 from ..._protocol.image import DIRECT, PARTITIONED
@@ -11,6 +6,7 @@ from ..ir import instructions, lexer, types
 from ..ir.attributes import Attributes
 from ..ir.body import has_variable_frame
 from ..ir.entities import Entity
+from ..ir.instructions import Instruction
 from .source import Source
 
 _PAGE = 4096
@@ -22,42 +18,46 @@ LARGE_FRAME = _PAGE - _MARGIN
 _MOST_TEXT_OF_A_SMALL_FRAME = LARGE_FRAME // 2
 
 
-def applies(source: Source) -> bool:
-    if any(map(_has_foreign_probes, source.index.groups.values())):
-        return True
-    if SYSTEM.has_microsoft_abi:
-        return False
-    if source.places and PARTITIONED in source.routes:  # its counters are yet to come
-        return True
-    return not all(_has_a_small_frame(source, each) for each in source.index.functions())
+def probe_frames(source: Source) -> None:
+    """Have LLVM probe each frame that may exceed a page.
 
-
-def _has_foreign_probes(group: Attributes) -> bool:
-    """Such as the `__chkstk_darwin` of Apple's clang, on which LLVM aborts for AArch64."""
-    if SYSTEM.has_microsoft_abi:
-        return any(key in group for key in _OWN_PROBES)
-    return group.value('"probe-stack"') not in ("", "inline-asm")
-
-
-def _has_a_small_frame(source: Source, function: Entity) -> bool:
-    body = function.body
-    # Inlining and unrolling make a function larger than its text.
-    may_grow = source.needs_passes and ("@" in body or "\n\n" in body)
-    if may_grow or len(body) > _MOST_TEXT_OF_A_SMALL_FRAME or has_variable_frame(function):
-        return False
-    return types.has_only_scalars(source.index, function)
-
-
-def run(source: Source) -> None:
+    Only code generation knows a frame's size, so every function gets the attribute, unless none
+    could need it. The direct route cannot add attributes, and gives each large frame a
+    `probing_entry`. On Windows LLVM probes by itself, and would take the attribute's value for the
+    name of a function.
+    """
     index = source.index
+    if any(map(_has_foreign_probes, index.groups.values())):
+        source.rule_out(DIRECT)
+    elif SYSTEM.has_microsoft_abi or _has_only_small_frames(source):
+        return
     for number, group in index.groups.items():
-        if _has_foreign_probes(group):
-            source.rule_out(DIRECT)
         index.set_group(number, group.without(*_OWN_PROBES))
     for function in () if SYSTEM.has_microsoft_abi else index.functions():
         index.add_attributes(function, _ATTRIBUTES)
         if DIRECT in source.routes and not _suits_a_probing_entry(function):
             source.rule_out(DIRECT)
+
+
+def _has_foreign_probes(group: Attributes) -> bool:
+    """Whether it asks for another probe, as Apple's clang does. LLVM aborts on that for AArch64."""
+    if SYSTEM.has_microsoft_abi:
+        return any(key in group for key in _OWN_PROBES)
+    return group.value('"probe-stack"') not in ("", "inline-asm")
+
+
+def _has_only_small_frames(source: Source) -> bool:
+    if source.places and PARTITIONED in source.routes:  # its counters are yet to come
+        return False
+    for function in source.index.functions():
+        body = function.body
+        # Inlining and unrolling make a function larger than its text.
+        may_grow = source.needs_passes and ("@" in body or "\n\n" in body)
+        if may_grow or len(body) > _MOST_TEXT_OF_A_SMALL_FRAME or has_variable_frame(function):
+            return False
+        if not types.has_only_scalars(source.index, function):
+            return False
+    return True
 
 
 def _suits_a_probing_entry(function: Entity) -> bool:
@@ -66,7 +66,27 @@ def _suits_a_probing_entry(function: Entity) -> bool:
     return is_usual and is_legible and not has_variable_frame(function)
 
 
-def touch(size: int) -> str:
+def probe_large_arguments(source: Source) -> None:
+    """Probe the stack before a call with large `byval` arguments.
+
+    Below a dynamic alloca, which inlining can bring into any function, LLVM makes room for a call's
+    arguments without probing it.
+    """
+    index = source.index
+
+    def probe_first(call: Instruction) -> str:
+        size = sum(index.layout.of(each)[0] for each in types.copied_types(call.text))
+        if size < LARGE_FRAME or call.is_musttail:
+            return call.text
+        name = index.fresh_name(f"probe.{len(index.entities)}")
+        text = f"define internal void @{name}() {{{_touch(size)}\n  ret void"
+        index.add(text, "noinline nounwind")
+        return f"call void @{name}(){call.debug_location}\n  {call.text}"
+
+    index.rewrite("byval(", probe_first)
+
+
+def _touch(size: int) -> str:
     """Instructions that make their frame this large, and write to its far end."""
     return instructions.joined(
         f"%frame = alloca [{size + _MARGIN} x i8]",
@@ -79,7 +99,7 @@ def probing_entry(name: str, unprobed: str, size: int) -> str:
     """The IR of a function that probes `size` bytes of the stack, and then jumps to another."""
     target = "@" + lexer.token_for(unprobed)
     return f"""declare hidden void {target}(...)
-    define hidden void @{lexer.token_for(name)}(...) uwtable {_ATTRIBUTES} {{{touch(size)}
+    define hidden void @{lexer.token_for(name)}(...) uwtable {_ATTRIBUTES} {{{_touch(size)}
       musttail call void (...) {target}(...)
       ret void
     }}

@@ -93,8 +93,10 @@ async def test_a_background_worker_that_keeps_a_source_is_still_recycled(monkeyp
 
 
 async def test_a_bug_is_logged_with_its_traceback(monkeypatch, bugs_in_workers):
-    _in_workers(monkeypatch, "from jitactors._worker.passes import sharing; sharing.run = None")
+    _in_workers(
+        monkeypatch, "from jitactors._worker.passes import sharing; sharing.LinkPlan = None"
+    )
     async with jitactors.open_jit(compilers=1) as jit:
         with pytest.raises(jitactors.CompileError, match="could not process"):
             await jit.compile(constant(1))
-    assert "each.run(source)" in bugs_in_workers.pop()
+    assert "in share_globals" in bugs_in_workers.pop()

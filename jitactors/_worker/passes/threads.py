@@ -1,8 +1,6 @@
-"""Lower thread-local variables to calls, which suits every TLS model and every platform.
+"""Give each thread its own copies of thread-locals, and keep it within its own program."""
 
-A variable's name comes to stand for its descriptor, an ordinary global that builds share and that
-modules can import. glue/threads.ll turns a descriptor into the calling thread's copy.
-"""
+from collections.abc import Container
 
 from ..._errors import MemoryLimitError
 from ..._protocol.glue_keys import RUNTIME
@@ -12,7 +10,7 @@ from ..ir.entities import Entity
 from ..ir.index import Index
 from ..ir.instructions import Instruction
 from .source import Source
-from .support_code import THREAD_LOCAL_OWNER
+from .support_code import THREAD_LOCAL_OWNER, thread_routine
 
 _DESCRIPTOR = "{ i64, i64, i64, ptr, ptr }"
 _ADDRESS = RUNTIME + "address"
@@ -21,35 +19,34 @@ _INTRINSIC = "@llvm.threadlocal.address.p0"
 _NOT_FOR_A_DESCRIPTOR = "thread_local", "unnamed_addr", "local_unnamed_addr"
 
 
-def applies(source: Source) -> bool:
-    return any(each.is_thread_local for each in source.index.entities.values())
+def lower_thread_locals(source: Source) -> None:
+    """Lower thread-local variables to calls, which suits every TLS model and every platform.
 
-
-def run(source: Source) -> None:
+    A variable's name comes to stand for its descriptor, an ordinary global that builds share and
+    that modules can import. The glue turns a descriptor into the calling thread's copy.
+    """
     index = source.index
-    found = [each for each in index.entities.values() if each.is_thread_local]
+    if not (found := [each for each in index if each.is_thread_local]):
+        return
     with_offsets = [each for each in found if index.points_inside(each)]
     pieces.bypass_aliases(index, with_offsets)
     for entity in with_offsets:
         index.remove(entity)
-    source.visible = [each for each in source.visible if each.token in index.entities]
-    source.thread_locals = set(found).difference(with_offsets)
+    source.thread_locals = {each.token: each for each in found if each.token in index.entities}
     _check_size(source)
-    for entity in filter(source.thread_locals.__contains__, found):
+    for entity in source.thread_locals.values():
         _make_descriptor(index, entity)
-    tokens = {each.token for each in source.thread_locals}
-    for function in index.functions():
-        if not tokens.isdisjoint(function.references):
-            index.edit(function, body=_lowered(function, tokens))
+    for function in index.users(source.thread_locals):
+        index.edit(function, body=_lowered(function, source.thread_locals))
     for name in (_ADDRESS, _SAME_POINTER):
-        declared = index.entities.get(name) or index.add(f"declare ptr @{name}(ptr)")
+        declared = index.declare(f"ptr @{name}(ptr)")
         index.add_attributes(declared, "nounwind willreturn speculatable memory(none)")
     index.add(f"@{THREAD_LOCAL_OWNER} = external global i8")
 
 
 def _check_size(source: Source) -> None:
-    """A thread makes its copies at their first use, which is too late to refuse."""
-    own = [each for each in source.thread_locals if each.is_variable and each.is_defined]
+    """Refuse too much now, since a thread makes its copies only at their first use."""
+    own = [each for each in source.thread_locals.values() if each.is_variable and each.is_defined]
     size = source.thread_local_size = sum(sum(_extent(source.index, each)) for each in own)
     if size > (limit := source.context.image_limit):
         raise MemoryLimitError(
@@ -60,7 +57,7 @@ def _check_size(source: Source) -> None:
 
 def _extent(index: Index, variable: Entity) -> tuple[int, int]:
     """The size and alignment of a copy."""
-    size, natural, _ = types.layout(index).of(variable.value_type)
+    size, natural, _ = index.layout.of(variable.value_type)
     return size or 1, max(variable.alignment or natural, 16)
 
 
@@ -83,8 +80,8 @@ def _fields(index: Index, variable: Entity) -> str:
     return f"i64 0, i64 {size}, i64 {alignment}, ptr {initial}, ptr @{THREAD_LOCAL_OWNER}"
 
 
-def _lowered(function: Entity, tokens: set[str]) -> str:
-    """Older IR uses a variable directly. That address is worked out once, at the entry."""
+def _lowered(function: Entity, tokens: Container[str]) -> str:
+    """Return its body with calls. Where older IR uses a variable directly, the entry has one."""
     hoister = ConstantHoister(function.after, function.body)
 
     def address_of(token: str, is_called: bool) -> str | None:
@@ -100,3 +97,39 @@ def _lowered(function: Entity, tokens: set[str]) -> str:
         return hoister.with_globals(text, address_of)
 
     return hoister.prepend(instructions.rewritten(function.body, "@", lower))
+
+
+def wrap_routines(source: Source) -> None:
+    """Wrap each export that is to start or end a thread, which must run in its own program.
+
+    An export's address follows `replace`. A detour cannot see to this, since it knows only the
+    thread that runs the constructors.
+    """
+    for callee in [each for each in source.index if each.kind == "declare"]:
+        if routine := thread_routine(callee.name):
+            _wrap_arguments(source.index, callee, *routine)
+
+
+def _wrap_arguments(index: Index, callee: Entity, position: int, result: str) -> None:
+    def wrap(call: Instruction) -> str:
+        arguments: list[str] = list(call.arguments)
+        routine = call.arguments[position].value if position < len(arguments) else ""
+        if not (routine.startswith("@") and _is_export(index, index.entities[routine[1:]])):
+            return call.text
+        arguments[position] = f"ptr @{_add_wrapper(index, routine, result).token}"
+        return call.with_call(call.callee, arguments)
+
+    index.rewrite(f"@{callee.token}(", wrap, index.users({callee.token}))
+
+
+def _is_export(index: Index, entity: Entity) -> bool:
+    is_hidden = entity.is_local or entity.linkage.startswith("linkonce")
+    return index.aliasee(entity).kind == "define" and entity.is_defined and not is_hidden
+
+
+def _add_wrapper(index: Index, routine: str, result: str) -> Entity:
+    name = index.fresh_name(f"routine.{len(index.entities)}")
+    call = f"call {result} {routine}(ptr %argument)"
+    lines = [call, "ret void"] if result == "void" else [f"%result = {call}", "ret ptr %result"]
+    head = f"define internal {result} @{name}(ptr %argument) {{"
+    return index.add(head + instructions.joined(*lines))
