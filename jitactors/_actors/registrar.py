@@ -6,15 +6,25 @@ import weakref
 from collections.abc import Sequence
 
 from .._errors import JitError
-from .._memory.allocation import Allocation
 from .._runtime.handles import Namespace
 from .._runtime.lifetime.lifetimes import Owner
-from .._runtime.loading.linkage import Linkage, Preview
 from .._runtime.namespace.namespaces import DeferredTableUpdate, NamespaceState
 from .._runtime.namespace.proposals import Proposal
 from . import messages as m
 from .mailbox import Inbox, Mailbox
 from .tasks import as_failure
+
+
+class _Turn:
+    """The source that may link against a namespace now, and those that wait, in order."""
+
+    proposal: Proposal  # unless the source was refused
+
+    def __init__(self, link: m.Link, waiting: dict[int, m.Link]) -> None:
+        self.request = link.request
+        self.waiting = waiting
+        self.timer: threading.Timer | None = None  # real time, unlike trio's
+        self.is_overdue = False
 
 
 class Registrar:
@@ -38,49 +48,51 @@ class Registrar:
         self._dispatcher = dispatcher
         self._compilers = compilers
         self._deferred = inbox.mailbox.returning(DeferredTableUpdate)
-        self._lines: dict[NamespaceState, dict[int, m.Link]] = {}  # the first has the turn
-        self._proposals: dict[NamespaceState, Proposal] = {}  # of those that have the turn
+        self._turns: dict[NamespaceState, _Turn] = {}
         self._patience = min(patience, threading.TIMEOUT_MAX)
-        self._timers: dict[NamespaceState, threading.Timer] = {}  # real time, unlike trio's
-        self._overdue: set[NamespaceState] = set()
         self._has_retired = False  # since the last report
 
     async def run(self) -> None:
         try:
             await self._inbox.serve(self._handle)
         finally:
-            for space in list(self._proposals):
+            for space in list(self._turns):
                 self._end_turn(space)
-            self._lines = {}
 
     def _handle(self, message: object) -> None:
         match message:
             case DeferredTableUpdate() if space := message.space():
-                message.action(space.table)
+                message.action(space.table, *message.arguments)
                 self._retire(space)
-            case m.Link(_, space, request):
-                self._lines.setdefault(space, {})[request.id] = message
-                if len(self._lines[space]) == 1:
-                    self._propose(message)
-                elif space in self._overdue:
-                    self._refuse_those_waiting(space)
+            case m.Link(_, space, request) if turn := self._turns.get(space):
+                turn.waiting[request.id] = message
+                self._refuse_if_overdue(turn)
+            case m.Link():
+                self._start_turn(message, {})
             case m.Overdue(request):
-                for space in [k for k, e in self._proposals.items() if e.request.id == request]:
-                    self._overdue.add(space)
-                    self._refuse_those_waiting(space)
+                for turn in self._turns.values():
+                    turn.is_overdue |= turn.request.id == request
+                    self._refuse_if_overdue(turn)
             case m.Open(reply_to, space, written):
-                reply_to.give(self._open(space, written))
+                turn = self._turns[space]
+                opened = turn.proposal.open(written)
+                self._retire(space)
+                if not turn.request.joins:
+                    self._leave(space, turn.request.id)
+                elif turn.request.runs_early:
+                    self._start_timer(turn)
+                reply_to.give(opened)
             case m.ShowEntries(reply_to, space, entries):
-                self._proposals[space].show(entries)
+                self._turns[space].proposal.show(entries)
                 reply_to.give(None)
             case m.ListNames(reply_to, space):
                 reply_to.give(space.names())
             case m.Join(reply_to, space, member):
-                proposal = self._proposals[space]
+                turn = self._turns[space]
                 space.start_guarding(member.guard)
-                release = space.table.join(proposal, member)
+                release = turn.proposal.join(member)
                 self._retire(space)
-                self._leave(space, proposal.request.id)
+                self._leave(space, turn.request.id)
                 reply_to.give(release)
             case m.Leave(space, request):
                 self._leave(space, request)
@@ -94,59 +106,45 @@ class Registrar:
                 reply_to.give(self._has_retired)
                 self._has_retired = False
 
-    def _propose(self, link: m.Link) -> None:
+    def _start_turn(self, link: m.Link, waiting: dict[int, m.Link]) -> None:
+        turn = self._turns[link.space] = _Turn(link, waiting)
         try:
-            proposal = self._proposals[link.space] = link.space.table.propose(link.request)
-            link.reply_to.give(proposal.new_entries())
+            turn.proposal = Proposal(link.space.table, link.request)
+            link.reply_to.give(turn.proposal.new_entries)
         except Exception as error:
             link.reply_to.give(as_failure(error))
 
-    def _open(self, space: NamespaceState, written: list[Allocation]) -> tuple[Linkage, Preview]:
-        proposal = self._proposals[space]
-        opened = space.table.open(proposal, proposal.place(written))
-        self._retire(space)
-        if not proposal.request.joins:
-            self._leave(space, proposal.request.id)
-        elif proposal.request.runs_early:
-            self._start_timer(space, proposal.request.id)
-        return opened
-
-    def _start_timer(self, space: NamespaceState, request: int) -> None:
-        timer = threading.Timer(self._patience, self._inbox.mailbox.post, [m.Overdue(request)])
+    def _start_timer(self, turn: _Turn) -> None:
+        overdue = m.Overdue(turn.request.id)
+        timer = turn.timer = threading.Timer(self._patience, self._inbox.mailbox.post, [overdue])
         timer.name, timer.daemon = "jitactors timer", True
-        self._timers[space] = timer
         with contextlib.suppress(RuntimeError):  # the constructors need a thread too, and say so
             timer.start()
 
-    def _refuse_those_waiting(self, space: NamespaceState) -> None:
-        first, *others = self._lines[space].values()
-        for link in others:
-            del self._lines[space][link.request.id]
+    def _refuse_if_overdue(self, turn: _Turn) -> None:
+        while turn.is_overdue and turn.waiting:
+            _, link = turn.waiting.popitem()
             message = (
                 f"module {link.request.name!r} cannot link: the constructors of module "
-                f"{first.request.name!r} have held the namespace for over compile_timeout, "
+                f"{turn.request.name!r} have held the namespace for over compile_timeout, "
                 f"{self._patience:g} s; a constructor must not wait for a compile that uses it"
             )
             link.reply_to.give(JitError(message))
 
     def _end_turn(self, space: NamespaceState) -> None:
-        self._proposals.pop(space, None)
-        self._overdue.discard(space)
-        if timer := self._timers.pop(space, None):
+        if timer := self._turns.pop(space).timer:
             timer.cancel()
 
     def _leave(self, space: NamespaceState, request: int) -> None:
-        if request in (line := self._lines.get(space, {})):
-            had_turn = next(iter(line)) == request
-            del line[request]
-            if had_turn:
+        if turn := self._turns.get(space):
+            turn.waiting.pop(request, None)
+            if turn.request.id == request:
                 self._end_turn(space)
-            if not line:
-                del self._lines[space]
-            elif had_turn:
-                self._propose(next(iter(line.values())))
+                if waiting := turn.waiting:
+                    self._start_turn(waiting.pop(next(iter(waiting))), waiting)
 
     def _retire(self, space: NamespaceState) -> None:
+        """Hand what the table has let go of to the calls in flight, and tell the other actors."""
         table = space.table
         members, others = table.retired_members, table.retired_others
         if members or others:

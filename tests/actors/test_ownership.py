@@ -212,10 +212,10 @@ class Accesses:
 # What an importer or a handle may read. Without the GIL, a call also adds itself to `callers`.
 PUBLISHED = {
     "ModuleState": """anchor calls exports is_member is_unloading lease level membership name owner
-        variables definers _lease_sources callers""",
+        variables definers unguarded callers""",
     "Lease": "program table",
     "Program": "dependencies exports spec stubs symbols",
-    "Stubs": "_earlier _memory _stride",
+    "Stubs": "_earlier _memory _stride first",
     "DestructorThread": "_door _expected _inbox _is_started _served",
 }
 
@@ -284,7 +284,7 @@ async def test_a_constructors_thread_writes_none_of_the_registrars_slots(jit, mo
     imports = {"note": jitactors.callback("i64(i64)", abs)}
     for value in (1, 2):
         await jit.compile(with_startup(constant(value)), imports=imports, namespace=space)
-    [entry] = space._module.table._entries["f"]
+    [entry] = space._module.table.entries["f"]
     assert written and entry.slot not in written
 
 

@@ -8,7 +8,7 @@ import attrs
 from ..._runtime.lifetime.lifetimes import ModuleState, Program
 from ..._runtime.linking.imports import Offer, offer_in
 from ..._runtime.linking.link_context import LinkContext
-from ..._runtime.loading.builds import Build
+from ..._runtime.loading.builds import LoadedBuild
 from ..._runtime.loading.spec import ModuleSpec
 from .. import messages as m
 from ..ticket import Ticket
@@ -58,7 +58,7 @@ class Swaps:
             self._modules.switch(module, builds)
         self._took_effect(module, spec)
 
-    async def _build_at(self, program: Program, level: int, request: Ticket) -> Build:
+    async def _build_at(self, program: Program, level: int, request: Ticket) -> LoadedBuild:
         if build := program.whole_build(level):
             return build
         async with self._pipeline.make(

@@ -8,6 +8,7 @@ hands programs to runner threads, and starts another whenever all of those are b
 import collections
 import contextlib
 import functools
+import graphlib
 import os
 import queue
 import threading
@@ -15,30 +16,39 @@ import time
 import types
 import weakref
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from ..._platform import cpython, fork
+from ..._protocol import graphs
 from .. import doorbell
 from ..calls import thread_locals
-from ..loading.builds import Build
+from ..loading.builds import LoadedBuild
 from ..loading.exports import Exports
 from ..loading.symbol_table import SymbolTable
 from .lifetimes import NO_DEPENDENCIES, Dependencies, Program
-from .mortal_programs import MortalProgram, ProgramGroup, Watch, destroy
+from .routines import MortalProgram, ProgramGroup
 
 _Mortal = TypeVar("_Mortal", bound=MortalProgram)
+
 _BLOCKED_AFTER = 0.05  # seconds in which no runner has finished anything
 _RUNNER_LASTS = 0.2  # a destructor may give it a thread-local object, which waits for its end
 
 
-class _Job:
-    """A dropped program, or a step in the imports between two. Its importers go first."""
+class Watch(weakref.ref[MortalProgram]):
+    """A weak reference to a program. Without the GIL, its callback may run after it is spent."""
 
-    def __init__(self, program: MortalProgram | None) -> None:
+    is_spent = False
+    # A plain one hashes its program, which may be collected before the watch first enters a set.
+    __hash__ = object.__hash__
+
+
+class _Job:
+    """A dropped program to destroy, or else a step in the imports between two of those."""
+
+    def __init__(self, program: MortalProgram | None = None) -> None:
         self.program = program
         self.jit = program and program.jit
-        self.imports: list[_Job] = []
-        self.importers = 0  # that have yet to finish
+        self.order: graphlib.TopologicalSorter[_Job] | None = None  # of a dead cycle's jobs
 
 
 class _Waiter(NamedTuple):
@@ -61,9 +71,7 @@ class DestructorThread:
         finalizer = property(functools.partial(types.MethodType, self._inbox.put))
         MortalProgram.__del__ = finalizer  # type: ignore[attr-defined]
         self._door = threading.Lock()  # over the next two, which its own thread never touches
-        self._served: weakref.WeakSet[object] = (
-            weakref.WeakSet()
-        )  # the Jits that it has adopted for
+        self._served = weakref.WeakSet[object]()  # the Jits that it has made programs for
         self._is_started = False
         # The cycle collector clears weak references first, then finalizes in no useful order. So
         # their callbacks say which programs it found, and how many to wait for before sorting.
@@ -81,18 +89,18 @@ class DestructorThread:
 
     # For any thread
 
-    def adopt(self, make: Callable[[], _Mortal], jit: object) -> _Mortal:
+    def make(self, kind: type[_Mortal], jit: object, *arguments: Any) -> _Mortal:
+        """Make a program that comes back here. If the thread cannot start, none is made."""
         with self._door:
             if not self._is_started:
-                threading.Thread(
-                    target=self._run, name="jitactors destructors", daemon=True
-                ).start()
+                name = "jitactors destructors"
+                threading.Thread(target=self._run, name=name, daemon=True).start()
                 self._is_started = True
             self._served.add(jit)
-        program = make()
-        program.jit, program.pid, program.destructors = jit, os.getpid(), ()
-        program.watch = Watch(program, self._expected.add)
-        self._inbox.put(program.watch)
+        program = kind(*arguments)
+        program.jit, program.pid, program.destructors = jit, os.getpid(), []
+        program.watch = watch = Watch(program, self._expected.add)
+        self._inbox.put(watch)
         return program
 
     def serves(self, jit: object) -> bool:
@@ -117,6 +125,7 @@ class DestructorThread:
             self._answer_waiters()
 
     def _expects_more(self) -> bool:
+        """Whether the collector has found programs that it has yet to finalize."""
         expected = list(self._expected)
         self._expected.difference_update([each for each in expected if each.is_spent])
         return not all(each.is_spent for each in expected)
@@ -130,7 +139,7 @@ class DestructorThread:
             item()
         elif item.pid == os.getpid():  # a forked child runs none of its parent's
             self._pending[item.jit] += 1
-            watch = item.watch
+            watch = cast(Watch, item.watch)
             del item.watch
             watch.is_spent = True
             self._watches.discard(watch)
@@ -143,22 +152,34 @@ class DestructorThread:
 
     def _sort_collected(self) -> None:
         """Make each of a dead cycle's programs wait for those that import it, at any depth."""
-        jobs = {program: _Job(program) for program in self._collected}
-        found: dict[Program, _Job] = {**jobs}  # type: ignore[dict-item]
-        unvisited, self._collected = list(found), []
-        while unvisited:
-            importer = unvisited.pop()
+        collected, self._collected = self._collected, []
+        jobs = collections.defaultdict[Program, _Job](_Job, {e: _Job(e) for e in collected})
+        order = graphlib.TopologicalSorter[_Job](dict.fromkeys(jobs.values(), ()))
+
+        def imports_of(importer: Program) -> list[Program]:
             members = importer.parts() if isinstance(importer, ProgramGroup) else ()
-            for program in [*members, *[e.program for e in importer.dependencies.leases() if e]]:
-                if program not in found:
-                    found[program] = _Job(None)
-                    unvisited.append(program)
-                found[importer].imports.append(found[program])
-                found[program].importers += 1
-        for job in [each for each in jobs.values() if not each.importers]:
-            self._schedule(job)
-        for job in jobs.values():
-            self._count_down(job.jit)
+            imports = [*members, *[each.program for each in importer.dependencies.leases() if each]]
+            for program in imports:
+                order.add(jobs[program], jobs[importer])
+            return imports
+
+        graphs.post_order(list(jobs), imports_of)
+        # Live modules may be swapped during the walk, and so seem to form a cycle. No dead program
+        # waits for those.
+        with contextlib.suppress(graphlib.CycleError):
+            order.prepare()
+        self._schedule_ready(order)
+        for program in collected:
+            self._count_down(program.jit)
+
+    def _schedule_ready(self, order: graphlib.TopologicalSorter[_Job]) -> None:
+        while ready := order.get_ready():
+            for job in ready:
+                if job.program:
+                    job.order = order
+                    self._schedule(job)
+                else:
+                    order.done(job)
 
     def _schedule(self, job: _Job) -> None:
         self._pending[job.jit] += 1
@@ -171,14 +192,10 @@ class DestructorThread:
 
     def _finished(self, job: _Job) -> None:
         self._progress_at = time.monotonic()
-        done = [job]
-        while done:
-            imports, done[-1].imports = done[-1].imports, []
-            done.pop()
-            for each in imports:
-                each.importers -= 1
-                if not each.importers:
-                    (self._schedule if each.program else done.append)(each)
+        if (order := job.order) is not None:
+            job.order = None
+            order.done(job)
+            self._schedule_ready(order)
         self._destroyed[job.jit] = self._destroyed.get(job.jit, 0) + 1
         self._count_down(job.jit)
         if cpython.IS_FREE_THREADED and callable(job.jit):
@@ -194,7 +211,7 @@ class DestructorThread:
         self._count_down(job.jit)
 
     def _resume(self, count: int) -> None:
-        """To do this too early is harmless: the job is postponed again."""
+        """Schedule a postponed job. If that is too early, it is only postponed again."""
         if count in self._postponed:
             job, listener = self._postponed.pop(count)
             listener.remove()
@@ -233,7 +250,7 @@ class DestructorThread:
 
     def _run_job(self, job: _Job) -> Callable[[], None]:
         assert job.program
-        if count := destroy(job.program):
+        if count := job.program.destroy():
             return functools.partial(self._postpone, job, count)
         job.program = None  # first, so that what it alone held is in the inbox
         return functools.partial(self._finished, job)
@@ -243,22 +260,21 @@ _thread = DestructorThread()
 
 
 def new_program(
-    dependencies: Dependencies, symbols: SymbolTable, exports: Exports, first: Build, jit: object
+    jit: object,
+    dependencies: Dependencies,
+    symbols: SymbolTable,
+    exports: Exports,
+    first: LoadedBuild,
 ) -> MortalProgram:
     if thread_locals.destructor_count(symbols):
         doorbell.start()
-    return _thread.adopt(lambda: MortalProgram(dependencies, symbols, exports, first), jit)
+    return _thread.make(MortalProgram, jit, dependencies, symbols, exports, first)
 
 
 def new_group(
-    members: Callable[[], Sequence[Program]], jit: object, around: Dependencies = NO_DEPENDENCIES
+    jit: object, members: Callable[[], Sequence[Program]], around: Dependencies = NO_DEPENDENCIES
 ) -> ProgramGroup:
-    def make() -> ProgramGroup:
-        group = ProgramGroup(around, SymbolTable(), {}, None)
-        group.members, group.symbols.calls_out = members, True
-        return group
-
-    return _thread.adopt(make, jit)
+    return _thread.make(ProgramGroup, jit, members, around)
 
 
 def notify_when_done(jit: object, patience: float, notify: Callable[[int | None], None]) -> None:

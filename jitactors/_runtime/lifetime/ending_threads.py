@@ -16,7 +16,11 @@ _kept: set[object] = set()
 
 
 def keep(lease: object) -> None:
-    """Call this once nothing leads to the lease's code, so that later threads need not count."""
+    """Hold a lease until no thread is ending. Call this once no slot leads to its code.
+
+    A thread that starts to end later cannot reach that code, so a count of zero at any later moment
+    is enough.
+    """
     if glue_keys.THREADS in glue.addresses and thread_locals.has_pending_destructors(
         ctypes.addressof(_count)
     ):

@@ -12,19 +12,20 @@ Invariants:
   may hold it or drop it, and a holder may read what the owner has published.
 """
 
+import array
 import itertools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from ..._errors import NotLoadedError
-from ..._platform import cpython
+from ..._memory.allocation import Blocks
+from ..._platform import cpython, pages
 from ..._protocol.orders import CompileUnit, Surroundings
 from ..calls import call_leases
 from ..calls.callbacks import Binding
-from ..loading.builds import Build, Code
+from ..loading.builds import BuildKind, LoadedBuild
 from ..loading.exports import Export, Exports
-from ..loading.linkage import Linkage
 from ..loading.profile import LiveProfile
 from ..loading.spec import ModuleSpec
 from ..loading.stubs import Stubs
@@ -86,6 +87,15 @@ class Imports:
 _NO_IMPORTS = Imports(Surroundings())
 
 
+class Linkage(NamedTuple):
+    """What a namespace gives a program that links against it."""
+
+    addresses: Mapping[str, int]  # of the functions and variables that it needs
+    slots: Mapping[str, int]  # of those functions that can only ever be members'
+    exports: Mapping[str, int]  # the address that the namespace gives each of its own functions
+    kept: object
+
+
 class Dependencies(NamedTuple):
     """What a program's code refers to, and so keeps."""
 
@@ -102,10 +112,18 @@ class Dependencies(NamedTuple):
 NO_DEPENDENCIES = Dependencies()
 
 
-class Program(Code):
-    """A source's globals and its code, with all that they refer to."""
+class Program:
+    """A source's globals and its builds, with all that they refer to. No build goes before it does.
 
-    __slots__ = ("__weakref__", "dependencies", "guard", "membership", "profile", "spec", "stubs")
+    Slots are the one record of which build a function runs, and only `run` stores to them. Python
+    enters an export through its word in `table`, which the module's stubs copy. The program's own
+    calls go through the words in its data, where it has any.
+    """
+
+    __slots__ = (
+        *("__weakref__", "_own_table", "builds", "dependencies", "exports", "guard", "level"),
+        *("membership", "profile", "spec", "stubs", "symbols"),
+    )
     spec: ModuleSpec
     stubs: Stubs
 
@@ -114,13 +132,17 @@ class Program(Code):
         dependencies: Dependencies,
         symbols: SymbolTable,
         exports: Exports,
-        first: Build | None,
+        *builds: LoadedBuild,
     ) -> None:
-        super().__init__(symbols, exports, first)
         self.dependencies = dependencies
+        self.symbols = symbols
+        self.exports = exports
+        self.builds = builds  # in the order loaded
+        self.level = builds[0].level if builds else 0  # the highest that any function runs at
         self.membership: Membership | None = None
         self.profile: LiveProfile | None = None
         self.guard = 0  # if its calls are guarded, the address of the arena's checkpoint word
+        self._own_table: array.array[int] | None = None
 
     @property
     def may_raise(self) -> bool:
@@ -128,11 +150,54 @@ class Program(Code):
         return bool(self.guard or self.symbols.calls_out)
 
     @property
-    def runs_after_retirement(self) -> bool:
-        return False
+    def table(self) -> int:
+        """The address of the exports' slots. Until one changes, the first build's words serve."""
+        if self._own_table:
+            return self._own_table.buffer_info()[0]
+        return self.builds[0].memory.blocks[0]
+
+    @property
+    def blocks(self) -> Blocks:
+        return tuple([block for build in self.builds for block in build.memory.blocks])
+
+    def entries(self) -> list[int]:
+        """Return where each export runs now."""
+        return pages.load_words(self.table, len(self.exports))
+
+    def whole_build(self, level: int) -> LoadedBuild | None:
+        whole = (each for each in self.builds if each.kind is BuildKind.WHOLE)
+        return next((each for each in whole if each.level == level), None)
+
+    def tiered_builds(self) -> list[LoadedBuild]:
+        """Return the build with counters, if there is one, and then its promotions."""
+        return [e for e in self.builds if e.kind in (BuildKind.COUNTING, BuildKind.PARTIAL)]
+
+    def add(self, build: LoadedBuild) -> LoadedBuild:
+        """Return the build to run: a caller and the background may have built the same level."""
+        if build.kind is BuildKind.WHOLE and (known := self.whole_build(build.level)):
+            return known
+        self.builds += (build,)
+        return build
+
+    def run(self, builds: Sequence[LoadedBuild]) -> None:
+        """Point each function to the last of `builds` that has it. Threads may be calling."""
+        entries, bodies = self.entries(), dict[str, int]()
+        for build in builds:
+            bodies.update(build.bodies)
+            if build.kind is BuildKind.PARTIAL:
+                for name in self.exports.keys() & build.bodies.keys():
+                    entries[self.exports[name].number] = bodies[name]
+            else:
+                entries = pages.load_words(build.memory.blocks[0], len(entries))
+        self.symbols.point_slots(dict(zip(self.exports, entries, strict=True)) | bodies)
+        if self._own_table:
+            pages.store_words(self.table, entries)
+        elif entries != self.entries():
+            self._own_table = array.array("Q", entries)
+        self.level = max(each.level for each in builds)
 
     def retire(self, successor: "Lease") -> None:
-        """Called when a replacement takes over."""
+        """Note that a replacement, which has this lease, is taking over."""
         if self.profile:
             self.profile.retire()
 
@@ -141,7 +206,7 @@ class Program(Code):
         return CompileUnit(self.spec.sources, level, *around, later=True)
 
     def functions_by_address(self) -> dict[int, str]:
-        """Its own, by the address that a pointer to each has."""
+        """Return the name of each of its functions, by the address that a pointer to it has."""
         exports = {self.stubs.address(each.number): name for name, each in self.exports.items()}
         return self.symbols.stubs() | exports
 
@@ -205,7 +270,7 @@ class ModuleState:
         return self
 
     def call_target(self, export: Export) -> tuple["ModuleState", int]:
-        """Whose lease a thunk takes, and where the lease's table has the code."""
+        """Return whose lease a thunk takes, and the export's index in the lease's table."""
         return self, export.number
 
     def address(self, export: Export) -> int:
@@ -223,6 +288,7 @@ class ModuleState:
 
     @property
     def is_anchored(self) -> bool:
+        """Whether anything outside the module keeps an address in it."""
         own, shared = cpython.reference_counts(self.anchor)
         return bool(own.value + (shared.value >> 2) > 1)
 
@@ -238,7 +304,7 @@ class ModuleState:
         if old:
             old.successor = lease
             old.program.retire(lease)
-        program.stubs.point_to(program.entries())
+        program.stubs.point_all(program.entries())
         self.publish(lease)
         if old:
             ending_threads.keep(old)
@@ -246,12 +312,12 @@ class ModuleState:
         self.exports = program.exports  # after the lease: a new export needs the longer table
         return old.program if old else None
 
-    def switch(self, builds: Sequence[Build]) -> None:
+    def switch(self, builds: Sequence[LoadedBuild]) -> None:
         """Run other builds of the current program. The lease covers them all."""
         lease = self.current()
         program = lease.program
         program.run(builds)
-        program.stubs.point_to(program.entries())
+        program.stubs.point_all(program.entries())
         lease.table, self.level = program.table, program.level
 
     def renew(self) -> None:
@@ -263,7 +329,10 @@ class ModuleState:
     def unload(self) -> Program | None:
         """Let go of the code and return its program, unless something has its address."""
         lease, (own, shared) = self.lease, cpython.reference_counts(self.anchor)
-        # These statements make no call, so nothing else runs on this thread, nor with the GIL.
+        # A holder takes the anchor and then reads the lease. If it did both between this count and
+        # this store, it would keep an address in freed code. The three statements make no call, so
+        # no finalizer or signal handler comes between them, nor another thread if there is a GIL.
+        # Without one, `current` waits while the flag is set, and then sees the outcome.
         self.is_unloading = True
         self.lease = lease if own.value + (shared.value >> 2) > 1 else None
         self.is_unloading = False

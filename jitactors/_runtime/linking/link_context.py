@@ -1,7 +1,7 @@
 """A build checked against its signatures, imports and module. It lacks only memory."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable
 
 from ..._errors import CompileError, LinkError, SignatureError
 from ..._link import symbols
@@ -16,14 +16,15 @@ from ..lifetime import routines
 from ..lifetime.lifetimes import (
     NO_DEPENDENCIES,
     Dependencies,
+    Linkage,
     ModuleId,
     ModuleState,
     Program,
     new_id,
 )
+from ..lifetime.routines import Preview
 from ..loading import exports
-from ..loading.builds import Kind
-from ..loading.linkage import Linkage, Preview
+from ..loading.builds import BuildKind
 from ..loading.spec import ModuleSpec
 from ..namespace import entries
 from ..namespace.namespaces import NamespaceState
@@ -32,10 +33,11 @@ from . import imports
 from .imports import Import, ImportedAddress, ImportedFunction
 
 _OUR_PREFIXES = *glue_keys.HELPER_PREFIXES, glue_keys.RUNTIME, library_names.PREFIX
+_NO_PREVIEW = Preview()
 
 
 class LinkContext:
-    """One load's findings. Making it raises for every fault that shows without an address."""
+    """What one load knows. To make it raises for every fault that shows without an address."""
 
     def __init__(
         self,
@@ -45,11 +47,11 @@ class LinkContext:
         module: ModuleState | None = None,
         later_of: Program | None = None,
     ) -> None:
-        """The first build of a new module, or of a new program for `module`, or a later build."""
+        """Check a new module's build, a new program's for `module`, or a program's later one."""
         self.image, self.interface = compiled
         self.is_later = later_of is not None
         self.current = module.lease.program if module and module.lease else later_of
-        self.kind = Kind.COUNTING if self.interface.profiled else Kind.WHOLE
+        self.kind = BuildKind.COUNTING if self.interface.profiled else BuildKind.WHOLE
         self.module_id = module.membership.id if module else new_id()
         self.entries = self.image.entries
         self.exports: exports.Exports
@@ -65,7 +67,7 @@ class LinkContext:
         self.imports = offer
         self.dependencies = NO_DEPENDENCIES
         self.joins = offer.joins  # the namespace, for a new member
-        self.preview: Preview | None = None
+        self.preview = _NO_PREVIEW
         self._from_libraries: dict[str, int] = {}  # those of `inline_from`
         if offer is not imports.NOTHING and not later_of:
             self._take_imports(offer)
@@ -74,12 +76,17 @@ class LinkContext:
 
     @classmethod
     def for_later_build(
-        cls, compiled: Compiled, program: Program, kind: Kind = Kind.WHOLE
+        cls, compiled: Compiled, program: Program, kind: BuildKind = BuildKind.WHOLE
     ) -> "LinkContext":
         offer = imports.offer_in(program.dependencies.offer)
         context = cls(compiled, program.spec, offer, later_of=program)
         context.kind = kind
         return context
+
+    @property
+    def has_routines(self) -> bool:
+        """Whether it has IFUNC resolvers, constructors or destructors."""
+        return bool(self.image.resolvers or self.image.constructors or self.image.destructors)
 
     def _default_name(self, labels: tuple[str, ...]) -> str:
         if len(labels) == 1 and labels[0] != "source 1":
@@ -183,7 +190,7 @@ class LinkContext:
         )
 
     def member_entries(self, program: Program) -> list[int]:
-        """Where each of the `exports` of its request runs."""
+        """Return where each export runs, and then each inline function."""
         stubs = [program.symbols.extent(name)[0] for name in self.interface.inline_functions]
         return [*program.entries(), *stubs]
 
@@ -220,7 +227,7 @@ class LinkContext:
         return None
 
     def lacking_glue(self) -> set[str]:
-        """The keys of glue, and the names of helpers, that the process does not have yet."""
+        """Return the keys of glue, and the names of helpers, that the process lacks."""
         lacking = {key for key in self._glue_keys() if not glue.has(key)}
         for name, _ in self.image.externals:
             if name.startswith(glue_keys.HELPER_PREFIXES) and not self._from_outside(name):
@@ -236,13 +243,12 @@ class LinkContext:
         keys.update(self.spec.glue)
         if self.imports.surroundings.is_interposable:
             keys.update([entries.REFUSAL_GLUE, routines.THUNK_GLUE])
-        image = self.image
-        if self.spec.guard and (image.resolvers or image.constructors or image.destructors):
+        if self.spec.guard and self.has_routines:
             keys.add(routines.THUNK_GLUE)
         return keys | {glue_keys.GUARDS} if self.spec.guard else keys
 
     def imported(self) -> dict[str, int]:
-        """The address of each import that is not a callback, and of each preempted variable."""
+        """Return the address of each import but the callbacks, and of each preempted variable."""
         found = {}
         for name, meaning in self.image.externals:
             at = meaning == PREEMPTIBLE and symbols.in_libraries(name, self.spec.libraries)
@@ -258,16 +264,16 @@ class LinkContext:
                 found[name] = value.address
         return found
 
-    def resolve(self, known: Mapping[int, int | None]) -> list[int]:
-        """The address of each external, given those that the program has by their index.
+    def resolve(self, own_address: Callable[[str, int], int | None]) -> list[int]:
+        """Return each external's address: the module's own, or else one from outside.
 
         One LinkError names all that have none.
         """
         addresses, undefined = [], []
-        for index, (name, meaning) in enumerate(self.image.externals):
-            address = known.get(index) or (
-                meaning in (REQUIRED, OPTIONAL) and self._from_outside(name)
-            )
+        for name, meaning in self.image.externals:
+            address = own_address(name, meaning)
+            if not address and meaning in (REQUIRED, OPTIONAL):
+                address = self._from_outside(name)
             addresses.append(address or 0)
             if not address and meaning != OPTIONAL:
                 undefined.append(name)

@@ -1,7 +1,8 @@
 """Give a checked build its addresses, pass it to the loader, and make a program of it."""
 
+import functools
 import struct
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from typing import NamedTuple
 
 import attrs
@@ -9,22 +10,15 @@ import attrs
 from ..._link import debugger, patch, perf_map, unwind
 from ..._memory.allocation import Allocation, InFlightAllocation, Need
 from ..._platform.host import HOST
-from ..._protocol.image import (
-    CHECKPOINT,
-    EXPORT,
-    PREEMPTIBLE,
-    SLOT,
-    Description,
-    round_up,
-)
+from ..._protocol.image import CHECKPOINT, EXPORT, PREEMPTIBLE, SLOT, Description, round_up
 from ..calls import glue, signal_handlers
 from ..lifetime import destructors
-from ..lifetime.initialisers import Initialisers
 from ..lifetime.lifetimes import Program
-from ..loading import loader, stubs
-from ..loading.builds import Build
+from ..lifetime.routines import Initialisers, MortalProgram
+from ..loading import loader
+from ..loading.builds import NO_BODIES, LoadedBuild
 from ..loading.profile import LiveProfile
-from ..loading.stubs import Stubs
+from ..loading.stubs import Detour, Rows, Stubs, detour_rows, stub_rows
 from ..loading.symbol_table import SymbolTable
 from .imports import NOTHING
 from .link_context import LinkContext
@@ -38,7 +32,7 @@ class Loaded:
 
     context: LinkContext
     program: Program  # new, or the one that this is a later build of
-    build: Build
+    build: LoadedBuild
     initialisers: Initialisers | None = None  # to run before any call
 
 
@@ -61,56 +55,51 @@ class ProgramLoader:
         trampolines = HOST.trampoline_size * len(context.dependencies.bindings)
         self._header_size = round_up(8 * len(context.entries) + trampolines, image.code_alignment)
         self._earlier = current.stubs if current else None
-        self._new_stubs = len(context.exports) - (current.stubs.count if current else 0)
-        self._has_new_stubs = self._new_stubs > 0 or not current
+        self._first_new = current.stubs.count if current else 0
+        self._stubs = stub_rows(len(context.exports) - self._first_new, context.interface.alignment)
+        self._rows = [self._stubs] if self._stubs.length or not current else []
         self._detoured = current.stubs.without_detours() if current and _detours(context) else []
+        if self._detoured:
+            self._rows.append(detour_rows(len(self._detoured)))
 
     def needs(self) -> list[list[Need]]:
-        needs = [loader.image_needs(self._context.image, self._header_size)]
-        if self._has_new_stubs:
-            needs.append(stubs.needs(self._new_stubs, self._context.interface.alignment))
-        return needs + [each.detour_needs() for each in self._detoured]
+        own = loader.image_needs(self._context.image, self._header_size)
+        return [own, *map(Rows.needs, self._rows)]
 
     def steps(self, memory: InFlightAllocation) -> Generator[None, None, Loaded]:
-        context, image, blocks = self._context, self._context.image, memory.blocks
-        code, data = blocks[0][0] + self._header_size, blocks[0][-1]
-        trampolines, bound = self._bind_imports(blocks[0][0] + 8 * len(context.entries))
-        bases = patch.bases(image, code, data, ())
+        context, image, (own, *others) = self._context, self._context.image, memory.blocks
+        code = own[0] + self._header_size
+        trampolines, bound = self._bind_imports(own[0] + 8 * len(context.entries))
+        bases = patch.bases(image, code, own[-1], ())
         if image.externals:
-            bases += context.resolve(self._known(bound, bases, memory))
-        own, *rest = yield from loader.write(memory, *self._contents(blocks, bases, trampolines))
-        self._register(own, bases)
-        bodies = {name: code + offset for name, offset in image.bodies.items()}
-        build = Build(own, context.kind, context.interface.level, bodies, not image.externals)
-        if context.is_later:
-            assert context.current
+            bases += context.resolve(functools.partial(self._own_address, memory, bound, bases))
+        rows = map(Rows.contents, self._rows, others)
+        written = yield from loader.write(memory, self._contents(bases, trampolines), *rows)
+        self._register(written[0], bases)
+        bodies = {name: code + offset for name, offset in image.bodies.items()} or NO_BODIES
+        level = context.interface.level
+        build = LoadedBuild(written[0], context.kind, level, bodies, not image.externals)
+        if context.current and context.is_later:
             return Loaded(context, context.current, build)
-        program = self._new_program(
-            build, rest, SymbolTable.of(image, context.interface, bases, bound)
-        )
+        symbols = SymbolTable.of(image, context.interface, bases, bound)
+        program = self._new_program(build, symbols, written)
         program.guard = memory.checkpoint * context.spec.guard
-        initialisers = self._initialisers(program, bases)
-        for detoured, detours in zip(self._detoured[::-1], rest[::-1], strict=False):
-            detoured.add_detours(detours)
+        initialisers = self._initialisers(program, bases) if context.has_routines else None
+        for row, (stubs, number) in enumerate(self._detoured):
+            stubs.set_detour(number, Detour(written[-1], row))
         return Loaded(context, program, build, initialisers)
 
-    def _contents(
-        self, blocks: Sequence[Sequence[int]], bases: Sequence[int], trampolines: bytes
-    ) -> Iterator[loader.Contents]:
+    def _contents(self, bases: Sequence[int], trampolines: bytes) -> loader.Contents:
         context = self._context
         table = [bases[base] + offset for base, offset in context.entries]
-        header = struct.pack(f"<{len(table)}Q", *table) + trampolines
-        slots = {name: at for each in context.linkages for name, at in each.slots.items()}
-        yield loader.image_contents(
-            context.image, bases, header.ljust(self._header_size, b"\0"), slots
+        header = (struct.pack(f"<{len(table)}Q", *table) + trampolines).ljust(
+            self._header_size, b"\0"
         )
-        if self._has_new_stubs:
-            yield stubs.contents(blocks[1], self._new_stubs, context.interface.alignment)
-        for detoured, detour_blocks in zip(self._detoured[::-1], blocks[::-1], strict=False):
-            yield detoured.detour_contents(detour_blocks)
+        slots = {name: at for each in context.linkages for name, at in each.slots.items()}
+        return loader.image_contents(context.image, bases, header, slots)
 
     def _bind_imports(self, address: int) -> tuple[bytes, dict[str, int]]:
-        """The trampolines to put at `address`, and each symbol that comes before the libraries."""
+        """Return the trampolines for `address`, and each symbol that comes before the libraries."""
         context = self._context
         if context.is_later or (context.imports is NOTHING and not context.spec.libraries):
             return b"", {}
@@ -121,34 +110,32 @@ class ProgramLoader:
             trampolines.append(HOST.trampoline(id(binding), target))
         return b"".join(trampolines), bound
 
-    def _known(
-        self, bound: Mapping[str, int], bases: Sequence[int], memory: InFlightAllocation
-    ) -> dict[int, int | None]:
-        """The externals that the module itself supplies, by their index."""
-        context, known = self._context, dict[int, int | None]()
-        first = context.current.symbols if context.current and context.is_later else None
-        in_namespace = context.linkages[-1].exports if context.linkages else {}
-        for index, (name, meaning) in enumerate(context.image.externals):
-            if meaning == EXPORT and name in in_namespace:
-                known[index] = in_namespace[name]
-            elif meaning == EXPORT and name in context.exports:
-                known[index] = self._stub_address(context.exports[name].number, memory.blocks)
-            elif meaning == CHECKPOINT:
-                known[index] = memory.checkpoint
-            elif first:
-                known[index] = first.slot(name) if meaning == SLOT else first.address(name)
-            elif meaning in _MAY_BE_OWN and name not in bound and name in context.image.shared:
-                base, offset, _ = context.image.shared[name]
-                known[index] = bases[base] + offset
-            else:
-                known[index] = bound.get(name)
-        return known
-
-    def _stub_address(self, number: int, blocks: Sequence[Sequence[int]]) -> int:
-        first_new = len(self._context.exports) - self._new_stubs
-        if self._earlier and number < first_new:
-            return self._earlier.address(number)
-        return blocks[1][0] + (number - first_new) * stubs.stride(self._context.interface.alignment)
+    def _own_address(
+        self,
+        memory: InFlightAllocation,
+        bound: Mapping[str, int],
+        bases: Sequence[int],
+        name: str,
+        meaning: int,
+    ) -> int | None:
+        """Return the address of an external, if the module or its imports supply it."""
+        context = self._context
+        if meaning == EXPORT and context.linkages and name in context.linkages[-1].exports:
+            return context.linkages[-1].exports[name]
+        if meaning == EXPORT and name in context.exports:
+            number = context.exports[name].number
+            if self._earlier and number < self._first_new:
+                return self._earlier.address(number)
+            return memory.blocks[1][0] + (number - self._first_new) * self._stubs.stride
+        if meaning == CHECKPOINT:
+            return memory.checkpoint
+        if context.current and context.is_later:
+            first = context.current.symbols
+            return first.slot(name) if meaning == SLOT else first.address(name)
+        if meaning in _MAY_BE_OWN and name not in bound and name in context.image.shared:
+            base, offset, _ = context.image.shared[name]
+            return bases[base] + offset
+        return bound.get(name)
 
     def _register(self, build: Allocation, bases: Sequence[int]) -> None:
         image = self._context.image
@@ -165,40 +152,34 @@ class ProgramLoader:
             functions = Description.unpack(image.description).functions
             perf_map.announce(bases[0], functions, self._context.name)
 
-    def _new_program(self, build: Build, rest: list[Allocation], symbols: SymbolTable) -> Program:
-        context, program_stubs = self._context, self._earlier
-        if self._has_new_stubs or program_stubs is None:
-            alignment = context.interface.alignment
-            program_stubs = Stubs(rest[0], self._earlier, len(context.exports), alignment)
+    def _new_program(
+        self, build: LoadedBuild, symbols: SymbolTable, written: list[Allocation]
+    ) -> Program:
+        context, stubs = self._context, self._earlier
+        if stubs is None or self._stubs.length:
+            stubs = Stubs(written[1], self._stubs, stubs)
         parts = context.dependencies, symbols, context.exports, build
         if context.image.destructors:
-            program: Program = destructors.new_program(*parts, self._options.jit)
+            program: Program = destructors.new_program(self._options.jit, *parts)
         else:
             program = Program(*parts)
-        program.spec, program.stubs = context.spec, program_stubs
+        program.spec, program.stubs = context.spec, stubs
         if context.interface.profiled:
             program.profile = LiveProfile(context.interface, symbols, build.memory)
         return program
 
-    def _initialisers(self, program: Program, bases: Sequence[int]) -> Initialisers | None:
-        context, image = self._context, self._context.image
-        if not (image.resolvers or image.constructors or image.destructors):
-            return None
+    def _initialisers(self, program: Program, bases: Sequence[int]) -> Initialisers:
+        context, first = self._context, self._first_new
+        program.stubs.point(first, program.entries()[first:])  # nothing else can reach these yet
         waiting = [context.module_id, *([context.joins.membership.id] if context.joins else [])]
-        initialisers = Initialisers(program, image, bases, waiting)
-        if context.preview:
-            initialisers.preview = context.preview, context.member_entries(program)
-        if self._has_new_stubs:  # nothing else can reach these yet
-            program.stubs.point_block_to(program.entries())
-        return initialisers
+        entries = context.member_entries(program)
+        return Initialisers(program, context.image, bases, entries, context.preview, waiting)
 
 
 def _detours(context: LinkContext) -> bool:
     """Whether a replacement has one program run while the stubs lead to the other."""
-    image, old = context.image, context.current
-    if context.is_later or old is None:
+    if context.is_later:
         return False
-    if old.runs_after_retirement and old.symbols.takes_export_addresses:
+    if isinstance(old := context.current, MortalProgram) and old.symbols.takes_export_addresses:
         return True
-    runs_early = image.resolvers or image.constructors or image.destructors
-    return bool(runs_early) and any(meaning == EXPORT for _, meaning in image.externals)
+    return context.has_routines and any(each == EXPORT for _, each in context.image.externals)

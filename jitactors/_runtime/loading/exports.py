@@ -23,13 +23,14 @@ class Export(NamedTuple):
     signature: Signature
     thunk_key: signature_keys.Key
     parameter_names: str = ""  # the IR's, with commas between them
+    address: int = 0  # only in a namespace, where it never changes
 
 
 Exports = Mapping[str, Export]
 
 
 def of(interface: Interface, declared: _Pairs) -> Exports:
-    """A build's. What the caller has declared comes before what the IR has."""
+    """Return a build's exports. A signature that the caller declares overrides the IR's."""
     return bind(interface.exports, interface.signatures + declared, interface.parameter_names)
 
 
@@ -48,9 +49,8 @@ def _bind(prototypes: _Pairs, declared: _Pairs, names: tuple[str, ...]) -> Expor
             bound = signature.bind(None if text == kernels.INFERRED else text, prototype)
         except SignatureError as error:
             raise SignatureError(f"{name}: {error}") from None
-        exports[name] = Export(
-            name, number, bound, signature_keys.thunk_key(bound), *names[number : number + 1]
-        )
+        parameters = names[number] if number < len(names) else ""
+        exports[name] = Export(name, number, bound, signature_keys.thunk_key(bound), parameters)
     if texts:
         raise SignatureError(f"there is a signature for {', '.join(texts)}, but no such export")
     return exports
@@ -60,7 +60,7 @@ _bind_shared = functools.lru_cache(maxsize=64)(_bind)
 
 
 def after(earlier: Exports, exports: Exports, interface: Interface) -> list[Export]:
-    """A new build's exports, with those that the module had first, and in their old order."""
+    """Check a new build's exports against the `earlier`, and put those first, in their order."""
     translated = dict(interface.signatures)  # formulas and kernels
     for name, old in earlier.items():
         if (new := exports.get(name)) is None:
@@ -76,7 +76,7 @@ def after(earlier: Exports, exports: Exports, interface: Interface) -> list[Expo
 
 
 def _check_places(old: Export, new: Export) -> None:
-    """Callers pass arguments by position, so a parameter may be renamed but must not move."""
+    """Refuse a parameter that has moved, since callers pass by position. One may be renamed."""
     before, now = (each.parameter_names.split(",") for each in (old, new))
     for place, name in enumerate(now):
         if name and name in before and before.index(name) != place:

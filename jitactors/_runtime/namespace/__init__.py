@@ -1,5 +1,5 @@
 """Modules that link against each other by name.
 
-The `name_table` takes `proposals`, and points `entries` to the newest definitions. `namespaces`
-says how long members live.
+`proposals` checks a source against the `name_table` and adds it. That table points `entries` to the
+newest definitions. `namespaces` says how long members live.
 """

@@ -13,7 +13,6 @@ from collections.abc import Callable, Generator, Sequence
 from typing import NamedTuple, NoReturn
 
 from ..._errors import JitError, LinkError
-from ..._link.code_map import PLAIN_TRAILER
 from ..._memory.allocation import Allocation, InFlightAllocation, Need
 from ..._platform import pages
 from ..._platform.host import HOST
@@ -24,7 +23,7 @@ from ..._protocol.signature import Signature
 from ..calls import glue
 from ..calls.callbacks import Binding, Callback
 from ..loading import loader, signature_keys
-from ..loading.stubs import Detours
+from ..loading.stubs import Rows, Stubs, stub_code
 
 _REFUSAL = "i64()"
 REFUSAL_GLUE = signature_keys.callback_key(signature.bind(_REFUSAL, _REFUSAL))
@@ -32,7 +31,6 @@ _MOST_SAVED = 128  # bits of each vector register, which is all that glue knows 
 _VECTOR = pattern(r"<(\d+) x (?:i(\d+)|(\w+))>")
 _BITS = {"half": 16, "bfloat": 16, "float": 32}
 _STUB_SIZE = 16  # the trampoline to the callback follows
-_DATA_SIZE = 24  # the slot for code, the slot for handles, and the function's address
 
 
 def _raise(kind: type[JitError], *arguments: object) -> NoReturn:
@@ -47,7 +45,10 @@ def _has_wide_vectors(prototype: str) -> bool:
 def _once_supplied(
     supply: Callable[[str], bool], name: str, message: str, stub: int, slot: int
 ) -> int:
-    """The entry of a source that never joined is in no table, and so leads nowhere even then."""
+    """Have a name compiled, and return the stub that the waiting call must go through again.
+
+    The entry of a source that never joined is in no table, and so leads nowhere even then.
+    """
     if not supply(name) or pages.load_words(slot, 1)[0] == stub + _STUB_SIZE:
         raise LinkError(message, [name])
     return stub
@@ -57,53 +58,45 @@ class Entry:
     """One stub and its slots. It holds no definition, so programs may hold it."""
 
     __slots__ = (
-        *("_binding", "_cell", "_memory", "address", "callers", "detours"),
-        *("fallback", "grace", "name", "prototype", "signature", "slot"),
+        *("_binding", "address", "callers", "fallback", "grace", "handle_slot", "name", "number"),
+        *("prototype", "signature", "slot", "stubs"),
     )
 
-    def __init__(self, name: str, prototype: str, fallback: int) -> None:
+    def __init__(self, name: str, prototype: str, fallback: int = 0) -> None:
         self.name = name
         self.prototype = prototype
         self.signature: Signature | None = None  # that of its handles, once it has had any
         self.fallback = fallback  # the address in a library, until a member defines the name
         self.callers: dict[int, str] = {}  # the id and name of each module with a current one
         self.grace: object = None  # while calls that began before a change of type may still come
-        self.detours: Detours | None = None
         self._binding = Binding(name, Callback(_REFUSAL, _raise), _REFUSAL, noreturn=True)
 
-    def place(self, memory: Allocation, address: int, slot: int) -> None:
-        self._memory, self.address = memory, address
-        self.slot = self._cell = slot
-        pages.store_words(slot, [self.fallback or self._refusal, self._refusal])
+    def place(self, stubs: Stubs, number: int) -> None:
+        """Take a row of written `entry_rows`."""
+        self.stubs, self.number = stubs, number
+        self.address, self.slot = stubs.address(number), stubs.slot(number)
+        self.handle_slot = stubs.slot(stubs.count + number)
+        self.lead_to(self.fallback)
+        self.lead_handles_to(None)
 
     @property
     def _refusal(self) -> int:
         return self.address + _STUB_SIZE
-
-    @property
-    def handle_index(self) -> int:
-        """The index of the slot for handles, in a table at address 0."""
-        return self.slot // 8 + 1
 
     def serves(self, other: Signature) -> bool:
         """Whether its handles make the checks that this signature asks for."""
         own = self.signature
         return own is not None and (own.key, own.prototype) == (other.key, other.prototype)
 
-    def serve(self, served: Signature, address: int) -> None:
-        """`address` is the function's, as its handles give it to native code."""
-        self.signature = served
-        pages.store_word(self.slot + 16, address)
-
     @property
     def leads_to_code(self) -> bool:
-        return pages.load_words(self._cell, 1)[0] != self._refusal
+        return self.stubs.target(self.number) != self._refusal
 
     def lead_to(self, code: int | None) -> None:
-        pages.store_word(self._cell, code or self._refusal)
+        self.stubs.point(self.number, [code or self._refusal])
 
     def lead_handles_to(self, code: int | None) -> None:
-        pages.store_word(self.slot + 8, code or self._refusal)
+        pages.store_word(self.handle_slot, code or self._refusal)
 
     def refuse_with(self, kind: type[JitError], *arguments: object) -> None:
         self._binding.function = functools.partial(_raise, kind, *arguments)
@@ -120,58 +113,30 @@ class Entry:
         else:
             self.refuse_with(LinkError, message, [self.name])
 
-    def take_detour(self, detours: Detours, number: int, code: int) -> None:
-        cell = detours.table + 8 * number
-        pages.store_words(cell, pages.load_words(self._cell, 1))
-        self.detours, self._cell = detours, cell
-        pages.store_word(self.slot, code)
 
-    def leave_detour(self) -> None:
-        pages.store_words(self.slot, pages.load_words(self._cell, 1))
-        self.detours, self._cell = None, self.slot
+def entry_rows(entries: Sequence[Entry], alignment: int) -> Rows:
+    """Return a stub and a trampoline for each entry. The slots for handles follow the stubs'."""
+    glue.cells["refusal"].value = glue.address(REFUSAL_GLUE)
+    resolve = glue.addresses["jitactors.resolve"]
+    trampolines = tuple([HOST.trampoline(id(each._binding), resolve) for each in entries])
 
-    def trampoline(self) -> bytes:
-        glue.cells["refusal"].value = glue.address(REFUSAL_GLUE)
-        return HOST.trampoline(id(self._binding), glue.addresses["jitactors.resolve"])
+    def code(number: int, address: int, slots: int) -> bytes:
+        return stub_code(number, address, slots).ljust(_STUB_SIZE, b"\0") + trampolines[number]
 
-
-def stub_address(handle_index: int) -> int:
-    return pages.load_words(8 * handle_index + 8, 1)[0]
+    alignment = max(alignment, _STUB_SIZE)
+    stride = round_up(_STUB_SIZE + HOST.trampoline_size, alignment)
+    return Rows(len(entries), stride, alignment, 2, code)
 
 
 class NewEntries(NamedTuple):
     """The code that a namespace needs for one source, which that source's compiler writes."""
 
-    trampolines: tuple[bytes, ...]  # one for each new entry
-    detours: int
-    alignment: int
-
-    @property
-    def _stride(self) -> int:
-        return round_up(_STUB_SIZE + HOST.trampoline_size, self.alignment)
+    entries: Rows
+    detours: Rows
 
     def needs(self) -> list[list[Need]]:
-        needs = []
-        if count := len(self.trampolines):
-            code = True, count * self._stride + len(PLAIN_TRAILER), self.alignment
-            needs.append([code, (False, count * _DATA_SIZE, 8)])
-        return [*needs, Detours.needs(self.detours)] if self.detours else needs
-
-    def places(self, blocks: Sequence[int]) -> list[tuple[int, int]]:
-        """The address and the slot of each entry."""
-        (code, data), numbers = blocks, range(len(self.trampolines))
-        return [(code + n * self._stride, data + n * _DATA_SIZE) for n in numbers]
+        return [each.needs() for each in self if each.length]
 
     def steps(self, memory: InFlightAllocation) -> Generator[None, None, list[Allocation]]:
-        stubs = self._contents(memory.blocks[0]) if self.trampolines else ()
-        detours = Detours.contents(memory.blocks[-1], self.detours) if self.detours else ()
-        return loader.write(memory, stubs, detours)
-
-    def _contents(self, blocks: Sequence[int]) -> loader.Contents:
-        stubs = [
-            HOST.jump_through(slot, address).ljust(_STUB_SIZE, b"\0") + trampoline
-            for (address, slot), trampoline in zip(
-                self.places(blocks), self.trampolines, strict=True
-            )
-        ]
-        yield blocks[0], b"".join([e.ljust(self._stride, b"\0") for e in stubs]) + PLAIN_TRAILER
+        wanted = [each for each in self if each.length]
+        return loader.write(memory, *map(Rows.contents, wanted, memory.blocks))

@@ -14,46 +14,33 @@ from typing import Any
 
 from ..._platform import cpython
 from ..lifetime import destructors, ending_threads
-from ..lifetime.lifetimes import (
-    Dependencies,
-    Lease,
-    Membership,
-    ModuleState,
-    Owner,
-    new_id,
-)
-from ..lifetime.mortal_programs import MortalProgram
+from ..lifetime.lifetimes import Dependencies, Lease, Membership, ModuleState, Owner, new_id
+from ..lifetime.routines import MortalProgram
 from ..loading.exports import Export
-from . import entries
 from .name_table import LoadedMember, NameTable
 
 
 class DeferredTableUpdate:
-    """Something to do to a namespace's table, once the last holder of this has gone.
+    """A call of a method of a namespace's table, to make once the last holder of this has gone.
 
     Each registrar has a subclass, whose instances go back to it when they are dropped.
     """
 
-    __slots__ = ("action", "space")
+    __slots__ = ("action", "arguments", "space")
 
-    def __init__(self, space: "weakref.ref[NamespaceState]", action: Callable[..., None]) -> None:
+    def __init__(
+        self, space: "weakref.ref[NamespaceState]", action: Callable[..., None], *arguments: object
+    ) -> None:
         self.space = space
         self.action = action
+        self.arguments = arguments
         cpython.hide_from_collector(self)
 
 
 class NamespaceState(ModuleState):
     """What the registrar publishes. To thunks and importers it is a module, with every export."""
 
-    __slots__ = (
-        "_guard",
-        "_lease_sources",
-        "definers",
-        "on_missing",
-        "table",
-        "undefined",
-        "variables",
-    )
+    __slots__ = ("_guard", "definers", "on_missing", "table", "undefined", "unguarded", "variables")
 
     def __init__(
         self, owner: Owner, deferred: type[DeferredTableUpdate], on_missing: "OnMissing | None"
@@ -62,39 +49,32 @@ class NamespaceState(ModuleState):
         reference = weakref.ref(self)
         self.on_missing = on_missing
         supply = functools.partial(_supply, reference) if on_missing else None
-        self.table = table = NameTable(lambda action: deferred(reference, action), supply)
+        self.table = table = NameTable(functools.partial(deferred, reference), supply)
         self.exports, self.variables = table.exports, table.variables
         self.definers, self.undefined = table.definers, table.undefined
-        # A call through a member's own handle takes its lease from here, by whether it is guarded.
-        self._lease_sources = {
-            is_guarded: ModuleState(self.name, owner, self.membership)
-            for is_guarded in (False, True)
-        }
+        # A call through an unguarded member's own handle takes its lease from here.
+        self.unguarded = ModuleState(self.name, owner, self.membership)
         self._guard = 0
-        self._publish(Lease(destructors.new_group(table.programs, owner.jit), 0))
+        self._publish(Lease(destructors.new_group(owner.jit, table.programs), 0))
 
     # For holders, on any thread
 
     def address(self, export: Export) -> int:
-        return entries.stub_address(export.number)
+        return export.address
 
     def names(self) -> list[str]:
         return [*self.exports, *self.variables]
-
-    def lease_source(self, is_guarded: bool) -> ModuleState:
-        return self._lease_sources[is_guarded]
 
     # For the registrar
 
     def _publish(self, lease: Lease) -> None:
         guarded = Lease(lease.program, 0)
         guarded.imports, guarded.guard = (lease,), self._guard
-        self._lease_sources[False].publish(lease)
-        self._lease_sources[True].publish(guarded)
+        self.unguarded.publish(lease)
         self.publish(guarded)
 
     def start_guarding(self, guard: int) -> None:
-        """A name may come to mean any member, so with one guarded member all calls by name are."""
+        """Guard all calls by name once one member is guarded, since a name may come to mean it."""
         self._guard = self.current().guard = guard or self._guard
 
     def retire(self, members: list[LoadedMember], others: list[object]) -> None:
@@ -102,8 +82,8 @@ class NamespaceState(ModuleState):
         programs = [each.program for each in members]
         if mortal := [each for each in programs if isinstance(each, MortalProgram)]:
             around = Dependencies((self,))  # their destructors may call what is left
-            others.append(destructors.new_group(mortal.copy, self.owner.jit, around))
-        old = self._lease_sources[False].current()
+            others.append(destructors.new_group(self.owner.jit, mortal.copy, around))
+        old = self.unguarded.current()
         old.imports = *members, *others
         old.successor = Lease(old.program, 0)
         self._publish(old.successor)
@@ -114,7 +94,7 @@ OnMissing = Callable[[NamespaceState, str], None]  # it returns once it has trie
 
 
 def _supply(reference: "weakref.ref[NamespaceState]", name: str) -> bool:
-    """Return whether it is now defined. Entries hold this, so it must not hold the namespace."""
+    """Try to have a name defined. Entries hold this, so it must not hold the namespace."""
     if (space := reference()) and space.on_missing:
         space.on_missing(space, name)
     return bool(space and name in space.definers)
@@ -130,8 +110,8 @@ class MemberHold:
         self.space = space
         self.state = state
         self.release = release  # which lets the member retire, once it is dropped
-        self._lease_source = space.lease_source(bool(program.guard))
-        self._first_slot = program.stubs.slots // 8
+        self._lease_source = space if program.guard else space.unguarded
+        self._first_slot = program.stubs.slot(0) // 8
 
     def call_target(self, export: Export) -> tuple[ModuleState, int]:
         self.note_use()  # the thunk counts calls for the lease's source, and not for the member

@@ -8,6 +8,7 @@ import pytest
 import trio
 
 import jitactors
+from jitactors._runtime.namespace.name_table import NamespaceMember
 
 from ...support import COUNTER, EMULATED, PATIENCE, code_bytes, constant, eventually, forwarder
 from .test_namespaces import EVEN, ODD, REAL_CALLER, REAL_G, space_of
@@ -307,3 +308,17 @@ async def test_two_reports_at_once_both_reflect_an_earlier_drop(jit):
         nursery.start_soon(look)
     await jit.wait_idle()
     assert seen == [await code_bytes(jit)] * 2
+
+
+async def test_the_destructor_thread_may_list_members_while_one_joins(jit, monkeypatch):
+    def has_joined(member):
+        table.members.setdefault(-1, member)  # as the registrar may, on its own thread
+        return True
+
+    space = await jit.namespace()
+    module = await jit.compile(constant(1), namespace=space)
+    table = space._module.table
+    with monkeypatch.context() as patch:
+        patch.setattr(NamespaceMember, "has_joined", property(has_joined))
+        assert table.programs() == [module._module.state.current().program]
+    del table.members[-1]
