@@ -1,6 +1,5 @@
 """The allocator actor: the only owner of a Jit's arena, limits and ledger, and of room for glue."""
 
-import itertools
 from collections.abc import Iterable
 from typing import Any
 
@@ -38,7 +37,7 @@ class Allocator:
             case m.Reserve(reply_to, loads, tenants):
                 self._free_dropped()
                 reply_to.give(list(map(self._reserve, loads, tenants)))
-            case m.ReserveGlue(reply_to, [needs]):
+            case m.ReserveGlue(reply_to, needs):
                 reply_to.give(self._reserve_glue(needs))
             case m.Retire(blocks):
                 self._ledger.retire(blocks)
@@ -47,24 +46,15 @@ class Allocator:
                 reply_to.give(self._statistics(account))
 
     def _free_dropped(self) -> None:
-        if self._dropped:
-            dropped, self._dropped = self._dropped, []
-            for allocation in dropped:
-                for registration in allocation.registrations:
-                    registration.remove()
-            self._ledger.free([block for each in dropped for block in each.blocks])
+        self._ledger.release(self._dropped)
 
     def _reserve(self, needs: list[list[Need]], tenant: Tenant) -> InFlightAllocation | JitError:
         try:
-            blocks = iter(self._ledger.reserve([need for group in needs for need in group], tenant))
+            return self._ledger.grant(needs, self._allocation, tenant)
         except Exception as error:
             return as_failure(error)
-        groups = [tuple(itertools.islice(blocks, len(each))) for each in needs]
-        allocations = [self._allocation(each, self._ledger.size_of(each)) for each in groups]
-        arena = self._ledger.arena
-        return InFlightAllocation(allocations, needs, arena.writer.write, arena.checkpoint)
 
-    def _reserve_glue(self, needs: list[Need]) -> InFlightAllocation | JitError:
+    def _reserve_glue(self, needs: list[list[Need]]) -> InFlightAllocation | JitError:
         try:
             self._glue = self._glue or glue_space.adopt()
             return self._glue.reserve(needs)
@@ -78,7 +68,7 @@ class Allocator:
         return AllocatorStatistics(*ledger.figures(account), mapped, unused)
 
     def free_after_close(self, messages: Iterable[Any]) -> None:
-        """Once the actor has stopped, each drop frees at once, and the last unmaps the arena."""
+        """Free each drop at once, now that the actor has stopped. The last unmaps the arena."""
         self._dropped += [each for each in messages if isinstance(each, Allocation)]
         self._free_dropped()
         if self._ledger.code_bytes == 0 and not self._is_unmapped:

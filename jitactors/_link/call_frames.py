@@ -14,7 +14,7 @@ _FDE_HEADER = 17  # with the function's address and size, and the length of the 
 
 
 def records(table: bytes) -> Iterator[tuple[int, int, int]]:
-    """The start and end of each, and the start of its CIE."""
+    """Yield the start and end of each record, and the start of its CIE."""
     start = 0
     while start + _RECORD.size <= len(table):
         length, back = _RECORD.unpack_from(table, start)
@@ -25,13 +25,13 @@ def records(table: bytes) -> Iterator[tuple[int, int, int]]:
 
 
 def is_trivial(table: bytes) -> bool:
-    """Whether it says nothing that could not be assumed."""
+    """Whether none of a table's functions moves the stack pointer or its return address."""
     fdes = (table[start + _FDE_HEADER : end] for start, end, cie in records(table) if cie != start)
     return not any(map(any, fdes))
 
 
 def by_section(graph: LinkGraph, whole: Section) -> dict[int, Section]:
-    """A table of its own for each section of code. The CIEs must refer to no personality."""
+    """Cut a table into one for each section of code. The CIEs must refer to no personality."""
     edges = {edge[0]: edge for edge in whole.edges}
     ends: dict[int, int] = {}
     parts: dict[int, Section] = {}

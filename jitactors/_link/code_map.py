@@ -34,20 +34,20 @@ def trailer_size(image: Image) -> int:
 
 
 def trailer(image: Image) -> bytes:
-    """It goes right after the image's code."""
+    """Return the bytes that go right after the image's code."""
     sizes = len(image.code), len(image.description)
     return _TRAILER.pack(_MARK, True, next(_serials) % 2**32, *sizes) + image.description
 
 
-class Code:
-    """A loaded image. Use it only while something else keeps it loaded."""
+class LoadedImage:
+    """What an image's trailer says. Use it only while something else keeps it loaded."""
 
     def __init__(self, start: int, size: int, description: Description) -> None:
         self.start, self.size, self.description = start, size, description
         self._functions = sorted(description.functions, key=lambda each: each[1])
 
     def table(self, offset: int) -> bytes:
-        """The unwind table at an offset, with the zero length that ends it."""
+        """Return the unwind table at an offset, with the zero length that ends it."""
         rest = ctypes.string_at(self.start + offset, self.size - offset)
         return rest[: max((end for _, end, _ in call_frames.records(rest)), default=0) + 4]
 
@@ -56,16 +56,16 @@ class Code:
         return self._functions[after - 1] if after else ("", 0, 0)
 
     def size_at(self, address: int) -> int:
-        """That of the function there."""
+        """Return the size of the function at an address."""
         return self._function(address - self.start)[2]
 
     def is_continuation(self, address: int) -> bool:
-        """Then its caller is the same call of the same function, in the first tier."""
+        """Whether an address is in a continuation, whose caller is the same call's first tier."""
         _, start, size = self._function(address - self.start)
         return start in self.description.continuations and address - self.start < start + size
 
     def frame(self, address: int) -> Frame | None:
-        """None for a stub."""
+        """Return the function and the line at an address, or None in a stub."""
         offset, lines = address - self.start, self.description.lines
         name, start, size = self._function(offset)
         if offset >= start + size:
@@ -75,11 +75,12 @@ class Code:
         return Frame.of(name, file, line) if line else Frame.of(name)
 
 
-_NO_CODE = Code(0, 0, Description((), []))
+Code = LoadedImage
+_NO_CODE = LoadedImage(0, 0, Description((), []))
 
 
-def find(address: int) -> Code | None:
-    """None unless the address is in an arena."""
+def find(address: int) -> LoadedImage | None:
+    """Return the image that has this address, or None if that is in no arena."""
     if (arena := code_ranges.find(address)) is None:
         return None
     mark = libc().memmem(address, arena.start + arena.length - address, _MARK, len(_MARK))
@@ -89,7 +90,7 @@ def find(address: int) -> Code | None:
 
 
 @functools.lru_cache(maxsize=16)
-def _read(mark: int, fields: bytes) -> Code:
+def _read(mark: int, fields: bytes) -> LoadedImage:
     *_, code_size, size = _TRAILER.unpack(fields)
     description = Description.unpack(ctypes.string_at(mark + _TRAILER.size, size))
-    return Code(mark - code_size, code_size, description)
+    return LoadedImage(mark - code_size, code_size, description)

@@ -18,8 +18,8 @@ _FUNCTION, _DESCRIPTOR = "__jit_debug_register_code", "__jit_debug_descriptor"
 _REGISTER, _UNREGISTER = 1, 2
 
 _lock = threading.RLock()
-_is_changing = False  # the list. A finalizer that interrupts that leaves its work in `_changes`
-_changes: list[tuple[int, "Entry"]] = []
+_is_changing = False
+_changes: list[tuple[int, "SymbolFile"]] = []
 
 
 class _Descriptor(ctypes.Structure):
@@ -44,8 +44,8 @@ class _Node(ctypes.Structure):
     )
 
 
-class Entry:
-    """The registration of one symbol file."""
+class SymbolFile:
+    """A file in the debugger's list, until it is removed."""
 
     def __init__(self, file: bytes) -> None:
         self.node = _Node(0, 0, file, len(file))
@@ -55,16 +55,20 @@ class Entry:
         _change(_UNREGISTER, self)
 
 
-def register(image: Image, bases: Sequence[int]) -> list[Entry]:
-    """The image's code must have been written."""
+Entry = SymbolFile
+
+
+def register(image: Image, bases: Sequence[int]) -> list[SymbolFile]:
+    """Show an image to debuggers, once its code has been written."""
     files = [
         elf_writer.with_addresses(obj, {n: bases[base] + at for n, (base, at) in places.items()})
         for obj, places in image.objects
     ]
-    return list(map(Entry, files or [symbol_file(bases[0])]))
+    return list(map(SymbolFile, files or [symbol_file(bases[0])]))
 
 
 def symbol_file(address: int) -> bytes:
+    """Make one for the loaded image at this address, from its trailer."""
     code = code_map.find(address)
     assert code
     tables = {code.start + at: code.table(at) for at in code.description.frames}
@@ -82,7 +86,12 @@ def _interface() -> tuple[_Descriptor, int]:
     return descriptor, libraries.find_symbol(library, _FUNCTION)
 
 
-def _change(action: int, entry: Entry) -> None:
+def _change(action: int, entry: SymbolFile) -> None:
+    """Change the list, and tell the debugger.
+
+    The lock keeps other threads out, but a finalizer may free code on this thread, halfway through
+    a change. It then only queues its own change, which the interrupted call makes next.
+    """
     global _is_changing
     with _lock:
         descriptor, function = _interface()

@@ -4,13 +4,18 @@ import struct
 from collections.abc import Callable
 
 from .._errors import LinkError
-from .graph import ABSOLUTE, COMMON, UNDEFINED, Content, Kind, LinkGraph, Section, Symbol
+from .graph import ABSOLUTE, COMMON, UNDEFINED, Content, LinkGraph, Section, Symbol, SymbolKind
 
 _SHT_SYMTAB, _SHT_RELA, _SHT_NOTE, _SHT_NOBITS, _SHT_SYMTAB_SHNDX = 2, 4, 7, 8, 18
 _BOOKKEEPING = (0, _SHT_SYMTAB, 3, _SHT_RELA, 17)  # with the null section, strings and groups
 _SHF_WRITE, _SHF_ALLOC, _SHF_EXECINSTR, _SHF_MERGE, _SHF_STRINGS = 1, 2, 4, 0x10, 0x20
 _STB_LOCAL, _STB_WEAK = 0, 2
-_KINDS = {2: Kind.FUNCTION, 3: Kind.SECTION, 6: Kind.THREAD_LOCAL, 10: Kind.RESOLVER}
+_KINDS = {
+    2: SymbolKind.FUNCTION,
+    3: SymbolKind.SECTION,
+    6: SymbolKind.THREAD_LOCAL,
+    10: SymbolKind.RESOLVER,
+}
 _SPECIAL_INDEXES = {0: UNDEFINED, 0xFFF1: ABSOLUTE, 0xFFF2: COMMON}
 _SHN_XINDEX = 0xFFFF
 _DEFAULT_PRIORITY = 65535
@@ -22,7 +27,7 @@ _RELA = struct.Struct("<QIIq")
 
 
 def read(data: bytes, machine: int, rename: Callable[[str], str] = str) -> LinkGraph:
-    """Raise LinkError if it is malformed."""
+    """Parse an object file, or raise LinkError if it is malformed."""
     try:
         return _parse(data, machine, rename)
     except (struct.error, IndexError, ValueError, OverflowError) as error:
@@ -45,7 +50,7 @@ def _parse(data: bytes, machine: int, rename: Callable[[str], str]) -> LinkGraph
         if header[1] == _SHT_RELA and sections[header[6]].data:
             _add_edges(sections[header[6]], _contents(data, header), len(symbols))
     for each in symbols:
-        if each.kind is Kind.FUNCTION and each.section >= 0:
+        if each.kind is SymbolKind.FUNCTION and each.section >= 0:
             sections[each.section].functions.append(each)
     defined = {each.name: each for each in symbols if each.section != UNDEFINED}
     return LinkGraph(sections, symbols, defined, data, b".debug_line" in names)
@@ -134,7 +139,7 @@ def _symbols(
             index = _SPECIAL_INDEXES.get(index, index)
         if index >= len(headers):
             raise ValueError(f"a symbol is in section {index}, which does not exist")
-        kind, binding = _KINDS.get(info & 15, Kind.OTHER), info >> 4
+        kind, binding = _KINDS.get(info & 15, SymbolKind.OTHER), info >> 4
         is_local, is_weak = binding == _STB_LOCAL, binding == _STB_WEAK
         shown = rename(_string(names, name)) if name else ""
         symbols.append(Symbol(shown, kind, is_local, is_weak, index, value, size))

@@ -20,7 +20,7 @@ _SECOND_MAPPING = 1 << 16  # of its file, which is writable. That is the largest
 
 
 class _Section(NamedTuple):
-    """Its header and its contents."""
+    """A section's header and contents."""
 
     name: str
     kind: int
@@ -32,7 +32,7 @@ class _Section(NamedTuple):
 
 
 def with_addresses(obj: bytes, addresses: Mapping[int, int]) -> bytes:
-    """An object file that says where its sections, given by index, were loaded."""
+    """Return an object file that says where its sections, given by index, were loaded."""
     patched, headers = bytearray(obj), _HEADER.unpack_from(obj)[6]
     for index, address in addresses.items():
         struct.pack_into("<Q", patched, headers + index * _SECTION.size + 16, address)
@@ -42,7 +42,7 @@ def with_addresses(obj: bytes, addresses: Mapping[int, int]) -> bytes:
 def symbol_file(
     start: int, size: int, functions: Sequence[tuple[str, int, int]], tables: Mapping[int, bytes]
 ) -> bytes:
-    """The names and the unwind table of code that has no object file."""
+    """Return a file with the names and the unwind tables of code that has no object file."""
     symbols, names = _symbols([(e, _GLOBAL_FUNCTION, 1, start + at, n) for e, at, n in functions])
     first = min((at for _, at, _ in functions), default=0)
     end = max((at + n for _, at, n in functions), default=size)
@@ -56,7 +56,7 @@ def symbol_file(
 
 
 def shared_library(function: str, code: bytes, variable: str, data: bytes) -> bytes:
-    """One that defines a function and a variable."""
+    """Return a shared library that defines one function and one variable."""
     text, symbols_at, names_at, hash_at = range(_SLOT, 5 * _SLOT, _SLOT)
     dynamic_at, data_at = _SECOND_MAPPING + 5 * _SLOT, _SECOND_MAPPING + 6 * _SLOT
     symbols, names = _symbols(
@@ -80,8 +80,8 @@ def shared_library(function: str, code: bytes, variable: str, data: bytes) -> by
         _SEGMENT.pack(1, 5, 0, 0, 0, 5 * _SLOT, 5 * _SLOT, _SECOND_MAPPING),
         _SEGMENT.pack(1, 6, 5 * _SLOT, *[dynamic_at] * 2, *[2 * _SLOT] * 2, _SECOND_MAPPING),
         _SEGMENT.pack(2, 6, 5 * _SLOT, *[dynamic_at] * 2, *[8 * len(tags)] * 2, 8),
+        _SEGMENT.pack(0x6474E551, 6, 0, 0, 0, 0, 0, 16),
     ]
-    segments.append(_SEGMENT.pack(0x6474E551, 6, 0, 0, 0, 0, 0, 16))
     return _file(_SHARED, sections, segments, _SLOT)
 
 
@@ -94,14 +94,14 @@ def _strings(names: Sequence[str]) -> tuple[list[int], bytes]:
 
 
 def _symbols(symbols: Sequence[tuple[str, int, int, int, int]]) -> tuple[bytes, bytes]:
-    """Each is a name, a kind, a section, an address and a size."""
+    """Return a symbol table and its strings, given each name, kind, section, address and size."""
     offsets, names = _strings([each[0] for each in symbols])
     entries = [_SYMBOL.pack(at, e[1], 0, *e[2:]) for at, e in zip(offsets, symbols, strict=True)]
     return bytes(_SYMBOL.size) + b"".join(entries), names
 
 
 def _file(kind: int, sections: list[_Section], segments: list[bytes], alignment: int) -> bytes:
-    """The headers of the sections come after their contents, and those of the segments last."""
+    """Join the sections' contents, then their headers, and last the segments' headers."""
     offsets, names = _strings([*[each.name for each in sections], ".shstrtab"])
     sections = [*sections, _Section(".shstrtab", _STRTAB, data=names)]
     body, headers = bytearray(_HEADER.size), bytearray(_SECTION.size)

@@ -22,7 +22,7 @@ class Content(enum.Enum):
     UNLOADED = enum.auto()
 
 
-class Kind(enum.Enum):
+class SymbolKind(enum.Enum):
     """What a symbol names."""
 
     FUNCTION = enum.auto()
@@ -36,7 +36,7 @@ class Symbol(NamedTuple):
     """A name for a place. For a common symbol, `value` is the alignment."""
 
     name: str
-    kind: Kind
+    kind: SymbolKind
     is_local: bool
     is_weak: bool
     section: int
@@ -69,15 +69,17 @@ class LinkGraph(NamedTuple):
 
 
 def with_overrides(graph: LinkGraph, other: LinkGraph, suffix: str) -> LinkGraph:
-    """A graph whose uses of each function that `other` defines, and of its aliases, go there.
+    """Redirect a graph's uses of each function that `other` defines, and of its aliases, there.
 
     Its own code for that function is then known by the name with `suffix`.
     """
-    own = [graph.defined[name] for name, e in other.defined.items() if e.kind is Kind.FUNCTION]
+    own = [
+        graph.defined[name] for name, e in other.defined.items() if e.kind is SymbolKind.FUNCTION
+    ]
     undefined = {(each.section, each.value): each._replace(section=UNDEFINED) for each in own}
 
     def overridden(symbol: Symbol) -> Symbol:
-        is_function = symbol.kind is Kind.FUNCTION
+        is_function = symbol.kind is SymbolKind.FUNCTION
         return undefined.get((symbol.section, symbol.value), symbol) if is_function else symbol
 
     defined = {name: overridden(each) for name, each in graph.defined.items()}

@@ -16,9 +16,8 @@ from .._protocol import image
 from .._protocol.glue_keys import RUNTIME
 from .._protocol.image import CODE, DATA, NOWHERE, ZEROS, Description, Image, Place, round_up
 from . import call_frames, line_table
-from .graph import ABSOLUTE, COMMON, UNDEFINED, Content, Kind, LinkGraph, Section, Symbol
-from .placement import WRITABLE, Placement, SectionId
-from .segments import Segments
+from .graph import ABSOLUTE, COMMON, UNDEFINED, Content, LinkGraph, Section, Symbol, SymbolKind
+from .segments import WRITABLE, SectionId, Segments
 
 _INSTRUCTIONS = (Content.CODE,)
 _INSTRUCTIONS_AND_DATA = (Content.CODE, Content.READ_ONLY, *WRITABLE)
@@ -51,7 +50,7 @@ def lay_out(
     plan: LinkPlan,
     shown_as: Callable[[str], str] = str,
 ) -> Image:
-    """`shown_as` gives a function's name for people to read."""
+    """Link whole graphs. `shown_as` gives a function's name for people to read."""
     layout = _Layout(graphs, architecture, plan)
     layout.place_roots(
         {
@@ -71,11 +70,11 @@ def cut_out(
     sections: Sequence[int],
     shown_as: Callable[[str], str],
 ) -> Image | None:
-    """Lay out only some of a graph's sections. None if they need another."""
+    """Link only some of a graph's sections. Return None if they need another."""
     layout = _Layout([graph], architecture, plan)
     layout.place_roots({(0, index): graph.sections[index] for index in sections})
     result = layout.finish(shown_as)
-    return result if all(index in sections for _, index in layout.sections.placed) else None
+    return result if all(index in sections for _, index in layout.out.placed) else None
 
 
 class _Layout:
@@ -90,8 +89,7 @@ class _Layout:
         self._exports = frozenset(plan.exports if plan.stubbed else ())
         self._elsewhere = frozenset(plan.shared if plan.later else ())
         self._preemptible = frozenset(plan.preemptible)
-        self._out = Segments(architecture)
-        self.sections = Placement(graphs, self._out)
+        self.out = Segments(architecture)
         self._made: dict[object, Place] = {}  # commons, constants and IFUNC stubs
         self._slots: dict[str, Place] = {}
         self._calls: dict[str, int] = {}
@@ -101,18 +99,17 @@ class _Layout:
     # Sections
 
     def place_roots(self, sections: Mapping[SectionId, Section]) -> None:
-        """Instructions go last, beside their stubs."""
+        """Place the sections that are always kept. Instructions go last, beside their stubs."""
         wanted = _INSTRUCTIONS if self._plan.later else _INSTRUCTIONS_AND_DATA
-        named = {k: e for k, e in sections.items() if e.name[:1] != "." and e.content in wanted}
-        self.sections.place_named(named)
-        code = []
+        arrays: dict[str, dict[SectionId, Section]] = {}
         for key, section in sections.items():
-            if section.content is Content.CODE:
-                code.append(key)
-            elif section.content in wanted or self._is_needed_table(section):
-                self.sections.place(key)
-        for key in code:
-            self.sections.place(key)
+            if section.name[:1] != "." and section.content in wanted:
+                arrays.setdefault(section.name, {})[key] = section
+        for name, array in arrays.items():
+            self.out.place_array(name, array)
+        for key, section in sorted(sections.items(), key=lambda e: e[1].content is Content.CODE):
+            if section.content in wanted or self._is_needed_table(section):
+                self.out.place(key, section)
         if self._plan.later:  # only the first build's constructors and destructors run
             return
         for (number, _), section in sections.items():
@@ -132,53 +129,55 @@ class _Layout:
     # Symbols
 
     def _find(self, name: str) -> tuple[int, Symbol] | None:
-        """Not a local one: that is a private copy, whose arguments LLVM may have changed."""
+        """Find a global symbol. A local one is a copy, whose arguments LLVM may have changed."""
         for number, graph in enumerate(self._graphs):
             if (symbol := graph.defined.get(name)) and not symbol.is_local:
                 return number, symbol
         return None
 
     def _definition(self, number: int, symbol: Symbol) -> Place:
-        """Where the symbol itself is, in whichever graph defines it."""
+        """Return where the symbol itself is, in whichever graph defines it."""
         if symbol.section == UNDEFINED:
             if function := self._plan.stand_ins.get(symbol.name):
-                return self._out.external(function, image.EXPORT)
+                return self.out.external(function, image.EXPORT)
             if (found := self._find(symbol.name)) is None:
                 meaning = image.OPTIONAL if symbol.is_weak else image.REQUIRED
-                return self._made_here(symbol.name) or self._out.external(symbol.name, meaning)
+                return self._made_here(symbol.name) or self.out.external(symbol.name, meaning)
             number, symbol = found
-        if symbol.kind is Kind.THREAD_LOCAL:
+        if symbol.kind is SymbolKind.THREAD_LOCAL:
             raise LinkError(f"assembly cannot use the thread-local {symbol.name}", [symbol.name])
         if symbol.section == ABSOLUTE:
             return NOWHERE, symbol.value
         if symbol.section == COMMON:
             if symbol not in self._made:
-                self._made[symbol] = self._out.append_zeros(symbol.size, symbol.value or 1)
+                self._made[symbol] = self.out.append_zeros(symbol.size, symbol.value or 1)
             return self._made[symbol]
-        base, offset = self.sections.place((number, symbol.section))
+        section = self._graphs[number].sections[symbol.section]
+        base, offset = self.out.place((number, symbol.section), section)
         place = base, offset + symbol.value
-        return self._ifunc_stub(symbol, place) if symbol.kind is Kind.RESOLVER else place
+        return self._ifunc_stub(symbol, place) if symbol.kind is SymbolKind.RESOLVER else place
 
     def _made_here(self, name: str) -> Place | None:
-        """A symbol that no object defines. LLVM emits no stack map if no record is left."""
+        """Supply a section's bounds, or the stack map that LLVM omits if no record is left."""
         if name == image.STACK_MAPS and name not in self._made:
-            self._made[name] = self._out.append(CODE, _EMPTY_STACK_MAP, 8)
-        return self._made.get(name) or self.sections.bounds.get(name)
+            self._made[name] = self.out.append(CODE, _EMPTY_STACK_MAP, 8)
+        return self._made.get(name) or self.out.bounds.get(name)
 
     def _ifunc_stub(self, symbol: Symbol, resolver: Place) -> Place:
         if symbol not in self._made:
-            slot = self._out.slot(None)
+            slot = self.out.slot(None)
             self._resolvers.append((resolver, slot))
-            self._made[symbol] = self._out.stub(slot)
+            self._made[symbol] = self.out.stub(slot)
         return self._made[symbol]
 
     def _entry(self, number: int, symbol: Symbol) -> Place:
-        """This build's code for a function. Only the first build resolves IFUNCs."""
-        if symbol.name in self._elsewhere and symbol.kind is not Kind.FUNCTION:
-            return self._out.external(symbol.name, image.REQUIRED)
+        """Return this build's code for a function. Only the first build resolves IFUNCs."""
+        if symbol.name in self._elsewhere and symbol.kind is not SymbolKind.FUNCTION:
+            return self.out.external(symbol.name, image.REQUIRED)
         return self._definition(number, symbol)
 
     def _callee(self, number: int, symbol: Symbol) -> Place:
+        """Return where a call to the symbol goes, which is always within this image."""
         plan, name = self._plan, symbol.name
         if name in plan.stubbed and name not in self._elsewhere:
             is_here = symbol.section != UNDEFINED or not plan.partial or self._find(name)
@@ -188,33 +187,34 @@ class _Layout:
         if place[0] < NOWHERE:
             return place
         is_checked = plan.has_checkpoints and not name.startswith(RUNTIME)
-        stub = (self._out.checkpoint if is_checked else self._out.stub)(self._out.pointer(place))
+        stub = self.out.stub(self.out.pointer(place), is_checkpoint=is_checked)
         self._calls[name] = stub[1]
         return stub
 
     def _address(self, number: int, symbol: Symbol) -> Place:
+        """Return the symbol's address as a value, which is the same in every build."""
         name = symbol.name
         if stubbed := self._plan.stubbed.get(name):
             if stubbed[0] in self._exports:
-                return self._out.external(stubbed[0], image.EXPORT)
+                return self.out.external(stubbed[0], image.EXPORT)
             if self._plan.later:
-                return self._out.external(stubbed[0], image.REQUIRED)
+                return self.out.external(stubbed[0], image.REQUIRED)
             return self._own_stub(name)
         if name in self._elsewhere:
             meaning = image.OPTIONAL if symbol.is_weak else image.REQUIRED
-            return self._out.external(name, meaning)
+            return self.out.external(name, meaning)
         if name in self._preemptible:
-            return self._out.external(name, image.PREEMPTIBLE)
+            return self.out.external(name, image.PREEMPTIBLE)
         return self._definition(number, symbol)
 
     def _own_stub(self, name: str) -> Place:
-        """A stub in this image that jumps through the program's slot for a function."""
+        """Return a stub in this image that jumps through the program's slot for a function."""
         name, alignment = self._plan.stubbed[name]
         if self._plan.later:
-            return self._out.stub(self._out.external(name, image.SLOT))
+            return self.out.stub(self.out.external(name, image.SLOT))
         if name not in self._slots:
-            self._slots[name] = self._out.slot(self._body(name))
-        return self._out.stub(self._slots[name], max(alignment, 4))
+            self._slots[name] = self.out.slot(self._body(name))
+        return self.out.stub(self._slots[name], max(alignment, 4))
 
     def _body(self, name: str) -> Place:
         if (found := self._find(name)) is None:
@@ -226,20 +226,20 @@ class _Layout:
         if symbol.section < 0 or not symbol.is_local:
             return None
         pool = self._graphs[number].sections[symbol.section]
-        if not pool.entry_size or (number, symbol.section) in self.sections.placed:
+        if not pool.entry_size or (number, symbol.section) in self.out.placed:
             return None
-        position = symbol.value + (addend if symbol.kind is Kind.SECTION else 0)
+        position = symbol.value + (addend if symbol.kind is SymbolKind.SECTION else 0)
         start = position - position % pool.entry_size
         if (key := (number, symbol.section, start)) not in self._made:
             entry = pool.data[start : start + pool.entry_size]
-            self._made[key] = self._out.append(CODE, entry, pool.alignment)
+            self._made[key] = self.out.append(CODE, entry, pool.alignment)
         return CODE, self._made[key][1] + symbol.value - start
 
     # Relocations
 
     def _relocate(self, key: SectionId) -> None:
         number, graph = key[0], self._graphs[key[0]]
-        segment, start = self.sections.placed[key]
+        segment, start = self.out.placed[key]
         section = graph.sections[key[1]]
         targets: dict[tuple[int, int], Place] = {}
         near_the_end = len(section.data) - 8
@@ -254,11 +254,11 @@ class _Layout:
                 elif (target := self._pooled_constant(number, symbol, addend)) is None:
                     target = self._address(number, symbol)
                     if relocation.through_got:
-                        target = self._out.pointer(target)
+                        target = self.out.pointer(target)
                     targets[kind, index] = target
             if offset > near_the_end:
                 _check_room(self._relocations[kind], len(section.data) - offset)
-            self._out.fix((segment, start + offset), kind, target, addend)
+            self.out.fix((segment, start + offset), kind, target, addend)
 
     def _relocation(self, kind: int, symbol: Symbol) -> Relocation:
         if kind not in self._relocations:
@@ -269,16 +269,16 @@ class _Layout:
     # The result
 
     def finish(self, shown_as: Callable[[str], str]) -> Image:
-        plan, out = self._plan, self._out
+        plan, out = self._plan, self.out
         entries = [] if plan.partial else [self._body(name) for name in plan.exports]
         shared = {} if plan.later else self._shared()
         bodies = self._bodies()
-        while self.sections.unrelocated:
-            self._relocate(self.sections.unrelocated.pop())
+        while self.out.unrelocated:
+            self._relocate(self.out.unrelocated.pop())
         code, data = out.contents
         lines = self._lines()
         continuations = tuple([bodies[name] for name in plan.continuations])
-        frames = tuple(self.sections.frames)
+        frames = tuple(self.out.frames)
         zeros_offset = round_up(len(data), out.alignments[ZEROS])
         return Image(
             bytes(code),
@@ -308,16 +308,16 @@ class _Layout:
             if found := self._find(name):
                 shared[name] = *self._definition(*found), found[1].size
                 if name in self._preemptible:  # even if only Python, or a later build, uses it
-                    self._out.external(name, image.PREEMPTIBLE)
-            elif name in self.sections.bounds:
-                shared[name] = *self.sections.bounds[name], 0
+                    self.out.external(name, image.PREEMPTIBLE)
+            elif name in self.out.bounds:
+                shared[name] = *self.out.bounds[name], 0
         for name, (stub_name, _) in self._plan.stubbed.items():
             if name != stub_name or name in shared:
                 continue
-            if name not in self._exports:
+            if name in self._exports:  # a later build may take the address that this one folded
+                self.out.external(name, image.EXPORT)
+            else:
                 shared[name] = *self._own_stub(name), 0
-                continue
-            self._out.external(name, image.EXPORT)  # a later build may take what this one folded
         for name in self._plan.exports if self._plan.calls_through_slots else ():
             if name in self._plan.stubbed and name not in shared:  # for `inline_from` to call
                 shared[name] = *self._own_stub(name), 0
@@ -328,25 +328,25 @@ class _Layout:
         return {
             symbol.name: self._definition(number, symbol)[1]
             for number, symbol in found
-            if symbol.kind is not Kind.RESOLVER
+            if symbol.kind is not SymbolKind.RESOLVER
         }
 
     def _in_order(self, content: Content) -> list[Place]:
-        """Lowest priority number first."""
+        """Return the constructors or the destructors, lowest priority number first."""
         routines = sorted(self._routines.get(content, ()), key=lambda each: each[0])
         return [place for _, place in routines]
 
     def _functions(self, shown_as: Callable[[str], str]) -> list[tuple[str, int, int]]:
         return [
             (shown_as(symbol.name), offset + symbol.value, symbol.size)
-            for (number, index), (base, offset) in self.sections.placed.items()
+            for (number, index), (base, offset) in self.out.placed.items()
             if base == CODE
             for symbol in self._graphs[number].sections[index].functions
         ]
 
     def _lines(self) -> tuple[tuple[int, str, int], ...]:
         rows = [
-            (self.sections.placed[number, section][1] + offset, file, line)
+            (self.out.placed[number, section][1] + offset, file, line)
             for number, graph in enumerate(self._graphs)
             if graph.has_lines
             for section, offset, file, line in line_table.rows(graph)
@@ -355,7 +355,7 @@ class _Layout:
         return tuple(sorted(rows, key=lambda row: (row[0], bool(row[2]))))
 
     def _objects(self) -> tuple[tuple[bytes, dict[int, Place]], ...]:
-        placed = self.sections.placed
+        placed = self.out.placed
         return tuple(
             (graph.file, {index: at for (n, index), at in placed.items() if n == number})
             for number, graph in enumerate(self._graphs)

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 
-from .dwarf import Reader
 from .graph import LinkGraph, Section
 
 _PATH, _DIRECTORY = 1, 2
@@ -14,23 +13,44 @@ Row = tuple[int, int, str, int]  # section, offset in it, file, line
 
 
 def rows(graph: LinkGraph) -> Iterator[Row]:
-    """A line of 0 ends a run of code."""
+    """Yield the place at which each line starts. A line of 0 ends a run of code."""
     for section in graph.sections:
         if section.name == ".debug_line":
             reader = _Reader(graph, section)
             while reader.position < len(section.data):
-                yield from _Program(reader).rows()
+                yield from _LineProgram(reader).rows()
 
 
-class _Reader(Reader):
-    """In an object file, addresses and offsets into other sections are relocations."""
+class _Reader:
+    """A cursor over DWARF's encodings: little-endian, with 32-bit lengths, as LLVM writes them."""
 
-    def __init__(self, graph: LinkGraph, section: Section) -> None:
-        super().__init__(section.data)
+    def __init__(self, graph: LinkGraph, section: Section, position: int = 0) -> None:
+        self.position = position
         self._graph = graph
+        self._data = section.data
         self._edges = {edge[0]: edge for edge in section.edges}
 
+    def number(self, size: int, signed: bool = False) -> int:
+        self.position += size
+        field = self._data[self.position - size : self.position]
+        return int.from_bytes(field, "little", signed=signed)
+
+    def leb128(self, signed: bool = False) -> int:
+        value = shift = 0
+        while True:
+            byte = self._data[self.position]
+            self.position += 1
+            value |= (byte & 0x7F) << shift
+            shift += 7
+            if byte < 0x80:
+                return value - (1 << shift) if signed and byte & 0x40 else value
+
+    def string(self) -> str:
+        start, self.position = self.position, self._data.index(0, self.position) + 1
+        return self._data[start : self.position - 1].decode(errors="replace")
+
     def place(self, size: int) -> tuple[int, int]:
+        """Read a section and an offset in it. An object file gives those by a relocation."""
         _, _, index, addend = self._edges[self.position]
         self.position += size
         symbol = self._graph.symbols[index]
@@ -39,7 +59,7 @@ class _Reader(Reader):
     def form(self, form: int) -> str | int:
         if form == _FORM_LINE_STRP:
             section, offset = self.place(4)
-            return Reader(self._graph.sections[section].data, offset).string()
+            return _Reader(self._graph, self._graph.sections[section], offset).string()
         if form == _FORM_STRING:
             return self.string()
         return self.leb128() if form == _FORM_UDATA else self.number(_FORM_SIZES[form])
@@ -49,8 +69,8 @@ class _Reader(Reader):
         return [{key: self.form(form) for key, form in forms} for _ in range(self.leb128())]
 
 
-class _Program:
-    """That of one compilation unit."""
+class _LineProgram:
+    """The instructions that make the rows of one compilation unit."""
 
     def __init__(self, reader: _Reader) -> None:
         self._reader = reader

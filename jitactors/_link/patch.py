@@ -8,7 +8,7 @@ from .._protocol.image import FIRST_EXTERNAL, Fixup, Image
 
 
 def bases(image: Image, code: int, data: int, externals: Sequence[int]) -> list[int]:
-    """The address of everything that a place in `image` can be relative to."""
+    """Return the address of everything that a place in `image` can be relative to."""
     return [code, data, data + image.zeros_offset, 0, *externals]
 
 

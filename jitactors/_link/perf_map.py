@@ -27,7 +27,7 @@ class _Line(NamedTuple):
 
 
 class _Map:
-    """Other code in the process may append to the same file, so lines never move."""
+    """The lines that we have written. They never move, since other code may append to the file."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()  # Jits in several threads share the file
@@ -91,7 +91,7 @@ _map = _Map()
 
 
 def _reset_in_child() -> None:
-    """The child has the same code, and perf looks for a file with the child's own number."""
+    """Write the map again for a forked child, since perf looks for it by the process's number."""
     global _map
     inherited, _map = _map.functions(), _Map()
     _append(inherited)

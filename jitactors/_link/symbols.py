@@ -29,36 +29,34 @@ def are_open(names: Iterable[str]) -> bool:
 
 
 def open_libraries(names: Iterable[str]) -> None:
-    """This reads files and runs their code, so use a thread."""
+    """Open libraries for good. This reads files and runs their code, so use a thread."""
     for name in names:
-        try:
-            handle = libraries.open_library(name)
-        except OSError as error:
-            raise LinkError(f"cannot open the library {name!r}: {error}") from None
+        [handle] = _open([name], may_be_absent=False)
         if any(libraries.find_symbol(handle, each) for each in _SIGNS_OF_THROWING):
             throwing_libraries.add(handle)
-        _handles[name] = handle, *_those_installed(libraries.COMPANIONS.get(name, ()))
+        _handles[name] = handle, *_open(libraries.COMPANIONS.get(name, ()), may_be_absent=True)
 
 
-def _those_installed(names: Iterable[str]) -> list[int]:
+def _open(names: Iterable[str], may_be_absent: bool) -> list[int]:
     handles = []
     for name in names:
         try:
             handles.append(libraries.open_library(name))
         except OSError as error:
             # An absent library's symbols are reported as undefined. Other trouble may pass.
-            if not libraries.is_absent(error):
+            if not (may_be_absent and libraries.is_absent(error)):
                 raise LinkError(f"cannot open the library {name!r}: {error}") from None
     return handles
 
 
 @functools.cache
-def _runtime(name: str) -> list[int]:
-    return _those_installed([name])
+def _runtime(name: str = SYSTEM.runtime_libraries[0]) -> list[int]:
+    """Open a library of the runtime, if it is installed. The first is libm, which links to libc."""
+    return _open([name], may_be_absent=True)
 
 
 def in_libraries(name: str, listed: Iterable[str]) -> tuple[int, int] | None:
-    """The address of `name` for code linked with these open libraries, and the handle it is in."""
+    """Return a name's address for code linked with these open libraries, and its library."""
     for library in listed:
         for handle in _handles[library]:
             if address := libraries.find_symbol(handle, name):
@@ -71,7 +69,7 @@ def in_libraries(name: str, listed: Iterable[str]) -> tuple[int, int] | None:
 
 
 def locate(name: str, listed: Iterable[str] = ()) -> tuple[int, int] | None:
-    """Like `in_libraries`, and then in the process and the runtime."""
+    """Look for a name as `in_libraries` does, and then in the process and the runtime."""
     if listed and (found := in_libraries(name, listed)):
         return found
     if name in _found:
@@ -85,27 +83,27 @@ def locate(name: str, listed: Iterable[str] = ()) -> tuple[int, int] | None:
 
 
 def find(name: str, listed: Iterable[str] = ()) -> int:
-    """The address that `locate` gives, or 0."""
+    """Return the address that `locate` gives, or 0."""
     found = locate(name, listed)
     return found[0] if found else 0
 
 
 def is_in_c_library(name: str) -> bool:
     """Whether libc or libm has it, apart from the names that they reserve."""
-    libm = _runtime(SYSTEM.runtime_libraries[0])  # which links to libc
-    return not name.startswith("_") and any(libraries.find_symbol(each, name) for each in libm)
+    return not name.startswith("_") and any(
+        libraries.find_symbol(each, name) for each in _runtime()
+    )
 
 
 def is_mathematical(name: str) -> bool:
     """Whether libm itself has it."""
-    return any(libraries.defines(each, name) for each in _runtime(SYSTEM.runtime_libraries[0]))
+    return any(libraries.defines(each, name) for each in _runtime())
 
 
 def may_be_invented(name: str) -> bool:
     """Whether LLVM might add a call to it. Unlike `may_be_builtin`, this holds for few names."""
-    libm = _runtime(SYSTEM.runtime_libraries[0])
     is_listed = _RARE_BUILTIN.fullmatch(name) or _RESERVED_BUILTIN.match(name)
-    return bool(is_listed) or any(libraries.find_symbol(each, name) for each in libm)
+    return bool(is_listed) or any(libraries.find_symbol(each, name) for each in _runtime())
 
 
 @functools.lru_cache(maxsize=1 << 14)

@@ -65,12 +65,17 @@ def prepare_for(externals: Iterable[tuple[str, int]], catches: bool) -> None:
 
 
 def _use(handle: int, calls: tuple[str, str]) -> None:
+    """Give all the tables to a library's unwinder, if it has one that is new.
+
+    A finalizer on this thread may remove a table at any point. Until the unwinder is in the list,
+    that does not reach it, so those removals are made up for afterwards.
+    """
     add, remove = (libraries.find_symbol(handle, name) for name in calls)
     with _lock:
         if add and add not in _unwinders:
             unwinder, added = _Unwinder(_Call(add), _Call(remove)), set()
             for table in list(_tables):
-                if table in _tables:  # a finalizer may remove one at any point
+                if table in _tables:
                     unwinder.add(table)
                     added.add(table)
             _unwinders[add] = unwinder

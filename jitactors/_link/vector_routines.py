@@ -37,12 +37,12 @@ def _possible(function: str, kind: str) -> Iterator[Routine]:
 
 
 def of(function: str, kind: str) -> list[Routine]:
-    """Those that this machine has, for "double" or "float"."""
+    """Return the forms of a function that this machine has, for "double" or "float"."""
     return [each for each in _possible(function, kind) if symbols.find(each.name)]
 
 
 def widest(features: frozenset[str], function: str, kind: str, most: int) -> tuple[str, int] | None:
-    """The name and the lanes of the widest that code with these features can call."""
+    """Return the name and the lanes of the widest form that code with these features can call."""
     routines = of(function, kind) if function in FUNCTIONS else []
     usable = [e for e in routines if e.lanes <= most and e.feature in ("", *features)]
     return usable[-1][:2] if usable else None
@@ -54,6 +54,6 @@ def register_bits(features: frozenset[str]) -> int:
 
 @functools.cache
 def lacking() -> frozenset[str]:
-    """The names that code which was built on another machine may use, and this one lacks."""
+    """Return the names that code built on another machine may use, and this machine lacks."""
     names = [e.name for function in FUNCTIONS for kind in _TYPES for e in _possible(function, kind)]
     return frozenset(each for each in names if not symbols.find(each))

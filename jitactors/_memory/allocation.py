@@ -40,7 +40,7 @@ class InFlightAllocation:
         allocations: list[Allocation],
         needs: Sequence[Sequence[Need]],
         write_code: Callable[[int, bytes], None],
-        checkpoint: int = 0,
+        checkpoint: int,
     ) -> None:
         self.checkpoint = checkpoint  # the address of the arena's word
         self._allocations = allocations
@@ -49,7 +49,7 @@ class InFlightAllocation:
         self.blocks = [each.blocks for each in allocations]
 
     def write(self, address: int, contents: bytes) -> None:
-        """Any thread may run code once this returns."""
+        """Store bytes within one of the blocks. Any thread may run code once this returns."""
         for blocks, needs in zip(self.blocks, self._needs, strict=True):
             for start, (is_code, size, _) in zip(blocks, needs, strict=True):
                 if start <= address <= start + size - len(contents):

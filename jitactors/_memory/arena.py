@@ -43,6 +43,7 @@ class CodeWriter:
             self.pages.write(address, code)
 
     def detach(self, snapshot: list[tuple[int, bytes]] | None) -> None:
+        """In a forked child, move to a copy of the code. With no snapshot, try to take one now."""
         try:
             self.pages.detach(self.pages.snapshot() if snapshot is None else snapshot)
         except (OSError, MemoryError) as error:
@@ -53,12 +54,11 @@ class CodeWriter:
 
 
 class Arena:
-    """Its owner calls it from one thread at a time."""
+    """The two mappings, and their free space. Its owner calls it from one thread at a time."""
 
     def __init__(self, half: int, anonymous: bool = False, is_glue: bool = False) -> None:
         self._half = half = min(round_up(half, pages.PAGE_SIZE) + pages.PAGE_SIZE, MAX_HALF)
         self._pid = os.getpid()
-        self._range: code_ranges.Range | None = None
         with fork.lock:
             self._map(anonymous)
             _open_arenas.add(self)
@@ -122,7 +122,7 @@ class Arena:
         return address
 
     def give_back(self, start: int, end: int) -> None:
-        """This cannot fail: the traps only help to find bugs."""
+        """Free a span. This cannot fail, since the traps only help to find bugs."""
         code = self.is_code(start)
         empty = (self.code_space if code else self.data_space).give_back(start, end)
         edges: list[Span] = [(start, end)]
@@ -146,8 +146,7 @@ class Arena:
 
     def close(self) -> None:
         _open_arenas.remove(self)
-        if self._range:
-            code_ranges.remove(self._range)
+        code_ranges.remove(self._range)
         self.writer.pages.close()
         memory.unmap(self._start, 2 * self._half)
 

@@ -19,12 +19,13 @@ def add(start: int, end: int, is_glue: bool) -> Range:
         if (spare := next((each for each in _ranges if not each.length), None)) is None:
             _ranges.append(spare := Range(next=first.value))
             first.value = ctypes.addressof(spare)
+        # The length goes last, so a signal handler sees either an empty range or the whole new one.
         spare.start, spare.is_glue, spare.length = start, is_glue, end - start
     return spare
 
 
 def remove(entry: Range) -> None:
-    """It takes no lock, so a finalizer may call it."""
+    """Make an entry spare. That is one store and takes no lock, so a finalizer may do it."""
     entry.length = 0
 
 

@@ -9,7 +9,7 @@ _START_MASK = (1 << _START_BITS) - 1
 
 
 class FreeSpace:
-    """Invariant: free runs never touch, so a page is unused just when one run covers it."""
+    """The free runs of a range. They never touch, so a page is unused just when one covers it."""
 
     def __init__(self, start: int, end: int, page_size: int) -> None:
         self._page = page_size

@@ -1,11 +1,12 @@
 """The record of every block in an arena, and the limits on their total and on each tenant's."""
 
+import itertools
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from .._errors import MemoryLimitError
 from .._protocol.tenants import THE_JIT, Account, Tenant
-from .allocation import Need
+from .allocation import Allocation, Blocks, InFlightAllocation, Need
 from .arena import Arena
 
 _MAX_SLACK = 32 << 20
@@ -30,16 +31,38 @@ class Ledger:
         """The largest block of code that it could grant."""
         return min(self._limit - self.code_bytes, self.arena.code_space.largest)
 
-    def size_of(self, addresses: Iterable[int]) -> int:
+    def _size_of(self, addresses: Iterable[int]) -> int:
         return sum(map(self._sizes.__getitem__, addresses))
 
     def figures(self, account: Account | None) -> tuple[int, int, int]:
-        """The bytes in all, those retired and those reserved. With no account, everyone's."""
+        """Return an account's bytes in all, retired and reserved. With no account, everyone's."""
         retired, reserved = (
-            self.size_of(e for e in blocks if account in (None, self._accounts.get(e)))
+            self._size_of(e for e in blocks if account in (None, self._accounts.get(e)))
             for blocks in (self._retired, self._reserved)
         )
         return self._held[account] if account else self.code_bytes, retired, reserved
+
+    def grant(
+        self,
+        needs: list[list[Need]],
+        make: Callable[[Blocks, int], Allocation],
+        tenant: Tenant = THE_JIT,
+    ) -> InFlightAllocation:
+        """Reserve blocks, and `make` an Allocation for each list of them."""
+        blocks = iter(self.reserve([need for group in needs for need in group], tenant))
+        groups = [tuple(itertools.islice(blocks, len(each))) for each in needs]
+        made = [make(each, self._size_of(each)) for each in groups]
+        return InFlightAllocation(made, needs, self.arena.writer.write, self.arena.checkpoint)
+
+    def release(self, dropped: list[Allocation]) -> None:
+        """Free dropped allocations, and empty the list. Other threads may append meanwhile."""
+        blocks: list[int] = []
+        while dropped:
+            for registration in (allocation := dropped.pop()).registrations:
+                registration.remove()
+            blocks += allocation.blocks
+        if blocks:
+            self.free(blocks)
 
     def reserve(self, needs: Sequence[Need], tenant: Tenant = THE_JIT) -> tuple[int, ...]:
         """Return an address for each need, or raise MemoryLimitError and keep none."""
@@ -93,8 +116,9 @@ class Ledger:
         spans: list[list[int]] = []
         for address in sorted(addresses):
             size = self._strike_out(address)
-            # Neighbours go back as one span, which saves system calls in a mass free.
-            if spans and spans[-1][1] == address and self._same_half(spans[-1][0], address):
+            # Neighbours go back as one span, which saves system calls in a mass free. Code and
+            # data are never neighbours, since the checkpoint's page lies between them.
+            if spans and spans[-1][1] == address:
                 spans[-1][1] += size
             else:
                 spans.append([address, address + size])
@@ -102,9 +126,6 @@ class Ledger:
         if not self.arena.inherited:
             for start, end in spans:
                 self.arena.give_back(start, end)
-
-    def _same_half(self, one: int, other: int) -> bool:
-        return self.arena.is_code(one) == self.arena.is_code(other)
 
     def _strike_out(self, address: int) -> int:
         size = self._sizes.pop(address)

@@ -8,7 +8,18 @@ import re
 from collections.abc import Callable, Mapping
 from struct import pack, pack_into, unpack_from
 
-from .architecture import Architecture, Exits, OutOfRange, Registers, Relocation, Stub, signed
+from .architecture import (
+    Architecture,
+    Exits,
+    OutOfRange,
+    Registers,
+    Relocation,
+    Stub,
+    pc32,
+    pc64,
+    signed,
+    word64,
+)
 
 _Apply = Callable[[bytearray, int, int, int], None]
 
@@ -23,18 +34,6 @@ def _scaled(value: int, shift: int) -> int:
     if value % (1 << shift):
         raise OutOfRange(f"{value:#x} is not a multiple of {1 << shift}")
     return value >> shift
-
-
-def _abs64(buffer: bytearray, offset: int, SA: int, P: int) -> None:
-    pack_into("<Q", buffer, offset, SA % 2**64)
-
-
-def _prel64(buffer: bytearray, offset: int, SA: int, P: int) -> None:
-    pack_into("<Q", buffer, offset, (SA - P) % 2**64)
-
-
-def _prel32(buffer: bytearray, offset: int, SA: int, P: int) -> None:
-    pack_into("<i", buffer, offset, signed(SA - P, 32))
 
 
 def _adr(buffer: bytearray, offset: int, SA: int, P: int) -> None:
@@ -63,9 +62,9 @@ def _branch(low: int, width: int) -> _Apply:
 
 
 _RELOCATIONS = {
-    257: Relocation("R_AARCH64_ABS64", _abs64),
-    260: Relocation("R_AARCH64_PREL64", _prel64, relative=True),
-    261: Relocation("R_AARCH64_PREL32", _prel32, relative=True),
+    257: Relocation("R_AARCH64_ABS64", word64),
+    260: Relocation("R_AARCH64_PREL64", pc64, relative=True),
+    261: Relocation("R_AARCH64_PREL32", pc32, relative=True),
     273: Relocation("R_AARCH64_LD_PREL_LO19", _branch(5, 19), relative=True),
     274: Relocation("R_AARCH64_ADR_PREL_LO21", _adr, relative=True),
     275: Relocation("R_AARCH64_ADR_PREL_PG_HI21", _adrp),
@@ -81,8 +80,8 @@ _RELOCATIONS = {
     299: Relocation("R_AARCH64_LDST128_ABS_LO12_NC", _low12(4)),
     311: Relocation("R_AARCH64_ADR_GOT_PAGE", _adrp, through_got=True),
     312: Relocation("R_AARCH64_LD64_GOT_LO12_NC", _low12(3), through_got=True),
-    314: Relocation("R_AARCH64_PLT32", _prel32, relative=True, call=True),
-    315: Relocation("R_AARCH64_GOTPCREL32", _prel32, relative=True, through_got=True),
+    314: Relocation("R_AARCH64_PLT32", pc32, relative=True, call=True),
+    315: Relocation("R_AARCH64_GOTPCREL32", pc32, relative=True, through_got=True),
 }
 
 # x16 and x17 are the registers that the procedure call standard leaves to veneers.
@@ -93,15 +92,9 @@ _BRK = 0xD4200000
 _LOAD = _ADRP_X16, _LDR_X16_X16
 _MRS_TPIDR, _MRS_TPIDRRO = 0xD53BD040, 0xD53BD060  # into x0. macOS has its thread in the second
 _CMP_X16_X17, _RET = 0xEB11021F, 0xD65F03C0
-_SKIP_IF_EQUAL, _SKIP_UNLESS_EQUAL = 0x54000080, 0x54000081  # three instructions
+_SKIP_IF_EQUAL = 0x54000080  # three instructions
+_UDF = 0x4A41
 
-_CHECKPOINT = Stub(
-    pack(
-        "<9I", *_LOAD, _MRS_TPIDR | 17, _CMP_X16_X17, _SKIP_IF_EQUAL, *_LOAD, _BR_X16, 0x4A41
-    ),  # udf
-    to_slot=((20, 275, 0), (24, 286, 0)),
-    to_checkpoint=((0, 275, 0), (4, 286, 0)),
-)
 _REGISTERS = Registers(
     stack_pointer=31,
     frame_pointer=29,
@@ -123,13 +116,9 @@ _EXITS = Exits(
 )
 
 
-def _detour(read: int, address: int, thread: int, own: int, other: int) -> bytes:
-    test = *_LOAD, read | 17, _CMP_X16_X17, _SKIP_UNLESS_EQUAL
-    code = bytearray(pack("<11I", *test, *_LOAD, _BR_X16, *_LOAD, _BR_X16))
-    for offset, word in ((0, thread), (20, own), (32, other)):
-        _adrp(code, offset, word, address + offset)
-        _low12(3)(code, offset + 4, word, 0)
-    return bytes(code)
+def _checkpoint(read: int) -> Stub:
+    code = pack("<9I", *_LOAD, read | 17, _CMP_X16_X17, _SKIP_IF_EQUAL, *_LOAD, _BR_X16, _UDF)
+    return Stub(code, ((20, 275, 0), (24, 286, 0)), ((0, 275, 0), (4, 286, 0)))
 
 
 # LLVM passes `nest` in x15, and up to LLVM 20 in x18, which macOS reserves.
@@ -152,7 +141,7 @@ _UPDATES = {"swp": "xchg", "ldadd": "add", "ldclr": "and", "ldeor": "xor", "ldse
 
 
 def _outline_atomic(name: str) -> str | None:
-    """The helpers that +outline-atomics calls. libgcc has them only as a static library."""
+    """Define a helper that +outline-atomics calls. Only a static libgcc has them."""
     match = re.fullmatch(r"__aarch64_([a-z]+)(1|2|4|8|16)_(\w+)", name)
     if match is None or match[3] not in _ORDERS or match[1] not in (*_UPDATES, "cas"):
         return None
@@ -256,12 +245,10 @@ AARCH64 = Architecture(
     address_relocation=257,
     trap=pack("<I", _BRK),
     stub=Stub(pack("<3I", *_LOAD, _BR_X16), ((0, 275, 0), (4, 286, 0))),
-    checkpoint=_CHECKPOINT,
+    checkpoint=_checkpoint(_MRS_TPIDR),
     checkpoint_jump_size=12,
     registers=_REGISTERS,
     exits=_EXITS,
-    detour=functools.partial(_detour, _MRS_TPIDR),
-    detour_size=44,
     thread_pointer=pack("<2I", _MRS_TPIDR, _RET),
     trampoline=functools.partial(_trampoline, _MOV_X18_X15),
     trampoline_size=32,
@@ -275,7 +262,7 @@ AARCH64 = Architecture(
     infinite_result=0x2 | 0x4,
 )
 AARCH64_MACOS = AARCH64._replace(
-    detour=functools.partial(_detour, _MRS_TPIDRRO),
+    checkpoint=_checkpoint(_MRS_TPIDRRO),
     thread_pointer=pack("<2I", _MRS_TPIDRRO, _RET),
     trampoline=functools.partial(_trampoline, _NOP),
     features=lambda capabilities: {},

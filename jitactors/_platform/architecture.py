@@ -1,7 +1,10 @@
 """What the rest of the package needs to know about a processor."""
 
 from collections.abc import Callable, Mapping
+from struct import pack_into
 from typing import NamedTuple
+
+_References = tuple[tuple[int, int, int], ...]  # relocations: offset, kind and addend
 
 
 class OutOfRange(Exception):
@@ -23,11 +26,11 @@ class Relocation(NamedTuple):
 
 
 class Stub(NamedTuple):
-    """Code that refers to words elsewhere, by (offset, kind, addend) relocations."""
+    """Code that refers to words elsewhere."""
 
     code: bytes
-    to_slot: tuple[tuple[int, int, int], ...]
-    to_checkpoint: tuple[tuple[int, int, int], ...] = ()
+    to_slot: _References
+    to_checkpoint: _References = ()
 
 
 class Registers(NamedTuple):
@@ -71,10 +74,6 @@ class Architecture(NamedTuple):
     checkpoint_jump_size: int
     registers: Registers
     exits: Exits
-    # detour(address, thread, own, other): code for `address` that jumps through the slot `own` if
-    # the word at `thread` holds the thread pointer, and through the slot `other` if not.
-    detour: Callable[[int, int, int, int], bytes]
-    detour_size: int
     thread_pointer: bytes  # a function that returns it
     # trampoline(context, target): code that jumps to `target` with a `nest` argument.
     trampoline: Callable[[int, int], bytes]
@@ -93,11 +92,24 @@ class Architecture(NamedTuple):
     infinite_result: int  # FE_DIVBYZERO and FE_OVERFLOW
 
     def jump_through(self, slot: int, address: int) -> bytes:
-        """A stub for `address`. It changes no register that a calling convention uses."""
-        code = bytearray(self.stub.code)
-        for offset, kind, addend in self.stub.to_slot:
-            self.relocations[kind].apply(code, offset, slot + addend, address + offset)
-        return bytes(code)
+        """Return a stub for `address`. It changes no register that a calling convention uses."""
+        return self._relocated(self.stub.code, address, self.stub.to_slot, slot)
+
+    def detour(self, address: int, thread: int, own: int, other: int) -> bytes:
+        """Return a stub that jumps through `own` if `thread` holds the thread pointer, or `other`.
+
+        It is a checkpoint, with a second jump in place of the fault.
+        """
+        code, to_other, to_thread = self.checkpoint
+        code = self._relocated(code[:-4], address, to_other, other)
+        code = self._relocated(code, address, to_thread, thread)
+        return code + self.jump_through(own, address + len(code))
+
+    def _relocated(self, code: bytes, address: int, references: _References, word: int) -> bytes:
+        patched = bytearray(code)
+        for offset, kind, addend in references:
+            self.relocations[kind].apply(patched, offset, word + addend, address + offset)
+        return bytes(patched)
 
 
 def signed(value: int, bits: int) -> int:
@@ -107,7 +119,16 @@ def signed(value: int, bits: int) -> int:
     return value
 
 
-def unsigned(value: int, bits: int) -> int:
-    if not 0 <= value < 1 << bits:
-        raise OutOfRange(f"{value:#x} does not fit in {bits} unsigned bits")
-    return value
+# The relocations that both processors have, in their ABIs' letters: S symbol, A addend, P place.
+
+
+def word64(buffer: bytearray, offset: int, SA: int, P: int) -> None:
+    pack_into("<Q", buffer, offset, SA % 2**64)
+
+
+def pc64(buffer: bytearray, offset: int, SA: int, P: int) -> None:
+    pack_into("<Q", buffer, offset, (SA - P) % 2**64)
+
+
+def pc32(buffer: bytearray, offset: int, SA: int, P: int) -> None:
+    pack_into("<i", buffer, offset, signed(SA - P, 32))

@@ -1,43 +1,43 @@
 """x86-64, in the letters of the System V psABI: S symbol, A addend, P place, G + GOT its slot."""
 
-import functools
 from collections.abc import Mapping
 from struct import pack, pack_into
 
-from .architecture import Architecture, Exits, Registers, Relocation, Stub, signed, unsigned
-
-
-def _word64(buffer: bytearray, offset: int, SA: int, P: int) -> None:
-    pack_into("<Q", buffer, offset, SA % 2**64)
+from .architecture import (
+    Architecture,
+    Exits,
+    OutOfRange,
+    Registers,
+    Relocation,
+    Stub,
+    pc32,
+    pc64,
+    signed,
+    word64,
+)
 
 
 def _word32(buffer: bytearray, offset: int, SA: int, P: int) -> None:
-    pack_into("<I", buffer, offset, unsigned(SA, 32))
+    if not 0 <= SA < 2**32:
+        raise OutOfRange(f"{SA:#x} does not fit in 32 unsigned bits")
+    pack_into("<I", buffer, offset, SA)
 
 
 def _word32_signed(buffer: bytearray, offset: int, SA: int, P: int) -> None:
     pack_into("<i", buffer, offset, signed(SA, 32))
 
 
-def _pc32(buffer: bytearray, offset: int, SA: int, P: int) -> None:
-    pack_into("<i", buffer, offset, signed(SA - P, 32))
-
-
-def _pc64(buffer: bytearray, offset: int, SA: int, P: int) -> None:
-    pack_into("<Q", buffer, offset, (SA - P) % 2**64)
-
-
 _RELOCATIONS = {
-    1: Relocation("R_X86_64_64", _word64),
-    2: Relocation("R_X86_64_PC32", _pc32, relative=True),
-    4: Relocation("R_X86_64_PLT32", _pc32, relative=True, call=True),
-    9: Relocation("R_X86_64_GOTPCREL", _pc32, relative=True, through_got=True),
+    1: Relocation("R_X86_64_64", word64),
+    2: Relocation("R_X86_64_PC32", pc32, relative=True),
+    4: Relocation("R_X86_64_PLT32", pc32, relative=True, call=True),
+    9: Relocation("R_X86_64_GOTPCREL", pc32, relative=True, through_got=True),
     10: Relocation("R_X86_64_32", _word32),
     11: Relocation("R_X86_64_32S", _word32_signed),
-    24: Relocation("R_X86_64_PC64", _pc64, relative=True),
-    41: Relocation("R_X86_64_GOTPCRELX", _pc32, relative=True, through_got=True),
-    42: Relocation("R_X86_64_REX_GOTPCRELX", _pc32, relative=True, through_got=True),
-    43: Relocation("R_X86_64_CODE_4_GOTPCRELX", _pc32, relative=True, through_got=True),
+    24: Relocation("R_X86_64_PC64", pc64, relative=True),
+    41: Relocation("R_X86_64_GOTPCRELX", pc32, relative=True, through_got=True),
+    42: Relocation("R_X86_64_REX_GOTPCRELX", pc32, relative=True, through_got=True),
+    43: Relocation("R_X86_64_CODE_4_GOTPCRELX", pc32, relative=True, through_got=True),
 }
 
 
@@ -45,14 +45,11 @@ _READ_THREAD_POINTER = b"\x64\x48\x8b\x04\x25\0\0\0\0"  # mov rax, fs:[0]
 _READ_THREAD_BLOCK = b"\x65\x48\x8b\x04\x25\x30\0\0\0"  # mov rax, gs:[0x30], on Windows
 
 
-def _detour(read: bytes, address: int, thread: int, own: int, other: int) -> bytes:
-    # push rax; mov rax, fs:[0]; cmp rax, [thread]; pop rax; jne +6; jmp [own]; jmp [other]
-    return pack(
-        "<13si5si2si",
-        *(b"\x50" + read + b"\x48\x3b\x05", thread - (address + 17)),
-        *(b"\x58\x75\x06\xff\x25", own - (address + 26)),
-        *(b"\xff\x25", other - (address + 32)),
-    )
+def _checkpoint(save_and_read: bytes, restore: bytes) -> Stub:
+    # save rax, and read into it; cmp rax, [word]; restore rax; je +6; jmp [slot]; ud0
+    test = save_and_read + bytes.fromhex("483b05 00000000")
+    jump = test + restore + bytes.fromhex("7406 ff25 00000000")
+    return Stub(jump + b"\x0f\xff\xc0\xcc", ((len(jump) - 4, 2, -4),), ((len(test) - 4, 2, -4),))
 
 
 def _trampoline(context: int, target: int) -> bytes:
@@ -60,15 +57,8 @@ def _trampoline(context: int, target: int) -> bytes:
     return pack("<2sQ2sQ4s", b"\x49\xba", context, b"\x49\xbb", target, b"\x41\xff\xe3\xcc")
 
 
-# mov [rsp-8], rax; mov rax, fs:[0]; cmp rax, [word]; mov rax, [rsp-8]; je +6; jmp [slot]; ud0.
-# It does not push, since a backtrace takes the stack pointer to be as at a function's entry.
-_CHECKPOINT = Stub(
-    bytes.fromhex("48894424f8")
-    + _READ_THREAD_POINTER
-    + bytes.fromhex("483b0500000000 488b4424f8 7406 ff2500000000 0fffc0cc"),
-    to_slot=((30, 2, -4),),
-    to_checkpoint=((17, 2, -4),),
-)
+# It keeps rax at [rsp-8], since a backtrace takes the stack pointer to be as at a function's entry.
+_CHECKPOINT = _checkpoint(b"\x48\x89\x44\x24\xf8" + _READ_THREAD_POINTER, b"\x48\x8b\x44\x24\xf8")
 _REGISTERS = Registers(
     stack_pointer=7,
     frame_pointer=6,
@@ -108,7 +98,7 @@ _FEATURE_BITS = """
 
 
 def _cpu_features(name: str, features: Mapping[str, bool]) -> str | None:
-    """What __builtin_cpu_supports reads for newer features. Only the static libgcc has it."""
+    """Define what __builtin_cpu_supports reads for newer features. Only a static libgcc has it."""
     if name != "__cpu_features2":
         return None
     bits = sum(
@@ -129,8 +119,6 @@ X86_64 = Architecture(
     checkpoint_jump_size=6,
     registers=_REGISTERS,
     exits=_EXITS,
-    detour=functools.partial(_detour, _READ_THREAD_POINTER),
-    detour_size=32,
     thread_pointer=_READ_THREAD_POINTER + b"\xc3",
     trampoline=_trampoline,
     trampoline_size=24,
@@ -183,7 +171,9 @@ def _windows_helper(name: str, features: Mapping[str, bool]) -> str | None:
 
 
 X86_64_WINDOWS = X86_64._replace(
-    detour=functools.partial(_detour, _READ_THREAD_BLOCK),
+    checkpoint=_checkpoint(
+        b"\x50" + _READ_THREAD_BLOCK, b"\x58"
+    ),  # it pushes: there is no red zone
     thread_pointer=_READ_THREAD_BLOCK + b"\xc3",
     helper=_windows_helper,
 )
