@@ -84,7 +84,7 @@ class Segments:
         return self.externals.setdefault((name, meaning), FIRST_EXTERNAL + len(self.externals)), 0
 
     def pointer(self, target: Place) -> Place:
-        """Return the global offset table's entry for a target: a read-only word with its address."""
+        """Return a read-only word with the target's address, as in a global offset table."""
         if target not in self._pointers:
             self._pointers[target] = place = self.append(CODE, bytes(8), 8)
             self.fix(place, self._architecture.address_relocation, target, 0)
