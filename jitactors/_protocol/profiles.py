@@ -40,7 +40,7 @@ _FIXED_COST, _LARGEST_COST = 50, 1000
 
 
 def record(function: int) -> int:
-    """The number of its first word."""
+    """The number of the first word of a function's record."""
     return _FIRST_RECORD + RECORD_SIZE * function
 
 

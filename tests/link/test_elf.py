@@ -13,7 +13,7 @@ from jitactors import LinkError
 from jitactors._link import elf, layout, patch
 from jitactors._platform.host import HOST
 from jitactors._protocol.image import FIXUP, REQUIRED
-from jitactors._worker.llvm.binding import Context, Module
+from jitactors._worker.llvm.binding import Context, LlvmModule
 
 from ..support import EMULATED
 
@@ -42,7 +42,7 @@ EXTREMES = [0, 1, 2, 3, 4, 8, 0xFF, 0xFFF1, 0xFFF2, 0xFFFF, 1 << 26, 1 << 31, 1 
 @functools.cache
 def real_object():
     context = Context()
-    with Module(context.header + SOURCE) as module:
+    with LlvmModule(context.header + SOURCE) as module:
         return context.emit_object(module, 2)
 
 

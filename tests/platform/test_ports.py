@@ -6,7 +6,7 @@ import pathlib
 import pytest
 
 from jitactors._platform.host import SYSTEM
-from jitactors._worker.llvm.binding import Context, Module, tidy
+from jitactors._worker.llvm.binding import Context, LlvmModule, tidy
 
 from .. import large
 from ..programs.ports import NAMES, VARIANTS, transcript
@@ -81,7 +81,7 @@ def test_a_module_leaves_nothing_in_the_code_generator():
     used = f'{plain}@llvm.used = appending global [50 x ptr] [{listed}], section "llvm.metadata"'
     objects = []
     for text in (plain, used, plain):
-        with Module(context.header + text) as module:
+        with LlvmModule(context.header + text) as module:
             objects.append(context.emit_object(module, 0))
         tidy()
     assert objects[0] == objects[2]

@@ -20,7 +20,7 @@ _DEFINES_NOTHING = pattern(
 
 
 class Assembly(NamedTuple):
-    """That of the module itself, and that in its functions."""
+    """What is known of the module's own assembly, and of that in its functions."""
 
     has_code: bool = False
     defines_symbols: bool = False  # for others to use, so only one object may have it

@@ -16,7 +16,7 @@ _NAME_A_FUNCTION = (
 
 
 class Attributes(dict[str, str]):
-    """The spelling of each, by its key. A string key has its quotes. Never change one in place."""
+    """Each attribute's text by its key, which has any quotes. Never change a group in place."""
 
     @staticmethod
     @functools.lru_cache(maxsize=256)
@@ -25,7 +25,7 @@ class Attributes(dict[str, str]):
         return Attributes({_KEY.findall(each)[0]: each for each in words})
 
     def value(self, key: str) -> str:
-        """That of a string attribute, or an empty string."""
+        """The value of a string attribute, or an empty string."""
         return lexer.decoded(self.get(key, "")[len(key) + 2 : -1])
 
     def plus(self, text: str) -> "Attributes":

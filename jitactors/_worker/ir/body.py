@@ -1,11 +1,13 @@
 """A function's blocks. A block keeps its text, and reads its instructions only when asked."""
 
+import collections
 import functools
 import itertools
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence, Set
 from typing import cast
 
+from ..._protocol.graphs import reached
 from ..._protocol.patterns import pattern
 from . import instructions, lexer
 from .entities import Entity
@@ -59,7 +61,7 @@ class BasicBlock:
         return Instruction(self.lines[self._terminator_start() + 3 :])
 
     def set_terminator(self, *texts: str) -> None:
-        """The last of them ends the block."""
+        """Put these instructions in place of its last one."""
         self.lines = self.lines[: self._terminator_start()] + joined(*texts)
 
     def _phis_end(self) -> int:
@@ -94,14 +96,11 @@ class BasicBlock:
 
     def replace_predecessors(self, new: Mapping[str, Sequence[str]]) -> None:
         """In its phis, put the labels that `new` gives in place of each of its keys."""
-        self.set_phis(
-            [
-                phi.with_incoming(
-                    [(value, each) for value, at in phi.incoming for each in new.get(at, [at])]
-                )
-                for phi in self.phis
-            ]
-        )
+        texts = []
+        for phi in self.phis:
+            incoming = [(value, each) for value, at in phi.incoming for each in new.get(at, [at])]
+            texts.append(phi.with_incoming(incoming))
+        self.set_phis(texts)
 
     @property
     def results(self) -> list[str]:
@@ -113,9 +112,12 @@ class BasicBlock:
         lines = self.lines[self._phis_end() :]
         return set(lexer.LOCAL.findall(_HINT.sub("", lines)))
 
+    def text(self) -> str:
+        return f"\n{self.label[1:]}:{self.lines}"
+
 
 class Body:
-    """An editable copy. In it no value or label has the name of a type."""
+    """An editable copy of a function's blocks, in which no value or label has a type's name."""
 
     def __init__(self, function: Entity, named_types: Collection[str]) -> None:
         self.parameters = _parameters(function.after)
@@ -149,11 +151,10 @@ class Body:
 
         self.head = _WITH_NEIGHBOURS.sub(rename, self.head)
         self.parameters = {names.get(name, name): kind for name, kind in self.parameters.items()}
-        self.blocks = {
-            label: BasicBlock(label, _WITH_NEIGHBOURS.sub(rename, each.lines))
-            for each in self.blocks.values()
-            for label in [names.get(each.label, each.label)]
-        }
+        for block in self.blocks.values():
+            block.label = names.get(block.label, block.label)
+            block.lines = _WITH_NEIGHBOURS.sub(rename, block.lines)
+        self.blocks = {each.label: each for each in self.blocks.values()}
 
     @property
     def entry(self) -> BasicBlock:
@@ -174,21 +175,16 @@ class Body:
         self._last = block if after is self._last else self._last
         return block
 
-    def split(self, block: BasicBlock, position: int) -> BasicBlock:
-        """Move its lines from `position` on to a new block. It is left without a terminator."""
-        return self._split({block: position})[block.label]
+    def split(self, positions: Mapping[BasicBlock, int]) -> dict[BasicBlock, BasicBlock]:
+        """Move each block's lines from its position on to a new block, and return those.
 
-    def split_after_phis(self, labels: Iterable[str]) -> dict[str, BasicBlock]:
-        """Split each of these blocks at its `start`, and return the new ones by the old labels."""
-        return self._split({self.blocks[each]: self.blocks[each].start for each in labels})
-
-    def _split(self, positions: Mapping[BasicBlock, int]) -> dict[str, BasicBlock]:
-        """Many blocks may lead to one phi, which is rewritten only once."""
+        Each old one is left without a terminator. A phi that many lead to is rewritten only once.
+        """
         rests = {}
         for block, position in positions.items():
-            rest = rests[block.label] = self.add_block(after=block)
+            rest = rests[block] = self.add_block(after=block)
             block.lines, rest.lines = block.lines[:position], block.lines[position:]
-        moved = {label: [each.label] for label, each in rests.items()}
+        moved = {block.label: [rest.label] for block, rest in rests.items()}
         for label in {e for each in rests.values() for e in each.terminator.successors}:
             self.blocks[label].replace_predecessors(moved)
         return rests
@@ -204,23 +200,6 @@ class Body:
         self.blocks[normal].replace_predecessors({block.label: [between.label]})
         return between
 
-    def computed_from(
-        self, names: Iterable[str], through: Callable[[Instruction], bool]
-    ) -> Iterator[Instruction]:
-        """Each user of these values. Those of its result follow, if it is one to go `through`."""
-        blocks: dict[str, list[BasicBlock]] = {}
-        for block in self.blocks.values():
-            for name in set(lexer.VALUE.findall(block.lines)):
-                blocks.setdefault(name, []).append(block)
-        parsed = functools.cache(instructions.parse)
-        unvisited = list(names)
-        while unvisited:
-            name = unvisited.pop()
-            for block in blocks.pop(name, ()):
-                users = [e for e in parsed(block.lines) if name in e.text and name in e.values]
-                yield from users
-                unvisited += [each.result for each in users if through(each)]
-
     def definitions(self, names: Set[str]) -> Iterator[Instruction]:
         """The instructions that have these results."""
         for block in self.blocks.values() if names else ():
@@ -228,20 +207,46 @@ class Body:
                 yield from (each for each in block.instructions if each.result in names)
 
     def static_allocas(self) -> dict[str, str]:
-        """The text of each whose address is fixed in the frame, by its name."""
+        """The text of each alloca whose address is fixed in the frame, by its name."""
         return {each[1]: each[0][3:] for each in _STATIC_ALLOCA.finditer(self.entry.lines)}
 
     def text(self) -> str:
         texts, block = [], cast(BasicBlock | None, self.entry)
         while block:
-            texts.append(f"\n{block.label[1:]}:{block.lines}")
+            texts.append(block.text())
             block = block.next
         return "\n".join(texts)
 
 
+class Uses:
+    """The users of each value in a body, but for hints. A block is read when it is first needed."""
+
+    def __init__(self, body: Body) -> None:
+        self._blocks: dict[str, list[str]] = {}  # the lines of those that have each name
+        for block in body.blocks.values():
+            for name in set(lexer.VALUE.findall(block.lines)):
+                self._blocks.setdefault(name, []).append(block.lines)
+        self._users_in = functools.cache(_users_by_name)
+
+    def of(self, name: str) -> list[Instruction]:
+        return [e for lines in self._blocks.get(name, ()) for e in self._users_in(lines)[name]]
+
+    def computed_from(self, names: Iterable[str], opcodes: Container[str]) -> set[str]:
+        """These values, and all that follow from them by instructions with these opcodes."""
+        return reached(names, lambda name: [e.result for e in self.of(name) if e.opcode in opcodes])
+
+
+def _users_by_name(lines: str) -> Mapping[str, list[Instruction]]:
+    found = collections.defaultdict(list)
+    for each in instructions.parse(lines):
+        for name in () if each.is_hint else set(each.values):
+            found[name].append(each)
+    return found
+
+
 @functools.lru_cache(maxsize=1024)
 def _parameters(after: str) -> Mapping[str, str]:
-    """The type of each, by its name."""
+    """The type of each of a function's parameters, by its name."""
     listed = [Operand(each) for each in lexer.split(after[1:], ",") if each != "..."]
     return {each.rpartition(" ")[2]: each.type for each in listed}
 

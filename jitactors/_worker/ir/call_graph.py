@@ -1,11 +1,11 @@
 """Which of a module's functions are live, who calls them, and which are small enough to inline."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 
+from ..._protocol.graphs import post_order, reached
 from . import instructions
 from .entities import Entity
-from .flow import reached
 from .index import Index
 
 # What unoptimised IR spends on local variables and on markers, and how much of it will go.
@@ -15,46 +15,31 @@ _OVERHEAD_OF_VARIABLES = {" = load ": 0.7, "\n  store ": 0.7}
 
 
 class CallGraph:
-    """Its nodes are functions with a body. The roots are those `named`, or used by data."""
+    """The live functions that have a body. The roots are those `named`, or used by data."""
 
-    def __init__(self, index: Index, named: Iterable[str], tables: Iterable[str]) -> None:
+    def __init__(self, index: Index, named: Iterable[str], tables: Container[str]) -> None:
         self._index = index
-        names, confined = set(named), set(tables)
+        self.callees = index.callees
+        names, callees = set(named), functools.cache(index.callees)
         self.roots: dict[Entity, None] = {}  # which need a symbol of their own
         for entity in index:
             if entity.kind != "define":
-                if entity.token not in confined:
-                    self.roots.update(dict.fromkeys(self.callees(entity)))
+                if entity.token not in tables:
+                    self.roots.update(dict.fromkeys(index.callees(entity)))
             elif entity.name in names or entity.has("section"):
                 self.roots[entity] = None
-        self.callers: dict[Entity, list[Entity]] = {}
-        self.callees_first = list(self._post_order())
-
-    def callees(self, entity: Entity) -> list[Entity]:
-        """With those whose address it takes."""
-        used = map(self._index.entities.__getitem__, entity.references)
-        return [each for each in used if each.kind == "define"]
-
-    def _post_order(self) -> Iterator[Entity]:
-        path: list[tuple[Entity | None, Iterator[Entity]]] = [(None, iter(self.roots))]
-        while path:
-            caller, callees = path[-1]
-            if (callee := next(callees, None)) is None:
-                path.pop()
-                if caller:
-                    yield caller
-                continue
-            if callee not in self.callers:
-                self.callers[callee] = []
-                path.append((callee, iter(self.callees(callee))))
-            if caller and caller is not callee:
-                self.callers[callee].append(caller)
+        self.callees_first = post_order(self.roots, callees)
+        self.callers: dict[Entity, list[Entity]] = {each: [] for each in self.callees_first}
+        for caller in self.callees_first:
+            for callee in callees(caller):
+                if callee is not caller:
+                    self.callers[callee].append(caller)
 
     def has(self, function: Entity, attribute: str) -> bool:
         return attribute in self._index.attributes(function)
 
     def inlinable(self, limit: float) -> set[Entity]:
-        """Those that come to at most `limit` instructions, with all that is inlined into them."""
+        """The functions of at most `limit` instructions, with all that is inlined into them."""
         costs: dict[Entity, float] = {}
         for function in self.callees_first:
             if not (limit or self.has(function, "alwaysinline")):
@@ -64,9 +49,8 @@ class CallGraph:
             if self.has(function, "alwaysinline"):
                 costs[function] = 0
             elif not (self.has(function, "noinline") or "\n  indirectbr " in function.body):
-                cost = optimised_size(function) + sum(
-                    costs.get(e, 0) for e in self.callees(function)
-                )
+                inlined = sum(costs.get(each, 0) for each in self.callees(function))
+                cost = optimised_size(function) + inlined
                 if cost <= limit * (1.4 if self.has(function, "inlinehint") else 1):
                     costs[function] = cost
         return set(costs)
@@ -86,30 +70,23 @@ def exports_reaching(index: Index, visible: list[Entity]) -> dict[str, tuple[str
     return found
 
 
-def may_unwind(index: Index, but: Callable[[str], bool] = lambda name: False) -> bool:
-    """Whether it calls anything except intrinsics, its own functions and what `but` accepts."""
+def outside_calls(index: Index) -> Iterator[str]:
+    """Yield the name of each outside function that is called, or "" for an unknown callee.
 
-    @functools.cache
-    def is_harmless(entity: Entity) -> bool:
-        if entity.kind == "declare":
-            return entity.is_special or but(entity.name)
-        return entity.is_defined and entity.kind == "define"
-
-    def stays_inside(call: instructions.Instruction) -> bool:
-        if not (callee := call.callee).startswith("@"):
-            return call.assembly is not None and " unwind " not in call.text
-        return is_harmless(index.entities[callee[1:]])
-
+    Intrinsics do not count. The first of them usually comes without reading any instruction.
+    """
     callers = [each for each in index.functions() if "(" in each.body]
-    called = (
-        index.entities[token]
-        for e in callers
-        for token, is_called in e.references.items()
-        if is_called
-    )
-    if any(each.kind == "declare" and not is_harmless(each) for each in called):
-        return True  # without reading any instruction
-    return not all(stays_inside(call) for e in callers for call in instructions.calls(e.body))
+    for caller in callers:
+        called = [index.entities[e] for e, is_called in caller.references.items() if is_called]
+        yield from (each.name for each in called if each.kind == "declare" and not each.is_special)
+    for call in (call for each in callers for call in instructions.calls(each.body)):
+        if not (name := call.callee).startswith("@"):
+            if call.assembly is None or " unwind " in call.text:
+                yield ""
+        elif not (callee := index.entities[name[1:]]).is_function:
+            yield ""
+        elif not (callee.is_defined or callee.is_special):
+            yield callee.name if callee.kind == "declare" else ""
 
 
 def passes_constants(caller: Entity, callee: Entity) -> bool:
@@ -118,7 +95,7 @@ def passes_constants(caller: Entity, callee: Entity) -> bool:
 
 
 def optimised_size(function: Entity) -> float:
-    """An estimate. IR with no alloca has been optimised already."""
+    """Estimate its instructions once optimised. IR with no alloca has been optimised already."""
     body = function.body
     shares = _OVERHEAD | (_OVERHEAD_OF_VARIABLES if " = alloca " in body else {})
     # The return goes, and so does the call to it.

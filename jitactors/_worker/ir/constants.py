@@ -31,7 +31,7 @@ def subtracted(text: str) -> list[str]:
 
 
 class ConstantHoister:
-    """For one function, in escaped text."""
+    """Turns the constant expressions of one function, in escaped text, into instructions."""
 
     def __init__(self, *texts: str) -> None:
         """The names of its instructions differ from all in these texts."""

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from ..._protocol.patterns import pattern
 from . import lexer
 from .instructions import Operand
-from .lexer import NAME
+from .lexer import GROUP, NAME, USE
 
 _LINKAGES = (
     "private|internal|available_externally|linkonce_odr|linkonce|weak_odr|weak|common|appending"
@@ -17,9 +17,7 @@ _PREFIX = (
 )
 _FUNCTION = pattern(rf"(define|declare) (?:!\S+ !\d+ )*{_PREFIX}([^@]*)@({NAME})")
 _GLOBAL = pattern(rf"@({NAME}) = {_PREFIX}((?:\S+ )*?)(global|constant|alias|ifunc) ")
-_REFERENCE = pattern(rf"@({NAME})(\(?)")
 _COMDAT = pattern(rf",? comdat(?:\(\${NAME}\))?(?=[ ,]|$)")
-_GROUP = pattern(r" #(\d+)")
 _AFTER_PARAMETERS = pattern(r"(?: (?:local_)?unnamed_addr)?(?: addrspace\(\d+\))?")
 _ALIGNMENT = pattern(r" align (\d+)")
 _SECTION = pattern(r' section "([^"]*)"')
@@ -31,7 +29,7 @@ HIDDEN = "hidden "
 
 
 class Entity:
-    """Its text is escaped. Change one that is in an Index only through that Index."""
+    """A global, as escaped text. Change one that is in an Index only through that Index."""
 
     def __init__(
         self, kind: str, linkage: str, scope: str, middle: str, token: str, after: str
@@ -51,7 +49,7 @@ class Entity:
 
     @classmethod
     def parse(cls, text: str) -> "Entity":
-        """From its first line. Raise ValueError if that is not as LLVM prints one."""
+        """Read its first line. Raise ValueError if that is not as LLVM prints one."""
         if text[0] == "@" and (found := _GLOBAL.match(text)):
             token, linkage, scope, middle, kind = found.groups("")
         elif found := _FUNCTION.match(text):
@@ -91,7 +89,7 @@ class Entity:
         if self._references is None:
             self._references = dict.fromkeys(self.implied, True)
             if "@" in self.body or "@" in self.after:
-                uses = dict.fromkeys(_REFERENCE.findall(self.after) + _REFERENCE.findall(self.body))
+                uses = dict.fromkeys(USE.findall(self.after) + USE.findall(self.body))
                 self._references |= {token: (token, "") not in uses for token, _ in uses}
         return self._references
 
@@ -104,13 +102,13 @@ class Entity:
 
     @property
     def size(self) -> int:
-        """Roughly, in instructions, as it was when first asked."""
+        """Roughly how many instructions it had when this was first asked."""
         if self._lines < 0:
             self._lines = self.body.count("\n")
         return self._lines * 3 // 4
 
     def has(self, clause: str) -> bool:
-        """Such as `section` or `personality`."""
+        """Whether its first line has a clause, such as `section` or `personality`."""
         return f" {clause} " in self.after
 
     @property
@@ -120,7 +118,7 @@ class Entity:
 
     @property
     def alignment(self) -> int | None:
-        """The one that it asks for."""
+        """The alignment that it asks for."""
         if not self.has("align"):
             return None
         found = _ALIGNMENT.findall(head_parts(self.after)[2] if self.is_function else self.after)
@@ -129,7 +127,7 @@ class Entity:
     @property
     def group(self) -> int | None:
         """The number of its attribute group."""
-        found = _GROUP.search(self.after)
+        found = GROUP.search(self.after)
         return int(found[1]) if found else None
 
     # Functions
@@ -144,7 +142,7 @@ class Entity:
 
     @property
     def convention(self) -> str:
-        """Empty for C's."""
+        """Its calling convention, which is empty for C's."""
         return lexer.convention(self.middle)
 
     @property
@@ -154,8 +152,8 @@ class Entity:
         return " prefix " in after or " !func_sanitize " in after or " !kcfi_type " in after
 
     def groups_used(self) -> set[int]:
-        """With those of its calls."""
-        return set(map(int, _GROUP.findall(self.after + self.body)))
+        """The numbers of its own attribute group and those of its calls."""
+        return set(map(int, GROUP.findall(self.after + self.body)))
 
     def with_group(self, number: int) -> str:
         """Its `after`, with another attribute group."""
@@ -191,7 +189,7 @@ class Entity:
 
     @property
     def initial_value(self) -> str:
-        """With its type in front."""
+        """Its initialiser, with the type in front."""
         return next(lexer.split(self.after, ","))
 
     @property
@@ -232,7 +230,7 @@ class Entity:
         return self.copy(after=edit(self.after), body=edit(self.body), **changes)
 
     def text(self, keeps_comdat: bool = False) -> str:
-        """A COMDAT means nothing once the sources are linked, except a section of its own."""
+        """Write it as IR. Once the sources are linked, a COMDAT means only a section of its own."""
         prefix = f"{self.linkage} {self.scope}" if self.linkage else self.scope
         drops_comdat = " comdat" in self.after and not keeps_comdat
         after = _COMDAT.sub("", self.after) if drops_comdat else self.after
@@ -247,5 +245,5 @@ def head_parts(after: str) -> tuple[str, str, str]:
     """A function's parameters; its attribute group, such as " #3"; and the rest."""
     found = _AFTER_PARAMETERS.match(after, len(next(lexer.split(after, " "))))
     assert found
-    group = _GROUP.match(after, found.end())
+    group = GROUP.match(after, found.end())
     return after[: found.end()], group[0] if group else "", after[(group or found).end() :]

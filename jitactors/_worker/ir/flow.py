@@ -2,51 +2,34 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Mapping
 
+from ..._protocol.graphs import post_order, reached
 from .body import Body
 
 
 class Flow:
-    """It has the blocks that the entry leads to, by label, as they were when it was made."""
+    """The blocks that the entry leads to, by label, as they were when this was made."""
 
     def __init__(self, body: Body) -> None:
         self._body = body
         self.terminators = {label: each.terminator for label, each in body.blocks.items()}
         self.successors: dict[str, list[str]] = {}
-        self.post_order: list[str] = []
+        self.post_order = post_order([body.entry.label], self._visit)
+        self._places = {label: number for number, label in enumerate(self.post_order)}
         # Every cycle has an edge back to a header. These are the blocks that such edges leave.
         self.latches: dict[str, list[str]] = {}
-        # The places in `post_order` of the blocks that the search reached through each. Its own
-        # comes next.
-        self._below: dict[str, range] = {}
-        self._search()
-
-    def _search(self) -> None:
-        path: dict[str, Iterator[str]] = {}
-        firsts: list[int] = []
-
-        def enter(label: str) -> None:
-            self.successors[label] = self.terminators[label].successors
-            path[label] = iter(self.successors[label])
-            firsts.append(len(self.post_order))
-
-        enter(self._body.entry.label)
-        while path:
-            label = next(reversed(path))
-            for target in path[label]:
-                if target not in self.successors:
-                    enter(target)
-                    break
-                if target in path:
+        for label, targets in self.successors.items():
+            for target in targets:
+                if self._places[target] >= self._places[label]:
                     self.latches.setdefault(target, []).append(label)
-            else:
-                self._below[label] = range(firsts.pop(), len(self.post_order))
-                self.post_order.append(path.popitem()[0])
+
+    def _visit(self, label: str) -> list[str]:
+        return self.successors.setdefault(label, self.terminators[label].successors)
 
     @property
     def headers(self) -> list[str]:
-        """Those of its loops, in the order of the text."""
+        """The headers of its loops, in the order of the text."""
         return [each for each in self.terminators if each in self.latches] if self.latches else []
 
     @functools.cached_property
@@ -58,20 +41,16 @@ class Flow:
         return found
 
     def loop(self, header: str) -> set[str]:
-        """Its blocks, with those of the loops inside it."""
-        below = self._below[header]
+        """The blocks of a loop, with those of the loops inside it."""
 
-        def is_inside(label: str) -> bool:
-            return self._below[label].stop in below
+        def inside(labels: list[str]) -> list[str]:
+            return [each for each in labels if self._places[each] < self._places[header]]
 
-        leads_back = reached(
-            filter(is_inside, self.latches[header]),
-            lambda each: filter(is_inside, self.predecessors[each]),
-        )
-        return {header, *leads_back}
+        latches = inside(self.latches[header])
+        return {header, *reached(latches, lambda label: inside(self.predecessors[label]))}
 
     def outermost_headers(self) -> list[str]:
-        """Those of the loops that lie within no other."""
+        """The headers of the loops that lie within no other."""
         found, inside = [], set[str]()
         for label in reversed(self.post_order):
             if label in self.latches and label not in inside:
@@ -90,7 +69,7 @@ class Flow:
         crossing = set().union(*needed.values()).difference(ignored)
         defined = itertools.chain(body.parameters, *results.values())
         bits = Bits([each for each in defined if each in crossing])
-        live = self._solve(bits, needed, results) if bits.names else dict.fromkeys(ahead, 0)
+        live = bits.spread(needed, results, self.successors)
         return {
             label: [*bits.names_in(live[label]), *[e.result for e in body.blocks[label].phis]]
             for label in self.headers
@@ -105,21 +84,6 @@ class Flow:
                 if label in needed:
                     needed[label].add(value)
         return {label: each.difference(results[label]) for label, each in needed.items()}
-
-    def _solve(
-        self, bits: "Bits", needed: dict[str, set[str]], results: dict[str, list[str]]
-    ) -> dict[str, int]:
-        """`needed` is in post-order."""
-        kept = {label: ~bits.of(results[label]) for label in needed}
-        live, has_changed = {label: bits.of(each) for label, each in needed.items()}, True
-        while has_changed:
-            has_changed = False
-            for label, before in live.items():
-                now = before
-                for target in self.successors[label]:
-                    now |= live[target] & kept[label]
-                live[label], has_changed = now, has_changed or now != before
-        return live
 
 
 class Bits:
@@ -142,13 +106,25 @@ class Bits:
             bits ^= lowest
         return found
 
+    def spread(
+        self,
+        own: Mapping[str, Iterable[str]],
+        stopped: Mapping[str, Iterable[str]],
+        neighbours: Mapping[str, list[str]],
+    ) -> dict[str, int]:
+        """Give each block its `own` names, and all of its neighbours' but those `stopped` there.
 
-def reached(starts: Iterable[str], following: Callable[[str], Iterable[str]]) -> set[str]:
-    """With the starts themselves."""
-    found = set(starts)
-    unvisited = list(found)
-    while unvisited:
-        fresh = set(following(unvisited.pop())) - found
-        found |= fresh
-        unvisited += fresh
-    return found
+        It is quickest if `own` has each block after its neighbours.
+        """
+        if not self.names:
+            return dict.fromkeys(own, 0)
+        kept = {label: ~self.of(stopped[label]) for label in own}
+        found, has_changed = {label: self.of(each) for label, each in own.items()}, True
+        while has_changed:
+            has_changed = False
+            for label, before in found.items():
+                now = before
+                for neighbour in neighbours[label]:
+                    now |= found[neighbour] & kept[label]
+                found[label], has_changed = now, has_changed or now != before
+        return found

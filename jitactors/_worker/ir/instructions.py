@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 from ..._protocol.patterns import pattern
 from . import lexer
-from .lexer import NAME
+from .lexer import GROUP, NAME
 
 # A switch, an invoke and a landingpad go on over further lines. A debug record counts as one.
 START = pattern(r"\n  (?=[^ \]]|  #)")
@@ -21,7 +21,6 @@ _ORDERINGS = pattern(rf" {ORDERING}.*")
 INDIRECT_CALLEE = pattern(rf"%{NAME}\(")
 _SCOPES = pattern(r", !(?:noalias|alias\.scope) !\d+")
 _CALL = pattern(r" (?:call(?:br)?|invoke) ")
-_GROUP = pattern(r" #(\d+)")
 _LABEL = pattern(rf"label (%{NAME})")
 _END = pattern(r"\n(?:\n|  (?=[^ \]]|  #))")
 
@@ -60,7 +59,7 @@ class Operand(str):
 
 
 class Instruction:
-    """Its text has no indentation in front."""
+    """One instruction, whose text has no indentation in front."""
 
     __slots__ = ("_start", "opcode", "result", "text")
 
@@ -73,13 +72,9 @@ class Instruction:
         self._start = found.end()
 
     @property
-    def is_debug_record(self) -> bool:
-        return self.opcode[0] == "#"
-
-    @property
     def is_hint(self) -> bool:
-        """Whether the program means the same without it."""
-        return self.is_debug_record or "@llvm.lifetime." in self.text
+        """Whether it is a debug record or a lifetime marker, which the program can do without."""
+        return self.opcode[0] == "#" or "@llvm.lifetime." in self.text
 
     @property
     def operation(self) -> str:
@@ -97,7 +92,7 @@ class Instruction:
 
     @property
     def condition(self) -> Operand:
-        """That of a conditional branch."""
+        """The condition of a conditional branch."""
         return Operand(self.text[3 : self.text.index(", label %")])
 
     def _flags_and_rest(self) -> tuple[list[str], str]:
@@ -125,7 +120,7 @@ class Instruction:
         return int(self.text.rpartition(", align ")[2].partition(",")[0])
 
     def type(self, named: Mapping[str, str]) -> str:
-        """That of its result. `named` has the module's named types."""
+        """The type of its result. `named` has the module's named types."""
         if rule := _RESULT_TYPES.get(self.opcode):
             return rule(self.operands, named)
         if self.opcode in CASTS:
@@ -140,7 +135,7 @@ class Instruction:
 
     @property
     def debug_location(self) -> str:
-        """The attachment with its comma, or an empty string."""
+        """Its !dbg attachment with the comma, or an empty string."""
         _, found, rest = self.text.rpartition(", !dbg ")
         return found and found + rest.partition(",")[0]
 
@@ -161,7 +156,7 @@ class Instruction:
 
     @property
     def callee(self) -> str:
-        """Its name, with the sigil. Empty for assembly or a constant address."""
+        """The name that it calls, with the sigil. Empty for assembly or a constant address."""
         found = _CALLEE.search(self.text)
         return found[1] if found else ""
 
@@ -178,7 +173,7 @@ class Instruction:
 
     @property
     def arguments(self) -> list[Operand]:
-        """Those of a call that has a callee."""
+        """The arguments of a call that has a callee."""
         return [Operand(each) for each in lexer.split(self._around_callee()[1], ",")]
 
     @property
@@ -194,12 +189,12 @@ class Instruction:
     @property
     def group(self) -> int | None:
         """The number of a call's attribute group."""
-        found = _GROUP.match(self._around_group()[1])
+        found = GROUP.match(self._around_group()[1])
         return int(found[1]) if found else None
 
     def with_group(self, number: int) -> str:
         before, after = self._around_group()
-        found = _GROUP.match(after)
+        found = GROUP.match(after)
         return f"{before} #{number}{after[found.end() if found else 0 :]}"
 
     def _around_group(self) -> tuple[str, str]:
@@ -217,7 +212,7 @@ def _shaped_like(vector: str, element: str) -> str:
     return f"{vector.rpartition(' x ')[0]} x {element}>" if vector[0] == "<" else element
 
 
-def _element(vector: str) -> str:
+def element_type(vector: str) -> str:
     return vector.rpartition(" x ")[2][:-1]
 
 
@@ -233,7 +228,7 @@ def _field(operands: list[Operand], named: Mapping[str, str]) -> str:
 
 
 def _address(operands: list[Operand], named: Mapping[str, str]) -> str:
-    """It is a vector if any operand is."""
+    """The type of a getelementptr, which is a vector if any operand is."""
     base, *indexes = [each.type for each in operands[1:]]
     vectors = [each for each in indexes if each[0] == "<"]
     return _shaped_like(vectors[0], base) if vectors and base[0] != "<" else base
@@ -250,8 +245,8 @@ _RESULT_TYPES: dict[str, Callable[[list[Operand], Mapping[str, str]], str]] = {
     "extractvalue": _field,
     "icmp": lambda operands, _: _shaped_like(operands[0].type, "i1"),
     "fcmp": lambda operands, _: _shaped_like(operands[0].type, "i1"),
-    "extractelement": lambda operands, _: _element(operands[0].type),
-    "shufflevector": lambda e, _: _shaped_like(e[2].type, _element(e[0].type)),
+    "extractelement": lambda operands, _: element_type(operands[0].type),
+    "shufflevector": lambda e, _: _shaped_like(e[2].type, element_type(e[0].type)),
     "cmpxchg": lambda operands, _: f"{{ {operands[1].type}, i1 }}",
     **dict.fromkeys(("select", "atomicrmw", "va_arg"), lambda operands, _: operands[1].type),
     **dict.fromkeys(("catchswitch", "catchpad", "cleanuppad"), lambda *_: "token"),
@@ -259,7 +254,7 @@ _RESULT_TYPES: dict[str, Callable[[list[Operand], Mapping[str, str]], str]] = {
 
 
 def parse(lines: str) -> list[Instruction]:
-    """All those of a block, or of a body, whose labels this ignores."""
+    """Read all the instructions of a block, or of a body, whose labels this ignores."""
     return [Instruction(each.partition("\n\n")[0]) for each in START.split(lines)[1:]]
 
 
@@ -286,7 +281,7 @@ def spans(lines: str, needle: Needle) -> Iterator[tuple[int, int]]:
 
 
 def having(lines: str, needle: Needle) -> Iterator[Instruction]:
-    """Those whose text has `needle`. The rest cost only a search, which suits a rare one."""
+    """Read the instructions that have `needle`. The rest cost only a search."""
     return (Instruction(lines[start:end]) for start, end in spans(lines, needle))
 
 
@@ -295,7 +290,7 @@ def calls(lines: str) -> Iterator[Instruction]:
 
 
 def rewritten(lines: str, needle: Needle, rewrite: Callable[[Instruction], str]) -> str:
-    """With new text for each instruction that has `needle`. An empty text removes it."""
+    """Put new text for each instruction that has `needle`. An empty text removes it."""
     pieces, position = list[str](), 0
     for start, end in spans(lines, needle):
         text = rewrite(Instruction(lines[start:end]))
@@ -309,10 +304,10 @@ def indirect_calls(lines: str) -> int:
 
 
 def without_scopes(lines: str) -> str:
-    """What those say of aliasing holds within one copy of some code, and not between two."""
+    """Drop the scopes of aliasing, which hold within one copy of some code but not between two."""
     return _SCOPES.sub("", lines)
 
 
 def joined(*instructions: str) -> str:
-    """As the lines of a block."""
+    """Write instructions as the lines of a block."""
     return "".join(["\n  " + each for each in instructions])

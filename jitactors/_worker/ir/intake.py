@@ -1,6 +1,7 @@
 """Take a source as people save it, and return a verified module for this machine."""
 
 import codecs
+import contextlib
 import functools
 import re
 import unicodedata
@@ -9,7 +10,7 @@ from ..._errors import CompileError
 from ..._platform.host import HOST, SYSTEM
 from ..._protocol.patterns import pattern
 from ..llvm.binding import LLVM_VERSION, Context, LlvmModule, ParseError
-from . import lexer, old_coroutines, old_layout, old_syntax
+from . import lexer, older_ir
 from .index import Index
 from .metadata import DEBUG_FLAG
 
@@ -33,6 +34,7 @@ _RETIRED_ADVICE = (
 
 
 def read(context: Context, source: str | bytes, verifies: bool = True) -> tuple[LlvmModule, Index]:
+    """Return a source's module, for the caller to close, and its model."""
     module, text, layout = parse(context, source)
     try:
         if verifies:
@@ -41,9 +43,10 @@ def read(context: Context, source: str | bytes, verifies: bool = True) -> tuple[
         if text is None:
             layout = _check_target(context, printed, is_located=False)[1]
         index = _index(printed, is_bitcode=text is None)
-        old_layout.check(index, layout, source if text is None else None)
+        older_ir.check_layout(index, layout, source if text is None else None)
         if text is None:
-            _retarget(context, module, index, layout)
+            module.set_target(context.triple, context.layout)
+            index.edits += layout != context.layout  # so that the parser picks alignments again
     except BaseException:
         module.close()
         raise
@@ -56,7 +59,7 @@ def parse(context: Context, source: str | bytes) -> tuple[LlvmModule, str | None
         return _parse_bitcode(source), None, ""
     text = _clean(source if isinstance(source, str) else _decode(source))
     untargeted, layout = _check_target(context, text, is_located=True)
-    old_coroutines.check(text)
+    older_ir.check_coroutines(text)
     try:
         # The parser must see the layout: it folds offsets and picks alignments as it goes.
         return _parse_text(context.header + lexer.without_quotes_in_keys(untargeted)), text, layout
@@ -65,7 +68,7 @@ def parse(context: Context, source: str | bytes) -> tuple[LlvmModule, str | None
 
 
 def may_have_debug_information(source: str | bytes) -> bool:
-    """Without parsing it. Bitcode holds the flag's name as plain bytes."""
+    """Look for the flag without parsing the source. Bitcode holds its name as plain bytes."""
     return DEBUG_FLAG in source if isinstance(source, str) else DEBUG_FLAG.encode() in source
 
 
@@ -81,14 +84,14 @@ def _parse_text(text: str) -> LlvmModule:
     try:
         return LlvmModule(text)
     except ParseError:
-        if (upgraded := old_syntax.upgraded(text)) is None:
+        if (upgraded := older_ir.upgraded(text)) is None:
             raise
     return LlvmModule(upgraded)
 
 
 def _parse_bitcode(bitcode: bytes) -> LlvmModule:
     try:
-        old_coroutines.check(bitcode)
+        older_ir.check_coroutines(bitcode)
         return LlvmModule(bitcode)
     except ParseError as error:
         if "unsupported constant expression" in error.message:
@@ -100,7 +103,7 @@ def _parse_bitcode(bitcode: bytes) -> LlvmModule:
 
 
 def _verify(context: Context, module: LlvmModule, text: str | None) -> None:
-    """Like LLVM's own tools, this drops debug information that is invalid."""
+    """Refuse an invalid module. Like LLVM's own tools, drop debug information that is invalid."""
     if (flaw := module.flaw()) and "!DI" in module.text():
         context.strip_debug_information(module)
         flaw = module.flaw()
@@ -109,21 +112,12 @@ def _verify(context: Context, module: LlvmModule, text: str | None) -> None:
 
 
 def _index(printed: str, is_bitcode: bool) -> Index:
-    try:
-        if is_bitcode and printed.count('"') % 2:
-            raise ValueError
+    if not is_bitcode:
         return Index(printed)
-    except ValueError:
-        if is_bitcode:
-            raise CompileError(
-                "an attribute's key has a quote in it; pass this IR as text"
-            ) from None
-        raise
-
-
-def _retarget(context: Context, module: LlvmModule, index: Index, layout: str) -> None:
-    module.set_target(context.triple, context.layout)
-    index.edits += layout != context.layout  # so that the parser picks alignments again
+    with contextlib.suppress(ValueError):
+        if printed.count('"') % 2 == 0:
+            return Index(printed)
+    raise CompileError("an attribute's key has a quote in it; pass this IR as text")
 
 
 def _decode(data: bytes) -> str:
@@ -182,7 +176,7 @@ def _triple_problem(context: Context, triple: str) -> str | None:
 
 @functools.lru_cache(maxsize=16)
 def _layout_problem(context: Context, layout: str) -> str | None:
-    """Older layouts for this target differ in what they leave out, not in these."""
+    """Say how a layout is another target's. Older ones for this target only leave items out."""
     try:
         LlvmModule(f"target datalayout = {lexer.quoted(layout)}").close()
     except ParseError as error:
@@ -224,7 +218,7 @@ def _located(text: str, error: ParseError) -> CompileError:
 
 
 def _invalid(text: str, flaw: str) -> CompileError:
-    """The verifier gives no position, but it quotes instructions: look for one of those."""
+    """Make the verifier's error. It gives no position, so look for an instruction it quotes."""
     message = f"invalid IR: {_shortened(flaw, 5 * _MAX_QUOTE)}"
     for quoted in flaw.split("\n")[1:3][::-1]:
         quoted = quoted.strip()

@@ -10,8 +10,9 @@ NAME = r'(?:[-a-zA-Z0-9_$.]++|"[^"]*+")'
 GLOBAL = pattern(f"@({NAME})")
 LOCAL = pattern(f"%{NAME}")
 VALUE = pattern(f"[@%]{NAME}")
+USE = pattern(rf"@({NAME})(\(?)")  # of a global, and the bracket if it is called
+GROUP = pattern(r" #(\d+)")  # of attributes
 
-_USE = pattern(rf"@({NAME})(\(?)")
 _ADDRESS = pattern(rf"(?<!blockaddress\()@({NAME})(?!\()")
 _BLOCK_ADDRESS = pattern(rf"blockaddress\(@({NAME}), (%{NAME})\)")
 _CONVENTION = pattern(r"(?:^| )(\w*cc|cc ?\d+|\w+_(?:kernel|func|pcs\w*))(?= |$)")
@@ -40,7 +41,7 @@ _ESCAPED_QUOTE = pattern(r"\\(?:5[cC])?22")
 
 
 def blank(text: str) -> str:
-    """Spaces in its place, so that every position stays the same."""
+    """Return spaces in its place, so that every position stays the same."""
     return _NOT_A_NEWLINE.sub(" ", text)
 
 
@@ -69,7 +70,7 @@ def preamble(text: str) -> tuple[list[tuple[str, str, int, int]], int]:
 
 
 def without_quotes_in_keys(text: str) -> str:
-    """LLVM prints an attribute's key unescaped. One with a quote in it means nothing to LLVM."""
+    """Spell each quote in an attribute's key otherwise, since LLVM would print it unescaped."""
     if not any(_keys_with_quotes(text)):
         return text
     pieces, position = [], 0
@@ -94,7 +95,7 @@ def _keys_with_quotes(text: str) -> Iterator[tuple[int, int]]:
 
 
 class _Escaper(dict[str, str]):
-    """C++ names repeat many thousands of times."""
+    """Escapes each string once, since C++ names repeat many thousands of times."""
 
     def __missing__(self, string: str) -> str:
         self[string] = string.translate(_ESCAPES)
@@ -139,7 +140,7 @@ def token_for(name: str) -> str:
 
 
 def renamed(text: str, tokens: Mapping[str, str]) -> str:
-    """With each global that is among `tokens` under its new one."""
+    """Give each global that is among `tokens` its new one."""
     if not tokens:
         return text
     parts = GLOBAL.split(text)
@@ -148,8 +149,8 @@ def renamed(text: str, tokens: Mapping[str, str]) -> str:
 
 
 def with_globals(text: str, replace: Callable[[str, bool], str]) -> str:
-    """With `replace(token, is_called)` for each use of a global, sigil included."""
-    return _USE.sub(lambda found: replace(found[1], bool(found[2])) + found[2], text)
+    """Put `replace(token, is_called)` for each use of a global, sigil included."""
+    return USE.sub(lambda found: replace(found[1], bool(found[2])) + found[2], text)
 
 
 def with_addresses(text: str, tokens: Mapping[str, str]) -> str:
@@ -158,7 +159,7 @@ def with_addresses(text: str, tokens: Mapping[str, str]) -> str:
 
 
 def with_locals(text: str, names: Mapping[str, str]) -> str:
-    """With each local that is among `names` under its new one. These have their sigils."""
+    """Give each local that is among `names` its new one. These have their sigils."""
     return LOCAL.sub(lambda found: names.get(found[0], found[0]), text)
 
 
@@ -168,7 +169,7 @@ def block_addresses(text: str) -> list[tuple[str, str]]:
 
 
 def with_block_addresses(text: str, function: str, replace: Callable[[str], str]) -> str:
-    """With `replace(label)` for each address of a block of that function."""
+    """Put `replace(label)` for each address of a block of that function."""
     return _BLOCK_ADDRESS.sub(lambda e: replace(e[2]) if e[1] == function else e[0], text)
 
 
@@ -179,7 +180,7 @@ def convention(text: str) -> str:
 
 
 def fresh_prefix(*texts: str) -> str:
-    """One that starts no local name in these texts. It has its sigil."""
+    """Return a prefix, with its sigil, that starts no local name in these texts."""
     prefix = "j."
     while any(prefix in each for each in texts):
         prefix = f"j{int(prefix[1:-1] or 0) * 7 + 1}."

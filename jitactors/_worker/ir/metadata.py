@@ -66,7 +66,7 @@ def set_flag(index: Index, behaviour: int, name: str, value: str) -> None:
 
 
 def flag(behaviour: int, name: str, value: str) -> str:
-    """IR that adds a flag to a module's own. If it comes first, it overrides a namesake."""
+    """Return IR that adds a flag to a module's own. Put first, it overrides a namesake."""
     number = f"!{_FIRST_SPARE_NODE}"
     return f"{FLAGS} = !{{{number}}}\n{number} = {_flag(behaviour, name, value)}"
 

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterable, Mapping
 
+from ..._protocol.graphs import reached
 from ..._protocol.patterns import pattern
 from . import lexer, metadata, types
 from .entities import Entity, head_parts
@@ -30,7 +31,7 @@ class Cutter:
         self._always = [*_NAMED_METADATA, *[name for name in self._types if name[1].isdecimal()]]
 
     def text(self, entities: Iterable[Entity], extra: str = "") -> str:
-        """`extra` is further IR, which may use what the entities use."""
+        """Write these entities as a module. `extra` is more IR, which may use what they use."""
         index, ordered = self._index, sorted(entities, key=lambda each: each.is_function)
         text = "\n".join([*[each.text() for each in ordered], extra, _kept_for_llvm(ordered)])
         others = index.group_lines() | self._nodes
@@ -43,7 +44,7 @@ class Cutter:
         return lexer.renamed("\n".join(["\n", *before, text, *absent, *after, ""]), index.renames)
 
     def _declarations_for(self, nodes: list[str], present: list[Entity]) -> list[str]:
-        """Metadata may name globals that the piece has no other use for."""
+        """Declare the globals that metadata names, and that the piece has no other use for."""
         named = {token for line in nodes if "@" in line for token in lexer.GLOBAL.findall(line)}
         return [
             f"declare void @{token}()"
@@ -53,14 +54,10 @@ class Cutter:
         ]
 
     def _used_by(self, text: str, others: Mapping[str, str]) -> list[str]:
-        wanted = {*self._always, *_mentions(text)}
-        unvisited = list(wanted)
-        while unvisited:
-            name = unvisited.pop()
-            for mention in _mentions(self._types.get(name) or others.get(name, "")):
-                if mention not in wanted:
-                    wanted.add(mention)
-                    unvisited.append(mention)
+        wanted = reached(
+            {*self._always, *_mentions(text)},
+            lambda name: _mentions(self._types.get(name) or others.get(name, "")),
+        )
         return sorted(wanted, key=lambda name: (name[0] == "!", len(name), name))
 
 
@@ -69,7 +66,7 @@ def _mentions(text: str) -> list[str]:
 
 
 def _kept_for_llvm(entities: list[Entity], kept: Iterable[str] = ()) -> str:
-    """Or LLVM would drop a function that only an attribute names, before it adds the call."""
+    """Return IR that keeps the functions that only attributes name, which LLVM would drop."""
     tokens = dict.fromkeys([*kept, *[token for each in entities for token in each.implied]])
     if not tokens:
         return ""
@@ -78,13 +75,13 @@ def _kept_for_llvm(entities: list[Entity], kept: Iterable[str] = ()) -> str:
 
 
 def keep_implied_functions(index: Index) -> None:
-    """What a piece has anyway, for a module that is built whole."""
+    """Keep those functions in a module that is built whole, as each piece does."""
     kept = index.entities[_KEPT].references if _KEPT in index.entities else ()
     index.add(_kept_for_llvm(index.functions(), kept))
 
 
 def declaration(entity: Entity) -> Entity:
-    """For a function, an IFUNC or a variable that another piece defines."""
+    """Declare a function, an IFUNC or a variable that another piece defines."""
     if entity.kind == "ifunc":
         return types.as_function(entity)
     if entity.kind == "define":
@@ -110,10 +107,10 @@ def bypass_aliases(index: Index, among: Iterable[Entity]) -> None:
 
 
 def renumbered(text: str, first: int) -> str:
-    """With its attribute groups and metadata nodes numbered from `first`."""
+    """Number its attribute groups and metadata nodes from `first`."""
     return _NUMBERED.sub(lambda found: f"{found[1]}{first + int(found[2])}", text)
 
 
 def without_hints(text: str) -> str:
-    """Only the optimiser reads these, and they are slow to parse."""
+    """Drop lifetime markers and aliasing tags. They are slow to parse, and O0 ignores them."""
     return _ALIASING_TAG.sub("", _LIFETIME_MARKER.sub("", text))

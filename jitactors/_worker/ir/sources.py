@@ -17,23 +17,26 @@ _CALLED = pattern(rf"@({lexer.NAME})\(")
 _LOOSE_CALL = pattern(rf"\n  (%{lexer.NAME}) = [^@\n]* \(\.\.\.\) @({lexer.NAME})\(")
 _FLOATS = ("half", "bfloat", "float", "double", "x86_fp80", "fp128")
 
+_Typed = tuple[Entity, str]  # with its prototype
+
 
 def read(
     context: Context, sources: tuple[str | bytes, ...], verifies: bool = True
 ) -> tuple[LlvmModule, Index]:
-    """An error has the number of the source that it is about, as `source`."""
+    """Return the module and its model. An error has the number of its source, as `source`."""
     number = 0
     try:
         if len(sources) == 1:
             return intake.read(context, sources[0], verifies)
-        symbols, texts = _Symbols(), []
+        defined, needed, texts = dict[str, _Typed](), list[tuple[int, _Typed]](), []
         for number, source in enumerate(sources):
             module, index = intake.read(context, source)
             with module:
                 texts.append(module.text() + _keeper(index))
-            symbols.add(number, index)
-        for number, declared, defined in symbols.pairs():  # noqa: B007
-            _check_use(declared, defined)
+            needed += [(number, each) for each in _note_symbols(index, defined)]
+        for number, declared in needed:  # noqa: B007
+            if declared[0].name in defined:
+                _check_use(declared, defined[declared[0].name])
     except JitError as error:
         vars(error)["source"] = number
         raise
@@ -49,7 +52,7 @@ def with_pieces(module: LlvmModule, pieces: list[str]) -> tuple[LlvmModule, Inde
 
 
 def _keeper(index: Index) -> str:
-    """LLVM would drop the linkonce definitions that nothing uses yet, though a later source may."""
+    """Return IR that keeps the linkonce definitions, which a later source may use, from LLVM."""
     kept = [f"ptr @{e.token}" for e in index if e.linkage.startswith("linkonce")]
     if not kept:
         return ""
@@ -71,47 +74,25 @@ def _linked(texts: list[str]) -> tuple[LlvmModule, Index]:
     return module, index
 
 
-_Typed = tuple[Entity, str]  # with its prototype
-
-
-class _Symbols:
-    """What each source defines for the others, and what it needs from them."""
-
-    def __init__(self) -> None:
-        self._defined: dict[str, _Typed] = {}
-        self._needed: list[tuple[int, _Typed]] = []
-
-    def add(self, number: int, index: Index) -> None:
-        entities = index
-        called = {token for each in entities for token in _CALLED.findall(each.body)}
-        ignored = _results_ignored(index)
-        for entity in entities:
-            if entity.is_local or entity.is_special or entity.token.isdecimal():
-                continue
-            typed = entity.copy(body=""), types.prototype(index, entity)
-            if entity.token in ignored:
-                self._needed.append((number, (typed[0], "void(...)")))
-            elif entity.token in called or entity.is_variable:
-                self._needed.append((number, typed))
-            if entity.is_defined:
-                self._define(typed)
-
-    def _define(self, typed: _Typed) -> None:
-        entity = typed[0]
-        earlier = self._defined.setdefault(entity.name, typed)[0]
-        if earlier is not entity and not entity.linkage:
-            if not earlier.linkage:
-                raise LinkError(
-                    f"{_UNLINKABLE}: {entity.name!r} is multiply defined", [entity.name]
-                )
-            self._defined[entity.name] = typed
-
-    def pairs(self) -> list[tuple[int, _Typed, _Typed]]:
-        return [
-            (number, typed, self._defined[typed[0].name])
-            for number, typed in self._needed
-            if typed[0].name in self._defined
-        ]
+def _note_symbols(index: Index, defined: dict[str, _Typed]) -> list[_Typed]:
+    """Add what a source defines for the others to `defined`. Return what it may need from them."""
+    called = {token for each in index for token in _CALLED.findall(each.body)}
+    ignored, needed = _results_ignored(index), []
+    for entity in index:
+        if entity.is_local or entity.is_special or entity.token.isdecimal():
+            continue
+        typed = entity.copy(body=""), types.prototype(index, entity)
+        if entity.token in ignored:
+            needed.append((typed[0], "void(...)"))
+        elif entity.token in called or entity.is_variable:
+            needed.append(typed)
+        earlier = defined[entity.name][0] if entity.name in defined else None
+        if entity.is_defined and not (earlier and entity.linkage):  # a weak one yields to any
+            if earlier and not earlier.linkage:
+                message = f"{_UNLINKABLE}: {entity.name!r} is multiply defined"
+                raise LinkError(message, [entity.name])
+            defined[entity.name] = typed
+    return needed
 
 
 def _results_ignored(index: Index) -> set[str]:
@@ -140,7 +121,7 @@ def _check_use(declared: _Typed, defined: _Typed) -> None:
 
 
 def _can_work(caller: str, callee: str) -> bool:
-    """C lets them differ in number, width and sign, but each value needs the right register."""
+    """Whether each value is in the right register. C lets number, width and sign differ."""
     ours, theirs = _registers(caller), _registers(callee)
     if ours[0] and theirs[0] and ours[0] != theirs[0]:
         return False
@@ -157,11 +138,8 @@ def _registers(prototype: str) -> list[str]:
     result, _, parameters = prototype.partition("(")
     kinds = []
     for each in (result, *lexer.split(parameters, ",")):
-        words = (
-            [] if "(" in each else [word for word in lexer.words(each) if not word.endswith("cc")]
-        )
-        kind = words[0] if words else ""
-        kinds.append(
-            "integer" if _IN_INTEGER_REGISTERS.fullmatch(kind) else kind * (kind in _FLOATS)
-        )
+        words = () if "(" in each else lexer.words(each)
+        kind = next((word for word in words if not word.endswith("cc")), "")
+        is_integer = _IN_INTEGER_REGISTERS.fullmatch(kind)
+        kinds.append("integer" if is_integer else kind * (kind in _FLOATS))
     return kinds

@@ -32,7 +32,7 @@ def layout(index: Index) -> DataLayout:
 
 
 def as_function(ifunc: Entity) -> Entity:
-    """A declaration to call it by. LLVM lets it have any type, which then says nothing."""
+    """Return a declaration to call an IFUNC by. If its type is no function's, any call will do."""
     result, found, parameters = ifunc.initial_value.rpartition(" (")
     if not (found and parameters.endswith(")")):
         result, parameters = "void", "...)"
@@ -55,7 +55,7 @@ def prototype(index: Index, entity: Entity) -> str:
 
 
 def _without_usual_alignment(found: re.Match[str]) -> str:
-    """Only one that differs from the type's own changes the call."""
+    """Drop the alignment of a `byval` or an `sret`, unless it changes the call."""
     least = 8 if found[1] == "byval" else 1
     usual = max(DataLayout({}).of(found[2])[1], least)
     matters = max(int(found[3]), least) != usual if found[1] == "byval" else int(found[3]) > usual
@@ -63,7 +63,7 @@ def _without_usual_alignment(found: re.Match[str]) -> str:
 
 
 def parameter_names(index: Index, entity: Entity) -> str:
-    """With commas between them. One that Python could not use is left empty."""
+    """The names of a function's parameters, with commas. One that Python cannot use is empty."""
     function = index.aliasee(entity)
     return _parameter_names(function.after) if function.is_function else ""
 
@@ -97,7 +97,7 @@ def _typed(kind: str, *attributes: str) -> str:
 
 
 def copied_types(call: str) -> list[str]:
-    """Those of its `byval` arguments."""
+    """The types of a call's `byval` arguments."""
     return [next(lexer.split(each, ",")) for each in call.split(" byval(")[1:]]
 
 
@@ -105,10 +105,6 @@ def lanes(kind: str) -> int:
     """The length of a fixed vector, and 0 for any other type."""
     found = _VECTOR.fullmatch(kind)
     return int(found[1]) if found else 0
-
-
-def element(vector: str) -> str:
-    return vector.rpartition(" x ")[2][:-1]
 
 
 def has_special_vectors(text: str) -> bool:
@@ -120,7 +116,7 @@ def has_special_vectors(text: str) -> bool:
 
 
 def has_huge_types(text: str) -> bool:
-    """Integers over 128 bits, or very long vectors or arrays. LLVM is slow to compile them."""
+    """Whether it has integers over 128 bits, or very long vectors or arrays, which slow LLVM."""
     if " x " in text and (_LONG_VECTOR.search(text) or _LONG_ARRAY.search(text)):
         return True
     return any(int(bits) > 128 for bits in _WIDE_INTEGER.findall(text))

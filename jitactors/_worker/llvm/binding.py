@@ -69,7 +69,7 @@ class GlobalValue:
 
     @property
     def linkage(self) -> str:
-        """As the IR spells it. That of a plain definition is "external" too."""
+        """Its linkage as the IR spells it, with "external" for a plain definition."""
         return _LINKAGE_NAMES[api.get_linkage(self._pointer)]
 
     @property
@@ -157,32 +157,12 @@ class LlvmModule:
         end(iterator)
         return found
 
-    def run(self, machine: int, opt: int, add_pass: Any = None) -> None:
-        """Run one pass, or else the usual ones for the level."""
-        # A builder slows with each use and a pass manager aborts on its second, so make new ones.
-        api.set_slp_vectorization(tuning := api.create_tuning(), opt >= 2)
-        builder = api.create_builder(machine, tuning)
-        passes = api.create_passes() if add_pass else api.default_passes(builder, opt, 0)
-        if add_pass:
-            add_pass(passes)
-        api.run_passes(passes, self.pointer, builder)
-        api.dispose_passes(passes)
-        api.dispose_builder(builder)
-        api.dispose_tuning(tuning)
-
     def text(self) -> str:
         """The module as LLVM prints it: one regular spelling, whoever wrote the source."""
         return api.text_from(api.print_module, self.pointer)
 
-    def emit(self, machine: int, as_object: bool) -> bytes:
-        if not (buffer := api.emit(machine, self.pointer, as_object, out := api.Text())):
-            raise CompileError(api.take(out))
-        emitted = ctypes.string_at(api.buffer_start(buffer), api.buffer_size(buffer))
-        api.dispose_buffer(buffer)
-        return emitted
-
     def close(self) -> None:
-        """Its memory goes later, so that the answer need not wait for that."""
+        """Leave its memory for `tidy` to free, so that the answer need not wait for that."""
         pointer, context, self.pointer, self._context = self.pointer, self._context, 0, 0
         if not self._shares and context:
             _shared.other_contexts.append(context)
@@ -196,14 +176,11 @@ class LlvmModule:
         self.close()
 
 
-Module = LlvmModule  # its former name
-
-
 class Context:
     """The LLVM state of one compiler actor: its target, and a code generator for each level."""
 
     def __init__(self, image_limit: int = 1 << 30, debug: bool = False) -> None:
-        """It compiles for the host, until `choose_cpu`."""
+        """Start LLVM. It compiles for the host, until `choose_cpu`."""
         self.image_limit = image_limit
         self.debug = debug  # whether to keep debug information
         for initialise in api.INITIALISERS:
@@ -255,34 +232,48 @@ class Context:
             )
         return self._machines[opt, portable]
 
-    def optimize(self, module: LlvmModule, opt: int) -> None:
-        module.run(self._machine(opt), opt)
+    def optimize(self, module: LlvmModule, opt: int, add_pass: Any = None) -> None:
+        """Run the usual passes for the level, or else only the one that `add_pass` adds."""
+        # A builder slows with each use and a pass manager aborts on its second, so make new ones.
+        api.set_slp_vectorization(tuning := api.create_tuning(), opt >= 2)
+        builder = api.create_builder(self._machine(opt), tuning)
+        passes = api.create_passes() if add_pass else api.default_passes(builder, opt, 0)
+        if add_pass:
+            add_pass(passes)
+        api.run_passes(passes, module.pointer, builder)
+        api.dispose_passes(passes)
+        api.dispose_builder(builder)
+        api.dispose_tuning(tuning)
 
     def inline_what_must_be(self, module: LlvmModule) -> None:
-        module.run(self._machine(0), 0, api.add_always_inliner)
+        self.optimize(module, 0, api.add_always_inliner)
 
     def strip_debug_information(self, module: LlvmModule) -> None:
-        """The names of its local symbols go too."""
-        module.run(self._machine(0), 0, api.add_strip_symbols)
+        """Remove its debug information, and with that the names of its local symbols."""
+        self.optimize(module, 0, api.add_strip_symbols)
 
     def emit_object(self, module: LlvmModule, opt: int, portable: bool = False) -> bytes:
-        """With `portable`, emit for any processor of the architecture, whatever `cpu` says."""
+        """Generate code. If `portable`, it is for any processor, whatever `cpu` says."""
         return self._emit(module, opt, portable, as_object=True)
 
     def emit_assembly(self, module: LlvmModule, opt: int) -> str:
         return self._emit(module, opt, False, as_object=False).decode(errors="replace")
 
     def _emit(self, module: LlvmModule, opt: int, portable: bool, as_object: bool) -> bytes:
-        try:
-            return module.emit(self._machine(opt, portable), as_object)
-        finally:
-            # A machine remembers these globals by address, and would give a section of its own
-            # to whichever global of a later module came to lie there.
-            if api.find_variable(module.pointer, b"llvm.used"):
-                api.dispose_machine(self._machines.pop((opt, portable)))
+        machine = self._machine(opt, portable)
+        buffer = api.emit(machine, module.pointer, as_object, out := api.Text())
+        # A machine remembers these globals by address, and would give a section of its own to
+        # whichever global of a later module came to lie there.
+        if api.find_variable(module.pointer, b"llvm.used"):
+            api.dispose_machine(self._machines.pop((opt, portable)))
+        if not buffer:
+            raise CompileError(api.take(out))
+        emitted = ctypes.string_at(api.buffer_start(buffer), api.buffer_size(buffer))
+        api.dispose_buffer(buffer)
+        return emitted
 
 
 def set_options(*options: str) -> None:
-    """As on LLVM's command line. They hold for the whole process."""
+    """Set options as on LLVM's command line. They hold for the whole process."""
     for option in options:
         api.set_option(b"", option.encode())

@@ -20,7 +20,7 @@ _32_BIT = re.compile(
 
 
 def features(context: Context, cpu: str, candidates: Iterable[str]) -> tuple[str, ...] | None:
-    """Those that it has, or None if LLVM has no such processor for 64-bit code."""
+    """The candidates that a processor has, or None if LLVM has no such one for 64-bit code."""
     names = sorted(set(candidates).difference(_NEVER_USED_UNASKED.split()))
     with standard_error.captured() as complaints:
         found = _inlinable(context, cpu, [e for e in names if not e.startswith(("v8", "v9"))])
@@ -28,7 +28,7 @@ def features(context: Context, cpu: str, candidates: Iterable[str]) -> tuple[str
 
 
 def _inlinable(context: Context, cpu: str, names: list[str]) -> tuple[str, ...]:
-    """LLVM inlines a function only into one that has all of its features."""
+    """Test each feature by a function that needs it, which LLVM inlines only if the CPU has it."""
     base = "+64bit" if "64bit" in names else ""  # or LLVM aborts over an unknown x86 processor
     text = "".join(
         f"""define void @callee{n}() "target-cpu"="{cpu}" "target-features"="+{name},{base}" {{

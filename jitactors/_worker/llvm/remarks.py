@@ -22,7 +22,7 @@ _VECTORISED = re.compile(r"vectorized |interleaved loop|(Stores )?SLP vectorized
 def optimize(
     context: Context, module: LlvmModule, opt: int, shown_as: Callable[[str], str]
 ) -> list[tuple[Any, ...]]:
-    """`shown_as` gives the names in a text as people should read them."""
+    """Optimise, and return the remarks. `shown_as` respells the names in a text for people."""
     with standard_error.captured() as lines:
         _report(_PASSES, "^loop-vectorize$", True)
         try:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def captured() -> Iterator[list[str]]:
-    """The list has the lines once the block ends. If LLVM aborts meanwhile, its words are lost."""
+    """Collect its lines in a list, as the block ends. If LLVM aborts first, its words are lost."""
     lines: list[str] = []
     with tempfile.TemporaryFile() as file:
         original = os.dup(2)

@@ -9,14 +9,12 @@ from collections.abc import Collection
 
 from ..._protocol.image import MERGED
 from ..ir import instructions, lexer
-from ..ir.body import Body
+from ..ir.body import Body, Uses
 from ..ir.entities import Entity
 from .source import Source
 
-_KEEP_NOTHING = (
-    *("load", "getelementptr", "phi", "select", "add", "sub", "icmp", "indirectbr"),
-    *instructions.CASTS,
-)
+_PASS_IT_ON = {"load", "getelementptr", "phi", "select", "add", "sub", *instructions.CASTS}
+_KEEP_NOTHING = {*_PASS_IT_ON, "icmp", "indirectbr"}  # a comparison's result is no address
 _ANY_ADDRESS = "@.block"
 
 
@@ -55,10 +53,9 @@ def _escapes(function: Entity, tables: list[Entity]) -> bool:
     """Whether anything computed from a block's address is stored, passed or returned."""
     text = lexer.with_block_addresses(function.body, function.token, lambda _: _ANY_ADDRESS)
     sources = [_ANY_ADDRESS, *["@" + each.token for each in tables]]
-    body = Body(function.copy(body=text), ())
-    # What is computed from a comparison is not the address any more.
-    users = body.computed_from(sources, through=lambda each: each.opcode != "icmp")
-    return not all(each.opcode in _KEEP_NOTHING or each.is_debug_record for each in users)
+    uses = Uses(Body(function.copy(body=text), ()))
+    addresses = uses.computed_from(sources, _PASS_IT_ON)
+    return any(each.opcode not in _KEEP_NOTHING for name in addresses for each in uses.of(name))
 
 
 def numbered_with_tables(source: Source, function: Entity) -> dict[Entity, Entity]:

@@ -12,7 +12,7 @@ from ..._protocol.image import MERGED
 from ..._protocol.kernels import OF_THE_LIBRARY, SIGNATURE
 from ..._protocol.orders import THREAD_LOCAL, Interface
 from ..ir import types
-from ..ir.call_graph import exports_reaching, may_unwind
+from ..ir.call_graph import exports_reaching, outside_calls
 from ..ir.entities import Entity
 from ..ir.index import Index
 from . import processor
@@ -41,7 +41,7 @@ def note_interface(source: Source) -> None:
     catches = any(each.has("personality") for each in index.functions())
     if catches or any(each.name in _THROWERS for each in declared):
         require(EXCEPTIONS, "; compile with -fno-exceptions")
-    source.may_unwind = catches or may_unwind(index)
+    source.may_unwind = catches or next(outside_calls(index), None) is not None
     used = {token for e in index for token in e.references} if declared else ()
     source.interface = Interface(
         exports=tuple([(each.name, prototype) for each, prototype in exports.items()]),
@@ -50,7 +50,7 @@ def note_interface(source: Source) -> None:
         variables=variables,
         features=source.context.baseline,
         catches=catches,
-        calls_out=_calls_out(source, catches),
+        calls_out=catches or source.assembly.has_code or _calls_out(source),
         alignment=max([4, *[each.alignment or 1 for each in exports]]),
         noreturn=tuple([e.name for e in declared if "noreturn" in index.attributes(e)]),
         weak=tuple([each.name for each in visible if each.linkage.startswith(_WEAK)]),
@@ -66,15 +66,14 @@ def _signature(index: Index, export: Entity) -> str:
     return index.attributes(export).value(f'"{SIGNATURE}"') if export.kind == "define" else ""
 
 
-def _calls_out(source: Source, catches: bool) -> bool:
+def _calls_out(source: Source) -> bool:
     """Whether a call may reach a callback, another program or a library that throws."""
 
     def is_mathematics(name: str) -> bool:
         is_replaced = source.unit.is_interposable or name in source.unit.not_builtin
         return not is_replaced and symbols.is_mathematical(name.removeprefix(OF_THE_LIBRARY))
 
-    leaves = source.may_unwind and (catches or may_unwind(source.index, but=is_mathematics))
-    return leaves or source.assembly.has_code
+    return source.may_unwind and not all(map(is_mathematics, outside_calls(source.index)))
 
 
 def _by_role(

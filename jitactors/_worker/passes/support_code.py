@@ -73,15 +73,12 @@ _EXIT_FUNCTIONS = {
     "atexit": ("ptr %f", "@jitactors.push(ptr %f, ptr null, ptr null)"),
     "on_exit": ("ptr %f, ptr %a", "@jitactors.push(ptr %f, ptr null, ptr %a)"),
 }
-_FINALIZE = "call void @__cxa_finalize(ptr @__dso_handle)\n"  # this takes back the next two
-_HANDLED_FUNCTIONS = {
-    "at_quick_exit": ("ptr %f", "@__cxa_at_quick_exit(ptr %f, ptr @__dso_handle)"),
-    "pthread_atfork": (
-        "ptr %a, ptr %b, ptr %c",
-        "@__register_atfork(ptr %a, ptr %b, ptr %c, ptr @__dso_handle)",
-    ),
-}
-_EXIT_FUNCTIONS |= _HANDLED_FUNCTIONS if SYSTEM.has_dso_handles else {}
+_HANDLE = "ptr @__dso_handle"
+_FINALIZE = f"call void @__cxa_finalize({_HANDLE})\n"  # this takes back the next two
+if SYSTEM.has_dso_handles:
+    _THREE = "ptr %a, ptr %b, ptr %c"
+    _EXIT_FUNCTIONS["at_quick_exit"] = "ptr %f", f"@__cxa_at_quick_exit(ptr %f, {_HANDLE})"
+    _EXIT_FUNCTIONS["pthread_atfork"] = _THREE, f"@__register_atfork({_THREE}, {_HANDLE})"
 _EXIT_NAMES = frozenset([*_EXIT_FUNCTIONS, "__dso_handle"])
 
 # A thread's destructors count as holders, so that the program outlasts them.
@@ -92,18 +89,16 @@ declare i32 @{RUNTIME}at_thread_exit(ptr, ptr, ptr)
 declare i32 @{RUNTIME}create_key(ptr, ptr, ptr)
 declare i32 @{RUNTIME}set_key(i64, ptr, ptr, ptr)
 """
-_AT_THREAD_EXIT = f"@{RUNTIME}at_thread_exit(ptr %f, ptr %object, ptr @{THREAD_DESTRUCTOR_COUNT})"
+_COUNT, _FLAG = f"ptr @{THREAD_DESTRUCTOR_COUNT}", "ptr @jitactors.has_key_destructors"
+_AT_THREAD_EXIT = f"@{RUNTIME}at_thread_exit(ptr %f, ptr %object, {_COUNT})"
 _THREAD_EXIT_NAMES = ("__cxa_thread_atexit", "__cxa_thread_atexit_impl", "_tlv_atexit")
-_CREATE_KEY = (
-    "ptr %key, ptr %f",
-    f"@{RUNTIME}create_key(ptr %key, ptr %f, ptr @jitactors.has_key_destructors)",
-)
-_SET_KEY = (
-    "i64 %key, ptr %value",
-    f"@{RUNTIME}set_key(i64 %key, ptr %value, ptr @jitactors.has_key_destructors, "
-    f"ptr @{THREAD_DESTRUCTOR_COUNT})",
-)
-_KEY_FUNCTIONS = {"pthread_key_create": _CREATE_KEY, "pthread_setspecific": _SET_KEY}
+_SET_KEY = f"@{RUNTIME}set_key(i64 %key, ptr %value, {_FLAG}, {_COUNT})"
+_KEY_FUNCTIONS = {
+    "pthread_key_create": ("ptr %key, ptr %f", f"@{RUNTIME}create_key(ptr %key, ptr %f, {_FLAG})"),
+    "pthread_setspecific": ("i64 %key, ptr %value", _SET_KEY),
+}
+_FUNCTIONS = _EXIT_FUNCTIONS | _KEY_FUNCTIONS
+_FUNCTIONS |= dict.fromkeys(_THREAD_EXIT_NAMES, ("ptr %f, ptr %object, ptr %dso", _AT_THREAD_EXIT))
 _THREAD_ROUTINES = {
     **dict.fromkeys(_THREAD_EXIT_NAMES, (0, "void")),
     "pthread_key_create": (1, "void"),
@@ -112,7 +107,7 @@ _THREAD_ROUTINES = {
 
 
 class Support(NamedTuple):
-    """What one program needs."""
+    """The support code that one program needs."""
 
     functions: tuple[str, ...]  # and __dso_handle: the names that it declares, and this defines
     thread_locals: tuple[str, ...]  # its own, whose copies must go when it does
@@ -141,27 +136,23 @@ class Support(NamedTuple):
     def text(self) -> str:
         pieces = [_EXIT_CORE, _THREAD_CORE * (THREAD_DESTRUCTOR_COUNT in self.symbols())]
         pieces += [_function(name) for name in self.functions if name != "__dso_handle"]
-        tokens = [lexer.token_for(name) for name in self.thread_locals]
-        pieces += [f"@{each} = external global i8" for each in tokens]
-        owner = f"ptr @{THREAD_LOCAL_OWNER}"
-        releases = "".join(
-            f"call void @{RUNTIME}unregister(ptr @{each}, {owner})\n" for each in tokens
-        )
-        return (
-            "\n".join(pieces)
-            + f"""
+        last = [_FINALIZE * SYSTEM.has_dso_handles]
+        for token in map(lexer.token_for, self.thread_locals):
+            pieces.append(f"@{token} = external global i8")
+            last.append(f"call void @{RUNTIME}unregister(ptr @{token}, ptr @{THREAD_LOCAL_OWNER})")
+        pieces.append(f"""
         @{THREAD_LOCAL_OWNER} = hidden global [{self.thread_local_size or 1} x i8] zeroinitializer
         declare void @{RUNTIME}unregister(ptr, ptr)
         define internal void @jitactors.last() nounwind {{
           call void @jitactors.exit()
-          {_FINALIZE * SYSTEM.has_dso_handles} {releases} ret void
+          {" ".join(last)} ret void
         }}
         ; First, as exit() does; and last, for handlers that destructors registered.
         @llvm.global_dtors = appending global [2 x {{ i32, ptr, ptr }}] [
           {{ i32, ptr, ptr }} {{ i32 65535, ptr @jitactors.exit, ptr null }},
           {{ i32, ptr, ptr }} {{ i32 0, ptr @jitactors.last, ptr null }}]
-        """
-        )
+        """)
+        return "\n".join(pieces)
 
 
 NO_SUPPORT = Support((), ())
@@ -182,11 +173,7 @@ def _is_rust_thread_exit(name: str) -> bool:
 
 
 def _function(name: str) -> str:
-    if name in _THREAD_EXIT_NAMES:
-        parameters, call = "ptr %f, ptr %object, ptr %dso", _AT_THREAD_EXIT
-    else:
-        rust = "ptr %object, ptr %f", _AT_THREAD_EXIT
-        parameters, call = {**_EXIT_FUNCTIONS, **_KEY_FUNCTIONS}.get(name, rust)
+    parameters, call = _FUNCTIONS.get(name, ("ptr %object, ptr %f", _AT_THREAD_EXIT))  # or Rust's
     return (
         f"define hidden i32 @{lexer.token_for(name)}({parameters}) nounwind {{\n"
         f"  %result = call i32 {call}\n  ret i32 %result\n}}"

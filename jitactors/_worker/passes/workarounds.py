@@ -59,7 +59,7 @@ def _frexp_wrapper(index: Index, intrinsic: Entity) -> Entity:
 
 def _lane_by_lane(index: Index, intrinsic: Entity, lanes: int, *vectors: str) -> list[str]:
     """Return instructions that compute `%both`, a pair of these two vectors, from `%x`."""
-    items = [types.element(each) for each in vectors]
+    items = [instructions.element_type(each) for each in vectors]
     pair, name = f"{{ {', '.join(items)} }}", intrinsic.token.replace(f".v{lanes}", ".")
     scalar = _frexp_wrapper(index, index.declare(f"{pair} @{name}({items[0]})"))
     lines, parts = [], ["poison", "poison"]

@@ -57,7 +57,7 @@ def check_instructions(body, function, named_types):
     names = dict(zip(map(identity, function.arguments), body.parameters, strict=True))
     for ours, theirs in zip(body.blocks.values(), function.blocks, strict=True):
         names[identity(theirs)] = ours.label
-        real = [each for each in ours.instructions if not each.is_debug_record]
+        real = [each for each in ours.instructions if not each.opcode.startswith("#dbg_")]
         for one, other in zip(real, theirs.instructions, strict=True):
             assert one.opcode == other.opcode
             assert bool(one.result) == (str(other.type) != "void")

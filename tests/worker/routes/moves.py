@@ -7,7 +7,6 @@ import unittest.mock
 from jitactors._protocol import profiles
 from jitactors._protocol.orders import CompileUnit
 from jitactors._runtime.loading.profile import LiveProfile
-from jitactors._worker.ir import types
 from jitactors._worker.ir.body import Body
 from jitactors._worker.llvm.binding import Context
 from jitactors._worker.passes import block_addresses
@@ -24,7 +23,7 @@ def loops_of(*sources):
         numbered = block_addresses.numbered_with_tables(promoter.source, function)[function]
         if exits.can_move(index, numbered):
             sites = Sites(body := Body(numbered, index.types), promoter.source.places[name])
-            state = exits.FrameState(body, sites.flow, types.layout(index))
+            state = exits.FrameState(body, sites.flow, index.layout)
             loops = [word for header, word in sites.loops.items() if state.fields(header)]
             yield from [(name, word, word) for word in loops]
             for first in loops[:1]:

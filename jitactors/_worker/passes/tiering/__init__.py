@@ -1,12 +1,11 @@
 """Tiering: the pass that gives a program its profile, and the edits of one function for each tier.
 
 The first tier    `instrumentation` counts at the function's `sites`, and gives its loops `exits`
-A promotion       `counts` writes branch weights, and `guesses` tests for usual callees. Where there
-                  are too few counts to guess, it adds `watches`
+A promotion       `counts` writes branch weights, and `guesses` tests for usual callees
 A continuation    `continuations` enters a copy at one loop. `variables` decides which of the
                   frame's it copies, by what `escapes` finds out
 
-The constants that decide how much is counted, copied and guessed are in `tuning`.
+The constants that tune them are in `_protocol/tiering.py`.
 """
 
 from ...._protocol.image import PARTITIONED

@@ -7,21 +7,22 @@ entries, and LLVM would not optimise those. So the rest of their current turn ru
 
 import collections
 from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import NamedTuple
 
+from ...._protocol import tiering
 from ...._protocol.data_layout import DataLayout
+from ...._protocol.graphs import reached
 from ...._protocol.profiles import ProfileOffsets
-from ...ir import instructions, lexer, types
+from ...ir import instructions, lexer
 from ...ir.body import BasicBlock, Body
 from ...ir.entities import HIDDEN, Entity
-from ...ir.flow import Flow, reached
+from ...ir.flow import Flow
 from ...ir.index import Index
 from ...ir.instructions import Instruction
 from .exits import FrameState, call_and_return
 from .sites import Sites
 from .variables import Address, MovedVariables
 
-_MOST_LINES_TO_PEEL = 3000
-_MOST_ENTRIES = 64
 # These would be untrue of a function that reads the old frame, or has other parameters.
 _OF_THE_ORIGINAL = (
     *("memory", "speculatable", "alwaysinline", "allocsize", "allockind", '"alloc-family"'),
@@ -38,7 +39,7 @@ def make(
 
     A loop goes by the first word of its site. `annotate` may edit the body, and keeps its labels.
     """
-    body, layout = Body(function, index.types), types.layout(index)
+    body, layout = Body(function, index.types), index.layout
     sites = Sites(body, place)
     state = FrameState(body, sites.flow, layout)
     headers = entries(sites, state, loop)
@@ -51,26 +52,19 @@ def make(
     starts, text = _blocks_from(body, headers, homes.after_invokes)
     buffer, which = body.fresh(), body.fresh()
     ways_in = [
-        BasicBlock(
-            body.fresh(),
-            instructions.joined(*homes.entering(state, header, buffer), f"br label {start}"),
-        )
+        body.add_block(*homes.entering(state, header, buffer), f"br label {start}")
         for header, start in zip(headers, starts, strict=True)
     ]
     loops = [sites.loops[each] for each in headers]
-    cases = " ".join(
-        f"i64 {n}, label {e.label}" for n, e in [*zip(loops, ways_in, strict=True)][1:]
-    )
+    cases = [f"i64 {n}, label {each.label}" for n, each in zip(loops, ways_in, strict=True)]
     lines = [*variables.lines, *declarations, *homes.allocas, f"{which} = load i64, ptr {buffer}"]
-    lines.append(f"switch i64 {which}, label {ways_in[0].label} [ {cases} ]")
-    blocks = [BasicBlock(body.fresh(), instructions.joined(*lines)), *ways_in]
-    text = "\n".join([*[f"\n{each.label[1:]}:{each.lines}" for each in blocks], text])
+    lines.append(f"switch i64 {which}, label {ways_in[0].label} [ {' '.join(cases[1:])} ]")
+    text = "\n".join([*[each.text() for each in (body.add_block(*lines), *ways_in)], text])
     names = {each: body.fresh() for each in state.variables}
     addresses = [e._replace(name=names.get(e.name, e.name)) for e in variables.addresses]
     name = f"{index.fresh_prefix('c')}{loop}.{function.name}"
-    inner = _inner(
-        index, function, f"{name}.body", buffer, addresses, lexer.with_locals(text, names)
-    )
+    text = lexer.with_locals(text, names)
+    inner = _inner(index, function, f"{name}.body", buffer, addresses, text)
     return [_entry(index, function, name, inner, addresses), inner], loops
 
 
@@ -78,16 +72,14 @@ def entries(sites: Sites, state: FrameState, loop: int) -> list[str]:
     """That loop's header, and then the outermost ones ahead, which a frame may go on to."""
     header = next(label for label, word in sites.loops.items() if word == loop)
     ahead = reached([header], sites.flow.successors.__getitem__) - {header}
-    others = [
-        each for each in sites.flow.outermost_headers() if each in ahead and state.fields(each)
-    ]
-    return [header, *others][:_MOST_ENTRIES]
+    others = [e for e in sites.flow.outermost_headers() if e in ahead and state.fields(e)]
+    return [header, *others][: tiering.MOST_WAYS_IN]
 
 
 def _inner(
     index: Index, function: Entity, name: str, buffer: str, addresses: list[Address], text: str
 ) -> Entity:
-    """The body is a function for LLVM to inline, since only a parameter can be `noalias`."""
+    """Make the body, as a function for LLVM to inline, since only a parameter can be `noalias`."""
     listed = "".join([f", ptr {'noalias ' * each.is_only_one}{each.name}" for each in addresses])
     attributes = index.attributes(function).without(*_OF_THE_ORIGINAL, "noinline")
     group = index.add_group(attributes.plus("alwaysinline"))
@@ -98,7 +90,7 @@ def _inner(
 def _entry(
     index: Index, function: Entity, name: str, inner: Entity, addresses: list[Address]
 ) -> Entity:
-    """What the old frame calls. It reads the variables' addresses from the buffer."""
+    """Make what the old frame calls. It reads the variables' addresses from the buffer."""
     lines = []
     for n, (_, size, alignment, _) in enumerate(addresses, 1):
         known = f", !nonnull !{{}}, !align !{{i64 {alignment}}}, !dereferenceable !{{i64 {size}}}"
@@ -145,6 +137,19 @@ def _clear_entry(body: Body, variables: MovedVariables, allocas: Mapping[str, st
     return declarations
 
 
+class _Home(NamedTuple):
+    """The variable that holds one value."""
+
+    name: str
+    kind: str
+
+    def load(self, result: str) -> str:
+        return f"{result} = load {self.kind}, ptr {self.name}"
+
+    def store(self, value: str) -> str:
+        return f"store {self.kind} {value}, ptr {self.name}"
+
+
 class _Homes:
     """Puts each parameter, each phi and each value that is used outside its block in a variable."""
 
@@ -172,44 +177,33 @@ class _Homes:
         self._homes = {name: self._new_home(kind) for name, kind in kinds.items()}
         self._store_and_load()
 
-    def _new_home(self, kind: str) -> tuple[str, str]:
+    def _new_home(self, kind: str) -> _Home:
         self.allocas.append(f"{(home := self._body.fresh())} = alloca {kind}")
-        return home, kind
+        return _Home(home, kind)
 
     def _replace_phis(self) -> None:
         blocks, stores = self._body.blocks, collections.defaultdict[str, list[str]](list)
         for label, phis in self._phis.items():
             blocks[label].set_phis([])
-            homes = {phi: self._inputs[phi.result] for phi in phis}
-            blocks[label].prepend(
-                *[f"{e.result} = load {k}, ptr {at}" for e, (at, k) in homes.items()]
-            )
-            for phi, (home, kind) in homes.items():
+            blocks[label].prepend(*[self._inputs[phi.result].load(phi.result) for phi in phis])
+            for phi in phis:
                 for value, origin in dict.fromkeys(phi.incoming):  # a switch's cases repeat one
-                    stores[origin].append(f"store {kind} {value}, ptr {home}")
+                    stores[origin].append(self._inputs[phi.result].store(value))
         for origin, lines in stores.items():
             blocks[origin].set_terminator(*lines, blocks[origin].terminator.text)
 
     def _store_and_load(self) -> None:
         body, homes = self._body, self._homes
         for block in self._blocks:
-            copies = {
-                name: body.fresh() for name in sorted(self._used[block.label]) if name in homes
-            }
+            copies = {name: body.fresh() for name in sorted(self._used[block.label] & homes.keys())}
             block.lines = lexer.with_locals(block.lines, copies) if copies else block.lines
-            block.prepend(
-                *[f"{e} = load {homes[n][1]}, ptr {homes[n][0]}" for n, e in copies.items()]
-            )
+            block.prepend(*[homes[name].load(copy) for name, copy in copies.items()])
         for block in self._blocks:
             last = block.terminator
             own = [e for e in block.results if e in homes and e != last.result]
-            block.set_terminator(*[self._store(e, e) for e in own], last.text)
+            block.set_terminator(*[homes[e].store(e) for e in own], last.text)
             if last.result in homes:
-                body.blocks[last.successors[0]].prepend(self._store(last.result, last.result))
-
-    def _store(self, name: str, value: str) -> str:
-        home, kind = self._homes[name]
-        return f"store {kind} {value}, ptr {home}"
+                body.blocks[last.successors[0]].prepend(homes[last.result].store(last.result))
 
     def entering(self, state: FrameState, header: str, buffer: str) -> Iterator[str]:
         """The instructions that take a frame's live values from its buffer."""
@@ -221,7 +215,7 @@ class _Homes:
                 at, value = self._body.fresh(), self._body.fresh()
                 yield f"{at} = getelementptr i8, ptr {buffer}, i64 {offset}"
                 yield f"{value} = load {kind}, ptr {at}, align 8"
-                yield f"store {kind} {value}, ptr {home[0]}"
+                yield home.store(value)
 
 
 def _blocks_from(
@@ -254,15 +248,15 @@ def _blocks_from(
         targets = {each: version(each, depth) for each in flow.successors[block.label]}
         lines = lexer.with_locals(block.lines, collections.ChainMap(targets, names[depth]))
         lines = instructions.without_scopes(lines) if depth else lines
-        texts.append(f"\n{names[depth][block.label][1:]}:{lines}")
+        texts.append(BasicBlock(names[depth][block.label], lines).text())
     return starts, "\n".join(texts)
 
 
 def _loops_around(body: Body, flow: Flow, header: str) -> Iterator[tuple[str, set[str]]]:
-    """From the inside out, with their headers, for as long as they are small enough to copy."""
+    """Each outer loop's header and blocks, from the inside out, while they are small enough."""
     ahead = reached([header], flow.successors.__getitem__)
     earlier = flow.post_order[flow.post_order.index(header) + 1 :]
-    room = _MOST_LINES_TO_PEEL
+    room = tiering.MOST_LINES_TO_PEEL
     for outer in earlier:
         if outer in flow.latches and outer in ahead and header in (blocks := flow.loop(outer)):
             if (room := room - sum(body.blocks[each].lines.count("\n") for each in blocks)) < 0:

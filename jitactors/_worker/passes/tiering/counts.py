@@ -1,21 +1,24 @@
-"""What a program's profile said at one moment."""
+"""What a program's profile said at one moment, and the metadata that tells LLVM of it."""
 
 import bisect
+import collections
 import itertools
 from collections.abc import Mapping, Sequence
 
-from ...._protocol import profiles
+from ...._protocol import profiles, tiering
 from ...._protocol.profiles import ProfileOffsets
+from ...ir.body import Body
 from ...ir.entities import Entity
+from .sites import Sites
 
 # Shares of all counts, in millionths. LLVM calls a count hot if it is within the first 99%.
 _HOT = 990_000
 _CUTOFFS = (10_000, 500_000, 900_000, 950_000, _HOT, 999_000, 999_900, 999_990, 999_999)
-_LEAST_ENTRIES = 100
+_LARGEST_WEIGHT = 1 << 30
 
 
 class Counts:
-    """One sample."""
+    """The words of one sample."""
 
     def __init__(self, words: bytes, addresses: Mapping[int, str]) -> None:
         self.words = memoryview(words).cast("q")
@@ -26,6 +29,28 @@ class Counts:
         calls, *pairs = self.words[site : site + profiles.CALL_SIZE]
         found = zip(pairs[1::2], map(self._addresses.get, pairs[::2]), strict=True)
         return calls, sorted([(count, name) for count, name in found if name], reverse=True)
+
+    def weigh_branches(self, body: Body, sites: Sites) -> None:
+        """Write a function's counts as branch weights."""
+        for label, successors in sites.flow.successors.items():
+            jump = sites.flow.terminators[label]
+            if label in sites.branches:
+                taken = [self.words[sites.branches[label] + 1], self.words[sites.branches[label]]]
+            elif jump.opcode in ("switch", "indirectbr") and len(successors) > 1:
+                edges = collections.Counter(successors)  # several cases may lead to one block
+                totals = {e: self.words[sites.targets[e]] for e in edges if e in sites.targets}
+                taken = [totals.get(each, 0) // edges[each] for each in successors]
+            else:
+                continue
+            if sum(taken) >= tiering.LEAST_BRANCHES:
+                body.blocks[label].set_terminator(jump.with_metadata("prof", weights(taken)))
+
+
+def weights(counts: list[int]) -> str:
+    """Return the node for a branch's counts. No weight is zero, since anything may yet happen."""
+    scale = max(counts) // _LARGEST_WEIGHT + 1
+    listed = ", ".join([f"i32 {max(each, 0) // scale + 1}" for each in counts])
+    return f'!{{!"branch_weights", {listed}}}'
 
 
 class Evidence:
@@ -60,7 +85,7 @@ class Evidence:
         """Whether it has run enough for its counts to say more than LLVM's own estimates."""
         least_heat = profiles.FIRST_RATIO * profiles.cost(function.size)
         heat = self._field(function.name, profiles.HEAT)
-        return self.entries(function) >= _LEAST_ENTRIES or heat >= least_heat
+        return self.entries(function) >= tiering.LEAST_ENTRIES or heat >= least_heat
 
     def _count_at(self, cutoff: int) -> tuple[int, int]:
         """The least count among the largest that make up this share, and how many those are."""

@@ -5,16 +5,18 @@ anything of it. Unoptimised C++ and Rust pass an iterator's address to small fun
 it in a variable of their own. So this follows an address into callees, and through such variables.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+import functools
+from collections.abc import Container, Iterable, Iterator
 
+from ...._protocol import tiering
+from ...._protocol.graphs import reached
 from ...ir import instructions
-from ...ir.body import Body
+from ...ir.body import Body, Uses
 from ...ir.entities import Entity
 from ...ir.index import Index
 from ...ir.instructions import Instruction, Operand
 from .exits import can_move
 
-_MOST_TO_FOLLOW = 400  # instructions of a callee. LLVM would not inline a larger one
 _DERIVE = (
     *("getelementptr", "bitcast", "addrspacecast", "phi", "select", "freeze"),
     *("insertvalue", "extractvalue"),
@@ -27,53 +29,30 @@ class _MayBeObserved(Exception):
     """A use of the address is not known to be harmless."""
 
 
-class Users(dict[str, list[Instruction]]):
-    """The instructions that use each of a function's values."""
-
-    def __init__(self, body: Body) -> None:
-        for block in body.blocks.values():
-            for each in block.instructions:
-                for name in () if each.is_hint else dict.fromkeys(each.values):
-                    self.setdefault(name, []).append(each)
-        self.variables = body.static_allocas()
-
-    def loads_of(self, variable: str) -> list[str]:
-        """The values that are read from a variable, which must be only loaded and stored to."""
-        users = self.get(variable, [])
-        for each in users:
-            is_written = each.opcode == "store" and each.operands[0].value != variable
-            if not (is_written or each.opcode == "load"):
-                raise _MayBeObserved
-        return [each.result for each in users if each.result]
-
-
 class Tracer:
     """Follows addresses, and remembers what each callee does with each parameter."""
 
     def __init__(self, index: Index) -> None:
         self._index = index
-        self._callees: dict[Entity, tuple[Users, list[str]]] = {}
+        self._read = functools.cache(self._read_callee)
         self._known: dict[tuple[Entity, int], set[str] | None] = {}
 
-    def derived(self, users: Users, root: str, holders: Collection[str]) -> set[str] | None:
+    def derived(self, uses: Uses, root: str, holders: Container[str]) -> set[str] | None:
         """The values that may point into `root`, or None unless all their uses are harmless.
 
         The variables among `holders` may store the address, since none is alive when a frame moves.
         """
-        found, unvisited = {root}, [root]
+
+        def following(name: str) -> list[str]:
+            return [e for user in uses.of(name) for e in self._results(uses, user, name, holders)]
+
         try:
-            while unvisited:
-                name = unvisited.pop()
-                for user in users.get(name, ()):
-                    fresh = set(self._results(users, user, name, holders)) - found
-                    found |= fresh
-                    unvisited += fresh
+            return reached([root], following)
         except _MayBeObserved:
             return None
-        return found
 
     def _results(
-        self, users: Users, user: Instruction, name: str, holders: Collection[str]
+        self, uses: Uses, user: Instruction, name: str, holders: Container[str]
     ) -> Iterable[str]:
         if user.opcode in _DERIVE:
             return [user.result]
@@ -86,7 +65,7 @@ class Tracer:
             if value != name:
                 return ()
             if address in holders:
-                return users.loads_of(address)
+                return _loads_of(uses, address)
         if user.opcode == "ret":
             return [_RETURNED]
         raise _MayBeObserved
@@ -107,20 +86,28 @@ class Tracer:
     def _in_callee(self, callee: Entity, number: int) -> set[str] | None:
         if (callee, number) not in self._known:
             self._known[callee, number] = None  # which is what a recursive call finds
-            if callee in self._callees or self._read(callee):
-                users, names = self._callees[callee]
-                self._known[callee, number] = self.derived(users, names[number], users.variables)
+            if read := self._read(callee):
+                body, uses = read
+                parameter = [*body.parameters][number]
+                self._known[callee, number] = self.derived(uses, parameter, body.static_allocas())
         return self._known[callee, number]
 
-    def _read(self, callee: Entity) -> bool:
+    def _read_callee(self, callee: Entity) -> tuple[Body, Uses] | None:
         """Read a callee if its IR shows all that it does, and its frame ends when it returns."""
-        if callee.kind != "define" or callee.size > _MOST_TO_FOLLOW:
-            return False
+        if callee.kind != "define" or callee.size > tiering.LARGEST_CALLEE_TO_FOLLOW:
+            return None
         if " asm " in callee.body or callee.has("prologue") or not can_move(self._index, callee):
-            return False
-        body = Body(callee, self._index.types)
-        self._callees[callee] = Users(body), list(body.parameters)
-        return True
+            return None
+        return (body := Body(callee, self._index.types)), Uses(body)
+
+
+def _loads_of(uses: Uses, variable: str) -> Iterator[str]:
+    """The values that are read from a variable, which must be only loaded and stored to."""
+    for each in uses.of(variable):
+        if each.opcode == "load":
+            yield each.result
+        elif each.opcode != "store" or each.operands[0].value == variable:
+            raise _MayBeObserved
 
 
 def _tests_for_null(user: Instruction) -> bool:
@@ -129,5 +116,5 @@ def _tests_for_null(user: Instruction) -> bool:
 
 
 def _is_not_kept(operand: Operand) -> bool:
-    """A name starts with its sigil and has no space in it, so it cannot pass for an attribute."""
+    """Whether an attribute forbids keeping it. No name can pass for one, given its sigil."""
     return any(word.startswith(_NOT_KEPT) for word in operand.split(" "))

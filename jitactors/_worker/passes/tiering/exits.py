@@ -5,16 +5,18 @@ number of a loop, the address of each local variable, and the values that are li
 header. The old frame stays below the new one, so addresses stay valid.
 """
 
-from ...._protocol import profiles
+from collections.abc import Iterator
+
+from ...._protocol import profiles, tiering
 from ...._protocol.data_layout import DataLayout
+from ...._protocol.graphs import reached
 from ...._protocol.image import round_up
 from ...ir import instructions
-from ...ir.body import Body, has_dynamic_alloca
+from ...ir.body import Body, Uses, has_dynamic_alloca
 from ...ir.entities import Entity
-from ...ir.flow import Flow, reached
+from ...ir.flow import Flow
 from ...ir.index import Index
 
-_MOST_VALUES = 512  # or the code that hands them over could grow with the square of the function
 # These depend on the frame that they run in, or have values that cannot be stored.
 _BOUND_TO_A_FRAME = (
     *("musttail call ", " token ", "vscale x ", " x86_amx", " target(", "pad within ", " callbr "),
@@ -72,7 +74,7 @@ class FrameState:
 
         None if no frame can move there: it has too many values, or is amid an exception.
         """
-        if len(self.live[header]) > _MOST_VALUES or header in self._barred:
+        if len(self.live[header]) > tiering.MOST_LIVE_VALUES or header in self._barred:
             return None
         fields, offset = [], 8 + 8 * len(self.variables)
         for name in self.live[header]:
@@ -95,13 +97,12 @@ def _before_a_catch_is_chosen(body: Body, flow: Flow, live: dict[str, list[str]]
     numbers = {
         e.result for n in (" = landingpad ", _TYPE_NUMBER) for e in instructions.having(lines, n)
     }
-    users = body.computed_from(numbers, through=lambda each: each.opcode in _COPY_A_VALUE)
-    numbers |= {each.result for each in users if each.opcode in _COPY_A_VALUE}
+    numbers = Uses(body).computed_from(numbers, _COPY_A_VALUE)
     return {e for e, values in live.items() if e in pending or not numbers.isdisjoint(values)}
 
 
 class LoopExits:
-    """Those of one function. They share the block that stores its variables' addresses and calls.
+    """A function's ways out. They share the block that stores its variables' addresses and calls.
 
     A frame that stays must not pay for them. So the buffer is allocated only on the way out, and
     only its address crosses blocks: at O0 each value that does so has a slot of its own.
@@ -127,12 +128,9 @@ class LoopExits:
         self._incoming.append(f"[ {buffer}, {block.label} ]")
         return block.label
 
-    def _store(self, value: str, buffer: str, offset: int) -> list[str]:
-        at = self._body.fresh()
-        return [
-            f"{at} = getelementptr i8, ptr {buffer}, i64 {offset}",
-            f"store {value}, ptr {at}, align 8",
-        ]
+    def _store(self, value: str, buffer: str, offset: int) -> Iterator[str]:
+        yield f"{(at := self._body.fresh())} = getelementptr i8, ptr {buffer}, i64 {offset}"
+        yield f"store {value}, ptr {at}, align 8"
 
     def finish(self) -> None:
         if not self._incoming:
@@ -147,10 +145,9 @@ class LoopExits:
             f"{loop} = load i64, ptr {buffer}",
             f"{at} = getelementptr [1 x i64], ptr {self._profile}, {indexes}",
             f"{code} = load ptr, ptr {at}",
+            *call_and_return(self._result_type, f"{code}(ptr {buffer})", result),
         ]
-        self._call.append(
-            *lines, *call_and_return(self._result_type, f"{code}(ptr {buffer})", result)
-        )
+        self._call.append(*lines)
 
 
 def call_and_return(kind: str, call: str, result: str) -> list[str]:

@@ -1,23 +1,18 @@
 """Make a function count what it does, and test at each loop whether it can move up."""
 
+import functools
 from collections.abc import Mapping
 
-from ...._protocol import profiles
+from ...._protocol import profiles, tiering
 from ...._protocol.glue_keys import PROFILING
 from ...._protocol.profiles import ProfileOffsets
-from ...ir import instructions, lexer, types
+from ...ir import instructions, lexer
 from ...ir.body import Body
 from ...ir.entities import Entity
 from ...ir.index import Index
 from ...ir.instructions import Instruction
 from . import exits
-from .sites import Sites, note_indirect_calls
-
-# Heat is in instructions run. Few of a long function's run in one call, or in one turn of a loop.
-# A call adds to its caller's heat, since inlining it is much of the gain.
-_HEAT_OF_A_CALL, _MOST_HEAT_AT_ONCE = 10, 60
-_BYTES_OF_AN_INSTRUCTION = 50
-_MOST_BLOCKS_WEIGHED = 12
+from .sites import Sites, note_indirect_calls, word_address
 
 _ROUTINES = (
     f"declare void @{PROFILING}enter(ptr, i64, i64)",
@@ -27,12 +22,12 @@ _ROUTINES = (
 
 
 def instrument(index: Index, profile: str, places: Mapping[str, tuple[int, ...]]) -> None:
-    """Each function that has a place. `profile` is the name of the array."""
+    """Instrument each function that has a place. `profile` is the name of the array."""
     for function in index.functions():
         if function.name not in places:
             continue
         place, after, text = ProfileOffsets(*places[function.name]), function.after, function.body
-        heat = _heat(text) + _HEAT_OF_A_CALL
+        heat = _heat(text) + tiering.HEAT_OF_A_CALL
         if "label %" in text or instructions.indirect_calls(text):
             body = _Instrumenter(index, function, profile, place).run()
             after, text = body.head, body.text()
@@ -45,7 +40,7 @@ def instrument(index: Index, profile: str, places: Mapping[str, tuple[int, ...]]
 
 
 class _Instrumenter:
-    """For one function."""
+    """Adds the counters and the exits of one function."""
 
     def __init__(self, index: Index, function: Entity, profile: str, place: ProfileOffsets) -> None:
         self._index = index
@@ -53,12 +48,13 @@ class _Instrumenter:
         self._body = Body(function, index.types)
         self._sites = Sites(self._body, place)
         self._profile = "@" + profile
+        self._word = functools.partial(word_address, profile)
         self._record = f"ptr {self._profile}, i64 {place.record}"
 
     def run(self) -> Body:
         body, sites = self._body, self._sites
         moves = sites.loops and exits.can_move(self._index, self._function)
-        state = exits.FrameState(body, sites.flow, types.layout(self._index)) if moves else None
+        state = exits.FrameState(body, sites.flow, self._index.layout) if moves else None
         heats = {header: self._heat_of_a_turn(header) for header in sites.loops}
         note_indirect_calls(body, sites, self._note_target)
         if sites.branches:
@@ -69,11 +65,8 @@ class _Instrumenter:
             self._poll_loops(heats, state)
         return body
 
-    def _word(self, number: int) -> str:
-        return f"getelementptr (i64, ptr {self._profile}, i64 {number})"
-
     def _count_branches(self) -> None:
-        """The profile's address is taken once, or each branch would cost a relocation."""
+        """Count each branch's two ways. Take the profile's address once, to save relocations."""
         body, profile = self._body, self._body.fresh()
         body.entry.prepend(f"{profile} = freeze ptr {self._profile}")
         for label, word in self._sites.branches.items():
@@ -89,9 +82,9 @@ class _Instrumenter:
         return f"call void @{PROFILING}call(ptr {self._word(word)}, ptr {call.callee})"
 
     def _heat_of_a_turn(self, header: str) -> int:
-        """From the blocks that follow it in the text, up to one that jumps back."""
+        """Weigh the blocks that follow the header in the text, up to one that jumps back."""
         block, lines = self._body.blocks[header], []
-        for _ in range(_MOST_BLOCKS_WEIGHED):
+        for _ in range(tiering.MOST_BLOCKS_WEIGHED):
             lines.append(block.lines)
             if block.label in self._sites.flow.latches[header] or not block.next:
                 break
@@ -100,11 +93,11 @@ class _Instrumenter:
 
     def _poll_loops(self, heats: dict[str, int], state: exits.FrameState | None) -> None:
         body, age = self._body, self._body.fresh()
-        rests = body.split_after_phis(self._sites.loops)
+        rests = body.split({body.blocks[each]: body.blocks[each].start for each in heats})
         ways_out = state and exits.LoopExits(body, state, self._function.result_type, self._profile)
         for header, word in self._sites.loops.items():
             block, moves = body.blocks[header], body.fresh()
-            rest = rests[header].label
+            rest = rests[block].label
             way_out = ways_out and ways_out.add(header, word)
             step = heats[header] * profiles.PERIOD
             arguments = f"{self._record}, i64 {step}, i64 {word}, ptr {age if way_out else 'null'}"
@@ -128,6 +121,8 @@ def _increment(new: str, at: str) -> tuple[str, ...]:
 
 
 def _heat(lines: str) -> int:
-    lines = lines[: _MOST_HEAT_AT_ONCE * _BYTES_OF_AN_INSTRUCTION]
+    lines = lines[: tiering.MOST_HEAT_AT_ONCE * tiering.BYTES_OF_AN_INSTRUCTION]
     calls = lines.count(" call ") + lines.count(" invoke ") - lines.count("@llvm.")
-    return 1 + len(lines) // _BYTES_OF_AN_INSTRUCTION + _HEAT_OF_A_CALL * max(calls, 0)
+    return (
+        1 + len(lines) // tiering.BYTES_OF_AN_INSTRUCTION + tiering.HEAT_OF_A_CALL * max(calls, 0)
+    )

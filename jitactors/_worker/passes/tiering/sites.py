@@ -14,7 +14,7 @@ from ...ir.instructions import Instruction
 
 
 def places(functions: Sequence[Entity]) -> tuple[dict[str, ProfileOffsets], int]:
-    """With the number of words. It leaves some spare, so as not to open any function."""
+    """Lay out a profile, and count its words. Some are spare, so as not to read any function."""
     edges = [each.body.count("label %") for each in functions]
     counters = [n - e.body.count("br label %") for n, e in zip(edges, functions, strict=True)]
     # A loop's header has two edges or more.
@@ -31,8 +31,13 @@ def places(functions: Sequence[Entity]) -> tuple[dict[str, ProfileOffsets], int]
     return found, starts[-1]
 
 
+def word_address(profile: str, number: int) -> str:
+    """The address of a word of the profile with this name, as a constant."""
+    return f"getelementptr (i64, ptr @{profile}, i64 {number})"
+
+
 class Sites:
-    """The number of the first word of each, by the label of its block."""
+    """The first word of each counter and record of a function, by the label of its block."""
 
     def __init__(self, body: Body, place: ProfileOffsets) -> None:
         self.flow = flow = Flow(body)

@@ -4,24 +4,27 @@ To leave them all in the old frame would keep them out of registers, and make a 
 slower.
 """
 
+import collections
+import functools
 import itertools
-from collections.abc import Collection, Iterator, Mapping
+import operator
+from collections.abc import Collection, Container, Iterator, Mapping
 from typing import NamedTuple
 
+from ...._protocol import tiering
 from ...._protocol.data_layout import DataLayout
-from ...ir import instructions, lexer, types
-from ...ir.body import Body
-from ...ir.flow import Bits, Flow, reached
+from ...._protocol.graphs import reached
+from ...ir import instructions, lexer
+from ...ir.body import Body, Uses
+from ...ir.flow import Bits, Flow
 from ...ir.index import Index
 from ...ir.instructions import Instruction
-from .escapes import Tracer, Users
+from .escapes import Tracer
 
 INTRINSICS = {
     "llvm.memcpy.p0.p0.i64": "declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)",
     "llvm.assume": "declare void @llvm.assume(i1)",
 }
-_MOST_BYTES_TO_COPY = 1024  # both frames are on the stack at once
-_MOST_PAIRS = 128
 
 
 class Address(NamedTuple):
@@ -34,24 +37,24 @@ class Address(NamedTuple):
 
 
 class MovedVariables:
-    """Each is *new* if it holds nothing yet, copied if nothing can tell, or else shared."""
+    """A frame's variables: *new* if still empty, copied if nothing can tell, or shared."""
 
     def __init__(
         self, index: Index, body: Body, flow: Flow, live: Mapping[str, Collection[str]]
     ) -> None:
         """`live` has the live values at each header where a frame may move."""
-        users, tracer, layout = Users(body), Tracer(index), types.layout(index)
-        handed_over, dead = set().union(*live.values()), _dead_at(body, flow, live, users)
+        uses, tracer = Uses(body), Tracer(index)
+        handed_over, dead = set().union(*live.values()), _dead_at(body, flow, live)
         used = _used_before(body, flow, live)
         self.new: set[str] = set()
         self.addresses: list[Address] = []  # of each variable in the old frame
         self.lines: list[str] = []  # for the continuation's entry
         escaped = []
-        for name, text in users.variables.items():
-            size, alignment = _extent(Instruction(text), layout)
-            derived = tracer.derived(users, name, dead) if name in used else set()
+        for name, text in body.static_allocas().items():
+            size, alignment = _extent(Instruction(text), index.layout)
+            derived = tracer.derived(uses, name, dead) if name in used else set()
             is_unobserved = derived is not None and derived.isdisjoint(handed_over)
-            if not is_unobserved or size > _MOST_BYTES_TO_COPY:
+            if not is_unobserved or size > tiering.MOST_BYTES_TO_COPY:
                 self.addresses.append(Address(name, size, alignment, is_unobserved))
                 escaped += [name] * (not is_unobserved)
                 continue
@@ -62,7 +65,9 @@ class MovedVariables:
             elif name in used:
                 pair = ", ".join(f"ptr align {alignment} {each}" for each in (name, old))
                 self.lines.append(f"call void @llvm.memcpy.p0.p0.i64({pair}, i64 {size}, i1 false)")
-        self.lines += itertools.islice(_kept_apart(index, body, escaped), _MOST_PAIRS)
+        self.lines += itertools.islice(
+            _kept_apart(index, body, escaped), tiering.MOST_PAIRS_KEPT_APART
+        )
 
 
 def _used_before(body: Body, flow: Flow, headers: Collection[str]) -> set[str]:
@@ -74,13 +79,10 @@ def _used_before(body: Body, flow: Flow, headers: Collection[str]) -> set[str]:
 
 
 def _kept_apart(index: Index, body: Body, shared: list[str]) -> Iterator[str]:
-    """LLVM knows that a local variable is no other variable, but not that a parameter is none."""
+    """Tell LLVM that each shared variable is no other, which it does not know of a parameter."""
     names = dict.fromkeys(lexer.VALUE.findall(body.text())) if shared else ()
-    others = [
-        e
-        for e in names
-        if e[0] == "@" and getattr(index.entities.get(e[1:]), "kind", "") == "global"
-    ]
+    entities = [index.entities.get(each[1:]) for each in names if each[0] == "@"]
+    others = ["@" + each.token for each in entities if each and each.kind == "global"]
     pairs = itertools.chain(itertools.product(shared, others), itertools.combinations(shared, 2))
     for one, other in pairs:
         yield f'call void @llvm.assume(i1 true) [ "separate_storage"(ptr {one}, ptr {other}) ]'
@@ -92,32 +94,23 @@ def _extent(alloca: Instruction, layout: DataLayout) -> tuple[int, int]:
     return layout.of(kind)[0] * count, alloca.alignment
 
 
-def _dead_at(body: Body, flow: Flow, headers: Collection[str], users: Users) -> set[str]:
-    """Those with lifetime markers that say so, and with no use outside their lifetime.
+def _dead_at(body: Body, flow: Flow, headers: Container[str]) -> set[str]:
+    """The variables whose markers say that they are dead there, and are never used while dead.
 
     If a lifetime starts in two places, one may rely on an address that the other has stored.
     """
-    bits, marked, started_twice = Bits(list(users.variables)), 0, 0
-    starts, ends, started = (dict.fromkeys(flow.successors, 0) for _ in range(3))
-    for label in flow.successors:
-        for marker in instructions.having(body.blocks[label].lines, "@llvm.lifetime."):
-            bit, is_start = bits.of([marker.arguments[-1].value]), ".start" in marker.callee
-            started[label] |= bit * is_start
-            started_twice |= marked & bit * is_start
-            marked |= bit * is_start
-            starts[label] = starts[label] | bit if is_start else starts[label] & ~bit
-            ends[label] |= bit * (not is_start)
-    alive, has_changed = dict.fromkeys(flow.successors, 0), True
-    while has_changed:
-        has_changed = False
-        for label in reversed(flow.post_order):
-            for target in flow.successors[label]:
-                if fresh := (alive[label] & ~ends[label] | starts[label]) & ~alive[target]:
-                    alive[target], has_changed = alive[target] | fresh, True
-    needed = started_twice
-    for label in flow.successors:
-        mentioned = bits.of(
-            {e for each in body.blocks[label].instructions if not each.is_hint for e in each.values}
-        )
-        needed |= mentioned & ~(alive[label] | started[label]) | alive[label] * (label in headers)
-    return set(bits.names_in(marked & ~needed))
+    started, last = {}, {}  # in each block: the lifetimes that start; whether each ends up alive
+    for label in reversed(flow.post_order):
+        found = instructions.having(body.blocks[label].lines, "@llvm.lifetime.")
+        markers = [(each.arguments[-1].value, ".start" in each.callee) for each in found]
+        started[label], last[label] = [e for e, is_start in markers if is_start], dict(markers)
+    starts = collections.Counter(itertools.chain(*started.values()))
+    bits, needed = Bits([each for each in body.static_allocas() if starts[each] == 1]), 0
+    left_alive = {label: filter(each.get, each) for label, each in last.items()}
+    at_the_end = bits.spread(left_alive, last, flow.predecessors)
+    for label, predecessors in flow.predecessors.items():
+        alive = functools.reduce(operator.or_, map(at_the_end.__getitem__, predecessors), 0)
+        block = body.blocks[label]
+        used = {e for each in block.instructions if not each.is_hint for e in each.values}
+        needed |= bits.of(used.difference(started[label])) & ~alive | alive * (label in headers)
+    return set(bits.names).difference(bits.names_in(needed))
