@@ -9,7 +9,8 @@ from typing import Any, Protocol
 
 import attrs
 
-from .._protocol import kernels
+from .._platform.layouts import Call
+from .._platform.records import offset_of
 from .types import IR_TYPES, Integer, Refused, Scalar, Value, fits
 
 _MOST_STEPS = 400_000  # instructions, with those that are written again once types are known
@@ -119,7 +120,7 @@ class Emitter:
 
     def field(self, name: str) -> str:
         """The address of a field of the call's record."""
-        return self.let(f"getelementptr i8, ptr %.call, i64 {kernels.CALL_FIELDS[name]}")
+        return self.let(f"getelementptr i8, ptr %.call, i64 {offset_of(Call, name)}")
 
     def declare(self, name: str, declaration: str) -> str:
         """`declaration` has an @ in place of the name, which this returns with its sigil."""

@@ -54,7 +54,7 @@ def flag_of(name: str) -> str:
 
 def leaf_types(kind: Type) -> list[str]:
     if isinstance(kind, ScalarType):
-        return [IR_TYPES[kind.kind]]
+        return [IR_TYPES.get(kind.kind, kind.kind)]
     if isinstance(kind, ArrayType):
         return ["ptr", "ptr", *["i64"] * (2 * kind.ndim - kind.is_packed)]
     return [] if isinstance(kind, Static) else [e for each in kind for e in leaf_types(each)]
@@ -65,7 +65,7 @@ def leaves(out: Emitter, value: Value, kind: Type) -> list[tuple[str, str]]:
     if value is ABSENT:
         return [(each, "zeroinitializer") for each in leaf_types(kind)]
     if isinstance(kind, ScalarType):
-        return [(IR_TYPES[kind.kind], scalars.cast(out, value, kind.kind).ir)]
+        return [(leaf_types(kind)[0], scalars.cast(out, value, kind.kind).ir)]
     if isinstance(kind, ArrayType):
         numbers = *value.shape, *value.strides[: kind.ndim - kind.is_packed]
         return [("ptr", value.owner), ("ptr", value.data), *[("i64", operand(e)) for e in numbers]]

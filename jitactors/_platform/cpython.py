@@ -8,32 +8,16 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from .._errors import JitError
-from . import pages
+from . import objects, pages
 from .host import unsupported
+from .layouts import Shared
+from .objects import IS_FREE_THREADED as IS_FREE_THREADED
+from .records import fields, offset_of, structure
 
 _Class = TypeVar("_Class", bound=type)
 
-IS_FREE_THREADED = "free-threading" in sys.version
-
-# Where thunks find things, as "function_index" or "tuple_items". Workers are sent a copy.
-OFFSETS: dict[str, int] = {
-    "is_free_threaded": int(IS_FREE_THREADED),
-    "words_before_type": object.__basicsize__ // 8 - 1,
-    "object_type": object.__basicsize__ - 8,
-    "object_size": object.__basicsize__,  # or a float's value, or an int's count of digits
-    "object_digits": object.__basicsize__ + 8,
-    "type_name": object.__basicsize__ + 8,
-    "tuple_items": tuple.__basicsize__,
-    "bytes_data": bytes.__basicsize__ - 1,
-    # NumPy's, which glue checks on the first array that it sees
-    **{
-        f"ndarray_{name}": object.__basicsize__ + 8 * number
-        for number, name in enumerate(
-            ("data", "ndim", "shape", "strides", "base", "dtype", "flags")
-        )
-    },
-    "dtype_number": object.__basicsize__ + 12,
-}
+shared = structure(Shared)(doorbell=-1)
+OFFSETS: dict[str, int] = {}
 
 _T_ULONGLONG, _T_PYSSIZET, _READONLY = 18, 19, 1
 _PY_TP_CALL, _PY_TP_DOC, _PY_TP_MEMBERS = 50, 56, 72
@@ -44,16 +28,6 @@ _WORD = 8
 # of all other threads. That has two bits of state below it.
 _HEADER = struct.Struct("<QIIq")
 _LOCAL_COUNT, _SHARED_COUNT, _MERGED = 12, 16, 3
-
-
-class _Member(ctypes.Structure):
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("type", ctypes.c_int),
-        ("offset", ctypes.c_ssize_t),
-        ("flags", ctypes.c_int),
-        ("doc", ctypes.c_char_p),
-    )
 
 
 class _Slot(ctypes.Structure):
@@ -86,26 +60,25 @@ def api(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
     return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
 
 
-def _word(obj: object, offset: int) -> int:
-    return ctypes.c_ssize_t.from_address(id(obj) + offset).value
+def _field(obj: object, layout: Any, name: str) -> Any:
+    return getattr(structure(layout).from_address(id(obj)), name)
 
 
 def check_layouts() -> None:
     """Raise unless objects are laid out as thunks assume."""
-    size, digits = OFFSETS["object_size"], OFFSETS["object_digits"]
     pair, tags = (None, probe := object()), (8, 10) if sys.version_info >= (3, 12) else (1, -1)
+    name = _field(int, objects.Type, "name")
     found = {
-        "an object's type": _word(probe, OFFSETS["object_type"]) == id(object),
+        "an object's type": _field(probe, objects.Object, "type") == id(object),
         "a reference count": _is_count_readable(probe),
-        "a float": ctypes.c_double.from_address(id(half := 0.5) + size).value == half,
-        "an int": (_word(1 << 20, size), _word(-1 << 20, size)) == tags
+        "a float": _field(0.5, objects.Number, "real") == 0.5,
+        "an int": tuple(_field(e << 20, objects.Int, "tag") for e in (1, -1)) == tags
         and sys.int_info.bits_per_digit == 30
-        and ctypes.c_uint32.from_address(id(large := 2**30 - 1) + digits).value == large,
-        "a tuple": (_word(pair, size), _word(pair, OFFSETS["tuple_items"] + _WORD))
-        == (2, id(probe)),
-        "bytes": _word(b"abc", size) == 3,
-        "a type's name": _word(int, OFFSETS["type_name"]) > 1 << 12
-        and ctypes.string_at(_word(int, OFFSETS["type_name"])) == b"int",
+        and _field(2**30 - 1, objects.Int, "digit") == 2**30 - 1,
+        "a tuple": _field(pair, objects.Sized, "size") == 2
+        and pages.words_at(id(pair) + objects.TUPLE_ITEMS)[1] == id(probe),
+        "bytes": _field(b"abc", objects.Sized, "size") == 3,
+        "a type's name": name > 1 << 12 and ctypes.string_at(name) == b"int",
     }
     if unknown := [what for what, is_as_assumed in found.items() if not is_as_assumed]:
         raise JitError(
@@ -125,59 +98,55 @@ def keep_forever(*objects: object) -> None:
     api("Py_IncRef", None, ctypes.py_object)(objects)
 
 
-def native(
-    prefix: str, *words: str, slots: tuple[str, ...] = (), called_through: str = ""
-) -> Callable[[_Class], _Class]:
-    """Extend a class that has `__slots__` with raw 64-bit `words`, and record them in OFFSETS.
+def native(layout: Any, *_: str, **__: Any) -> Callable[[_Class], _Class]:
+    """Make a class that has `__slots__` start with the fields of a layout, for native code to read.
 
-    Calling an instance runs the vectorcall function whose address is in `called_through`, or
-    `__call__` while that is 0. Only a type made from a spec can have that on every CPython.
+    If one of those is `_thunk`, calling an instance runs the vectorcall function at that address,
+    or `__call__` while it is 0. Only a type made from a spec can have that on every CPython.
     """
 
-    def extend(base: Any) -> Any:
+    def rebuild(given: Any) -> Any:
         if unsupported():
-            return base
-        offsets = {name: base.__basicsize__ + _WORD * i for i, name in enumerate(words)}
-        for name in slots:  # a member descriptor's fourth field points to its definition
-            member = _word(vars(base)[name], object.__basicsize__ + 3 * _WORD)
-            OFFSETS[f"{prefix}_{name.lstrip('_')}_member"] = member
-            OFFSETS[f"{prefix}_{name.lstrip('_')}"] = _Member.from_address(member).offset
-        OFFSETS.update({f"{prefix}_{name.lstrip('_')}": at for name, at in offsets.items()})
-        return _subclass(base, offsets, called_through) if words else base
+            return given
+        layout = getattr(objects, given.__name__)
+        own = {name: kind for name, kind in fields(layout).items() if name not in ("head", "type")}
+        held = sorted(name for name, kind in own.items() if kind != "int")
+        words = [(name, _T_ULONGLONG, offset_of(layout, name), 0) for name in own.keys() - held]
+        start = _from_spec(given, object, words, objects.HEADER + _WORD * len(words), _BASETYPE)
+        start = type(given.__name__, (start,), {"__slots__": held})
+        namespace = {k: v for k, v in vars(given).items() if k not in given.__slots__}
+        namespace["__slots__"] = tuple(each for each in given.__slots__ if each not in held)
+        made = type(given.__name__, (start, *given.__bases__), namespace)
+        if "_thunk" not in own:
+            return made
+        thunk = "__vectorcalloffset__", _T_PYSSIZET, offset_of(layout, "_thunk"), _READONLY
+        return _from_spec(given, made, [thunk], made.__basicsize__, _HAVE_VECTORCALL)
 
-    return extend
+    return rebuild
 
 
-def _subclass(base: Any, offsets: dict[str, int], called_through: str) -> Any:
-    members = [_Member(name.encode(), _T_ULONGLONG, at) for name, at in offsets.items()]
-    doc = ctypes.create_string_buffer((base.__doc__ or "").encode())
-    slots = [_Slot(_PY_TP_DOC, ctypes.addressof(doc))]
-    if called_through:
-        at = offsets[called_through]
-        members.append(_Member(b"__vectorcalloffset__", _T_PYSSIZET, at, _READONLY))
-    if called_through and "__call__" not in vars(base):
-        call = ctypes.c_void_p.from_buffer_copy(ctypes.pythonapi.PyVectorcall_Call)
-        slots.append(_Slot(_PY_TP_CALL, call))
-    member_array = (_Member * (len(members) + 1))(*members)
-    slots.append(_Slot(_PY_TP_MEMBERS, ctypes.addressof(member_array)))
-    spec = _Spec(
-        f"{base.__module__}.{base.__name__}".encode(),
-        base.__basicsize__ + _WORD * len(offsets),
-        0,
-        _HAVE_VECTORCALL if called_through else _BASETYPE,
-        (_Slot * (len(slots) + 1))(*slots),
+def _from_spec(like: type, base: type, members: list[Any], size: int, flags: int) -> Any:
+    """A type that is named and described `like` another."""
+    names = [ctypes.create_string_buffer(name.encode()) for name, *_ in members]
+    table = (structure(objects.Member) * (len(members) + 1))(
+        *[(ctypes.addressof(name), *each[1:]) for name, each in zip(names, members, strict=True)]
     )
-    keep_forever(spec, member_array)
+    doc = ctypes.create_string_buffer((like.__doc__ or "").encode())
+    slots = [(_PY_TP_DOC, ctypes.addressof(doc)), (_PY_TP_MEMBERS, ctypes.addressof(table))]
+    if flags & _HAVE_VECTORCALL and "__call__" not in vars(like):
+        call = ctypes.c_size_t.from_buffer_copy(ctypes.pythonapi.PyVectorcall_Call)
+        slots.append((_PY_TP_CALL, call.value))
+    name = f"{like.__module__}.{like.__name__}".encode()
+    spec = _Spec(name, size, 0, flags, (_Slot * (len(slots) + 1))(*[_Slot(*e) for e in slots]))
+    keep_forever(spec, table, names)
     make = api("PyType_FromSpecWithBases", ctypes.py_object, ctypes.c_void_p, ctypes.py_object)
     return make(ctypes.addressof(spec), (base,))
 
 
-def record(prefix: str, *words: str) -> Any:
-    """A structure of 64-bit words that glue shares with Python. They are recorded in OFFSETS."""
-    OFFSETS.update({f"{prefix}_{name}": _WORD * number for number, name in enumerate(words)})
-    OFFSETS[f"{prefix}_size"] = _WORD * len(words)
-    fields = [(name, ctypes.c_uint64) for name in words]
-    return type(prefix, (ctypes.Structure,), {"_fields_": fields})
+def record(*_: str) -> Any:
+    from .layouts import Range
+
+    return structure(Range)
 
 
 def builtin(name: str, address: int) -> Callable[..., Any]:

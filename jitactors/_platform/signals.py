@@ -9,13 +9,12 @@ import threading
 import time
 
 from . import fork
+from .layouts import TICK, TICK_VALUE
 from .libc import checked, libc
 from .linux import memory
 from .pages import PAGE_SIZE
 
 FAULTS = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGTRAP")
-TICK = "SIGURG"  # by default it is ignored, and debuggers let it pass
-TICK_VALUE = 0x6A69746163746F72  # it comes with our ticks, and tells them from others' signals
 
 _SA_SIGINFO, _SA_ONSTACK, _SA_RESTART, _SA_NODEFER = 4, 1 << 27, 1 << 28, 1 << 30
 _SS_DISABLE, _SIGEV_THREAD_ID = 2, 4
@@ -32,18 +31,6 @@ class Action(ctypes.Structure):
         ("mask", ctypes.c_uint64 * 16),
         ("flags", ctypes.c_int),
         ("restorer", ctypes.c_size_t),
-    )
-
-
-class Information(ctypes.Structure):
-    """The start of a siginfo_t."""
-
-    _fields_ = (
-        ("number", ctypes.c_int),
-        ("error", ctypes.c_int),
-        ("code", ctypes.c_int),
-        ("address", ctypes.c_size_t),
-        ("value", ctypes.c_size_t),  # of a timer's signal, or a queued one
     )
 
 

@@ -4,16 +4,14 @@ It writes a word to a pipe. One thread for the whole process reads those, and ca
 for that word. Each writer rings at most once before it is answered, so the pipe does not fill.
 """
 
-import ctypes
 import os
 import struct
 import threading
 from collections.abc import Callable
 
 from .._platform import descriptors, fork
+from .._platform.cpython import shared
 from .._platform.descriptors import Descriptor
-
-descriptor = ctypes.c_int(-1)  # which glue writes to
 
 _listeners: dict[int, "Listener"] = {}
 _lock = threading.Lock()
@@ -39,16 +37,16 @@ def start() -> None:
     global _pipe
     with _lock:
         if not (_pipe and _pipe[1].is_open()):
-            descriptor.value, _pipe = -1, descriptors.pipe()
-        if descriptor.value < 0:
+            shared.doorbell, _pipe = -1, descriptors.pipe()
+        if shared.doorbell < 0:
             name = "jitactors doorbell"
             threading.Thread(target=_answer, args=_pipe, name=name, daemon=True).start()
-            descriptor.value = _pipe[1].number
+            shared.doorbell = _pipe[1].number
 
 
 def after_earlier_rings(finish: Callable[[None], None]) -> None:
     """Have `finish` called once the listeners have heard all that has been rung so far."""
-    if descriptor.value < 0 or not _pipe[1].is_open():
+    if shared.doorbell < 0 or not _pipe[1].is_open():
         return finish(None)
 
     def hear() -> None:
@@ -56,7 +54,7 @@ def after_earlier_rings(finish: Callable[[None], None]) -> None:
         finish(None)
 
     Listener(word := id(finish), hear)
-    os.write(descriptor.value, struct.pack("Q", word))
+    os.write(shared.doorbell, struct.pack("Q", word))
     return None
 
 
@@ -66,7 +64,7 @@ def _answer(reader: Descriptor, writer: Descriptor) -> None:
             _ring(word)
     with _lock:  # the application has closed the pipe, and may use its number for a file
         if writer in _pipe:
-            descriptor.value = -1
+            shared.doorbell = -1
 
 
 def _ring(word: int) -> None:
@@ -76,7 +74,7 @@ def _ring(word: int) -> None:
 
 def _reset_in_child() -> None:
     global _lock, _pipe
-    descriptor.value = -1
+    shared.doorbell = -1
     for end in _pipe:
         end.close()
     _lock, _pipe = threading.Lock(), ()

@@ -3,14 +3,23 @@
 import pytest
 
 import jitactors
-from jitactors._platform import cpython
+from jitactors._platform import objects
 
 from ..support import linux_only, python, run_script
 
 
-@pytest.mark.parametrize("field", ["object_type", "object_digits", "tuple_items"])
-async def test_an_unknown_layout_is_refused(field, monkeypatch):
-    monkeypatch.setitem(cpython.OFFSETS, field, cpython.OFFSETS[field] - 8)
+class Shifted(objects.Object):
+    """Each of its fields is a word away from where CPython has it."""
+
+    __annotations__ = {"digit": "UInt32", "tag": "int", "real": "float", "size": "int"}
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("Int", Shifted), ("Number", Shifted), ("TUPLE_ITEMS", objects.TUPLE_ITEMS - 8)],
+)
+async def test_an_unknown_layout_is_refused(name, value, monkeypatch):
+    monkeypatch.setattr(objects, name, value)
     with pytest.raises(jitactors.JitError, match="does not know its layout of"):
         async with jitactors.open_jit():
             pass

@@ -1,9 +1,9 @@
-"""The table from which glue chooses a Native's code. _worker/glue/dispatch.ll reads it.
+"""The table from which glue chooses a Native's code. `_worker/glue/routines/dispatch.py` reads it.
 
 It is a tuple of some words, and of all that those point to. It never changes, and a call holds it.
 The words are a *version* for each kind of call, and then a zero. A version has:
 
-    a head       `glue.Version`
+    a head       `layouts.Version`
     a key        what `jitactors.key` makes of the keywords, and of the arguments' types and layouts
     an order     for each of the Function's arguments, a place among the caller's or else an object
     watches      three words for each binding that the code depends on
@@ -16,7 +16,8 @@ import types
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from ..._platform import cpython
+from ..._platform import cpython, layouts, objects
+from ..._platform.records import offset_of, size_of, structure
 from . import glue
 from .function import Function
 
@@ -40,12 +41,9 @@ def table(versions: Iterable[Version] = ()) -> Table:
 
 def key_of(values: tuple[Any, ...], keywords: tuple[str, ...]) -> bytes | None:
     """`values` ends with those of the keywords. None if glue cannot describe such a call."""
-    if not glue.cells["ndarray"].value and any(type(e).__name__ == "ndarray" for e in values):
+    if not cpython.shared.ndarray and any(type(e).__name__ == "ndarray" for e in values):
         return None  # until a thunk has checked the layout of one
-    words, items = (
-        (ctypes.c_uint64 * glue.LONGEST_KEY)(),
-        id(values) + cpython.OFFSETS["tuple_items"],
-    )
+    words, items = (ctypes.c_uint64 * layouts.LONGEST_KEY)(), id(values) + objects.TUPLE_ITEMS
     length = _describe()(items, len(values) - len(keywords), id(keywords), ctypes.addressof(words))
     return bytes(words)[: 8 * length] if length >= 0 else None
 
@@ -66,8 +64,8 @@ def version(
     kept: object,
 ) -> Version:
     rest = key + array.array("Q", [*order, *[word for each in watches for word in each]]).tobytes()
-    size = ctypes.sizeof(glue.Version) + len(rest)
-    head = glue.Version(size, id(function), releases_gil, len(key) // 8, len(order))
+    size = size_of(layouts.Version) + len(rest)
+    head = structure(layouts.Version)(size, id(function), releases_gil, len(key) // 8, len(order))
     return Version(key, bytes(head) + rest, function, kept)
 
 
@@ -84,7 +82,7 @@ def watch(absent: object, holder: Any, name: str, value: object) -> Watch:
 
 def watches_of_array(obj: object) -> list[Watch]:
     """That its dimensions, dtype and flags stay as they are."""
-    places = [id(obj) + cpython.OFFSETS[f"ndarray_{e}"] for e in ("ndim", "dtype", "flags")]
+    places = [id(obj) + offset_of(objects.NDArray, e) for e in ("ndim", "dtype", "flags")]
     return [(0, at, ctypes.c_uint64.from_address(at).value) for at in places]
 
 

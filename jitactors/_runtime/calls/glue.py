@@ -15,44 +15,24 @@ from ..._errors import LinkError
 from ..._link import call_frames, code_map, debugger, patch, symbols, unwind
 from ..._memory import code_ranges
 from ..._memory.allocation import Allocation, InFlightAllocation, Need
-from ..._platform import cpython, fork
+from ..._platform import cpython, fork, layouts
 from ..._platform.host import SYSTEM
+from ..._platform.records import offset_of
 from ..._protocol import glue_keys
 from ..._protocol.image import Description, Image
-from .. import doorbell
 from ..guards import frames, stateless, traps
 from ..loading import loader, signature_keys
 from . import arguments, call_leases, callbacks, columns, kernels
 
 _ALIGNMENT = 64
+MOST_PASSED = layouts.MOST_PASSED
 _PER_SIGNATURE = glue_keys.THUNK, glue_keys.CALLBACK
 
 addresses: dict[str, int] = {}  # by key and by symbol; a file of routines has address 0
-# The variables that glue shares with Python.
 cells: dict[str, Any] = {
-    **{
-        name: ctypes.c_void_p()
-        for name in ("ndarray", "arm", "personality", "find_object", "refusal")
-    },
-    "doorbell": doorbell.descriptor,
-    "ending_threads": ctypes.c_size_t(),
-    "code_ranges": code_ranges.first,
-    "stateless_ranges": stateless.first,
-    "trailer_mark": code_map.shared_mark,
-    "main_thread": frames.main_thread,
-    "numpy_api": kernels.numpy_api,
+    name: ctypes.c_size_t.from_buffer(cpython.shared, offset_of(layouts.Shared, name))
+    for name in ("refusal", "ending_threads")
 }
-
-UfuncLoop = cpython.record(
-    "loop",
-    *("contiguous", "strided", "may_raise", "takes_any_steps", "is_light", "block"),
-    *("inputs", "operands", "sizes", "float_sizes", "has_divided_by_zero"),
-)
-
-# The head of a version in a Native's table, which `dispatch.py` describes.
-Version = cpython.record("version", "bytes", "function", "mode", "key_length", "arguments")
-LONGEST_KEY = MOST_PASSED = 64
-cpython.OFFSETS.update(longest_key=LONGEST_KEY, most_passed=MOST_PASSED)
 
 # Each image in memory, with whether it has been shown to a debugger.
 _loaded = weakref.WeakKeyDictionary[Allocation, bool]()
@@ -60,8 +40,7 @@ _loaded = weakref.WeakKeyDictionary[Allocation, bool]()
 
 @functools.cache
 def _python_symbols() -> dict[str, int]:
-    cells["thread_key"] = frames.thread_key()
-    cells["is_main_interpreter"] = ctypes.c_bool(cpython.in_main_interpreter())
+    """Fill in the record that glue shares with Python. Return the symbols that lead to Python."""
     functions = (
         *(arguments.truth, arguments.address, arguments.is_complex, frames.prepare),
         *(arguments.pointer_target, arguments.wide_integer, callbacks.Binding.bad_result),
@@ -69,13 +48,18 @@ def _python_symbols() -> dict[str, int]:
         *(kernels.raise_failure, kernels.load_numpy, kernels.view_of),
         *(traps.on_fault, traps.on_stop, traps.on_interrupt, traps.on_throw, traps.on_catch),
     )
-    objects: dict[str, object] = {each.__name__: each for each in functions}
-    objects["arrow_method"] = sys.intern("__arrow_c_array__")
-    cpython.keep_forever(cells, objects, _loaded, [callbacks.LIVE])
-    found = {name: ctypes.addressof(cell) for name, cell in cells.items()}
-    found.update({name: id(each) for name, each in objects.items()})
-    found["live_callbacks"] = cpython.count_address(callbacks.LIVE)
-    return {f"jitactors.python.{name}": address for name, address in found.items()}
+    shared, method = cpython.shared, sys.intern("__arrow_c_array__")
+    cpython.keep_forever(shared, functions, method, _loaded, [callbacks.LIVE], code_map.shared_mark)
+    for each in functions:
+        setattr(shared, each.__name__, id(each))
+    shared.arrow_method, shared.thread_key = id(method), frames.thread_key()
+    shared.is_main_interpreter = cpython.in_main_interpreter()
+    shared.code_ranges = ctypes.addressof(code_ranges.first)
+    shared.trailer_mark = ctypes.addressof(code_map.shared_mark)
+    return {
+        "jitactors.shared": ctypes.addressof(shared),
+        "jitactors.live_callbacks": cpython.count_address(callbacks.LIVE),
+    }
 
 
 def has(key: str) -> bool:
@@ -92,6 +76,7 @@ def missing(keys: Iterable[str]) -> tuple[list[str], list[str]]:
         return [], []
     thunks = [key for key in absent if key.startswith(_PER_SIGNATURE)]
     wanted = dict.fromkeys(absent + glue_keys.routines_for(absent))
+    wanted.pop(glue_keys.REFUSE, None)  # the thunk of what cannot be called, which is in the core
     return thunks, [key for key in wanted if key not in addresses and key not in thunks]
 
 

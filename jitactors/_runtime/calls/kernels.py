@@ -8,19 +8,16 @@ from typing import Any, NoReturn
 
 from ..._errors import JitError
 from ..._platform import cpython
-from ..._protocol.kernels import CALL_FIELDS
+from ..._platform.layouts import Call
+from ..._platform.records import structure
 
-numpy_api = ctypes.c_void_p()  # its table of functions for arrays, once it is needed
 _opened = cpython.api("PyCapsule_GetPointer", ctypes.c_size_t, ctypes.py_object, ctypes.c_char_p)
 
 
-def raise_failure(_: None, call: int, __: int) -> NoReturn:
+def raise_failure(address: int) -> NoReturn:
     """Raise what a call's record describes."""
-    message, *numbers = (
-        ctypes.c_int64.from_address(call + CALL_FIELDS[each]).value
-        for each in ("message", "first", "second")
-    )
-    name, given = json.loads(ctypes.string_at(message))
+    call = structure(Call).from_address(address)
+    (name, given), numbers = json.loads(ctypes.string_at(call.message)), (call.first, call.second)
     raise getattr(builtins, name)(*([given.format(*numbers)] if isinstance(given, str) else given))
 
 
@@ -34,8 +31,8 @@ def numpy_core(purpose: str) -> Any:
     return importlib.import_module(f"{core}._multiarray_umath")
 
 
-def load_numpy(*_: object) -> None:
-    numpy_api.value = _opened(numpy_core("to return an array")._ARRAY_API, None)
+def load_numpy() -> None:
+    cpython.shared.numpy_api = _opened(numpy_core("to return an array")._ARRAY_API, None)
 
 
 class _Memory:
@@ -46,9 +43,8 @@ class _Memory:
         self.__array_interface__ = interface
 
 
-def view_of(argument: Any, address: int, code: int) -> Any:
+def view_of(argument: Any, address: int, ndim: int, number: int) -> Any:
     """A result that lies in an argument's memory, or in the kernel's own if that is None."""
-    number, ndim = ctypes.c_int64(code).value >> 8, code & 255
     data, *words = (ctypes.c_int64 * (1 + 2 * ndim)).from_address(address)
     shape, strides = tuple(words[:ndim]), tuple(words[ndim:])
     if number < 0:

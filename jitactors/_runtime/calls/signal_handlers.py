@@ -15,25 +15,18 @@ from ..._errors import JitError
 from ..._link import symbols
 from ..._link.code_map import PLAIN_TRAILER
 from ..._memory.allocation import InFlightAllocation, Need
-from ..._platform import cpython, fork, signals
+from ..._platform import cpython, fork, layouts, signals
 from ..._platform.host import HOST
+from ..._platform.records import structure
 from ..._protocol import glue_keys
 from ..guards import frames, stateless
 from . import glue
 
 _ROUTINES = {
     **dict.fromkeys(signals.FAULTS, "jitactors.on_fault"),
-    signals.TICK: "jitactors.on_tick",
+    layouts.TICK: "jitactors.on_tick",
     "SIGINT": "jitactors.on_interrupt",
 }
-_Previous = cpython.record("previous", "handler", "flags", "withholds")
-cpython.OFFSETS.update(
-    info_code=signals.Information.code.offset,
-    info_address=signals.Information.address.offset,
-    info_value=signals.Information.value.offset,
-    tick_value=signals.TICK_VALUE,
-    tick_signal=getattr(_signal, signals.TICK, 0),
-)
 
 # One for each displaced action, so that a chain through a later handler and back cannot loop.
 _handlers: dict[tuple[str, int, int, bool], int] = {}
@@ -56,7 +49,9 @@ class HandlerStubs:
         yield from ()
         [[start]], code, made = memory.blocks, b"", dict[str, list[tuple[int, Any]]]()
         for routine in self._routines:
-            made.setdefault(routine, []).append((start + len(code), record := _Previous()))
+            made.setdefault(routine, []).append(
+                (start + len(code), record := structure(layouts.Displaced)())
+            )
             code += HOST.trampoline(ctypes.addressof(record), glue.addresses[routine])
         with fork.lock:
             if not stubs:
@@ -94,11 +89,11 @@ def _handler(*key: Any) -> int:
 
 @functools.cache
 def _set_up() -> None:
-    glue.cells["find_object"].value = symbols.find("_dl_find_object")
+    cpython.shared.find_object = symbols.find("_dl_find_object")
     prototype = ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_size_t)
     stateless.add_libraries(prototype(glue.addresses[glue_keys.UNWIND_INDEX]))
     for name in ("arm", "personality"):
-        glue.cells[name].value = glue.addresses["jitactors." + name]
+        setattr(cpython.shared, name, glue.addresses["jitactors." + name])
     for module, name in ((_signal, "signal"), (faulthandler, "enable"), (faulthandler, "disable")):
         setattr(module, name, _followed_by_install(getattr(module, name)))
 

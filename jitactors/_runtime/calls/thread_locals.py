@@ -1,4 +1,4 @@
-"""Python's side of thread-local variables. The routines themselves are glue, in threads.ll.
+"""Python's side of thread-local variables. The routines themselves are glue.
 
 Generated code knows a thread-local by its *descriptor*, and asks for the calling thread's copy.
 """
@@ -7,25 +7,15 @@ import ctypes
 import functools
 import os
 from collections.abc import Callable
+from typing import Any
 
+from ..._platform.layouts import Descriptor
+from ..._platform.records import structure
 from ..._protocol.glue_keys import RUNTIME, THREAD_DESTRUCTOR_COUNT
 from ..loading.symbol_table import SymbolTable
 from . import glue
 
-
-class _Descriptor(ctypes.Structure):
-    """As in threads.ll. For a library's, the size is 0, and its handle and name follow."""
-
-    _fields_ = (
-        ("index", ctypes.c_size_t),
-        ("size", ctypes.c_size_t),
-        ("alignment", ctypes.c_size_t),
-        ("template", ctypes.c_char_p),
-        ("owner", ctypes.c_size_t),
-    )
-
-
-_of_libraries: dict[tuple[int, str], _Descriptor] = {}  # for good, as the libraries are
+_of_libraries: dict[tuple[int, str], tuple[Any, object]] = {}  # for good, as the libraries are
 
 
 @functools.cache
@@ -35,13 +25,14 @@ def _routine(name: str) -> Callable[[int], int]:
 
 def of_library(handle: int, name: str) -> int:
     """The address of a descriptor for a library's thread-local."""
-    made = _Descriptor(0, 0, handle, os.fsencode(name))
-    return ctypes.addressof(_of_libraries.setdefault((handle, name), made))
+    text = ctypes.create_string_buffer(os.fsencode(name))
+    made = structure(Descriptor)(alignment=handle, initial=ctypes.addressof(text))
+    return ctypes.addressof(_of_libraries.setdefault((handle, name), (made, text))[0])
 
 
 def size_of(descriptor: int) -> int:
     """The size of a thread-local, or 0 for a library's."""
-    size: int = _Descriptor.from_address(descriptor).size
+    size: int = structure(Descriptor).from_address(descriptor).size
     return size
 
 

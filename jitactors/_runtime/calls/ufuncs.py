@@ -10,7 +10,8 @@ from typing import Any
 
 from ..._errors import JitError, SignatureError
 from ..._link import code_map
-from ..._platform import cpython
+from ..._platform import cpython, layouts
+from ..._platform.records import structure
 from ..._protocol import glue_keys
 from ..._protocol.signature import Signature
 from ..._protocol.value_types import Type
@@ -110,7 +111,7 @@ class Loop:
         self._float_sizes = Sizes(
             *[each.size * (each.kind in ("float", "complex")) for each in types]
         )
-        self.record = glue.UfuncLoop(
+        self.record = structure(layouts.UfuncLoop)(
             *(map(id, self._kernels) if may_raise else map(_entry, kernels)),
             *(may_raise, takes_any_steps, not takes_any_steps and _is_light(kernels[1])),
             _BLOCK_IF_IT_MAY_RAISE if may_raise else _BLOCK,

@@ -2,12 +2,13 @@
 
 import itertools
 from collections.abc import Iterable
+from typing import Any
 
 from ..._errors import Frame
 from ..._link import code_map
 from ..._memory import code_ranges
 from ..._platform import pages
-from .frames import FRAMES_AT_EACH_END, Report
+from ..._platform.layouts import FRAMES_AT_EACH_END
 
 
 def _generated(pc: int) -> code_map.Code | None:
@@ -26,7 +27,7 @@ def frames(trace: Iterable[int]) -> list[Frame]:
     return list(filter(None, map(found.get, shown)))
 
 
-def of_report(report: Report) -> list[int]:
+def of_report(report: Any) -> list[int]:
     """An address in each frame, innermost first. The second half of a full report is a ring."""
     addresses: list[int] = report.frames[: report.count]
     half = FRAMES_AT_EACH_END

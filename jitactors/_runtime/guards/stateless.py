@@ -8,8 +8,9 @@ import ctypes
 from collections.abc import Callable, Iterator
 
 from ..._link import call_frames, symbols
-from ..._memory.code_ranges import Range
 from ..._platform import cpython, libraries
+from ..._platform.layouts import Range
+from ..._platform.records import structure
 
 # What LLVM makes of loops, comparisons and intrinsics.
 _OF_MEMORY = "memset", "memcpy", "memmove", "memcmp", "bcmp", "memchr", "strlen", "wcslen"
@@ -24,15 +25,14 @@ _IN_BOTH = [
 _MATHEMATICS = {"libm.so.6": "fmod", "libmvec.so.1": "_ZGVbN2v_sin _ZGVnN2v_sin"}
 _UNWINDER = "_Unwind_GetGR", "_Unwind_GetCFA", "_Unwind_RaiseException", "_Unwind_Find_FDE"
 
-first = ctypes.c_size_t()  # of a list that signal handlers read
-_ranges: list[Range] = []
-cpython.keep_forever(first, _ranges)
+_ranges: list[object] = []  # of a list that signal handlers read
+cpython.keep_forever(_ranges)
 
 
 def add(start: int, end: int) -> None:
     """Under `fork.lock`."""
-    _ranges.append(entry := Range(first.value, start, end - start))
-    first.value = ctypes.addressof(entry)
+    _ranges.append(entry := structure(Range)(cpython.shared.stateless_ranges, start, end - start))
+    cpython.shared.stateless_ranges = ctypes.addressof(entry)
 
 
 class _Library:

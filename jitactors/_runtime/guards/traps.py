@@ -1,11 +1,14 @@
 """Python's half of a guard: the exception for a call that native code has decided to leave.
 
-glue/guards.ll calls these with addresses, and gives the call's frame what they return or raise.
+The signal handlers call these with addresses, and give the call's frame what they return or raise.
 """
 
 import signal
+from typing import Any
 
 from ..._errors import JitError, Trap
+from ..._platform import layouts
+from ..._platform.records import structure
 from . import backtrace, foreign_exceptions, frames
 
 _NEAR_THE_STACK = 1 << 16
@@ -35,21 +38,22 @@ _TRAP = "trap", "trap or illegal instruction"
 
 
 def on_fault(call_at: int, report_at: int, _: int) -> Trap:
-    report = frames.Report.from_address(report_at)
+    report = structure(layouts.Report).from_address(report_at)
     frames.this_thread().close_reserve(call_at)
     return _trap(*_cause(report, call_at), backtrace.of_report(report))
 
 
-def _cause(report: frames.Report, call_at: int) -> tuple[str, str]:
-    name = signal.Signals(report.number).name
+def _cause(report: Any, call_at: int) -> tuple[str, str]:
+    address = report.address % 2**64
+    name = signal.Signals(report.signal).name
     if name in ("SIGSEGV", "SIGBUS"):
         if report.code == _SI_KERNEL:
             return "bad address", _NO_ADDRESS
         is_misaligned = (name, report.code) == ("SIGBUS", 1)
-        if report.sp - _NEAR_THE_STACK <= report.address < call_at and not is_misaligned:
+        if report.sp - _NEAR_THE_STACK <= address < call_at and not is_misaligned:
             return "stack overflow", "stack overflow"
     kind, words = _CAUSES.get((name, report.code)) or _OTHER_CAUSES.get(name, _TRAP)
-    return kind, words.format(address=report.address, name=name, code=report.code)
+    return kind, words.format(address=address, name=name, code=report.code)
 
 
 def _trap(kind: str, what: str, trace: list[int]) -> Trap:
@@ -59,14 +63,14 @@ def _trap(kind: str, what: str, trace: list[int]) -> Trap:
 
 def on_interrupt(*_: int) -> None:
     """The call is only paused. It stops if this raises."""
-    if frames.this_thread().attend_to_signals() & frames.SIGNALLED and frames.defers_ctrl_c():
+    if frames.this_thread().attend_to_signals() & layouts.SIGNALLED and frames.defers_ctrl_c():
         raise KeyboardInterrupt
 
 
 def on_stop(*_: int) -> JitError:
     """What this returns is raised only if the frame has no exception yet: for a cancelled call."""
     on_interrupt()
-    if frames.this_thread().record.notices & frames.OVERFLOWED:  # amid a throw, which cannot go on
+    if frames.this_thread().record.notices & layouts.OVERFLOWED:  # amid a throw, which cannot go on
         return _trap("stack overflow", "stack overflow", [])
     return JitError("the call was stopped")
 
@@ -76,5 +80,7 @@ def on_throw(_: int, exception: int, trace: int) -> Trap:
 
 
 def on_catch(call_at: int, exception: int, _: int) -> None:
-    if not frames.CallFrame.from_address(call_at).must_stop:  # or else this may be a second try
+    if (
+        not structure(layouts.Frame).from_address(call_at).must_stop
+    ):  # or else this may be a second try
         foreign_exceptions.destroy(exception)

@@ -2,10 +2,13 @@
 
 import sys
 
+from ..._platform import objects
 from ..._platform.host import SYSTEM
+from ..._platform.layouts import Shared
+from ..._platform.records import Record, offset_of, size_of
 from ..._protocol.value_types import Type
 
-_VIEW_OWNER = 8
+_LIKELY = '!prof !{!"branch_weights", i32 2000, i32 1}'
 _LONGS = ("i32", "u32") if SYSTEM.has_microsoft_abi else ("i64", "u64")
 # In the order of NumPy's numbers for them.
 _NUMPY_TYPES = (
@@ -44,8 +47,9 @@ class Emitter:
 
     def view(self) -> str:
         """An empty Py_buffer."""
-        view = self.variable("[10 x ptr]")
-        self.prologue.append(f"{view}.owner = getelementptr i8, ptr {view}, i64 {_VIEW_OWNER}")
+        view = self.variable(f"[{size_of(objects.Buffer)} x i8], align 8")
+        owner = offset_of(objects.Buffer, "owner")
+        self.prologue.append(f"{view}.owner = getelementptr i8, ptr {view}, i64 {owner}")
         self.prologue.append(f"store ptr null, ptr {view}.owner")
         self.releases.append(f"call void @PyBuffer_Release(ptr {view})")
         return view
@@ -54,14 +58,22 @@ class Emitter:
         self.block = block
         self.lines.append(block + ":")
 
-    def field(self, base: str, offset: int | str) -> str:
+    def field(self, base: str, offset: int) -> str:
         return self.let(f"getelementptr i8, ptr {base}, i64 {offset}")
 
-    def load(self, kind: str, base: str, offset: int | str) -> str:
+    def load(self, kind: str, base: str, offset: int) -> str:
         return self.let(f"load {kind}, ptr {self.field(base, offset)}")
 
+    def read(self, kind: str, base: str, record: type[Record], name: str) -> str:
+        return self.load(kind, base, offset_of(record, name))
+
+    def ask(self, function: str, obj: str) -> str:
+        """Call one of the Python functions that the application shares."""
+        callee = self.read("ptr", "@jitactors.shared", Shared, function)
+        return self.let(f"call ptr @PyObject_CallOneArg(ptr {callee}, ptr {obj})")
+
     def likely(self, condition: str, usual: str, rare: str) -> None:
-        self.do(f"br i1 {condition}, label %{usual}, label %{rare}, !prof !0")
+        self.do(f"br i1 {condition}, label %{usual}, label %{rare}, {_LIKELY}")
 
     def require(self, condition: str, otherwise: str = "refuse") -> None:
         self.likely(condition, passed := self.name(), otherwise)
@@ -73,7 +85,8 @@ class Emitter:
         return self.let(f"phi {kind} " + ", ".join(f"[{v}, %{block}]" for v, block in incoming))
 
     def _is_exactly(self, obj: str, type_name: str) -> str:
-        return self.let(f"icmp eq ptr {self.load('ptr', obj, '$object_type')}, @{type_name}")
+        kind = self.read("ptr", obj, objects.Object, "type")
+        return self.let(f"icmp eq ptr {kind}, @{type_name}")
 
     def unbox(self, obj: str, scalar: Type) -> str:
         """Convert an object, or branch to `refuse`."""
@@ -98,7 +111,7 @@ class Emitter:
 
     def _unbox_tuple(self, obj: str, kind: Type) -> str:
         self.require(self.let(f"call i1 @jitactors.is_tuple(ptr {obj}, i64 {len(kind.fields)})"))
-        items, value = self.field(obj, "$tuple_items"), "zeroinitializer"
+        items, value = self.field(obj, objects.TUPLE_ITEMS), "zeroinitializer"
         word, index = _access(kind)
         for number, field in enumerate(kind.fields):
             part = f"{field.ir} {self.unbox(self.load('ptr', items, 8 * number), field)}"
@@ -120,7 +133,7 @@ class Emitter:
         self.likely(self.let(f"or i1 {true}, {false}"), done, slow)
         quick = true, self.block
         self.start(slow)
-        answer = self.let(f"call ptr @PyObject_CallOneArg(ptr @jitactors.python.truth, ptr {obj})")
+        answer = self.ask("truth", obj)
         self.require(self.let(f"icmp ne ptr {answer}, null"))
         self.do(f"call void @Py_DecRef(ptr {answer})")
         value = self.let(f"icmp eq ptr {answer}, @_Py_TrueStruct")
@@ -129,7 +142,7 @@ class Emitter:
     def _unbox_float(self, obj: str, scalar: Type) -> str:
         slow, done = self.name(), self.name()
         self.require(self._is_exactly(obj, "PyFloat_Type"), slow)
-        quick = self.load("double", obj, "$object_size"), self.block
+        quick = self.read("double", obj, objects.Number, "real"), self.block
         self.do(f"br label %{done}")
         self.start(slow)
         self.require(self.let(f"call i1 @jitactors.real(ptr {obj}, ptr %out)"))
@@ -162,14 +175,14 @@ class Emitter:
 
     def _small_integer(self, obj: str, otherwise: str) -> str:
         self.require(self._is_exactly(obj, "PyLong_Type"), otherwise)
-        tag = self.load("i64", obj, "$object_size")
+        tag = self.read("i64", obj, objects.Int, "tag")
         if sys.version_info >= (3, 12):  # the digit count from bit 3, and 1 - sign in two bits
             self.require(self.let(f"icmp ult i64 {tag}, 16"), otherwise)
             sign = self.let(f"sub i64 1, {self.let(f'and i64 {tag}, 3')}")
         else:  # the digit count, negated for a negative number
             self.require(self.let(f"icmp ult i64 {self.let(f'add i64 {tag}, 1')}, 3"), otherwise)
             sign = tag
-        digit = self.let(f"zext i32 {self.load('i32', obj, '$object_digits')} to i64")
+        digit = self.let(f"zext i32 {self.read('i32', obj, objects.Int, 'digit')} to i64")
         return self.let(f"mul i64 {sign}, {digit}")
 
     def narrow(self, value: str, scalar: Type) -> str:
@@ -187,7 +200,7 @@ class Emitter:
             return "@_Py_NoneStruct"
         if scalar.kind == "complex":
             real, imaginary = (self.let(f"extractvalue {scalar.ir} {value}, {n}") for n in (0, 1))
-            return self.let(f"call ptr @jitactors.box_complex(double {real}, double {imaginary})")
+            return self.let(f"call ptr @PyComplex_FromDoubles(double {real}, double {imaginary})")
         if scalar.kind in ("array", "bytes"):
             return self._box_array(value, scalar)
         if scalar.is_wide:
@@ -211,7 +224,7 @@ class Emitter:
         for number, field in enumerate(kind.fields):
             item = self.box(self.let(f"extract{word} {kind.ir} {value}, {index}{number}"), field)
             self.do(f"store ptr {item}, ptr {self.field(items, 8 * number)}")
-        return self.let(f"call ptr @jitactors.tuple(ptr {items}, i64 {count})")
+        return self.let(f"call ptr @jitactors.box_tuple(ptr {items}, i64 {count})")
 
     def _box_array(self, value: str, array: Type) -> str:
         (item,), ndim, record = array.fields, array.bits, self.variable(array.ir)
@@ -222,7 +235,7 @@ class Emitter:
         self.do(f"store {array.ir} {value}, ptr {record}")
         number = -1 if array.kind == "bytes" else _NUMPY_TYPES.index(str(item))
         return self.let(
-            f"call ptr @jitactors.box_array(ptr {record}, i32 {ndim}, i32 {number}, ptr %args)"
+            f"call ptr @jitactors.box_array(ptr {record}, i64 {ndim}, i64 {number}, ptr %args)"
         )
 
     def _box_wide(self, value: str, scalar: Type) -> str:
@@ -230,8 +243,8 @@ class Emitter:
         if scalar.bits % 8:
             value = self.let(f"{'sext' if is_signed else 'zext'} {scalar.ir} {value} to {whole}")
         self.do(f"store {whole} {value}, ptr {(memory := self.variable(whole))}")
-        arguments = f"ptr {memory}, i64 {scalar.size}, i32 {int(is_signed)}"
-        return self.let(f"call ptr @jitactors.box_wide_integer({arguments})")
+        arguments = f"ptr {memory}, i64 {scalar.size}, i32 1, i32 {int(is_signed)}"
+        return self.let(f"call ptr @_PyLong_FromByteArray({arguments})")
 
 
 def _access(aggregate: Type) -> tuple[str, str]:

@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Callable, Iterable
 
+from ..._platform.objects import Buffer
 from ..._protocol.signature import Parameter, Signature
 from ..._protocol.value_types import ARROW_FORMATS, Memory
 from .emitter import Emitter
@@ -85,13 +86,13 @@ def _array(out: Emitter, obj: str, array: Parameter) -> _Shaped:
     ]
     out.require(
         out.let(
-            f"call i1 @jitactors.array(ptr {obj}, ptr {view}, i32 {int(array.mutable)}, "
+            f"call i1 @jitactors.array(ptr {obj}, ptr {view}, i1 {int(array.mutable)}, "
             f"i1 {int(array.role == 'array')}, "
-            f"i32 {len(array.shape)}, i64 {item.size}, i64 {item.alignment}, "
+            f"i64 {len(array.shape)}, i64 {item.size}, i64 {item.alignment}, "
             f"i64 {_letter_set(exact)}, i64 {_letter_set(item.letters)})"
         )
     )
-    shape = out.load("ptr", view, "$view_shape")
+    shape = out.read("ptr", view, Buffer, "shape")
     lengths = [out.load("i64", shape, 8 * axis) for axis in range(len(array.shape))]
     if array.role == "array":
         return out.load("ptr", view, 0), lengths
@@ -121,7 +122,7 @@ def _column(out: Emitter, obj: str, column: Parameter) -> _Shaped:
 def _in_memory(out: Emitter, obj: str, memory: Memory) -> str:
     """A byval argument is copied first, since the call's own copy assumes its alignment."""
     size, alignment, is_result = memory
-    checks = f"i32 {int(is_result)}, i64 {size}, i64 {alignment if is_result else 1}"
+    checks = f"i1 {int(is_result)}, i64 {size}, i64 {alignment if is_result else 1}"
     data = out.let(f"call ptr @jitactors.memory(ptr {obj}, ptr {out.view()}, {checks})")
     out.require(out.let(f"icmp ne ptr {data}, null"))
     if is_result:

@@ -1,28 +1,31 @@
 """Write the IR of thunks (Python to native) and callbacks (native to Python), for a signature."""
 
 from ..._platform.host import HOST, SYSTEM
+from ..._platform.layouts import Frame
+from ..._platform.objects import IS_FREE_THREADED, Function, Holder, Lease, Member, ModuleState
+from ..._platform.records import Record, offset_of, size_of
 from ..._platform.systems import GUARD
 from ..._protocol.signature import Signature
 from ..._protocol.value_types import Type
-from . import parameters
+from . import host, parameters
 from .emitter import Emitter
 
 _MOST_CALLS_COUNTED = 10_000  # without the GIL, since threads would contend for the count
 
 
-def thunk(name: str, signature: Signature, is_free_threaded: bool) -> str:
+def thunk(name: str, signature: Signature) -> str:
     """Convert the arguments, take a lease, call, give it back. Whatever fails goes to `refuse`."""
     out = Emitter(takes_buffers=True)
     out.do("%out = alloca i64")
-    out.do("%frame = alloca [$frame_size x i8], align 8")
+    out.do(f"%frame = alloca [{size_of(Frame)} x i8], align 8")
     out.do("%never = alloca i8")
     out.do(f"%value = alloca {_storage(signature.result)}")
     _check_shape_of_call(out, len(signature.arguments))
     # Converting can run Python code that closes the function, so the lease comes afterwards.
     values = parameters.convert(out, signature)
-    calls = (_take_call_lease if is_free_threaded else _take_lease)(out)
+    calls = (_take_call_lease if IS_FREE_THREADED else _take_lease)(out)
     _call_under_lease(out, name, signature, values, calls)
-    if is_free_threaded:
+    if IS_FREE_THREADED:
         out.do("call void @Py_DecRef(ptr %holder)")
     else:
         _drop_lease(out)
@@ -51,8 +54,8 @@ def _framed(name: str, signature: Signature) -> str:
     values = [f"%a{number}" for number in range(len(signature.parameters))]
     if GUARD in SYSTEM.features:
         out.do('call void asm sideeffect ".cfi_personality 0x1b, personality", ""()')
-    constraints = f"r,~{{{exits.scratch}}},~{{memory}}"
-    out.do(f'call void asm sideeffect "{exits.mark}", "{constraints}"(ptr %frame->exit_sp)')
+    words = out.field("%frame", offset_of(Frame, "exit_sp"))
+    out.do(f'call void asm sideeffect "{exits.mark}", "{host.EXIT_CONSTRAINTS}"(ptr {words})')
     if value := _call(out, "%code", signature, values):
         out.do(f"store {signature.result.ir} {value}, ptr %value")
     clobbers = ",".join(f"~{{{each}}}" for each in (*exits.others, "memory"))
@@ -71,7 +74,7 @@ def _framed_arguments(code: str, signature: Signature, values: list[str]) -> str
 def _define(head: str, out: Emitter, signature: Signature) -> str:
     features = f' "target-features"="{signature.features}"' if signature.features else ""
     lines = ["entry:", *out.prologue, *out.lines]
-    return "\n".join([f"define {head}{features} nounwind {{", *lines, "}\n"])
+    return "\n".join([f"define {head}{features} nounwind uwtable {{", *lines, "}\n"])
 
 
 def _check_shape_of_call(out: Emitter, count: int) -> None:
@@ -86,26 +89,29 @@ def _check_shape_of_call(out: Emitter, count: int) -> None:
 
 def _take_lease(out: Emitter) -> str:
     """Define %module and %lease, and return the calls so far. Under the GIL, all this is atomic."""
-    out.do("%module = load ptr, ptr %function->lease_source")
+    _name(out, "%module", "%function", Function, "_lease_source")
     out.require(out.let("icmp ne ptr %module, @_Py_NoneStruct"))
-    out.do("%lease = load ptr, ptr %module->lease")
+    _name(out, "%lease", "%module", ModuleState, "lease")
     out.require(out.let("icmp ne ptr %lease, @_Py_NoneStruct"))
     _add(out, "%lease", 1)
-    return _add(out, "%module->calls", 1)
+    return _add(out, out.field("%module", offset_of(ModuleState, "calls")), 1)
 
 
 def _take_call_lease(out: Emitter) -> str:
     """The same without the GIL, through the handle's own %holder: see calls/call_leases.py."""
-    member = "ptr inttoptr (i64 $function_holder_member to ptr)"
-    kept = out.let(f"call ptr @PyMember_GetOne(ptr %function, {member})")
+    member = out.variable(f"[{size_of(Member)} x i8], align 8")
+    slot = {"kind": f"i32 {Member.OBJECT}", "offset": f"i64 {offset_of(Function, '_holder')}"}
+    for name, value in (*slot.items(), ("flags", "i32 0")):
+        out.do(f"store {value}, ptr {out.field(member, offset_of(Member, name))}")
+    kept = out.let(f"call ptr @PyMember_GetOne(ptr %function, ptr {member})")
     out.require(out.let(f"icmp ne ptr {kept}, @_Py_NoneStruct"), "take")
-    current = out.load("ptr", out.load("ptr", kept, "$holder_lease_source"), "$module_lease")
-    is_current = out.let(f"icmp eq ptr {out.load('ptr', kept, '$holder_lease')}, {current}")
+    current = out.read("ptr", out.read("ptr", kept, Holder, "lease_source"), ModuleState, "lease")
+    is_current = out.let(f"icmp eq ptr {out.read('ptr', kept, Holder, 'lease')}, {current}")
     out.likely(is_current, "held", "take")
     checked = out.block
     out.start("take")
     out.do(f"call void @Py_DecRef(ptr {kept})")
-    taken = out.let("call ptr @PyObject_CallOneArg(ptr @jitactors.python.take, ptr %function)")
+    taken = out.ask("take", "%function")
     out.require(out.let(f"icmp ne ptr {taken}, null"), "interrupted")
     out.require(out.let(f"icmp ne ptr {taken}, @_Py_NoneStruct"))
     fresh = out.block
@@ -114,12 +120,14 @@ def _take_call_lease(out: Emitter) -> str:
     out.lines += [*out.releases, "ret ptr null"]
     out.start("held")
     out.do(f"%holder = phi ptr [{kept}, %{checked}], [{taken}, %{fresh}]")
-    out.do("%module = load ptr, ptr %holder->lease_source")
-    out.do("%lease = load ptr, ptr %holder->lease")
-    calls = out.let("load i64, ptr %module->calls")
+    _name(out, "%module", "%holder", Holder, "lease_source")
+    _name(out, "%lease", "%holder", Holder, "lease")
+    calls = out.let(
+        f"load i64, ptr {(count := out.field('%module', offset_of(ModuleState, 'calls')))}"
+    )
     out.likely(out.let(f"icmp uge i64 {calls}, {_MOST_CALLS_COUNTED}"), "counted", "count")
     out.start("count")
-    _add(out, "%module->calls", 1)
+    _add(out, count, 1)
     out.do("br label %counted")
     out.start("counted")
     return calls
@@ -129,12 +137,13 @@ def _call_under_lease(
     out: Emitter, name: str, signature: Signature, values: list[str], calls: str
 ) -> None:
     """Leave the new reference, or null, in %result."""
-    table, index = out.let("load ptr, ptr %lease->table"), out.let("load i64, ptr %function->index")
+    table = out.read("ptr", "%lease", Lease, "table")
+    index = out.read("i64", "%function", Function, "_index")
     code = out.let(f"load ptr, ptr {out.let(f'getelementptr ptr, ptr {table}, i64 {index}')}")
     out.require(out.let(f"icmp ne i64 {calls}, 0"), "framed")
-    callbacks = out.let(f"sub i64 {out.let('load i64, ptr @jitactors.python.live_callbacks')}, 2")
-    reachable = out.let(f"and i64 {callbacks}, {out.let('load i64, ptr %lease->calls_out')}")
-    asked = out.let(f"or i64 %bits, {out.let('load i64, ptr %lease->guard')}")
+    callbacks = out.let(f"sub i64 {out.let('load i64, ptr @jitactors.live_callbacks')}, 2")
+    reachable = out.let(f"and i64 {callbacks}, {out.read('i64', '%lease', Lease, 'calls_out')}")
+    asked = out.let(f"or i64 %bits, {out.read('i64', '%lease', Lease, 'guard')}")
     out.require(out.let(f"icmp eq i64 {out.let(f'or i64 {asked}, {reachable}')}, 0"), "framed")
     plain = out.box(_call(out, code, signature, values), signature.result), out.block
     out.do("br label %returned")
@@ -147,11 +156,10 @@ def _call_under_lease(
     out.require(out.let("call i1 @jitactors.leave(ptr %frame)"), "left")
     boxed = out.box(out.let(f"load {_storage(signature.result)}, ptr %value"), signature.result)
     framed = out.join("ptr", "left", failed, (boxed, out.block)), "swept"
-    out.likely(
-        out.let(f"icmp eq ptr {out.let('load ptr, ptr %frame->blocks')}, null"), "swept", "sweep"
-    )
+    blocks = out.field("%frame", offset_of(Frame, "blocks"))
+    out.likely(out.let(f"icmp eq ptr {out.let(f'load ptr, ptr {blocks}')}, null"), "swept", "sweep")
     out.start("sweep")  # the arrays of a kernel that has raised, or has been stopped
-    out.do("call void @jitactors.free_blocks(ptr %frame->blocks)")
+    out.do(f"call void @jitactors.free_blocks(ptr {blocks})")
     out.do("br label %swept")
     out.start("swept")
     out.do("br label %returned")
@@ -173,6 +181,10 @@ def _drop_lease(out: Emitter) -> None:
     out.do("call void @Py_DecRef(ptr %lease)")
     out.do("br label %done")
     out.start("done")
+
+
+def _name(out: Emitter, name: str, base: str, record: type[Record], field: str) -> None:
+    out.do(f"{name} = load ptr, ptr {out.field(base, offset_of(record, field))}")
 
 
 def _add(out: Emitter, counter: str, step: int) -> str:

@@ -199,7 +199,7 @@ def test_calls_need_a_frame_only_while_a_callback_is_loaded():
         }"""
         gc.disable()
         with jitactors.blocking.open_jit(compilers=1) as jit:
-            key = glue._python_symbols()["jitactors.python.thread_key"]
+            key = glue._python_symbols()["jitactors.shared"]  # which starts with the key
             has_frame = jit.compile(PROBE, imports={"key": key})["has_frame"]
             has_frame.nogil()  # which gives the thread its record
             imports = {"note": jitactors.callback("i64(i64)", abs)}

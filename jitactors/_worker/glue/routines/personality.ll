@@ -1,9 +1,8 @@
 ; An unwind table can name only a personality that is near it. Guards supply the real one.
-
 define internal i32 @personality(
-    i32 %version, i32 %actions, i64 %class, ptr %exception, ptr %context) nounwind {
-entry:
-  %real = load ptr, ptr @jitactors.python.personality
+    i32 %version, i32 %actions, i64 %class, ptr %exception, ptr %context) nounwind uwtable {
+  %place = getelementptr i8, ptr @jitactors.shared, i64 $PERSONALITY
+  %real = load ptr, ptr %place
   %absent = icmp eq ptr %real, null
   br i1 %absent, label %pass, label %forward
 forward:
