@@ -19,7 +19,12 @@ FILES = (
 DEPENDENCIES = (
     *("_platform/layouts.py", "_platform/objects.py", "_platform/records.py"),
     *("_protocol/glue_keys.py", "_protocol/kernels.py", "_protocol/profiles.py"),
-    *("_language/routines.py", "_worker/glue/host.py", "_worker/glue/routines/c.py"),
+    *(
+        "_language/routines.py",
+        "_language/primitives.py",
+        "_worker/glue/host.py",
+        "_worker/glue/routines/c.py",
+    ),
 )
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 
