@@ -49,12 +49,13 @@ class ImportGraph:
                 self._importers.setdefault(each, set()).add(module)
 
     def renewals(self, roots: Iterable[ModuleId]) -> list[tuple[int, tuple[ModuleId, ...]]]:
-        """The roots and all above them, each after its imports, in runs that have one owner."""
+        """Return the roots and their importers, each after its imports, in runs with one owner."""
         above = graphs.post_order(roots, lambda module: self._importers.get(module, ()))
         ordered = [each for each in reversed(above) if each in self._owners]
-        runs = [(owner, tuple(run)) for owner, run in itertools.groupby(ordered, self._owners.get)]
+        by_owner = itertools.groupby(ordered, self._owners.__getitem__)
+        runs = [(owner, tuple(run)) for owner, run in by_owner]
         return [
-            (owner or 0, run[start : start + CHUNK])
+            (owner, run[start : start + CHUNK])
             for owner, run in runs
             for start in range(0, len(run), CHUNK)
         ]

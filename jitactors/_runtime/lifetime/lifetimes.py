@@ -300,7 +300,8 @@ class ModuleState:
         """Make `program` the module's own, and return the one that this retires."""
         program.membership = self.membership
         lease, old = Lease(program, program.table), self.lease
-        # Before the slots change: a call under the old lease may enter the new program by a stub.
+        # A call under the old lease may enter the new program as soon as a stub leads there. So
+        # that lease must hold the new one before any slot changes.
         if old:
             old.successor = lease
             old.program.retire(lease)
@@ -309,7 +310,8 @@ class ModuleState:
         if old:
             ending_threads.keep(old)
         self.level = program.level
-        self.exports = program.exports  # after the lease: a new export needs the longer table
+        # After the lease, or a handle for a new export could call past the end of the old table.
+        self.exports = program.exports
         return old.program if old else None
 
     def switch(self, builds: Sequence[LoadedBuild]) -> None:
@@ -343,7 +345,7 @@ class ModuleState:
         return lease.program
 
     def await_use(self) -> None:
-        """Have the next call reported. Calls through a stub are not seen, so assume those."""
+        """Have the next call reported. Calls by address are not seen, so an anchor counts as one."""
         self.calls = 0
         if self.is_anchored:
             self.note_use()

@@ -16,6 +16,7 @@ waiting = contextvars.ContextVar[Collection[ModuleId]]("waiting for constructors
 
 @contextlib.contextmanager
 def holding_up(keys: Iterable[ModuleId]) -> Iterator[None]:
+    """Mark these as waiting for the constructors that run during the block."""
     held = set(keys)
     token = waiting.set(held)
     try:

@@ -63,7 +63,7 @@ class Offer(Imports):
         libraries: tuple[InlinedModule, ...],
         defined: Iterable[str] = (),
     ) -> "Offer":
-        """The same names, with these other places to look. `defined` has those of the `space`."""
+        """Return the offer with these other places to look. `defined` has the `space`'s names."""
         if self is NOTHING and not (space or joins or libraries):
             return self
         offer = copy.copy(self)
@@ -78,7 +78,7 @@ class Offer(Imports):
         return offer
 
     def narrowed(self, names: Iterable[str]) -> "Offer":
-        """The same offer, but holding just those of the names that it has."""
+        """Return the offer as a module keeps it, holding only the imports with these names."""
         offer = copy.copy(self)
         offer._held = offer.joins = None
         offer.used = {name: self.take(name) for name in names if name in self._offered}
@@ -100,7 +100,7 @@ class Offer(Imports):
         self.used = {k: v for k, v in self.used.items() if not isinstance(v, Callback)}
 
     def peek(self, name: str) -> Import | None:
-        """The import, or None if its target has gone."""
+        """Return an import, or None if its target has gone."""
         return self.take(name) if self._offered[name][0]() is not None else None
 
     def take(self, name: str) -> Import:
@@ -120,11 +120,12 @@ NOTHING = Offer({}, ())
 
 
 def offer_in(imports: Imports) -> Offer:
+    """Return the offer that a module or a program keeps, which lower layers know as `Imports`."""
     return imports if isinstance(imports, Offer) else NOTHING
 
 
 def _from_within(space: NamespaceState, value: Import) -> Import:
-    """The same import, but without the hold on the namespace that would make a cycle."""
+    """Return a member's import without the hold on its namespace, which would make a cycle."""
     if isinstance(value, ImportedFunction):
         if value.module is space:
             return ImportedAddress(space.address(value.export), False, None)

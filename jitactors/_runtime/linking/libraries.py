@@ -41,7 +41,7 @@ class InlinedModule(NamedTuple):
         return cls(module.name, program, lease.table, key, modules, module.anchor)
 
     def from_within(self, space: object) -> "InlinedModule":
-        """The same, but without a hold on this namespace, which would make a cycle."""
+        """Return a copy for a member, without the hold on its namespace that would make a cycle."""
         hold, *others = self.modules or [None]
         if isinstance(hold, MemberHold) and hold.space is space:
             return self._replace(modules=(hold.state, *others), kept=hold.release)
@@ -57,7 +57,7 @@ class InlinedModule(NamedTuple):
             check_function(name, declared, query, self.program.exports[name], self.name)
 
     def address(self, name: str, is_stub: bool = False) -> int | None:
-        """The address of anything that the library's own code can refer to."""
+        """Return the address of anything that the library's own code can refer to."""
         program = self.program
         linkages = program.dependencies.linkages
         if is_stub and linkages and name in linkages[-1].exports:

@@ -94,6 +94,7 @@ class LinkContext:
         return next(iter(self.exports), "unnamed")
 
     def _keep_order(self, earlier: exports.Exports) -> None:
+        """Renumber the exports, so that the handles and stubs of the `earlier` ones stay right."""
         ordered = exports.after(earlier, self.exports, self.interface)
         self.entries = [self.entries[each.number] for each in ordered]
         self.exports = {each.name: each._replace(number=n) for n, each in enumerate(ordered)}
@@ -121,7 +122,7 @@ class LinkContext:
             number, own_name, is_stub = library_names.parts(name)
             address = inlined[number].address(own_name, is_stub)
             if not address and (found := inlined[number].locate(own_name)):
-                address = self._address_of(name, found[0], found[1], own_name)
+                address = self._address_of(name, *found, own_name)
         elif name not in self.imports.surroundings.shadowed and (
             library := next((each for each in inlined if name in each), None)
         ):
@@ -162,6 +163,7 @@ class LinkContext:
         return (self.current if self.current and self.is_later else self).dependencies.linkages
 
     def link_request(self, space: object) -> LinkRequest:
+        """Describe the build to a namespace, leaving out the names that it has addresses for."""
         interface, image = self.interface, self.image
         known = {*self.imports.used, *self._from_libraries, *interface.unused}
         known.update(*[each.addresses for each in self.linkages])

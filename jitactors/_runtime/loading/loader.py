@@ -24,7 +24,7 @@ class Load(Protocol[_Result]):
     """Something for a memory manager to put into memory."""
 
     def needs(self) -> list[list[Need]]:
-        """The blocks of each of its Allocations."""
+        """Return the blocks of each of its Allocations."""
 
     def steps(self, memory: InFlightAllocation) -> Generator[None, None, _Result]: ...
 
@@ -41,7 +41,7 @@ def write(memory: InFlightAllocation, *parts: Contents) -> Generator[None, None,
 
 
 def image_needs(image: Image, header_size: int = 0) -> list[Need]:
-    """A block for the header, the code and its trailer, and another for any data."""
+    """Return a block for the header, the code and its trailer, and another for any data."""
     code = True, header_size + len(image.code) + code_map.trailer_size(image), image.code_alignment
     return [code, (False, image.data_size, image.data_alignment)] if image.data_size else [code]
 
@@ -49,7 +49,7 @@ def image_needs(image: Image, header_size: int = 0) -> list[Need]:
 def image_contents(
     image: Image, bases: Sequence[int], header: bytes, slots: Mapping[str, int]
 ) -> Contents:
-    """The image, relocated. It calls each function of `slots` straight through that slot."""
+    """Yield the relocated image. It calls each function of `slots` straight through that slot."""
     if not (image.fixups or image.data) and len(image.code) < _BYTES_AT_ONCE:
         yield bases[0] - len(header), header + image.code + code_map.trailer(image)
         return

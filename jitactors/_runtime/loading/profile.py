@@ -23,7 +23,10 @@ _PATIENCE, _FIXED_SIZE = 25_000, 200
 
 
 class LiveProfile:
-    """Functions go by their numbers. Each that rings stays silent until it is armed again."""
+    """Reads a running program's counters, and decides what to build.
+
+    Functions go by their numbers. One that rings the doorbell stays silent until it is armed again.
+    """
 
     def __init__(self, interface: Interface, symbols: SymbolTable, memory: Allocation) -> None:
         doorbell.start()
@@ -56,7 +59,7 @@ class LiveProfile:
         self.words[profiles.IS_RETIRED] = 1
 
     def _column(self, field: int) -> "array.array[int]":
-        """That field of every function's record."""
+        """Return one field of every function's record."""
         records = ctypes.string_at(self._extent[0], 8 * profiles.record(len(self._names)))
         return array.array("q", records)[profiles.record(0) + field :: profiles.RECORD_SIZE]
 
@@ -64,6 +67,7 @@ class LiveProfile:
         return int(self.words[profiles.record(number) + field])
 
     def _arm(self, number: int, heat: int) -> None:
+        """Have a function ring once it has this heat."""
         self.words[profiles.record(number) + THRESHOLD] = heat
 
     def _first_threshold(self, number: int) -> int:
@@ -93,7 +97,7 @@ class LiveProfile:
         return bool(self._hot or self._looping)
 
     def _warm(self, heats: Sequence[int], ratio: float) -> list[int]:
-        """Those that would be hot soon after the others had become quick."""
+        """Return the functions that are nearly hot, to promote in the same build."""
         return [
             number
             for number, heat in enumerate(heats)
@@ -102,7 +106,7 @@ class LiveProfile:
         ]
 
     def _weigh(self, number: int, heat: int, ratio: float) -> None:
-        """One that does too small a part of the work is set to ring again later."""
+        """Mark a function as hot if it does enough of the work, or else arm it to ring later."""
         before = self._inlined.get(number, 0)
         done, needed = heat - before, int(ratio * profiles.cost(self._sizes[number]))
         if done >= needed:
@@ -111,7 +115,7 @@ class LiveProfile:
             self._arm(number, before + max(needed, done * 5 // 4))
 
     def _note_loop(self, number: int, heat: int) -> None:
-        """Clear its age, so that a later sample shows only frames that loop after this moment."""
+        """Note an old frame, and clear the age so that a sample shows whether it still loops."""
         age, patience = self._get(number, AGE), self._patience(number)
         self.words[profiles.record(number) + AGE] = 0
         # If one frame has made the function hot, that frame needs the code more than later calls.
@@ -122,11 +126,11 @@ class LiveProfile:
 
     @property
     def has_old_frames(self) -> bool:
-        """Whether any had looped for long at the last review."""
+        """Whether any frame had looped for long at the last review."""
         return bool(self._looping)
 
     def sample(self, addresses: dict[int, str]) -> Sample:
-        """Take it a moment after a review, so that a frame which still loops has reported again."""
+        """Return what to build. Wait a moment after a review, for looping frames to report again."""
         looping, self._looping = self._looping, {}
         loops = {n: self._get(n, LOOP) for n, age in looping.items() if self._get(n, AGE) >= age}
         loops = {number: loop for number, loop in loops.items() if loop not in self._tried}

@@ -11,7 +11,7 @@ _RECENT = 256  # the number of each kind that are kept with nothing to use them
 
 
 class Key(str):
-    """No two that are in use are equal."""
+    """The name of one piece of glue, which holds its code. No two that are in use are equal."""
 
     __slots__ = ("__weakref__", "address", "code")
     code: object

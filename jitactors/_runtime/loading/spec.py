@@ -29,7 +29,7 @@ class ModuleSpec:
         return ModuleSpec(*fields, name, self.guard, self.glue, self.tenant)
 
     def changed(self, changes: dict[str, Any]) -> "ModuleSpec":
-        """New signatures are added to the old, and any other field is replaced."""
+        """Return the spec for `replace`, which adds to the signatures and sets any other field."""
         signatures = tuple(dict((*self.signatures, *changes["signatures"])).items())
         return attrs.evolve(self, **{**changes, "signatures": signatures})
 
