@@ -93,7 +93,7 @@ async def optimised(name: str) -> Figures:
 def partitions(name: str) -> Figures:
     """The time of each step of an O2 build, by itself, for the projection to more workers."""
     from jitactors._protocol.image import PARTITIONED
-    from jitactors._protocol.orders import CompileUnit, Piece
+    from jitactors._protocol.orders import CompileUnit
     from jitactors._worker import passes
     from jitactors._worker.llvm.binding import Context
     from jitactors._worker.passes.source import Source
@@ -114,9 +114,9 @@ def partitions(name: str) -> Figures:
     )
     objects = []
     for n, piece in enumerate(split.pieces or ()):
-        made = timed(f"piece {n}", partitioned.emit, context, Piece(*piece))
+        made = timed(f"piece {n}", partitioned.emit, context, piece)
         slices = enumerate(made) if isinstance(made, list) else ()
-        cut = [timed(f"slice {n} {k}", partitioned.emit, context, Piece(*e)) for k, e in slices]
+        cut = [timed(f"slice {n} {k}", partitioned.emit, context, e) for k, e in slices]
         objects += cut or [made]
     timed("link", partitioned.link, context, split.link_inputs, objects)
     return figures

@@ -64,6 +64,10 @@ class NewProgram:
         return self.reply_to.tenant
 
     @property
+    def request(self) -> Ticket:
+        return self.reply_to
+
+    @property
     def parts(self) -> int:
         return self.unit.parts
 
@@ -162,11 +166,11 @@ class Cancel:
 
 @attrs.frozen(eq=False)
 class Work:
-    """An order for any compiler's worker. The reply is its list of results."""
+    """An order for any compiler's worker. The reply is its result."""
 
     reply_to: ReplyTo
     owner: int
-    order: Order
+    order: Order[object]
     worker: int  # FOREGROUND, which the dispatcher may change to SPARE; or BACKGROUND
     cost: int  # like CompileUnit's, or URGENT
     tenant: Tenant
@@ -181,10 +185,10 @@ class Work:
 
 @attrs.frozen(eq=False)
 class RemoteWork:
-    """An order for the executor. The reply is like Work's, with None for one to do locally."""
+    """An order for the executor. The reply is its result, or None to do it locally."""
 
     reply_to: ReplyTo
-    order: Order
+    order: Order[object]
     cost: int  # of its whole unit, or URGENT
     tenant: Tenant
 

@@ -31,6 +31,16 @@ async def _protected(
         unexpected(error)
 
 
+async def reply_with(
+    give: Callable[[object], None], function: Callable[..., Awaitable[object]], *args: Any
+) -> None:
+    """Give what the function returns, or else its failure."""
+    try:
+        give(await function(*args))
+    except Exception as error:
+        give(as_failure(error))
+
+
 async def all_of(*steps: Callable[[], Awaitable[object]]) -> None:
     """Run them side by side. The first exception cancels the rest, and is raised by itself."""
     failures: list[Exception] = []

@@ -1,35 +1,26 @@
 """What a worker is asked, and what it answers."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, dataclass_transform
 
 from .. import _errors
 from .image import Image
+from .profiles import Sample
 
-# An order is one of these words, followed by its arguments.
-BUILD, GLUE = "build", "glue"  # small units, several at a time; thunks and helpers
-SPLIT, EMIT, LINK = "split", "emit", "link"  # the steps of a large unit
-VERIFY, EMIT_UNEDITED = "verify", "emit_unedited"  # what a second worker can do during a SPLIT
-PROMOTE = "promote"  # like SPLIT, for the hot functions and loops of a profiled program
-RECALL = "recall"  # the promotions that the cache has from earlier runs
-INSPECT, LIST_PIECE = "inspect", "list_piece"
-LIBRARY = "library"  # read one that an order has named in `inlined`, and keep it
-WITHIN = "within"  # a time limit in place of the worker's own, and then another order
-
-_LARGE, _HUGE_BITCODE, _HUGE_TEXT = 1 << 15, 1 << 16, 1 << 18  # in bytes of source
-_MOST_HASHED = 1 << 20
+# In bytes of source.
+_LARGE = 1 << 15  # from here on, a split may repay its further orders
+_HUGE_BITCODE, _HUGE_TEXT = 1 << 16, 1 << 18  # and from here on, a second reader may
+_MOST_HASHED = 1 << 20  # so that hashing a unit does not stall the event loop
 _DENSITY_OF_BITCODE, _COST_OF_OPTIMISING = 5, 20  # against text, and against O0
 
 TOP_LEVEL = 3
-
-Order = tuple[Any, ...]
 
 # What stands for a variable's prototype.
 DATA, THREAD_LOCAL = "", "thread_local"
 
 
 class WorkerSettings(NamedTuple):
-    """The first frame to a worker."""
+    """How a worker is set up. This is the first frame that it is sent."""
 
     cpu: str
     compile_timeout: float
@@ -43,7 +34,7 @@ class WorkerSettings(NamedTuple):
 
 
 class Target(NamedTuple):
-    """A worker's first words: what it compiles with, and for."""
+    """What a worker compiles with, and for. This is the first frame that it sends."""
 
     toolchain: str  # everything but the processor that shapes an image
     processor: str  # the CPU name and features given to LLVM; empty if it knows no such CPU
@@ -67,7 +58,7 @@ class Surroundings(NamedTuple):
 
 
 class CompileUnit(NamedTuple):
-    """With a Target, this decides what a build does."""
+    """The sources and options of a build. With a Target, they decide its result."""
 
     sources: tuple[str | bytes, ...]
     opt: int
@@ -91,7 +82,7 @@ class CompileUnit(NamedTuple):
 
     @property
     def parts(self) -> int:
-        """Its first order takes one part in so many of its cost. Pieces take the rest."""
+        """What to divide `cost` by for its first order, which leaves optimising to the pieces."""
         return _COST_OF_OPTIMISING if self.opt and self.is_large else 1
 
     @property
@@ -110,17 +101,8 @@ def _is_bitcode(source: str | bytes) -> bool:
     return isinstance(source, bytes) and source.startswith(b"BC")
 
 
-def within(seconds: float | None, order: Order) -> Order:
-    return order if seconds is None else (WITHIN, seconds, *order)
-
-
-def limit_of(order: Order, usual: float) -> tuple[float, Order]:
-    """Its time limit, and the order without that."""
-    return (order[1], order[2:]) if order[0] == WITHIN else (usual, order)
-
-
 def size_class(cost: int) -> int:
-    """Costs within a factor of four have the same."""
+    """Return a number that is the same for costs within a factor of four."""
     return cost.bit_length() // 2
 
 
@@ -128,19 +110,8 @@ def cost_of_text(size: int, opt: object) -> int:
     return size * _COST_OF_OPTIMISING if opt else size
 
 
-def library_keys(order: Order) -> Iterator[LibraryKey]:
-    for each in order:
-        if isinstance(each, LibraryKey):
-            yield each
-        elif isinstance(each, tuple):
-            yield from library_keys(each)
-
-
 class Piece(NamedTuple):
-    """Some IR, and how to compile it. It asks nothing of the host, so any machine can do that.
-
-    The result is an object, or else the slices of an optimised partition, which are Pieces too.
-    """
+    """Some IR, and how to compile it. It asks nothing of the host, so any machine can do that."""
 
     text: bytes
     opt: int
@@ -155,7 +126,7 @@ class Split(NamedTuple):
 
     exports: tuple[tuple[str, str], ...]
     link_inputs: bytes  # what the worker that links the objects needs besides them
-    pieces: tuple[tuple[Any, ...], ...] | None  # None if the direct object is all that there is
+    pieces: list[Piece] | None  # None if the direct object is all that there is
     cache_key: str | None = None
 
 
@@ -194,6 +165,7 @@ class Compiled(NamedTuple):
     interface: Interface
 
     def pack(self) -> tuple[Any, ...]:
+        """Return the plain values that artifacts and the cache store."""
         return tuple(self.image), tuple(self.interface)
 
     @classmethod
@@ -201,19 +173,22 @@ class Compiled(NamedTuple):
         return cls(Image._make(packed[0]), Interface._make(packed[1]))
 
 
-class Answer(NamedTuple):
-    """The reply to one order."""
-
-    results: list[Any]  # one for each thing asked: (status, value), or None
-    warnings: list[str]
-    bugs: list[str]  # the traceback of each unexpected exception, even where a route fell back
-    needs_recycling: bool  # whether the worker has leaked enough to be replaced
-    missing_library: bytes | None = None  # it did nothing: send this one, and the order again
-    cpu_seconds: float = 0.0
+class Cached(Compiled):
+    """A build that was found in the cache."""
 
 
-# A result's status. The first two are a finished build's, and count in the statistics.
-COMPILED, CACHED, DONE, FAILED = range(4)
+class CompiledGlue(NamedTuple):
+    """An image of glue, with the name of each of its entries."""
+
+    names: list[str]
+    image: Image
+
+
+class History(NamedTuple):
+    """What the cache has of a tiered unit's earlier runs."""
+
+    heat: int
+    promotions: list[Compiled]  # oldest first
 
 
 class Failure(NamedTuple):
@@ -242,3 +217,128 @@ class Failure(NamedTuple):
         elif isinstance(error, _errors.LinkError):
             error.symbols = self.symbols
         return error
+
+
+Result = TypeVar("Result", covariant=True)
+
+
+@dataclass_transform(frozen_default=True)
+class Order(Generic[Result]):
+    """A record that tells a worker what to do. The worker answers with a `Result` or a Failure.
+
+    A named tuple cannot have this base, and a dataclass would slow the worker's start.
+    """
+
+    __match_args__: ClassVar[tuple[str, ...]]
+
+    def __init_subclass__(cls) -> None:
+        cls.__match_args__ = tuple(cls.__annotations__)  # type: ignore[misc]
+
+    def __init__(self, *fields: object) -> None:
+        vars(self).update(zip(self.__match_args__, fields, strict=True))
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(vars(self).values())
+
+
+class BuildUnits(Order[Compiled]):
+    """Build small units. Each has a result of its own."""
+
+    units: list[CompileUnit]
+
+
+class MakeGlue(Order[CompiledGlue]):
+    """Compile thunks and routines, and those of the helpers that exist."""
+
+    offsets: dict[str, int]
+    keys: list[str]
+    helpers: list[str]
+
+
+class ReadLibrary(Order[bool]):
+    """Read a library that a unit names in `inlined`, and keep it."""
+
+    key: bytes
+    unit: CompileUnit
+
+
+class SplitUnit(Order[Split | Cached]):
+    """Take the first step of a large build."""
+
+    unit: CompileUnit
+    verifies: bool  # False if another worker has a VerifySource
+    may_be_direct: bool  # True if an EmitUnedited can stand in for the pieces
+
+
+class VerifySource(Order[tuple[bool | None, list[tuple[str, str]]]]):
+    """Say whether a unit is valid, or None if it is cached, and list some of its exports."""
+
+    unit: CompileUnit
+
+
+class EmitUnedited(Order[list[bytes]]):
+    """Emit a unit's objects by the direct route. There are none if it is cached or unsuitable."""
+
+    unit: CompileUnit
+
+
+class EmitPiece(Order[bytes | list[Piece]]):
+    """Make a piece's object, or else cut an optimised partition into slices."""
+
+    piece: Piece
+
+
+class LinkObjects(Order[Compiled]):
+    """Take the last step of a large build. The first two fields are its Split's."""
+
+    link_inputs: bytes
+    cache_key: str | None
+    objects: list[bytes]
+
+
+class SplitHotCode(Order[list[Split | None]]):
+    """Make one split for continuations, and one for hot functions. With no sample, only read."""
+
+    unit: CompileUnit
+    sample: Sample | None
+
+
+class RecallHistory(Order[History]):
+    """Look in the cache for a tiered unit's promotions."""
+
+    unit: CompileUnit
+
+
+class SplitForListing(Order[list[Piece]]):
+    """Cut a unit into the pieces that its build would have."""
+
+    unit: CompileUnit
+
+
+class ListPiece(Order[tuple[str, str, list[Any]]]):
+    """List a piece's optimised IR, its assembly and its remarks."""
+
+    piece: Piece
+
+
+class TimedOrder(NamedTuple):
+    """An order as a worker gets it."""
+
+    order: Order[object]
+    limit: float  # in seconds
+
+    @property
+    def is_small(self) -> bool:
+        """Whether it and its answer can each cross the socket in one frame."""
+        return isinstance(self.order, BuildUnits)
+
+
+class Answer(NamedTuple):
+    """The reply to one order."""
+
+    results: list[Any]  # None stands for a unit that must be sent again, alone
+    warnings: list[str]
+    bugs: list[str]  # the traceback of each unexpected exception, even where a route fell back
+    needs_recycling: bool  # whether the worker has leaked enough to be replaced
+    missing_library: bytes | None = None  # it did nothing: send this one, and the order again
+    cpu_seconds: float = 0.0

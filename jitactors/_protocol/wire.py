@@ -1,4 +1,4 @@
-"""Checksummed frames of marshalled tuples, which cross the socket to a worker.
+"""The codec of the records that cross to a worker, and the frames that carry them on its socket.
 
 One frame takes the application's event loop under a millisecond to encode or decode. So the
 large parts of a value go first, in slices of a frame each, and the last frame has the rest.
@@ -7,58 +7,92 @@ large parts of a value go first, in slices of a frame each, and the last frame h
 import itertools
 import marshal
 import struct
-import zlib
 from collections.abc import Iterator
 from typing import Any
 
-_HEADER = struct.Struct("<QII")  # length, the payload's checksum, the checksum of those two
+from . import orders as o
+from .image import Image
+from .profiles import Sample
+
+# Records whose fields are plain values, which need no search; and those that hold other records.
+_FLAT = {o.WorkerSettings, o.Target, o.CompileUnit, o.Piece, o.Interface, o.Failure, Image, Sample}
+_NESTING = {o.TimedOrder, o.Answer, o.Split, o.Compiled, o.Cached, o.CompiledGlue, o.History}
+_NESTING.update(o.Order.__subclasses__())
+_BY_NAME = {each.__name__: each for each in _FLAT | _NESTING}
+
+# Two values that marshal takes, and that no field has.
+_RECORD = ...  # (_RECORD, name, *fields) stands for a record
+_PART = StopIteration  # (_PART, number) stands for a part that went ahead
+
+_HEADER = struct.Struct("<Qi")  # the length, and the number of the part that this is a slice of
+_LAST = -1
 _BYTES_IN_A_SLICE, _ITEMS_IN_A_SLICE = 1 << 18, 1000
-_PART = ...  # (_PART, number, slice) is a slice's frame, and (_PART, number) stands for the whole
 
 
 class ProtocolError(Exception):
     """The bytes are not a frame."""
 
 
-def frame(value: Any) -> bytes:
-    payload = marshal.dumps(value)
-    fields = len(payload), zlib.crc32(payload)
-    return _HEADER.pack(*fields, zlib.crc32(_HEADER.pack(*fields, 0))) + payload
+def encode(value: Any) -> Any:
+    """Return plain values for marshal. A record may be in a list or a record, and nowhere else."""
+    kind = type(value)
+    if kind in _FLAT:
+        return _RECORD, kind.__name__, *value
+    if kind in _NESTING:
+        return _RECORD, kind.__name__, *map(encode, value)
+    return list(map(encode, value)) if kind is list else value
 
 
-def frames(value: tuple[Any, ...]) -> Iterator[bytes]:
-    """For a value that may be large."""
+def decode(plain: Any) -> Any:
+    """Undo `encode`. This makes nothing but the records above, whoever wrote the data."""
+    if type(plain) is tuple and plain and plain[0] is _RECORD:
+        kind, fields = _BY_NAME[plain[1]], plain[2:]
+        return kind(*(fields if kind in _FLAT else map(decode, fields)))
+    return list(map(decode, plain)) if type(plain) is list else plain
+
+
+def frame(value: tuple[Any, ...]) -> bytes:
+    """Return the one frame of a small value."""
+    return _frame(encode(value), _LAST)
+
+
+def frames(value: tuple[Any, ...], is_small: bool = False) -> Iterator[bytes]:
+    """Yield the frames of any value. A small one is spared the search for large parts."""
     parts: list[Any] = []
-    # Never the value itself, whose stand-in would look like a slice's frame.
-    rest = tuple([_without_parts(each, parts) for each in value])
+    rest = encode(value) if is_small else _without_parts(encode(value), parts)
     for number, part in enumerate(parts):
         for each in _slices(part):
-            yield frame((_PART, number, each))
-    yield frame(rest)
+            yield _frame(each, number)
+    yield _frame(rest, _LAST)
+
+
+def _frame(plain: Any, part: int) -> bytes:
+    payload = marshal.dumps(plain)
+    return _HEADER.pack(len(payload), part) + payload
 
 
 def _without_parts(value: Any, parts: list[Any]) -> Any:
-    is_text = isinstance(value, str | bytes | bytearray)
-    if not (is_text or isinstance(value, tuple | list | dict)):
+    if not isinstance(value, str | bytes | bytearray | tuple | list | dict):
         return value
-    if len(value) > (_BYTES_IN_A_SLICE if is_text else _ITEMS_IN_A_SLICE):
+    if len(value) > _slice_size(value):
         parts.append(value)
         return _PART, len(parts) - 1
     if isinstance(value, tuple | list):
-        items = [_without_parts(each, parts) for each in value]
-        return items if isinstance(value, list) else tuple(items)
+        return type(value)([_without_parts(each, parts) for each in value])
     return value
 
 
+def _slice_size(value: object) -> int:
+    return _ITEMS_IN_A_SLICE if isinstance(value, tuple | list | dict) else _BYTES_IN_A_SLICE
+
+
 def _slices(part: Any) -> Iterator[Any]:
+    size = _slice_size(part)
+    starts = range(0, len(part), size)
     if isinstance(part, dict):
         items = iter(part.items())
-        while batch := dict(itertools.islice(items, _ITEMS_IN_A_SLICE)):
-            yield batch
-        return
-    size = _ITEMS_IN_A_SLICE if isinstance(part, tuple | list) else _BYTES_IN_A_SLICE
-    for start in range(0, len(part), size):
-        yield part[start : start + size]
+        return (dict(itertools.islice(items, size)) for _ in starts)
+    return (part[start : start + size] for start in starts)
 
 
 class FrameReader:
@@ -70,39 +104,22 @@ class FrameReader:
         self._parts: list[tuple[type, Any]] = []
         self._copies_bytes = copies_bytes
 
-    def feed(self, data: bytes) -> tuple[Any, ...] | None:
-        """Return the value once it is whole, or raise ProtocolError."""
+    def feed(self, data: bytes) -> Any:
+        """Return the value once it is whole, and None until then; or raise ProtocolError."""
         self._buffer += data
-        while (value := self._next_frame()) is not None:
-            if value[:1] != (_PART,):
-                if self._buffer:
-                    raise ProtocolError("a frame has damaged contents")
-                if self._parts:
-                    value, self._parts = self._with_parts(value), []
-                return value
-            self._gather(*value[1:])
+        while len(buffer := self._buffer) >= _HEADER.size:
+            length, part = _HEADER.unpack_from(buffer)
+            if len(buffer) < (end := _HEADER.size + length):
+                break
+            self._buffer = buffer[end:]
+            try:
+                plain = marshal.loads(memoryview(buffer)[_HEADER.size : end])
+                if part == _LAST:
+                    return self._finish(plain)
+                self._gather(part, plain)
+            except (ValueError, EOFError, TypeError, LookupError) as error:
+                raise ProtocolError(f"a frame cannot be decoded: {error}") from None
         return None
-
-    def _next_frame(self) -> tuple[Any, ...] | None:
-        buffer = self._buffer
-        if len(buffer) < _HEADER.size:
-            return None
-        length, checksum, header_checksum = _HEADER.unpack_from(buffer)
-        if zlib.crc32(_HEADER.pack(length, checksum, 0)) != header_checksum:
-            raise ProtocolError("a frame has a damaged header")
-        if len(buffer) < (end := _HEADER.size + length):
-            return None
-        self._buffer = buffer[end:]
-        payload = memoryview(buffer)[_HEADER.size : end]
-        if zlib.crc32(payload) != checksum:
-            raise ProtocolError("a frame has damaged contents")
-        try:
-            value = marshal.loads(payload)
-        except (ValueError, EOFError, TypeError) as error:
-            raise ProtocolError(f"a frame cannot be decoded: {error}") from None
-        if not isinstance(value, tuple):
-            raise ProtocolError("a frame does not hold a tuple")
-        return value
 
     def _gather(self, number: int, piece: Any) -> None:
         kind = type(piece)
@@ -113,6 +130,13 @@ class FrameReader:
             whole.update(piece)
         else:
             whole.extend([piece] if kind is str else piece)
+
+    def _finish(self, plain: Any) -> Any:
+        if self._buffer or not isinstance(plain, tuple):
+            raise ProtocolError("the last frame must hold a tuple, and nothing may follow it")
+        if self._parts:
+            plain, self._parts = self._with_parts(plain), []
+        return decode(plain)
 
     def _with_parts(self, value: Any) -> Any:
         if not isinstance(value, tuple | list):

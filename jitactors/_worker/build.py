@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 from .._errors import MemoryLimitError
 from .._link import elf, layout
@@ -10,7 +9,7 @@ from .._link.graph import LinkGraph, with_overrides
 from .._link.layout import LinkPlan
 from .._platform.host import HOST, SYSTEM
 from .._protocol.image import DIRECT, WHOLE, Image
-from .._protocol.orders import Compiled
+from .._protocol.orders import Compiled, CompiledGlue, MakeGlue
 from .glue import helpers
 from .glue.source import generate
 from .llvm.binding import Context, LlvmModule
@@ -25,12 +24,12 @@ OVERRIDDEN = ".jitactors.unprobed"  # ends the name by which an entry reaches it
 _MOST_GLUE_OPTIMISED = 12
 
 
-def whole(source: Source) -> tuple[Any, ...]:
+def whole(source: Source) -> Compiled:
     context = source.context
     with source.take_module() as module:
         obj = emit(context, module, source.unit.opt, source.needs_passes)
     image = link(context, [obj], source.plan, source.support, WHOLE)
-    return Compiled(image, source.interface).pack()
+    return Compiled(image, source.interface)
 
 
 def emit(context: Context, module: LlvmModule, opt: int, needs_passes: bool) -> bytes:
@@ -71,26 +70,16 @@ def _support_graph(context: Context, support: Support) -> LinkGraph:
         return elf.read(to_object(context, module, 0, portable=True), HOST.elf_machine)
 
 
-def listing(context: Context, module: LlvmModule, opt: int, needs_passes: bool) -> tuple[Any, ...]:
-    """The optimised IR, the assembly and the remarks."""
-    from .llvm import remarks
-
-    made = remarks.optimize(context, module, opt, original_name) if needs_passes else []
-    return module.text(), context.emit_assembly(module, opt), made
-
-
-def glue(
-    context: Context, offsets: dict[str, int], keys: list[str], wanted: list[str]
-) -> tuple[list[str], tuple[Any, ...]]:
-    """Compile glue, and those of the `wanted` helpers that exist. Return names and an image."""
-    names, text = generate(keys, offsets)
-    for name in wanted:
+def glue(context: Context, order: MakeGlue) -> CompiledGlue:
+    names, text = generate(order.keys, order.offsets)
+    for name in order.helpers:
         if definition := helpers.helper(name, context.host_features):
             names.append(name)
             text += "\n" + definition
     with LlvmModule(context.header + text) as module:
         if flaw := module.flaw():
             raise ValueError(flaw)
-        opt = int(len(keys) <= _MOST_GLUE_OPTIMISED)
+        opt = int(len(order.keys) <= _MOST_GLUE_OPTIMISED)
         graph = elf.read(to_object(context, module, opt, portable=True), HOST.elf_machine)
-    return names, tuple(layout.lay_out([graph], HOST, LinkPlan(names, has_checkpoints=False)))
+    plan = LinkPlan(names, has_checkpoints=False)
+    return CompiledGlue(names, layout.lay_out([graph], HOST, plan))

@@ -1,21 +1,28 @@
 """The disk cache: one checksummed file for each build, shared between processes without locks.
 
 An entry appears by rename, so a reader sees all of it or none. Trouble is never an error.
+
+A tiered unit has two more entries: its promotions, and its fullest profile. Promotions reach each
+other only through slots. So any of them is right without the others, and two processes that
+overwrite each other's entry lose only some speed.
 """
 
 import contextlib
 import marshal
 import os
+import zlib
 from collections.abc import Callable
 from typing import Any
 
 from .._link import vector_routines
 from .._platform import folders
-from .._protocol.image import round_up
-from .._protocol.orders import CompileUnit, Target
+from .._protocol.image import PROMOTED, round_up
+from .._protocol.orders import Cached, Compiled, CompileUnit, History, Target
 from .._protocol.patterns import pattern
+from .._protocol.profiles import Sample
 
 SIZE_LIMIT = 256 << 20
+PROMOTIONS, _PROFILE = "promotions", "profile"  # kinds of entry
 
 _ENTRY_LIMIT = SIZE_LIMIT // 4
 _CHECKSUM_SIZE = 32
@@ -40,11 +47,48 @@ class Cache:
         # Version 2 has no back-references, whose use depends on reference counts.
         return self._sha256(marshal.dumps((*self._salt, kind, *unit), 2)).hexdigest() + ".jit"
 
+    def find(self, key: str) -> Cached | None:
+        packed = self.get(key)
+        return packed and Cached(*Compiled.unpack(packed))
+
+    def keep(self, key: str, build: Compiled) -> None:
+        """Store a build, or add a promotion to the earlier ones.
+
+        Each promotion that stays has a function that no later one has, which bounds their number.
+        """
+        if build.image.route != PROMOTED:
+            self.put(key, build.pack())
+            return
+        kept, covered = [build], set(build.image.bodies)
+        for each in reversed(self._promotions(key)):
+            if not covered.issuperset(each.image.bodies):
+                kept.append(each)
+                covered.update(each.image.bodies)
+        self.put(key, [each.pack() for each in reversed(kept)])
+
+    def _promotions(self, key: str) -> list[Compiled]:
+        return list(map(Compiled.unpack, self.get(key) or []))
+
+    def recall(self, unit: CompileUnit) -> History:
+        promotions = self._promotions(self.key(unit, PROMOTIONS))
+        heat, *_ = (promotions and self.get(self.key(unit, _PROFILE))) or (0,)
+        return History(heat, promotions)
+
+    def exchange_profile(self, unit: CompileUnit, sample: Sample) -> list[tuple[bytes, Any]]:
+        """Store a sample if it is the fullest. Otherwise return that one's words and addresses."""
+        key = self.key(unit, _PROFILE)
+        if (stored := self.get(key)) and stored[0] > sample.heat:
+            return [(zlib.decompress(stored[1]), stored[2])]
+        self.put(key, (sample.heat, zlib.compress(sample.words, 1), sample.addresses))
+        return []
+
+    # Entries
+
     def _checksum(self, name: str, payload: bytes) -> bytes:
         return self._sha256(name.encode() + payload).digest()
 
     def _opened(self) -> contextlib.closing[folders.Folder]:
-        """It is checked at each use."""
+        """Open the folder afresh, so that its permissions are checked at each use."""
         return contextlib.closing(folders.Folder(self._folder))
 
     def has(self, name: str) -> bool:
@@ -52,7 +96,7 @@ class Cache:
         return os.path.exists(os.path.join(self._folder, name))
 
     def get(self, name: str) -> Any:
-        """Return a packed build, or None."""
+        """Return an entry's plain values, or None."""
         try:
             with self._opened() as folder:
                 data = folder.read(name, _ENTRY_LIMIT)
@@ -84,7 +128,7 @@ class Cache:
             self._report(f"cannot write to the cache in {self._folder}: {error.strerror}")
 
     def _report(self, trouble: str) -> None:
-        """A full disk is worth one warning, not one for each compile."""
+        """Warn once of each trouble, so that a full disk does not warn at every compile."""
         if trouble not in self._reported:
             self._reported.add(trouble)
             self._warn(trouble)
@@ -102,7 +146,7 @@ def _write(folder: folders.Folder, name: str, data: bytes) -> None:
 
 
 def _trim(folder: folders.Folder) -> None:
-    """The least recently used go first."""
+    """Remove the least recently used entries, until the rest fit."""
     entries = []
     for entry in folder.entries():
         with contextlib.suppress(FileNotFoundError):  # another process is trimming too

@@ -23,8 +23,8 @@ def run_out_of_time(monkeypatch):
 
     def when(is_slow):
         def send_ahead(process, order):
-            if is_slow(order):
-                slow.append(order)
+            if is_slow(order.order):
+                slow.append(order.order)
                 stopped.append(process)
                 os.kill(process.pid, signal.SIGSTOP)
             real(process, order)
@@ -63,7 +63,7 @@ async def together(jit, sources, options=None):
 
 @linux_only
 async def test_a_slow_batch_is_no_death(run_out_of_time, caplog):
-    slow = run_out_of_time(lambda order: order[0] == orders.BUILD and len(order) > 2)
+    slow = run_out_of_time(lambda order: len(getattr(order, "units", ())) > 1)
     async with jitactors.open_jit(compilers=1) as jit:
         modules = await together(jit, [constant(n) for n in range(6)])
         assert [each["f"]() for each in modules] == list(range(6))
@@ -76,19 +76,20 @@ async def test_slow_glue_fails_only_the_source_that_needs_it(run_out_of_time):
     def taking(bits):  # no other test has made these thunks
         return f"define i64 @f(i{bits}, i27, i{bits}) {{ ret i64 {bits} }}"
 
-    slow = run_out_of_time(lambda order: order[0] == orders.GLUE and "59" in str(order[2]))
+    slow = run_out_of_time(lambda order: "59" in str(getattr(order, "keys", ())))
     async with jitactors.open_jit(compilers=1) as jit:
         await jit.compile(constant(0))
         failed, one, other, plain = await together(jit, [*map(taking, (59, 41, 43)), constant(7)])
         assert isinstance(failed, jitactors.CompileTimeout)
         assert (one["f"](0, 0, 0), other["f"](0, 0, 0), plain["f"]()) == (41, 43, 7)
-        assert [len(order[2]) for order in slow] == [3, 1]
+        assert [len(order.keys) for order in slow] == [3, 1]
         assert (await jit.statistics()).restarts == 1
 
 
 async def test_many_thunks_are_shared_among_the_workers(monkeypatch):
     def send_ahead(process, order):
-        sizes.extend([len(order[2])] if order[0] == orders.GLUE and "i23" in str(order[2]) else [])
+        if "i23" in str(keys := getattr(order.order, "keys", ())):
+            sizes.append(len(keys))
         real(process, order)
 
     sizes, real, widths = [], Process.send_ahead, range(2, 42)
@@ -105,7 +106,7 @@ async def test_a_slow_helper_fails_only_the_source_that_needs_it(run_out_of_time
     def calling(name):
         return f"declare void @{name}()  define void @f() {{ call void @{name}()  ret void }}"
 
-    run_out_of_time(lambda order: order[0] == orders.GLUE and "__trunc_slow" in order[3])
+    run_out_of_time(lambda order: "__trunc_slow" in getattr(order, "helpers", ()))
     async with jitactors.open_jit(compilers=1) as jit:
         fresh = "define i64 @f(i47, i27, i47) { ret i64 7 }"
         failed, spared = await together(jit, [calling("__trunc_slow"), fresh])
@@ -114,7 +115,7 @@ async def test_a_slow_helper_fails_only_the_source_that_needs_it(run_out_of_time
 
 @linux_only
 async def test_a_slow_library_fails_only_the_source_that_inlines_from_it(run_out_of_time):
-    run_out_of_time(lambda order: order[0] == orders.LIBRARY)
+    run_out_of_time(lambda order: isinstance(order, orders.ReadLibrary))
     async with jitactors.open_jit(compilers=1) as jit:
         options = {0: {"inline_from": [await jit.compile(constant(1, "g"))]}}
         failed, *spared = await together(jit, [forwarder(), constant(2), constant(3)], options)

@@ -200,7 +200,7 @@ async def test_large_loads_and_mass_frees_yield_to_the_event_loop(jit):
     large = await jit.build(f"{constant(1)}@table = global [20000 x ptr] [{table}]", opt=0)
     small = await jit.build(constant(1))
     modules = [await jit.load(small) for _ in range(1000)]
-    trio.lowlevel.add_instrument(loading := StepCounter("new_programs"))
+    trio.lowlevel.add_instrument(loading := StepCounter("NewPrograms"))
     await jit.load(large)
     trio.lowlevel.add_instrument(freeing := StepCounter("Allocator"))
     modules.clear()

@@ -1,11 +1,10 @@
 """The worker protocol, fuzzed."""
 
-import contextlib
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from jitactors._protocol import orders
 from jitactors._protocol.wire import FrameReader, ProtocolError, frame, frames
 
 LEAVES = st.none() | st.booleans() | st.integers() | st.text() | st.binary()
@@ -21,19 +20,24 @@ def test_frames_survive_any_chunking(values, size):
         assert (early, last) == ([None] * len(early), value)
 
 
-@given(VALUES, st.data())
-def test_any_changed_byte_is_noticed(value, data):
-    damaged = bytearray(frame(value))
-    damaged[data.draw(st.integers(0, len(damaged) - 1))] ^= data.draw(st.integers(1, 255))
-    with pytest.raises(ProtocolError):
-        FrameReader().feed(bytes(damaged))
+def test_what_is_no_frame_is_refused():
+    whole = frame(("value",))
+    undecodable, unknown_record = whole[:12] + b"\xff" + whole[13:], frame((..., "Popen", "true"))
+    for data in (undecodable, unknown_record, whole + b"more"):
+        with pytest.raises(ProtocolError):
+            FrameReader().feed(data)
 
 
-@given(VALUES, st.binary(min_size=1))
-def test_stray_bytes_are_never_a_value(value, noise):
-    for data in (noise, noise + frame(value), frame(value) + noise):
-        with contextlib.suppress(ProtocolError):
-            assert FrameReader().feed(data) is None
+@pytest.mark.parametrize("size", [3, 3000])
+def test_records_keep_their_classes(size):
+    piece = orders.Piece(b"x" * 100 * size, 2, True)
+    split = orders.Split((("f", "i64()"),) * size, b"", [piece])
+    answer = orders.Answer([[split, None]], [], [], False)
+    received = FrameReader().feed(b"".join(frames(answer)))
+    assert received == answer
+    assert type(received.results[0][0].pieces[0]) is orders.Piece
+    order, limit = FrameReader().feed(frame(orders.TimedOrder(orders.EmitPiece(piece), 1.5)))
+    assert (type(order), order.piece, limit) == (orders.EmitPiece, piece, 1.5)
 
 
 def test_a_frame_must_hold_a_tuple():

@@ -4,66 +4,68 @@ import contextlib
 import functools
 import itertools
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
-from typing import Any
-
-import attrs
+from typing import Any, NamedTuple, TypeVar
 
 from ..._errors import CompileError
 from ..._protocol import glue_keys, orders, signature
-from ..._protocol.orders import Compiled, CompileUnit, Failure, Split
-from ..._protocol.profiles import Sample
+from ..._protocol.orders import CompileUnit, Order, Piece, Split
 from ..._runtime.loading import signature_keys
 from ..._runtime.loading.spec import ModuleSpec
 from .. import messages as m
 from ..records import Inspection, Remark
 from ..tasks import all_of
-from ..ticket import Ticket
-from .work import Builders, PendingWork, Result, value_of
+from .work import Builders, PendingWork
+
+_T = TypeVar("_T")
 
 
-@attrs.frozen
-class Building:
+class Building(NamedTuple):
     """The steps of one build. With a `spec`, a large unit's glue is made meanwhile."""
 
-    _builders: Builders
-    _unit: CompileUnit
-    _spec: ModuleSpec | None = None
+    builders: Builders
+    unit: CompileUnit
+    spec: ModuleSpec | None = None
 
-    def _begin(self, kind: str, *more: object, is_urgent: bool = False) -> PendingWork:
-        cost = m.URGENT if is_urgent else self._unit.cost
-        order = kind, tuple(self._unit), *more
-        return self._builders.submit(order, cost, is_first=True, parts=self._unit.parts)
+    def begin(self, order: Order[_T], is_urgent: bool = False) -> PendingWork[_T]:
+        """Submit the first order of a build, which ends its request's wait when it starts."""
+        cost = m.URGENT if is_urgent else self.unit.cost
+        return self.builders.submit(order, cost, is_first=True, parts=self.unit.parts)
 
     async def run(self, is_urgent: bool = False) -> m.Outcome:
-        """A build is urgent if its job has had its wait for a worker."""
-        unit = self._unit
+        """Build the unit. That is urgent if its job has had its wait for a worker."""
+        unit = self.unit
         if not unit.is_large:
-            return outcome_of(await self._begin(orders.BUILD).result(), self._builders.request)
-        if unit.suits_two_readers and (self._builders.count > 1 or not unit.tiered):
+            return await self.begin(orders.BuildUnits([unit])).result()
+        if unit.suits_two_readers and (self.builders.compilers > 1 or not unit.tiered):
             route = self._build_tiered if unit.tiered else self._build_directly
             if outcome := await route(is_urgent):
                 return outcome
-        result = await self._begin(orders.SPLIT, None, is_urgent=is_urgent).result()
-        return await self._after_split(result)
+        return await self.finish(await self._split(is_urgent).result())
+
+    def _split(
+        self, is_urgent: bool, verifies: bool = True, may_be_direct: bool = False
+    ) -> PendingWork[Split | orders.Cached]:
+        return self.begin(orders.SplitUnit(self.unit, verifies, may_be_direct), is_urgent)
 
     # Two workers read the source at once. These return None if the second's part failed.
 
-    def _read_again(self, kind: str) -> PendingWork:
-        return self._builders.submit((kind, tuple(self._unit)), self._unit.cost)
-
     async def _build_directly(self, is_urgent: bool) -> m.Outcome | None:
-        """One worker emits the source unedited, while the other finds out whether that will do.
+        """Have one worker emit the source unedited, while another finds out whether that will do.
 
         A lone worker finds out first, since only a restart could stop its emitting.
         """
-        splitting = self._begin(orders.SPLIT, orders.EMIT_UNEDITED, is_urgent=is_urgent)
-        emitting = self._read_again(orders.EMIT_UNEDITED) if self._builders.count > 1 else None
+        splitting, order = (
+            self._split(is_urgent, may_be_direct=True),
+            orders.EmitUnedited(self.unit),
+        )
+        emit = functools.partial(self.builders.submit, order, self.unit.cost)
+        emitting = emit() if self.builders.compilers > 1 else None
         try:
-            status, value = result = await splitting.result()
-            if status != orders.DONE or (split := Split._make(value)).pieces is not None:
+            split = await splitting.result()
+            if not isinstance(split, Split) or split.pieces is not None:
                 # On another worker the emitting is nearly done, and a restart would cost more.
-                return await self._after_split(result)
-            emitting = emitting or self._read_again(orders.EMIT_UNEDITED)
+                return await self.finish(split)
+            emitting = emitting or emit()
             async with self._making_glue(split.exports):
                 objects = await _value_or_none(emitting)
                 return await self._link(split, objects) if objects else None
@@ -72,33 +74,32 @@ class Building:
                 emitting.close()
 
     async def _build_tiered(self, is_urgent: bool) -> m.Outcome | None:
-        """One worker verifies the source, so the other need not. The verifier then makes glue."""
-        with self._begin(orders.SPLIT, orders.VERIFY, is_urgent=is_urgent) as splitting:
-            is_valid, likely = await _value_or_none(self._read_again(orders.VERIFY)) or (None, ())
+        """Have one worker verify the source and then make glue, while another splits it."""
+        with contextlib.closing(self._split(is_urgent, verifies=False)) as splitting:
+            verifying = self.builders.submit(orders.VerifySource(self.unit), self.unit.cost)
+            is_valid, likely = await _value_or_none(verifying) or (None, [])
             if is_valid is False:
                 return None
             async with self._making_glue(likely, glue_keys.PROFILES):
-                result = await splitting.result()
-        if is_valid is None and result[0] == orders.DONE:
+                split = await splitting.result()
+        if is_valid is None and isinstance(split, Split):
             return None  # verification was skipped, but the cache missed
-        return await self._after_split(result)
+        return await self.finish(split)
 
     # The pieces
 
-    async def _after_split(self, result: Result) -> m.Outcome:
-        if result[0] != orders.DONE:
-            return outcome_of(result, self._builders.request)
-        return await self.finish(Split._make(result[1]))
-
-    async def finish(self, split: Split, is_urgent: bool = False) -> m.Outcome:
+    async def finish(self, split: Split | m.Outcome, is_urgent: bool = False) -> m.Outcome:
+        """Emit and link a split's pieces. A failure or a cached build is finished already."""
+        if not isinstance(split, Split):
+            return split
         pieces = split.pieces or ()
-        cost = m.URGENT if is_urgent else self._unit.cost // max(len(pieces), 1)
+        cost = m.URGENT if is_urgent else self.unit.cost // max(len(pieces), 1)
         counting = itertools.count(1)
 
         def advance() -> None:  # the split and the link are a step each
-            self._builders.tell(progress=(next(counting), len(pieces) + 2))
+            self.builders.tell(progress=(next(counting), len(pieces) + 2))
 
-        async def emit(piece: Sequence[Any]) -> list[bytes]:
+        async def emit(piece: Piece) -> list[bytes]:
             made = await self._objects(cost, 1, piece)
             advance()
             return made
@@ -108,57 +109,52 @@ class Building:
         async with self._making_glue(split.exports):
             return await self._link(split, objects)
 
-    async def _objects(self, cost: int, parts: int, piece: Sequence[Any]) -> list[bytes]:
-        """Slices share their partition's cost, so they queue behind the other partitions."""
-        order, whole = (orders.EMIT, *piece), cost if cost == m.URGENT else self._unit.cost
-        if self._unit.is_large and (result := await self._builders.try_remotely(order, whole)):
-            self._builders.tell(route="remote")
+    async def _objects(self, cost: int, parts: int, piece: Piece) -> list[bytes]:
+        """Emit a piece. Slices share their partition's cost, so they queue behind partitions."""
+        order, whole = orders.EmitPiece(piece), cost if cost == m.URGENT else self.unit.cost
+        if self.unit.is_large and (made := await self.builders.try_remotely(order, whole)):
+            self.builders.tell(route="remote")
         else:
-            result = await self._builders.submit(order, cost, parts=parts).result()
-        if isinstance(made := value_of(result), list):
+            made = await self.builders.submit(order, cost, parts=parts).value()
+        if isinstance(made, list):
             return await _gather(functools.partial(self._objects, cost, len(made)), made)
         return [made]
 
     async def _link(self, split: Split, objects: list[bytes]) -> m.Outcome:
-        order = orders.LINK, split.link_inputs, split.cache_key, *objects
-        return outcome_of(
-            await self._builders.submit(order, m.URGENT).result(), self._builders.request
-        )
+        order = orders.LinkObjects(split.link_inputs, split.cache_key, objects)
+        return await self.builders.submit(order, m.URGENT).result()
 
     @contextlib.asynccontextmanager
     async def _making_glue(
-        self, prototypes: Iterable[tuple[str, str]], *others: str
+        self, exports: Iterable[tuple[str, str]], *others: str
     ) -> AsyncIterator[None]:
-        """Have another worker make glue during the block."""
-        keys = _thunk_keys(prototypes, self._spec).union(others)
-        with contextlib.closing(self._builders.order_glue(keys)) as ordered:
+        """Have another worker make glue during the block.
+
+        The thunk of a declared signature waits until the build has been checked against it.
+        """
+        declared = dict(self.spec.signatures) if self.spec else {}
+        inferred = {prototype for name, prototype in exports if self.spec and name not in declared}
+        keys = {signature_keys.thunk_key(signature.infer(each)) for each in inferred}
+        with contextlib.closing(self.builders.order_glue({*keys, *others})) as ordered:
             yield
-            await ordered.install(self._builders.memory)
-
-    # Other uses of a unit
-
-    async def read_for_promotion(self) -> None:
-        await self._begin(orders.PROMOTE, None).value()
-
-    async def split_hot_code(self, sample: Sample) -> list[Split | None]:
-        """The pieces of the continuations, and those of the hot functions."""
-        splits = await self._begin(orders.PROMOTE, tuple(sample)).value()
-        return [each and Split._make(each) for each in splits]
+            await ordered.install(self.builders.memory)
 
     async def inspect(self) -> Inspection:
-        async def listing(piece: Sequence[Any]) -> list[Any]:
-            cost = self._unit.cost // len(pieces)
-            return [await self._builders.submit((orders.LIST_PIECE, *piece), cost).value()]
+        async def listing(piece: Piece) -> list[tuple[str, str, list[Any]]]:
+            cost = self.unit.cost // len(pieces)
+            return [await self.builders.submit(orders.ListPiece(piece), cost).value()]
 
-        pieces = await self._begin(orders.INSPECT).value()
+        pieces = await self.begin(orders.SplitForListing(self.unit)).value()
         irs, assemblies, remarks = zip(*await _gather(listing, pieces), strict=True)
         records = tuple(Remark(*each) for piece in remarks for each in piece)
         return Inspection("\n".join(irs), "\n".join(assemblies), records)
 
 
-async def _gather(step: Callable[[Any], Awaitable[list[Any]]], pieces: Sequence[Any]) -> list[Any]:
+async def _gather(
+    step: Callable[[Piece], Awaitable[list[_T]]], pieces: Sequence[Piece]
+) -> list[_T]:
     """Take the step for all the pieces at once, and join the results in order."""
-    results: list[list[Any]] = [[] for _ in pieces]
+    results: list[list[_T]] = [[] for _ in pieces]
     waiting = enumerate(pieces)  # trio starts tasks in any order, and the largest is first
 
     async def take_next() -> None:
@@ -169,25 +165,8 @@ async def _gather(step: Callable[[Any], Awaitable[list[Any]]], pieces: Sequence[
     return [each for result in results for each in result]
 
 
-async def _value_or_none(work: PendingWork) -> Any:
+async def _value_or_none(work: PendingWork[_T]) -> _T | None:
     try:
         return await work.value()
     except CompileError:
         return None
-
-
-def _thunk_keys(prototypes: Iterable[tuple[str, str]], spec: ModuleSpec | None) -> set[str]:
-    """The thunks that need no declared signature. The rest wait until the build is checked."""
-    declared = dict(spec.signatures) if spec else {}
-    inferred = {prototype for name, prototype in prototypes if spec and name not in declared}
-    return {signature_keys.thunk_key(signature.infer(each)) for each in inferred}
-
-
-def outcome_of(result: Result, request: Ticket | None) -> m.Outcome:
-    status, value = result
-    if status == orders.FAILED:
-        return Failure._make(value)
-    compiled = Compiled.unpack(value)
-    if request:
-        request.tell(route="cache" if status == orders.CACHED else compiled.image.route)
-    return compiled

@@ -47,7 +47,7 @@ def launch(settings: WorkerSettings) -> supervision.Child:
     except (OSError, RuntimeError) as error:  # the second is for want of a thread
         raise cannot_start(error) from None
     with contextlib.suppress(OSError):  # if it is dead already, whoever greets it learns why
-        child.socket.send(wire.frame(tuple(settings)), NO_SIGNAL)
+        child.socket.send(wire.frame(settings), NO_SIGNAL)
     return child
 
 

@@ -15,22 +15,19 @@ from ..._runtime.namespace.namespaces import NamespaceState
 from .. import messages as m
 from ..mailbox import Mailbox
 from ..tasks import copy_of
-from .memory_manager import MemoryManager
 from .work import Builders
 
 
 class Pipeline:
-    """An owner's steps. It has one Pipeline for callers' jobs, and one for background builds."""
+    """The general way to load a build, which every owner's job can take."""
 
     target: Target  # once the worker has started
 
-    def __init__(
-        self, builders: Builders, registrar: Mailbox, memory: MemoryManager, has_cache: bool
-    ) -> None:
+    def __init__(self, builders: Builders, registrar: Mailbox, has_cache: bool) -> None:
         self.builders = builders
         self._dispatcher = builders.dispatcher
         self._registrar = registrar
-        self._memory = memory
+        self._memory = builders.memory
         self._has_cache = has_cache
 
     @contextlib.asynccontextmanager
@@ -63,15 +60,11 @@ class Pipeline:
                 claim = context.module_id, importer, context.imports.module_ids()
                 if not await self._dispatcher.ask(m.ClaimImports, *claim):
                     raise context.cycle_error()
-            if lacking := context.lacking_glue():
-                await (
-                    self.builders.serving(context.spec.tenant)
-                    .order_glue(lacking)
-                    .install(self._memory)
-                )
+            await self._make_glue(context, m.FOREGROUND)
             for space in context.spaces:
                 await self._link_against(space, context, always)
-            yield await self._load(context)
+            await self._start(loaded := await self._write(context))
+            yield loaded
             on_failure.pop_all()
 
     async def _link_against(
@@ -87,40 +80,56 @@ class Pipeline:
         names: list[str] = await self._registrar.ask(m.ListNames, space)
         return names
 
-    async def _load(self, context: LinkContext) -> Loaded:
+    def needs_only_memory(self, context: LinkContext) -> bool:
+        """Whether `loading` would only write this build, given that its glue is there."""
+        image = context.image
+        runs_code = image.constructors or image.resolvers or image.destructors
+        return not (runs_code or context.spaces or self._may_have_history(context))
+
+    async def load_later_build(
+        self,
+        outcome: m.Outcome,
+        program: Program,
+        kind: Kind = Kind.WHOLE,
+        worker: int = m.FOREGROUND,
+    ) -> Loaded:
+        """Load another build of a program, which has neither imports nor constructors to see to."""
+        context = LinkContext.for_later_build(self.check(outcome, program.spec), program, kind)
+        await self._make_glue(context, worker)
+        return await self._write(context)
+
+    async def _make_glue(self, context: LinkContext, worker: int) -> None:
+        if lacking := context.lacking_glue():
+            builders = self.builders._replace(tenant=context.spec.tenant, worker=worker)
+            await builders.order_glue(lacking).install(self._memory)
+
+    async def _write(self, context: LinkContext) -> Loaded:
         [loaded] = await self._memory.load([context])
         if isinstance(loaded, JitError):
             raise loaded
-        await self.start(loaded)
         return loaded
 
-    def needs_starting(self, loaded: Loaded) -> bool:
-        return bool(loaded.initialisers) or self._may_have_history(loaded)
+    def _may_have_history(self, context: LinkContext) -> bool:
+        return self._has_cache and context.kind is Kind.COUNTING
 
-    def _may_have_history(self, loaded: Loaded) -> bool:
-        return self._has_cache and loaded.build.kind is Kind.COUNTING
-
-    async def start(self, loaded: Loaded) -> None:
+    async def _start(self, loaded: Loaded) -> None:
         """Give a new program the promotions of earlier runs, and run its constructors."""
-        if self._may_have_history(loaded):
+        if self._may_have_history(context := loaded.context):
             with contextlib.suppress(JitError):  # it is right without them
                 await self._recall(loaded.program)
-        if loaded.initialisers and (context := loaded.context).joins:
+        if loaded.initialisers and context.joins:
             entries = context.member_entries(loaded.program)
             await self._registrar.ask(m.ShowEntries, context.joins, entries)
         await self._memory.initialise(loaded)
 
     async def _recall(self, program: Program) -> None:
-        unit = program.later_unit(orders.TOP_LEVEL)._replace(tiered=True)
-        builders = self.builders.serving(program.spec.tenant)
-        heat, stored = await builders.submit((orders.RECALL, tuple(unit)), m.URGENT).value()
-        for packed in stored:
-            compiled = self.check(Compiled.unpack(packed), program.spec)
-            context = LinkContext.for_later_build(compiled, program, Kind.PARTIAL)
-            async with self.loading(context) as loaded:
-                program.run([program.add(loaded.build)])
-                assert program.profile
-                program.profile.resume(heat, loaded.build.bodies)
+        assert program.profile
+        order = orders.RecallHistory(program.later_unit(orders.TOP_LEVEL)._replace(tiered=True))
+        history = await self.builders.serving(program.spec.tenant).submit(order, m.URGENT).value()
+        for compiled in history.promotions:
+            loaded = await self.load_later_build(compiled, program, Kind.PARTIAL)
+            program.run([program.add(loaded.build)])
+            program.profile.resume(history.heat, loaded.build.bodies)
 
 
 def compiled_from(outcome: m.Outcome, spec: ModuleSpec) -> Compiled:

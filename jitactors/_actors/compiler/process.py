@@ -10,7 +10,7 @@ import trio
 from ..._platform import supervision
 from ..._platform.sockets import NO_SIGNAL
 from ..._protocol import wire
-from ..._protocol.orders import BUILD, Order, Target, WorkerSettings
+from ..._protocol.orders import Answer, Target, TimedOrder, WorkerSettings
 from .launch import cannot_start, launch
 
 _START_TIME_LIMIT = 120.0
@@ -66,16 +66,16 @@ class Process:
         """Wait for the worker to start, or raise Died. Any other error kills it too."""
         if self.target is None:
             try:
-                self.target = Target._make(await self._receive(_START_TIME_LIMIT))
+                self.target = await self._receive(_START_TIME_LIMIT)
             except Exception:
                 self.kill()
                 raise
         return self.target
 
-    def send_ahead(self, order: Order) -> None:
+    def send_ahead(self, order: TimedOrder) -> None:
         """Send what the socket takes at once. `exchange` does the rest."""
         self._words = b""
-        frames = iter([wire.frame(order)]) if order[0] == BUILD else wire.frames(order)
+        frames = wire.frames(order, order.is_small)
         data = memoryview(next(frames))
         try:
             sent = self._socket.send(data, NO_SIGNAL)
@@ -83,7 +83,7 @@ class Process:
             sent = 0
         self._unsent = data[sent:], frames
 
-    async def exchange(self, order: Order, patience: float) -> tuple[Any, ...]:
+    async def exchange(self, order: TimedOrder, patience: float) -> Answer:
         """Return the answer, or raise Died. A worker that uses no CPU for `patience` is killed."""
         if self._unsent is None:
             self.send_ahead(order)
@@ -95,7 +95,8 @@ class Process:
         for frame in frames:
             await trio.lowlevel.checkpoint()
             await self._send(memoryview(frame))
-        return await self._receive(patience)
+        answer: Answer = await self._receive(patience)
+        return answer
 
     async def _send(self, data: memoryview) -> None:
         while data:
@@ -106,7 +107,7 @@ class Process:
             except OSError:
                 raise await self._death() from None
 
-    async def _receive(self, patience: float) -> tuple[Any, ...]:
+    async def _receive(self, patience: float) -> Any:
         self._expect(patience)
         while self._socket.fileno() >= 0:  # its watcher may have seen it die first
             await trio.lowlevel.wait_readable(self._socket)

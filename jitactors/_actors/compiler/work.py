@@ -1,14 +1,11 @@
 """An owner's orders, which the dispatcher gives to whichever worker is free."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
-
-import attrs
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from ..._platform import cpython
 from ..._protocol import glue_keys, orders
-from ..._protocol.image import Image
-from ..._protocol.orders import Failure, Order
+from ..._protocol.orders import CompiledGlue, Failure, Order
 from ..._protocol.tenants import THE_JIT, Tenant
 from ..._runtime.calls import glue
 from .. import messages as m
@@ -16,15 +13,18 @@ from ..mailbox import Mailbox, ReplyTo, open_channel, unpack
 from ..ticket import Ticket
 from .memory_manager import MemoryManager
 
-Result = tuple[int, Any]  # a status and a value
-
 _THUNKS_FOR_A_WORKER = 16  # the fewest that are worth an order of their own
 # The other orders are steps of a large build.
-_MAY_BE_QUICK = orders.BUILD, orders.GLUE, orders.RECALL, orders.INSPECT, orders.LIST_PIECE
+_MAY_BE_QUICK = (
+    *(orders.BuildUnits, orders.MakeGlue, orders.RecallHistory),
+    *(orders.SplitForListing, orders.ListPiece),
+)
+
+_Result = TypeVar("_Result")
 
 
-class PendingWork:
-    """An order that the dispatcher has been given. To leave its `with` block cancels it."""
+class PendingWork(Generic[_Result]):
+    """An order that the dispatcher has been given. To close it unanswered cancels it."""
 
     def __init__(self, dispatcher: Mailbox, make: Callable[..., object], *fields: object) -> None:
         send, self._receive = open_channel()
@@ -32,47 +32,38 @@ class PendingWork:
         self._reply_to: ReplyTo | None = ReplyTo(send)
         dispatcher.send(make(self._reply_to, *fields))
 
-    def __enter__(self) -> "PendingWork":
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.close()
-
     def close(self) -> None:
         if self._reply_to:
             self._dispatcher.send(m.Cancel(self._reply_to))
         self._reply_to = None
         self._receive.close()
 
-    async def result(self) -> Result:
-        with self:
+    async def result(self) -> _Result | Failure:
+        try:
             box = await self._receive.receive()
             self._reply_to = None
-        result: Result = unpack(box)[0]
+        finally:
+            self.close()
+        result: _Result | Failure = unpack(box)
         return result
 
-    async def value(self) -> Any:
-        return value_of(await self.result())
+    async def value(self) -> _Result:
+        """Return the result, or raise the worker's failure."""
+        if isinstance(result := await self.result(), Failure):
+            raise result.error()
+        return result
 
 
-def value_of(result: Result) -> Any:
-    status, value = result
-    if status == orders.FAILED:
-        raise Failure._make(value).error()
-    return value
+_GlueOrder = tuple[list[str], PendingWork[CompiledGlue]]
 
 
-_Glue = tuple[list[str], PendingWork]
-
-
-class PendingGlue(list[_Glue]):
+class PendingGlue(list[_GlueOrder]):
     """Orders for glue, with their keys, in the order to install them."""
 
     async def install(self, memory: MemoryManager) -> None:
         try:
             for keys, work in self:
-                names, image = await work.value()
-                if (load := glue.GlueLoad(keys, names, Image._make(image))).is_needed():
+                if (load := glue.GlueLoad(keys, *await work.value())).is_needed():
                     await memory.write_glue(load)
         finally:
             self.close()
@@ -82,23 +73,20 @@ class PendingGlue(list[_Glue]):
             work.close()
 
 
-@attrs.frozen
-class Builders:
-    """Every compiler's foreground workers, or their background ones, and the executor."""
+class Builders(NamedTuple):
+    """An owner's way to every compiler's workers and to the executor, and who pays for them."""
 
     dispatcher: Mailbox
     owner: int
-    count: int
+    compilers: int
     has_executor: bool
     memory: MemoryManager  # which writes the glue that they make
-    worker: int = m.FOREGROUND
     tenant: Tenant = THE_JIT
     request: Ticket | None = None
+    worker: int = m.FOREGROUND
 
     def serving(self, tenant: Tenant, request: Ticket | None = None) -> "Builders":
-        """The same workers, with these to charge."""
-        shared = self.dispatcher, self.owner, self.count, self.has_executor, self.memory
-        return Builders(*shared, self.worker, tenant, request)
+        return self._replace(tenant=tenant, request=request)
 
     def tell(self, **facts: Any) -> None:
         if self.request:
@@ -106,41 +94,35 @@ class Builders:
 
     def submit(
         self,
-        order: Order,
+        order: Order[_Result],
         cost: int,
         is_first: bool = False,
         is_shared: bool = False,
         parts: int = 1,
-    ) -> PendingWork:
-        is_slow = order[0] not in _MAY_BE_QUICK
-        order = orders.within(self.tenant.compile_timeout, order)
+    ) -> PendingWork[_Result]:
+        is_slow = not isinstance(order, _MAY_BE_QUICK)
         fields = self.worker, cost, self.tenant, self.request, is_first, is_shared, parts, is_slow
         return PendingWork(self.dispatcher, m.Work, self.owner, order, *fields)
 
-    async def try_remotely(self, order: Order, cost: int) -> Result | None:
+    async def try_remotely(self, order: Order[_Result], cost: int) -> _Result | None:
+        """Return the executor's result, or None if a local worker must carry out the order."""
         if not self.has_executor:
             return None
-        order = orders.within(self.tenant.compile_timeout, order)
-        return await PendingWork(self.dispatcher, m.RemoteWork, order, cost, self.tenant).result()
+        work = PendingWork[_Result | None](self.dispatcher, m.RemoteWork, order, cost, self.tenant)
+        return await work.value()
 
     def order_glue(
-        self, lacking: set[str], is_shared: bool = False, earlier: Sequence[_Glue] = ()
+        self, lacking: set[str], is_shared: bool = False, earlier: Sequence[_GlueOrder] = ()
     ) -> PendingGlue:
-        """Common routines go apart from the thunks that call them, for another worker to make."""
+        """Order the glue that `earlier` lacks. Routines go apart from thunks, to another worker."""
         ordered = PendingGlue(earlier)
         helpers = [each for each in lacking if each.startswith(glue_keys.HELPER_PREFIXES)]
         thunks, routines = glue.missing(lacking.difference(helpers))
         coming = {key for keys, _ in earlier for key in keys}
         thunks, routines = ([e for e in keys if e not in coming] for keys in (thunks, routines))
-        parts = min(len(thunks) // _THUNKS_FOR_A_WORKER, self.count) or 1
+        parts = min(len(thunks) // _THUNKS_FOR_A_WORKER, self.compilers) or 1
         for keys, names in [(routines, helpers), *[(thunks[n::parts], []) for n in range(parts)]]:
             if keys or names:
-                order = orders.GLUE, cpython.OFFSETS, list(map(str, keys)), names
+                order = orders.MakeGlue(cpython.OFFSETS, list(map(str, keys)), names)
                 ordered.append((keys, self.submit(order, m.URGENT, is_shared=is_shared)))
         return ordered
-
-    def order_early(self, known: Sequence[str], request: Ticket) -> PendingGlue:
-        """Glue to order beside a build, and not after it. Every thunk calls the core."""
-        if not known and glue.has(glue_keys.CORE):
-            return PendingGlue()
-        return self.serving(request.tenant, request).order_glue({glue_keys.CORE, *known})

@@ -11,7 +11,7 @@ import trio
 from ..._errors import CompilerCrashed, CompileTimeout
 from ..._platform import supervision
 from ..._protocol import orders
-from ..._protocol.orders import Order, Target, WorkerSettings
+from ..._protocol.orders import Answer, Failure, Target, TimedOrder, WorkerSettings
 from ..messages import Withdrawn
 from ..tasks import spawn
 from .process import Died, Process
@@ -36,11 +36,18 @@ def _may_be_timeout(death: Died) -> bool:
     return supervision.is_timeout(death.status) if death.status else not death.words
 
 
+def _library_unit(order: orders.Order[object], wanted: bytes) -> orders.CompileUnit:
+    """Return the source of a library that one of the order's units inlines from."""
+    fields = order.units if isinstance(order, orders.BuildUnits) else order
+    keys = [key for each in fields if isinstance(each, orders.CompileUnit) for key in each.inlined]
+    return next(key.unit for key in keys if key == wanted and isinstance(key, orders.LibraryKey))
+
+
 class Worker:
     """Carries out one order at a time. Its process starts when first needed."""
 
     def __init__(self, settings: WorkerSettings, nursery: trio.Nursery) -> None:
-        self._settings = settings
+        self.settings = settings
         self._nursery = nursery
         self._turn = trio.Lock()
         self._process: Process | None = None
@@ -50,7 +57,7 @@ class Worker:
         self._idle_deaths = 0
         self._hurried: trio.Event | None = None  # set once that order is over
         self.restarts = 0
-        self.seconds = self.cpu_seconds = 0.0  # of its orders. One that it died of counts in full
+        self.seconds = self.cpu_seconds = 0.0  # of its last order. A fatal attempt counts in full
 
     @property
     def pid(self) -> int | None:
@@ -72,7 +79,7 @@ class Worker:
         assert target is not None
         return target
 
-    def begin(self, order: Order) -> None:
+    def begin(self, order: TimedOrder) -> None:
         """Start on an order, if that needs no waiting. The caller must `finish` it."""
         if self._process and self._process.target and not self._turn.locked():
             with contextlib.suppress(Exception):  # `finish` tries again
@@ -89,7 +96,7 @@ class Worker:
         if self._hurried is not None:
             await self._hurried.wait()
 
-    async def finish(self, order: Order, is_shared: bool = False) -> list[Any]:
+    async def finish(self, order: TimedOrder, is_shared: bool = False) -> list[Any]:
         """Return the order's results, or raise CompileError, or Withdrawn if it was stopped.
 
         An order that `is_shared` may run out of time through no fault of its jobs: it has several,
@@ -99,6 +106,7 @@ class Worker:
             self._turn.acquire_nowait()
         except trio.WouldBlock:
             await self._turn.acquire()
+        self.seconds = self.cpu_seconds = 0.0
         try:
             return await self._carry_out(order, is_shared)
         finally:
@@ -107,25 +115,25 @@ class Worker:
                 self._hurried.set()
             self._busy = self._hurried = None
 
-    async def _carry_out(self, order: Order, is_shared: bool) -> list[Any]:
+    async def _carry_out(self, order: TimedOrder, is_shared: bool) -> list[Any]:
         while wanted := (answer := await self._attempt(order, is_shared)).missing_library:
-            key = next(each for each in orders.library_keys(order) if each == wanted)
-            reading = orders.LIBRARY, key, tuple(key.unit)
-            [(status, value)] = await self._carry_out(reading, is_shared)
-            if status == orders.FAILED:
-                raise orders.Failure._make(value).error()
+            reading = orders.ReadLibrary(wanted, _library_unit(order.order, wanted))
+            timed = TimedOrder(reading, self.settings.compile_timeout)
+            [result] = await self._carry_out(timed, is_shared)
+            if isinstance(result, Failure):
+                raise result.error()
         return answer.results
 
-    async def _attempt(self, order: Order, is_shared: bool) -> orders.Answer:
-        attempt, (limit, _) = 0, orders.limit_of(order, self._settings.compile_timeout)
-        patience = max(limit, _LEAST_BACKGROUND_PATIENCE * self._settings.background)
+    async def _attempt(self, order: TimedOrder, is_shared: bool) -> Answer:
+        attempt = 0
+        patience = max(order.limit, _LEAST_BACKGROUND_PATIENCE * self.settings.background)
         while True:
             process = self._busy = await self._ready()
             if self._hurried is not None:
                 process.kill_unless_it_answers(RESTART_SECONDS)
             started = time.perf_counter()
             try:
-                answer = orders.Answer._make(await process.exchange(order, patience))
+                answer = await process.exchange(order, patience)
             except Died as death:
                 self.seconds += (seconds := time.perf_counter() - started)
                 self.cpu_seconds += seconds
@@ -141,7 +149,7 @@ class Worker:
                 self._replace(
                     process, "it has stopped running" if process.has_stalled else f"it {death}"
                 )
-                self._blame_order(process, death, attempt, seconds, limit)
+                self._blame_order(process, death, attempt, seconds, order.limit)
             except Exception as error:  # its socket may be in the middle of a frame
                 self._replace(process, f"talking to it raised {error!r}")
                 raise
@@ -150,7 +158,7 @@ class Worker:
                 self._take_note(process, answer)
                 return answer
 
-    def _take_note(self, process: Process, answer: orders.Answer) -> None:
+    def _take_note(self, process: Process, answer: Answer) -> None:
         self._idle_deaths = 0
         self.cpu_seconds += answer.cpu_seconds
         for warning in answer.warnings:
@@ -165,7 +173,7 @@ class Worker:
         self, process: Process, death: Died, attempt: int, seconds: float, limit: float
     ) -> None:
         """Raise, unless the death may have come from outside and is worth another attempt."""
-        settings = self._settings
+        settings = self.settings
         is_lost_and_late = not death.status and seconds >= limit
         if process.has_stalled or supervision.is_timeout(death.status) or is_lost_and_late:
             raise CompileTimeout(f"compiling took longer than compile_timeout, which is {limit} s")
@@ -195,7 +203,7 @@ class Worker:
         return process
 
     def _spawn(self, launched: list[supervision.Child] | None = None) -> Process:
-        process = Process(self._settings, launched or [])
+        process = Process(self.settings, launched or [])
         self._processes.add(process)
         spawn(self._nursery, self._watch, process)
         spawn(self._nursery, process.keep_time)
@@ -219,7 +227,7 @@ class Worker:
         process.kill()  # and its watcher reaps it
         self._process = None
         # Otherwise the next order starts one. That, not a loop, reports why it cannot start.
-        if self._idle_deaths < _ATTEMPTS and not self._settings.background:
+        if self._idle_deaths < _ATTEMPTS and not self.settings.background:
             try:
                 self._start()
             except Exception as error:

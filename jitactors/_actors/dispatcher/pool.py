@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ..._protocol.orders import size_class
 from ..._protocol.tenants import Account, Tenant
 from ..mailbox import ReplyTo
-from ..messages import FOREGROUND, SPARE, Work
+from ..messages import FOREGROUND, SPARE
 from ..ticket import Ticket
 from .backlog import Assignment, Backlog, Job, Lane
 
@@ -73,7 +73,7 @@ class WorkerPool:
         jobs, guesses = taken
         for tenant, guess in guesses.items():
             self.backlog.shares.charge(tenant, guess)
-        requests = [job.request if isinstance(job, Work) else job.reply_to for job in jobs]
+        requests = [job.request for job in jobs]
         addresses, size = [job.reply_to for job in jobs], size_class(jobs[0].cost)
         self._busy[slot] = _Given(time.perf_counter(), addresses, requests, size, guesses)
         return slot, jobs

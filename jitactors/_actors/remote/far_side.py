@@ -13,16 +13,17 @@ from typing import Any
 import trio
 
 from ..._errors import CompileError, JitError
-from ..._protocol.orders import FAILED, Failure, Order, WorkerSettings
+from ..._protocol import wire
+from ..._protocol.orders import Failure, TimedOrder, WorkerSettings
 from ..compiler.worker import Worker
 
-_Requests = queue.SimpleQueue[tuple[str, Order, Future[Any]] | None]
+_Requests = queue.SimpleQueue[tuple[str, TimedOrder | None, Future[Any]] | None]
 
 _MOST_KEPT = 3  # workers for each thread, for applications whose settings differ
 
 
 class _ThisThread(threading.local):
-    """The pid is part of the key, since a forked child has none of the keepers' threads."""
+    """This thread's keepers. The pid is in the key, since a forked child lacks their threads."""
 
     def __init__(self) -> None:
         self.keeper = functools.lru_cache(_MOST_KEPT)(lambda pid, settings: _Keeper(settings))
@@ -32,18 +33,18 @@ _this_thread = _ThisThread()
 
 
 def pack(value: Any) -> bytes:
-    """Equal values give equal bytes, by which Dask knows that one run will do for several."""
-    return zlib.compress(marshal.dumps(value, 2), 1)  # later versions record what is shared
+    """Encode equal values as equal bytes, by which Dask knows that one run will do for both."""
+    return zlib.compress(marshal.dumps(wire.encode(value), 2), 1)  # later versions note sharing
 
 
 def unpack(packed: bytes) -> Any:
-    return marshal.loads(zlib.decompress(packed))
+    return wire.decode(marshal.loads(zlib.decompress(packed)))
 
 
 def carry_out(request: bytes) -> bytes:
     """Return the order's result. This raises only if the order had better go elsewhere."""
-    toolchain, fields, order = unpack(request)
-    keeper = _this_thread.keeper(os.getpid(), WorkerSettings._make(fields))
+    toolchain, settings, order = unpack(request)
+    keeper = _this_thread.keeper(os.getpid(), settings)
     keeper.requests.put((toolchain, order, answer := Future[Any]()))
     return pack(answer.result())
 
@@ -72,10 +73,10 @@ async def _serve(settings: WorkerSettings, requests: _Requests) -> None:
     await worker.close()
 
 
-async def _result(worker: Worker, toolchain: str, order: Order) -> Any:
+async def _result(worker: Worker, toolchain: str, order: TimedOrder | None) -> Any:
     if (ours := (await worker.target()).toolchain) != toolchain:
         raise JitError(f"it has another toolchain: {ours}, against {toolchain}")
     try:
         return (await worker.finish(order))[0] if order else None
     except CompileError as error:  # an abort or a hang, which any machine would have
-        return FAILED, tuple(Failure.of(error))
+        return Failure.of(error)

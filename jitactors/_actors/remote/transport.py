@@ -8,8 +8,9 @@ from typing import Any
 
 import trio
 
-from ..._protocol.orders import Order, Target, WorkerSettings
+from ..._protocol.orders import Target, TimedOrder, WorkerSettings
 from ..mailbox import Mailbox, open_channel
+from ..messages import RemoteWork
 from ..tasks import sleep_in_real_time, spawn
 from .submitter import Call, Submitter
 
@@ -42,9 +43,9 @@ class Transport:
         self._is_down = self._is_watching = False
         self._pause = _FIRST_PAUSE
 
-    async def carry_out(self, order: Order, cost: int, target: Target) -> Any:
+    async def carry_out(self, work: RemoteWork, target: Target) -> Any:
         """Return the order's result, or None if a local worker must do it."""
-        if self._is_down or self._would_wait(cost):
+        if self._is_down or self._would_wait(work.cost):
             return None
         cpu, _, features = target.processor.partition(" ")
         # Without what a piece does not need, so that more applications send the same bytes.
@@ -56,15 +57,18 @@ class Transport:
             image_limit=0,
             cache_dir=None,
         )
-        preamble = target.toolchain, tuple(settings)
-        if isinstance(result := await self._exchange((*preamble, order), cost), Exception):
+        preamble = target.toolchain, settings
+        order = TimedOrder(
+            work.order, float(work.tenant.compile_timeout or settings.compile_timeout)
+        )
+        if isinstance(result := await self._exchange([*preamble, order], work.cost), Exception):
             self._give_up(result, preamble)
             return None
         self._pause = _FIRST_PAUSE
         return result
 
     def _would_wait(self, cost: int) -> bool:
-        """An executor takes orders in turn, so a cheap unit stays where it can pass others."""
+        """Whether a cheap unit would queue behind dearer ones, which it can pass if it stays."""
         return cost < _CHEAP and any(each > max(2 * cost, 0) for _, each in self._calls.values())
 
     async def _exchange(self, request: object, cost: int = 0) -> object:
@@ -91,7 +95,7 @@ class Transport:
             submitter.cancel(call)  # which does nothing to a future that is done
 
     async def _watch(self) -> None:
-        """An executor that is busy with our earlier orders is not silent."""
+        """Abandon the calls if the executor falls silent. Answers to earlier orders count."""
         patience = self._settings.compile_timeout + _GRACE
         try:
             while self._calls:
@@ -119,7 +123,7 @@ class Transport:
             while True:
                 await sleep_in_real_time(self._pause)
                 self._pause = min(2 * self._pause, _LONGEST_PAUSE)
-                if not isinstance(await self._exchange((*preamble, ())), Exception):
+                if not isinstance(await self._exchange([*preamble, None]), Exception):
                     _log.info("the executor answers again")
                     return
         finally:

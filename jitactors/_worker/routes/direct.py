@@ -13,12 +13,12 @@ from ..llvm.binding import Context, LlvmModule
 from ..passes import private_names, sharing, stack_probes
 
 
-def emit(context: Context, source: str | bytes) -> list[bytes] | None:
-    """Its object, after one with the entries that probe its large frames, if it has any."""
+def emit(context: Context, source: str | bytes) -> list[bytes]:
+    """Return its object, after one with entries that probe any large frames; or none at all."""
     if intake.may_have_debug_information(source):
-        return None  # LLVM could abort on that, unverified
+        return []  # LLVM could abort on that, unverified
     if _may_need_porting(source):
-        return None
+        return []
     with intake.parse(context, source)[0] as module:
         module.set_target(context.triple, context.layout)
         _share_everything(module)
@@ -46,7 +46,7 @@ def _may_need_porting(source: str | bytes) -> bool:
 
 
 def _share_everything(module: LlvmModule) -> None:
-    """As the passes `private_names` and `sharing` do."""
+    """Give each symbol the name and linkage that the passes for names and sharing give it."""
     for are_functions in (False, True):
         for number, value in enumerate(module.values(are_functions)):
             linkage = value.linkage

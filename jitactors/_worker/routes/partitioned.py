@@ -11,6 +11,7 @@ from .. import build
 from ..ir import pieces
 from ..ir.index import Index
 from ..llvm.binding import Context, LlvmModule
+from ..passes.private_names import original_name
 from ..passes.source import Source
 from ..passes.support_code import Support
 from ..passes.tiering import instrumentation
@@ -19,7 +20,7 @@ from .partitions import MOST_TO_COPY, Splitter
 
 
 def split(source: Source) -> Split:
-    """One that must be built whole is a single piece. This closes the source."""
+    """Cut a source into pieces, and close it. One that must be built whole is a single piece."""
     source.close()
     if DIRECT in source.routes:
         route, made = DIRECT, None
@@ -55,11 +56,10 @@ def to_share_out(
     route: str, interface: Interface, plan: LinkPlan, support: Support, made: list[Piece] | None
 ) -> Split:
     inputs: Any = route, tuple(interface), tuple(plan), tuple(support)
-    pieces = None if made is None else tuple(map(tuple, made))
-    return Split(interface.exports, marshal.dumps(inputs), pieces)
+    return Split(interface.exports, marshal.dumps(inputs), made)
 
 
-def open_piece(context: Context, piece: Piece) -> LlvmModule:
+def _open_piece(context: Context, piece: Piece) -> LlvmModule:
     text = piece.text.decode()
     if piece.opt == 0 and piece.prefix:
         text = pieces.without_hints(text)
@@ -69,19 +69,28 @@ def open_piece(context: Context, piece: Piece) -> LlvmModule:
     return LlvmModule(context.header + text)
 
 
-def emit(context: Context, piece: Piece) -> bytes | list[tuple[Any, ...]]:
-    """Its object, or else the slices to emit in its place."""
-    with open_piece(context, piece) as module:
+def emit(context: Context, piece: Piece) -> bytes | list[Piece]:
+    """Return the piece's object, or else the slices to emit in its place."""
+    with _open_piece(context, piece) as module:
         if piece.needs_passes:
             context.optimize(module, piece.opt)
         # Each slice would repeat the debug information.
         may_be_cut = piece.opt and piece.prefix and not context.debug
         if may_be_cut and (texts := slices.cut(module.text(), piece.prefix)):
-            return [tuple(Piece(each.encode(), piece.opt, False)) for each in texts]
+            return [Piece(each.encode(), piece.opt, False) for each in texts]
         return build.to_object(context, module, piece.opt)
 
 
-def link(context: Context, link_inputs: bytes, objects: Sequence[bytes]) -> tuple[Any, ...]:
+def listing(context: Context, piece: Piece) -> tuple[str, str, list[Any]]:
+    """Return the piece's optimised IR, its assembly and its remarks."""
+    from ..llvm import remarks
+
+    with _open_piece(context, piece) as module:
+        made = piece.needs_passes and remarks.optimize(context, module, piece.opt, original_name)
+        return module.text(), context.emit_assembly(module, piece.opt), made or []
+
+
+def link(context: Context, link_inputs: bytes, objects: Sequence[bytes]) -> Compiled:
     route, interface, plan, support = marshal.loads(link_inputs)
     image = build.link(context, objects, LinkPlan(*plan), Support(*support), route)
-    return Compiled(image, Interface(*interface)).pack()
+    return Compiled(image, Interface(*interface))

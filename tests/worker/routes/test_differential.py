@@ -14,10 +14,11 @@ import trio
 
 import jitactors
 from jitactors._actors.compiler import launch
+from jitactors._actors.compiler.runner import JobRunner
 from jitactors._platform.host import SYSTEM
 from jitactors._platform.systems import GUARD
 from jitactors._protocol.image import CONTINUED, DIRECT, MERGED, PARTITIONED, PROMOTED, WHOLE
-from jitactors._protocol.orders import Compiled, CompileUnit, Piece
+from jitactors._protocol.orders import Compiled, CompileUnit
 from jitactors._protocol.profiles import PERIOD
 from jitactors._version import IMAGE_REVISION
 from jitactors._worker import build, passes
@@ -181,13 +182,14 @@ WAYS = [
 
 @pytest.fixture
 def routes(monkeypatch):
-    seen, unpack = [], Compiled.unpack
+    seen, count = [], JobRunner._count
 
-    def note(packed):
-        seen.append((compiled := unpack(packed)).image.route)
-        return compiled
+    def note(runner, payer, result):
+        if isinstance(result, Compiled):
+            seen.append(result.image.route)
+        count(runner, payer, result)
 
-    monkeypatch.setattr(Compiled, "unpack", note)
+    monkeypatch.setattr(JobRunner, "_count", note)
     return seen
 
 
@@ -271,14 +273,16 @@ def digest_of_images():
     for text in [each.read_text() for each in test_passes.FILES]:
         if "@check()" in text and "REFUSED" not in text:
             for unit in (CompileUnit((text,), 2), CompileUnit((text,), 0, tiered=True)):
-                digest.update(marshal.dumps(build.whole(passes.run(Source(portable, unit))), 2))
+                whole = build.whole(passes.run(Source(portable, unit)))
+                digest.update(marshal.dumps(whole.pack(), 2))
             unit = CompileUnit((text + DEAD_CODE,), 1)
             split = partitioned.split(passes.run(Source(portable, unit, [PARTITIONED])))
-            objects = [partitioned.emit(portable, Piece(*each)) for each in split.pieces]
-            digest.update(marshal.dumps(partitioned.link(portable, split.link_inputs, objects), 2))
+            objects = [partitioned.emit(portable, each) for each in split.pieces]
+            linked = partitioned.link(portable, split.link_inputs, objects)
+            digest.update(marshal.dumps(linked.pack(), 2))
             with mock.patch.object(slices, "_INSTRUCTIONS_IN_A_SLICE", 1):
-                cut = partitioned.emit(portable, Piece(*split.pieces[0]))
-            digest.update(marshal.dumps(cut, 2))
+                cut = partitioned.emit(portable, split.pieces[0])
+            digest.update(marshal.dumps(cut if isinstance(cut, bytes) else [*map(tuple, cut)], 2))
     return digest.hexdigest()
 
 

@@ -72,8 +72,8 @@ def _in_workers(monkeypatch, statement):
 async def test_a_background_worker_that_keeps_a_source_is_still_recycled(monkeypatch):
     _in_workers(
         monkeypatch,
-        "from jitactors._worker import server; leak = []; read = server.Server._promote\n"
-        "server.Server._promote = lambda *a: (leak.append(b'x' * (30 << 20)), read(*a))[1]",
+        "from jitactors._worker import server; leak = []; read = server.Server._split_hot_code\n"
+        "server.Server._split_hot_code = lambda *a: (leak.append(b'x' * (30 << 20)), read(*a))[1]",
     )
     async with jitactors.open_jit(compilers=1) as jit:
         seen = set()
