@@ -345,7 +345,7 @@ class ModuleState:
         return lease.program
 
     def await_use(self) -> None:
-        """Have the next call reported. Calls by address are not seen, so an anchor counts as one."""
+        """Have the next call reported. Calls by address go unseen, so an anchor counts as one."""
         self.calls = 0
         if self.is_anchored:
             self.note_use()

@@ -130,7 +130,7 @@ class LiveProfile:
         return bool(self._looping)
 
     def sample(self, addresses: dict[int, str]) -> Sample:
-        """Return what to build. Wait a moment after a review, for looping frames to report again."""
+        """Return what to build. Ask a moment after a review, so looping frames report again."""
         looping, self._looping = self._looping, {}
         loops = {n: self._get(n, LOOP) for n, age in looping.items() if self._get(n, AGE) >= age}
         loops = {number: loop for number, loop in loops.items() if loop not in self._tried}
