@@ -53,7 +53,7 @@ FOR_A_LIBRARY: Sequence[Pass] = (
     stack_probes.probe_large_arguments,
     abi.add_unwind_tables,
     abi.extend_bool_results,
-    workarounds.relax_musttail,
+    workarounds.mend_tail_calls,
     threads.wrap_routines,
     threads.lower_thread_locals,
     block_addresses.confine_or_number,

@@ -16,15 +16,24 @@ def drop_linker_options(source: Source) -> None:
         metadata.remove_named(source.index, f"!{LINKER_OPTIONS}")
 
 
-def relax_musttail(source: Source) -> None:
-    """Turn `musttail` into `tail` in the conventions that guarantee both.
+def mend_tail_calls(source: Source) -> None:
+    """Make the conventions that guarantee tail calls work, and let their stacks be walked.
 
-    LLVM 22.1 on x86-64 never stores the stack arguments of a `musttail` call in those.
+    LLVM 22.1 on x86-64 never stores the stack arguments of a `musttail` call in those, so it
+    becomes `tail`, which they guarantee too. Such a call moves the stack pointer by an amount that
+    no unwind table gives. So each caller, which inlining can make of any function, needs a frame
+    pointer.
     """
-    for function in source.index.functions() if HOST.names[0] == "x86_64" else ():
+    index = source.index
+    if not any("tailcc " in each.middle or "tailcc " in each.body for each in index):
+        return
+    for function in index.functions():
         # A `musttail` call has its caller's convention.
-        if "tailcc" in function.middle and function.convention in ("tailcc", "swifttailcc"):
-            source.index.rewrite("musttail call ", _as_plain_tail_call, [function])
+        if HOST.names[0] == "x86_64" and function.convention in ("tailcc", "swifttailcc"):
+            index.rewrite("musttail call ", _as_plain_tail_call, [function])
+        # GHC's convention passes an argument in that register.
+        if function.convention != "ghccc" and "naked" not in index.attributes(function):
+            index.add_attributes(function, '"frame-pointer"="all"')
 
 
 def _as_plain_tail_call(call: Instruction) -> str:

@@ -54,7 +54,7 @@ TESTED_BY_FOLDER = {
     "stack_probes": "probe_frames",
     "startup_sections": "refuse_loader_sections",
     "support": "note_support",
-    "tail_calls": "relax_musttail",
+    "tail_calls": "mend_tail_calls",
     "thread_locals": "lower_thread_locals",
     "thread_routines": "wrap_routines",
     "unmergeable": "rule_out_merging",

@@ -83,7 +83,7 @@ class Evidence:
 
     def is_telling(self, function: Entity) -> bool:
         """Whether it has run enough for its counts to say more than LLVM's own estimates."""
-        least_heat = profiles.FIRST_RATIO * profiles.cost(function.size)
+        least_heat = tiering.FIRST_RATIO * tiering.cost(function.size)
         heat = self._field(function.name, profiles.HEAT)
         return self.entries(function) >= tiering.LEAST_ENTRIES or heat >= least_heat
 
