@@ -27,6 +27,12 @@ INTRINSICS = {
 }
 
 
+def declare_intrinsics(index: Index) -> None:
+    """Declare those that a continuation may call."""
+    index.declare("void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)")
+    index.declare("void @llvm.assume(i1)")
+
+
 class Address(NamedTuple):
     """A continuation's pointer to a variable of the old frame."""
 
