@@ -250,7 +250,6 @@ class BuildUnits(Order[Compiled]):
 class MakeGlue(Order[CompiledGlue]):
     """Compile thunks and routines, and those of the helpers that exist."""
 
-    offsets: dict[str, int]
     keys: list[str]
     helpers: list[str]
 

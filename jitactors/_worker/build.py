@@ -71,7 +71,7 @@ def _support_graph(context: Context, support: Support) -> LinkGraph:
 
 
 def glue(context: Context, order: MakeGlue) -> CompiledGlue:
-    names, text = generate(order.keys, order.offsets)
+    names, text = generate(order.keys)
     for name in order.helpers:
         if definition := helpers.helper(name, context.host_features):
             names.append(name)

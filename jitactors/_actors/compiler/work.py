@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from ..._platform import cpython
 from ..._protocol import glue_keys, orders
 from ..._protocol.orders import CompiledGlue, Failure, Order
 from ..._protocol.tenants import THE_JIT, Tenant
@@ -123,6 +122,6 @@ class Builders(NamedTuple):
         parts = min(len(thunks) // _THUNKS_FOR_A_WORKER, self.compilers) or 1
         for keys, names in [(routines, helpers), *[(thunks[n::parts], []) for n in range(parts)]]:
             if keys or names:
-                order = orders.MakeGlue(cpython.OFFSETS, list(map(str, keys)), names)
+                order = orders.MakeGlue(list(map(str, keys)), names)
                 ordered.append((keys, self.submit(order, m.URGENT, is_shared=is_shared)))
         return ordered
