@@ -10,33 +10,31 @@ import ctypes
 import functools
 import itertools
 import os
-import struct
 
 from .._errors import Frame
 from .._memory import code_ranges
-from .._platform import cpython
+from .._platform import layouts
 from .._platform.libc import libc
+from .._platform.records import structure
 from .._protocol.image import Description, Image
 from . import call_frames
 
 _MARK = os.urandom(7)
 PLAIN_TRAILER = _MARK + b"\0"  # for a block that has only stubs
-_TRAILER = struct.Struct("<7s?III")  # true; a serial number; the sizes of the code and description
+_Trailer = structure(layouts.Trailer)
+_TRAILER_SIZE = ctypes.sizeof(_Trailer)
 _serials = itertools.count()
-shared_mark = ctypes.create_string_buffer(_MARK)
-cpython.OFFSETS.update(
-    trailer_is_full=len(_MARK), trailer_code_size=len(_MARK) + 5, trailer_tables=_TRAILER.size
-)
+shared_mark = (ctypes.c_uint8 * len(_MARK))(*_MARK)
 
 
 def trailer_size(image: Image) -> int:
-    return _TRAILER.size + len(image.description)
+    return _TRAILER_SIZE + len(image.description)
 
 
 def trailer(image: Image) -> bytes:
     """Return the bytes that go right after the image's code."""
     sizes = len(image.code), len(image.description)
-    return _TRAILER.pack(_MARK, True, next(_serials) % 2**32, *sizes) + image.description
+    return bytes(_Trailer(shared_mark, True, next(_serials), *sizes)) + image.description
 
 
 class LoadedImage:
@@ -86,11 +84,12 @@ def find(address: int) -> LoadedImage | None:
     mark = libc().memmem(address, arena.start + arena.length - address, _MARK, len(_MARK))
     if not mark or ctypes.string_at(mark, len(PLAIN_TRAILER)) == PLAIN_TRAILER:
         return _NO_CODE
-    return _read(mark, ctypes.string_at(mark, _TRAILER.size))
+    return _read(mark, ctypes.string_at(mark, _TRAILER_SIZE))
 
 
 @functools.lru_cache(maxsize=16)
 def _read(mark: int, fields: bytes) -> LoadedImage:
-    *_, code_size, size = _TRAILER.unpack(fields)
-    description = Description.unpack(ctypes.string_at(mark + _TRAILER.size, size))
-    return LoadedImage(mark - code_size, code_size, description)
+    """Read the trailer at `mark`. The serial number in its `fields` keeps the cache right."""
+    found = _Trailer.from_buffer_copy(fields)
+    packed = ctypes.string_at(mark + _TRAILER_SIZE, found.description_size)
+    return LoadedImage(mark - found.code_size, found.code_size, Description.unpack(packed))

@@ -2,10 +2,11 @@
 
 import ctypes
 
-from .._platform import cpython, fork
+from .._platform import cpython, fork, layouts
+from .._platform.records import structure
 
 
-class Range(cpython.record("range", "next", "start", "length", "is_glue")):  # type: ignore[misc]
+class Range(structure(layouts.Range)):  # type: ignore[misc]
     """One entry of the list."""
 
 

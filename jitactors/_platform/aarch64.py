@@ -97,7 +97,6 @@ _UDF = 0x4A41
 
 _REGISTERS = Registers(
     stack_pointer=31,
-    frame_pointer=29,
     return_address=30,
     argument=0,
     offsets={n: 184 + 8 * n for n in range(32)},
@@ -109,7 +108,7 @@ _EXITS = Exits(
     mark=r"mov x17, sp\0A stp x17, x29, [$0]\0A adr x17, 1f\0A str x17, [$0, 16]\0A "
     r"mrs x17, fpcr\0A str x17, [$0, 24]",
     reset=r"ldr x17, [$0, 24]\0A msr fpcr, x17",
-    sign='"hint 8", "={x17},0,{x16}"',  # pacia1716, which does nothing on an older processor
+    sign=("hint 8", "={x17},0,{x16}"),  # pacia1716, which does nothing on an older processor
     take=r"ldr x17, [$0, 16]\0A ldp x16, x29, [$0]\0A mov sp, x16\0A br x17",
     scratch="x17",
     others=(*[f"x{n}" for n in range(19, 29)], *[f"d{n}" for n in range(8, 16)]),

@@ -37,7 +37,6 @@ class Registers(NamedTuple):
     """Their numbers in unwind tables, and where a signal's context has them."""
 
     stack_pointer: int
-    frame_pointer: int
     return_address: int
     argument: int  # the first
     offsets: Mapping[int, int]  # by number
@@ -56,7 +55,8 @@ class Exits(NamedTuple):
     take: str  # loads the rest, and jumps
     scratch: str  # the register that those use
     others: tuple[str, ...]  # every further register that a callee may have to preserve
-    sign: str  # with constraints: signs a return address, given the stack pointer at the entry
+    # Text and constraints. It signs a return address, given the stack pointer at the entry.
+    sign: tuple[str, str]
 
 
 class Architecture(NamedTuple):

@@ -61,7 +61,6 @@ def _trampoline(context: int, target: int) -> bytes:
 _CHECKPOINT = _checkpoint(b"\x48\x89\x44\x24\xf8" + _READ_THREAD_POINTER, b"\x48\x8b\x44\x24\xf8")
 _REGISTERS = Registers(
     stack_pointer=7,
-    frame_pointer=6,
     return_address=16,
     argument=5,
     offsets={n: 40 + 8 * at for n, at in enumerate([13, 12, 14, 11, 9, 8, 10, 15, *range(8)])},
@@ -75,7 +74,7 @@ _EXITS = Exits(
     # Abandoned code may leave values or an exception in the x87 unit, or the direction flag set.
     reset="fninit; fldcw 28($0); ldmxcsr 24($0); cld",
     take="movq $0, %r11; movq (%r11), %rsp; movq 8(%r11), %rbp; jmpq *16(%r11)",
-    sign='"", "=r,0,r"',
+    sign=("", "=r,0,r"),
     scratch="r11",
     others=("rbx", "rsi", "rdi", "r12", "r13", "r14", "r15", *[f"xmm{n}" for n in range(6, 16)]),
 )

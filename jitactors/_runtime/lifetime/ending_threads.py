@@ -6,12 +6,13 @@ Those are calls in flight, but they have no Python and so take no lease. Glue co
 import ctypes
 import functools
 
-from ..._platform import fork
+from ..._platform import cpython, fork, layouts
+from ..._platform.records import offset_of
 from ..._protocol import glue_keys
 from .. import doorbell
 from ..calls import glue, thread_locals
 
-_count = glue.cells["ending_threads"]  # in the form of a program's count of pending destructors
+_COUNT = ctypes.addressof(cpython.shared) + offset_of(layouts.Shared, "ending_threads")
 _kept: set[object] = set()
 
 
@@ -21,18 +22,16 @@ def keep(lease: object) -> None:
     A thread that starts to end later cannot reach that code, so a count of zero at any later moment
     is enough.
     """
-    if glue_keys.THREADS in glue.addresses and thread_locals.has_pending_destructors(
-        ctypes.addressof(_count)
-    ):
+    if glue_keys.THREADS in glue.addresses and thread_locals.has_pending_destructors(_COUNT):
         _kept.add(lease)
-        doorbell.Listener(ctypes.addressof(_count), _release)
+        doorbell.Listener(_COUNT, _release)
         _release()  # the doorbell may have rung already
 
 
 def _release() -> None:
     leases = set(_kept)  # first: what is added later may be for a thread that the count lacks
-    if not thread_locals.has_pending_destructors(ctypes.addressof(_count)):
+    if not thread_locals.has_pending_destructors(_COUNT):
         _kept.difference_update(leases)
 
 
-fork.on_fork(after_in_child=functools.partial(setattr, _count, "value", 0))
+fork.on_fork(after_in_child=functools.partial(setattr, cpython.shared, "ending_threads", 0))

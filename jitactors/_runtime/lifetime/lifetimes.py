@@ -20,7 +20,7 @@ from typing import NamedTuple, Protocol
 
 from ..._errors import NotLoadedError
 from ..._memory.allocation import Blocks
-from ..._platform import cpython, pages
+from ..._platform import cpython, objects, pages
 from ..._protocol.orders import CompileUnit, Surroundings
 from ..calls import call_leases
 from ..calls.callbacks import Binding
@@ -211,7 +211,7 @@ class Program:
         return self.symbols.stubs() | exports
 
 
-@cpython.native("lease", "table", "calls_out", "guard")
+@cpython.native(objects.Lease)
 class Lease:
     """Stands for the code that a call beginning now could run."""
 
@@ -229,7 +229,7 @@ class Lease:
         self.guard = program.guard
 
 
-@cpython.native("module", "calls", slots=("lease",))
+@cpython.native(objects.ModuleState)
 class ModuleState:
     """What a module's owner publishes, and handles point to. It is loaded while it has a lease."""
 

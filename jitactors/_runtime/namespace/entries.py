@@ -14,7 +14,7 @@ from typing import NamedTuple, NoReturn
 
 from ..._errors import JitError, LinkError
 from ..._memory.allocation import Allocation, InFlightAllocation, Need
-from ..._platform import pages
+from ..._platform import cpython, pages
 from ..._platform.host import HOST
 from ..._protocol import signature
 from ..._protocol.image import round_up
@@ -116,7 +116,7 @@ class Entry:
 
 def entry_rows(entries: Sequence[Entry], alignment: int) -> Rows:
     """Return a stub and a trampoline for each entry. The slots for handles follow the stubs'."""
-    glue.cells["refusal"].value = glue.address(REFUSAL_GLUE)
+    cpython.shared.refusal = glue.address(REFUSAL_GLUE)
     resolve = glue.addresses["jitactors.resolve"]
     trampolines = tuple([HOST.trampoline(id(each._binding), resolve) for each in entries])
 

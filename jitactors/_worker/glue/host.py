@@ -22,7 +22,7 @@ TICK_SIGNAL: int = getattr(_signal, layouts.TICK, 0)
 # Assembly
 RESET_MODES, TAKE_EXIT = HOST.exits.reset, HOST.exits.take
 EXIT_CONSTRAINTS = f"r,~{{{HOST.exits.scratch}}},~{{memory}}"
-SIGN, SIGN_CONSTRAINTS = HOST.exits.sign[1:-1].split('", "')
+SIGN, SIGN_CONSTRAINTS = HOST.exits.sign
 CHECKPOINT_FAULT = int.from_bytes(HOST.checkpoint.code[-4:], "little", signed=True)
 CHECKPOINT_JUMP_SIZE = HOST.checkpoint_jump_size
 BREAKPOINT_OVERRUN = int(len(HOST.trap) == 1)  # x86 reports one after it has run
