@@ -1,4 +1,4 @@
-"""The layouts of CPython's and NumPy's objects, and of those of ours that native code reads."""
+"""The layouts of the objects that native code reads: CPython's, NumPy's, Arrow's and ours."""
 
 from __future__ import annotations
 
@@ -87,6 +87,36 @@ class NDArray(Object):
     base: Object
     dtype: DType
     flags: Int32
+
+
+class ArrowSchema(Record):
+    """This and the next two are Arrow's C data interface."""
+
+    format: int
+    unread: Words = embedded(5)
+    dictionary: ArrowSchema
+    release: int
+    private: int
+
+
+class ArrowArray(Record):
+    length: int
+    nulls: int
+    offset: int
+    buffer_count: int
+    child_count: int
+    buffers: Words
+    children: int
+    dictionary: ArrowArray
+    release: int
+    private: int
+
+
+class ArrowStream(Record):
+    get_schema: int
+    get_next: int
+    get_last_error: int
+    release: int
 
 
 # Each of these starts the class of the same name, by `cpython.native`. Its raw words come first,

@@ -6,10 +6,11 @@ A thunk only decides yes or no. The same rules stand here in Python, to find the
 import ctypes
 import math
 import operator
-import struct
 from typing import Any
 
 from ..._platform.cpython import api
+from ..._platform.objects import Buffer
+from ..._platform.records import structure
 from ..._protocol.signature import Parameter, Signature
 from ..._protocol.value_types import Memory, Type
 from . import columns
@@ -250,12 +251,12 @@ def _item_type(view: memoryview) -> str:
 
 def _start_of(obj: object, flags: int) -> int | None:
     """A buffer's address, which Python does not show, or None if it refuses these flags."""
-    fields = ctypes.create_string_buffer(80)  # a Py_buffer
+    fields = ctypes.pointer(view := structure(Buffer)())
     try:
         _get_buffer(id(obj), fields, flags)
     except (TypeError, ValueError, BufferError):
         return None
-    start: int = struct.unpack_from("P", fields)[0]
+    start: int = view.data
     suits = flags == _STRIDED or _is_contiguous(fields, b"A")
     _release_buffer(fields)
     return start if suits else None

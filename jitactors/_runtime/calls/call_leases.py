@@ -9,10 +9,10 @@ import contextlib
 import weakref
 from typing import Any
 
-from ..._platform import cpython
+from ..._platform import cpython, objects
 
 
-@cpython.native("holder", slots=("lease", "lease_source"))
+@cpython.native(objects.Holder)
 class Holder:
     """One Function's hold on a lease. It never changes, so a thunk may borrow its fields."""
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from ..._errors import JitError, SignatureError
-from ..._platform import cpython
+from ..._platform import cpython, objects
 from ..._platform.host import unsupported
 from ..._protocol import signature
 from ..._protocol.value_types import Type
@@ -57,7 +57,7 @@ def _check_signature(text: str) -> None:
             raise SignatureError(f"a callback takes only scalars, tuples and ptr, not {parameter}")
 
 
-@cpython.native("binding", "exits", slots=("function",))
+@cpython.native(objects.Binding)
 class Binding:
     """One program's use of a callback. Its trampoline holds this object's address."""
 

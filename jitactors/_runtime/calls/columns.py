@@ -1,11 +1,12 @@
-"""Takes the Arrow columns that glue/arrow.ll does not, and says why one is refused."""
+"""Takes the Arrow columns that glue does not, and says why one is refused."""
 
 import ctypes
 import re
 from typing import Any
 
-from ..._platform import pages
 from ..._platform.cpython import api
+from ..._platform.objects import ArrowArray, ArrowSchema, ArrowStream
+from ..._platform.records import structure
 from ..._protocol.signature import Parameter
 from ..._protocol.value_types import ARROW_FORMATS
 
@@ -16,46 +17,32 @@ _NAMES = {each: name for name, each in ARROW_FORMATS.items()} | {
     "+m": "map",
     "n": "null",
 }
-# Words of the C data interface's structs.
-_FORMAT, _VALUES, _SCHEMA_RELEASE = 0, 6, 7
-_LENGTH, _BUFFER_COUNT, _BUFFERS, _DICTIONARY, _ARRAY_RELEASE = 0, 3, 5, 7, 8
-_GET_SCHEMA, _GET_NEXT, _LAST_ERROR, _STREAM_RELEASE = range(4)
-
 _contents = api("PyCapsule_GetPointer", ctypes.c_size_t, ctypes.py_object, ctypes.c_char_p)
-_Words = ctypes.c_size_t * 10
+_Schema, _Array, _Stream = map(structure, (ArrowSchema, ArrowArray, ArrowStream))
 # An array with no rows. Its buffers are zeros, and it is its own dictionary.
-_zeros, _buffers, _empty = _Words(), _Words(), _Words()
-_buffers[:] = [ctypes.addressof(_zeros)] * len(_buffers)
-_empty[_BUFFER_COUNT], _empty[_BUFFERS] = 3, ctypes.addressof(_buffers)
-_empty[_DICTIONARY] = ctypes.addressof(_empty)
+_zeros = _Array()
+_buffers = (ctypes.c_size_t * 4)(*[ctypes.addressof(_zeros)] * 4)
+_empty = _Array(buffer_count=3, buffers=ctypes.addressof(_buffers))
+_empty.dictionary = ctypes.addressof(_empty)
 
 
-def _word(struct: int, number: int) -> int:
-    return pages.load_words(struct, number + 1)[number]
-
-
-def _call(struct: int, number: int, result: Any, *others: int) -> Any:
-    kind = ctypes.CFUNCTYPE(result, *[ctypes.c_size_t] * (1 + len(others)))
-    return kind(_word(struct, number))(struct, *others)
+def _call(function: int, result: Any, *records: Any) -> Any:
+    kind = ctypes.CFUNCTYPE(result, *[ctypes.c_size_t] * len(records))
+    return kind(function)(*map(ctypes.addressof, records))
 
 
 class _Received:
     """A schema or an array from a stream, which is released with this object."""
 
-    def __init__(self, stream: int, getter: int) -> None:
-        self._words = _Words()
-        self._release = _SCHEMA_RELEASE if getter == _GET_SCHEMA else _ARRAY_RELEASE
-        self.address = ctypes.addressof(self._words)
-        if _call(stream, getter, ctypes.c_int, self.address):
-            reason = _call(stream, _LAST_ERROR, ctypes.c_char_p) or b"it gives no reason"
+    def __init__(self, stream: Any, getter: int, record: Any) -> None:
+        self.record = record
+        if _call(getter, ctypes.c_int, stream, record):
+            reason = _call(stream.get_last_error, ctypes.c_char_p, stream) or b"it gives no reason"
             raise ValueError(f"is a stream that failed: {reason.decode(errors='replace')}")
 
-    def __bool__(self) -> bool:
-        return bool(self._words[self._release])
-
     def __del__(self) -> None:
-        if self:
-            _call(self.address, self._release, None)
+        if self.record.release:
+            _call(self.record.release, None, self.record)
 
 
 def take_column(obj: Any, spelling: str) -> tuple[int, object]:
@@ -70,44 +57,47 @@ def take_column(obj: Any, spelling: str) -> tuple[int, object]:
 def check(column: Parameter, obj: Any) -> tuple[int, ...]:
     """Raise the reason for a refusal, or return the column's shape."""
     address, _holder = take_column(obj, column.type.spelling)
-    return (_word(address, _LENGTH),)
+    return (_Array.from_address(address).length,)
+
+
+def _opened(kind: Any, capsule: object, name: bytes) -> Any:
+    if not (record := kind.from_address(_contents(capsule, name))).release:
+        raise ValueError("has been released")
+    return record
 
 
 def _from_array(capsules: Any, spelling: str) -> tuple[int, object]:
     if not (isinstance(capsules, tuple) and len(capsules) == 2):
         raise TypeError("has an __arrow_c_array__ that does not return two capsules")
-    schema, array = map(_contents, capsules, (b"arrow_schema", b"arrow_array"))
-    if not (_word(schema, _SCHEMA_RELEASE) and _word(array, _ARRAY_RELEASE)):
-        raise ValueError("has been released")
+    schema, array = map(_opened, (_Schema, _Array), capsules, (b"arrow_schema", b"arrow_array"))
     _check_type(schema, spelling)
-    return array, capsules
+    return ctypes.addressof(array), capsules
 
 
 def _from_stream(capsule: Any, spelling: str) -> tuple[int, object]:
-    if not _word(stream := _contents(capsule, b"arrow_array_stream"), _STREAM_RELEASE):
-        raise ValueError("has been released")
-    _check_type((schema := _Received(stream, _GET_SCHEMA)).address, spelling)
-    found = ctypes.addressof(_empty), schema
-    while chunk := _Received(stream, _GET_NEXT):
-        if _word(chunk.address, _LENGTH):
-            if found[1] is not schema:
-                raise TypeError(
-                    "has several chunks; join them, as with combine_chunks() or rechunk(), or "
-                    "call it for each"
-                )
-            found = chunk.address, chunk
-    return found
+    stream = _opened(_Stream, capsule, b"arrow_array_stream")
+    schema, found = _Received(stream, stream.get_schema, _Schema()), None
+    _check_type(schema.record, spelling)
+    while (chunk := _Received(stream, stream.get_next, _Array())).record.release:
+        if chunk.record.length and found:
+            raise TypeError(
+                "has several chunks; join them, as with combine_chunks() or rechunk(), or "
+                "call it for each"
+            )
+        found = chunk if chunk.record.length else found
+    return ctypes.addressof(found.record if found else _empty), found
 
 
-def _check_type(schema: int, spelling: str) -> None:
+def _check_type(schema: Any, spelling: str) -> None:
     if (found := _name_of(schema)) != spelling:
         raise TypeError(f"has items of type {found}, but the signature has {spelling}")
 
 
-def _name_of(schema: int) -> str:
-    text = ctypes.string_at(_word(schema, _FORMAT)).decode(errors="replace")
+def _name_of(schema: Any) -> str:
+    text = ctypes.string_at(schema.format).decode(errors="replace")
     if decimal := re.fullmatch(r"d:\d+,(-?\d+)(?:,(\d+))?", text):
         return f"decimal{decimal[2] or 128}_{decimal[1]}"
     without_zone = "".join(text.partition(":")[:2])
     name = _NAMES.get(without_zone, f"{text!r} (in Arrow's C data interface)")
-    return f"dictionary_{name}_{_name_of(values)}" if (values := _word(schema, _VALUES)) else name
+    values = schema.dictionary and _name_of(_Schema.from_address(schema.dictionary))
+    return f"dictionary_{name}_{values}" if values else name

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, NoReturn, Protocol, Self, TypeVar
 
 from ..._errors import ClosedError, SignatureError
+from ..._platform import objects
 from ..._platform.cpython import native
 from ..loading.exports import Export
 from . import arguments, c_types, glue, introspection
@@ -68,7 +69,7 @@ class Handle(Generic[_Held]):
         )
 
 
-@native("function", "_thunk", "_index", slots=("_lease_source", "_holder"), called_through="_thunk")
+@native(objects.Function)
 class Function(Handle[Callee]):
     """A callable export of a module. `fn(*args)` holds the GIL, and works from any thread."""
 

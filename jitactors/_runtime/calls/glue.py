@@ -163,7 +163,7 @@ def show_to_debugger() -> None:
     """Show all the glue so far, so that a backtrace goes on through it."""
     with fork.lock:
         for code in [each for each, is_shown in _loaded.items() if not is_shown]:
-            code.registrations += (debugger.Entry(debugger.symbol_file(code.blocks[0])),)
+            code.registrations += (debugger.SymbolFile(debugger.symbol_file(code.blocks[0])),)
             _loaded[code] = True
 
 

@@ -11,7 +11,7 @@ from ..._platform import pages
 from ..._platform.layouts import FRAMES_AT_EACH_END
 
 
-def _generated(pc: int) -> code_map.Code | None:
+def _generated(pc: int) -> code_map.LoadedImage | None:
     arena = code_ranges.find(pc)
     return code_map.find(pc) if arena and not arena.is_glue else None
 

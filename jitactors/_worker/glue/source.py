@@ -19,7 +19,7 @@ _USED = pattern(r"@(?!llvm\.)([\w.]+)(\(?)")
 _PLACEHOLDER = pattern(r"\$([A-Z_]+)([+-]\d+)?")
 
 
-def generate(keys: list[str], _: object = None) -> tuple[list[str], str]:
+def generate(keys: list[str]) -> tuple[list[str], str]:
     """Return the names that the keys define, and their IR."""
     written, pieces = [], [""]
     for key in keys:

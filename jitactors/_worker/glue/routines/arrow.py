@@ -3,22 +3,10 @@
 from __future__ import annotations
 
 from ...._language.primitives import NULL, address_of, at, on_stack
-from ...._platform.objects import Object, Objects
-from ...._platform.records import Record, Words, embedded
+from ...._platform.objects import ArrowArray, ArrowSchema, Object, Objects
+from ...._platform.records import Words
 from . import c
 from .c import shared
-
-
-class _Schema(Record):
-    format: int
-    unread: Words = embedded(5)
-    dictionary: int
-    release: int
-
-
-class _Array(Record):
-    unread: Words = embedded(8)
-    release: int
 
 
 def arrow(obj: Object, holder: Objects, letters: int, count: int, spelling: object) -> int:
@@ -41,8 +29,8 @@ def _plain_array(obj: Object, holder: Objects, letters: int, count: int) -> int:
     holder[0] = pair = c.PyObject_VectorcallMethod(shared.arrow_method, args, 1, NULL)
     if not pair or not (second := c.PyTuple_GetItem(pair, 1)):
         return 0
-    schema = at(_Schema, c.PyCapsule_GetPointer(c.PyTuple_GetItem(pair, 0), b"arrow_schema"))
-    array = at(_Array, c.PyCapsule_GetPointer(second, b"arrow_array"))
+    schema = at(ArrowSchema, c.PyCapsule_GetPointer(c.PyTuple_GetItem(pair, 0), b"arrow_schema"))
+    array = at(ArrowArray, c.PyCapsule_GetPointer(second, b"arrow_array"))
     if not (schema and array and schema.release and array.release) or schema.dictionary:
         return 0
     return 0 if c.strncmp(schema.format, text, count) else int(array)
