@@ -104,7 +104,8 @@ class Ingress:
         try:
             self._witness, other = descriptors.pipe()
         except OSError as error:
-            raise JitError(f"a Jit cannot open: {error}; raise `ulimit -n`") from None
+            advice = "lower `compilers`, or raise `ulimit -n`"
+            raise JitError(f"a Jit cannot open: {error}; {advice}") from None
         other.close()
         _ingresses.add(self)
 

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Collection, Sequence
 
+from ..._protocol import tiering
 from ..._protocol.image import CONTINUED, PARTITIONED, PROMOTED
 from ..._protocol.orders import CompileUnit, Piece, Split
 from ..._protocol.profiles import Sample
@@ -13,7 +14,7 @@ from ..ir.entities import Entity
 from ..llvm.binding import Context
 from ..passes import block_addresses
 from ..passes.source import Source
-from ..passes.tiering import continuations, variables, watches, weights
+from ..passes.tiering import continuations, variables
 from ..passes.tiering.counts import Counts, Evidence
 from ..passes.tiering.exits import makes_tail_calls
 from ..passes.tiering.guesses import Guesser
@@ -21,14 +22,6 @@ from ..passes.tiering.sites import Sites
 from . import wrappers
 from .partitioned import to_share_out
 from .partitions import MOST_TO_COPY, Partition, Splitter
-
-# In instructions, as estimated. A function is copied to its callers, for LLVM to inline, if it is
-# tiny; or if it is small, and has been called often; or if it is of medium size, and hot.
-_TINY, _MEDIUM = 15, 400
-_OFTEN = 300
-# A function below this size is most likely one loop after another. Its frame has yet to reach the
-# later ones, so the profile must not make them look cold.
-_LARGEST_KERNEL = 2000
 
 
 class Promoter:
@@ -41,14 +34,13 @@ class Promoter:
         read = sources.read(context, unit.sources, verifies)
         self.source = source = passes.run(Source(context, unit, [PARTITIONED], read))
         source.close()
-        for name, declaration in variables.INTRINSICS.items():
-            if name not in source.index.entities:
-                source.index.add(declaration)
+        variables.declare_intrinsics(source.index)
         self.graph = graph = source.call_graph()
         self.functions = {e.name: e for e in source.index.functions() if e.name in source.places}
-        self.tiny, self.small, self.medium = map(graph.inlinable, (_TINY, MOST_TO_COPY, _MEDIUM))
+        self.tiny, self.small, self.medium = map(
+            graph.inlinable, (tiering.TINY, MOST_TO_COPY, tiering.MEDIUM)
+        )
         self.wrappers = wrappers.find(source.index, graph, self.small)
-        self.watch = watches.add_routine(source.index, source.interface.profile)
         self.guesser = Guesser(source, self.functions)
         self.cutter = pieces.Cutter(source.index)
 
@@ -87,16 +79,20 @@ class _Round:
         self._annotated = functools.cache(self._annotate_function)
         self._summary = metadata.flag(1, "ProfileSummary", evidence.summary())
         self._copied = promoter.tiny.union(
-            [each for each in promoter.small if evidence.entries(each) >= _OFTEN],
-            [e for e in promoter.medium if evidence.entries(e) >= max(evidence.least_hot, _OFTEN)],
+            [each for each in promoter.small if evidence.entries(each) >= tiering.OFTEN],
+            [
+                e
+                for e in promoter.medium
+                if evidence.entries(e) >= max(evidence.least_hot, tiering.OFTEN)
+            ],
         )
 
     def _annotate(self, function: Entity, body: Body, sites: Sites) -> None:
         counts = self._evidence.of_name(function.name)
         if self._evidence.is_telling(function):
-            weights.annotate(body, sites, counts)
+            counts.weigh_branches(body, sites)
         if self._may_watch:
-            watches.watch(body, sites, counts, self._source.interface.profile, self._promoter.watch)
+            self._promoter.guesser.watch(body, sites, counts)
         self._promoter.guesser.guess(body, sites, counts)
 
     def _annotate_function(self, function: Entity) -> Entity:
@@ -149,7 +145,7 @@ class _Round:
         annotate = functools.partial(self._annotate, function)
         place = source.places[function.name]
         made, loops = continuations.make(source.index, tables.pop(function), place, loop, annotate)
-        is_kernel = function.size < _LARGEST_KERNEL
+        is_kernel = function.size < tiering.LARGEST_KERNEL
         copied = (self._promoter.medium if is_kernel else self._copied) - {function}
         if not is_kernel:
             made = [self._with_entries(each, function) for each in made]

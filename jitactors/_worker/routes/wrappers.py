@@ -6,7 +6,7 @@ C++ and Rust have thousands. LLVM would run all its passes on each, only to inli
 import functools
 
 from ..._protocol.data_layout import DataLayout
-from ..ir import instructions, types
+from ..ir import instructions
 from ..ir.call_graph import CallGraph, optimised_size
 from ..ir.entities import Entity
 from ..ir.index import Index
@@ -24,7 +24,6 @@ _MUST_AGREE = (
 
 def find(index: Index, graph: CallGraph, inlinable: set[Entity]) -> set[Entity]:
     """Not the graph's roots: a pointer to one could reach a caller that is not known here."""
-    layout = types.layout(index)
 
     @functools.cache
     def must_agree(group: int | None) -> list[str]:
@@ -42,7 +41,7 @@ def find(index: Index, graph: CallGraph, inlinable: set[Entity]) -> set[Entity]:
         )
         if (
             size <= _MOST_INSTRUCTIONS
-            and _has_a_small_frame(function, layout)
+            and _has_a_small_frame(function, index.layout)
             and all(
                 must_agree(e.group) == must_agree(function.group) for e in graph.callers[function]
             )
