@@ -5,9 +5,9 @@ import trio
 
 import jitactors
 
-from ..support import linux_only, native_only
+from ..support import linux_only
 
-pytestmark = [linux_only, native_only]
+pytestmark = linux_only
 
 
 def after_a_tail_call(convention, count):

@@ -97,8 +97,7 @@ class Index:
 
     def sections(self) -> dict[str, Entity]:
         """The first entity in each section that the IR names."""
-        placed = [each for each in self.entities.values() if each.has("section")]
-        return {each.section: each for each in reversed(placed) if each.section}
+        return {name: each for each in reversed(self.entities.values()) if (name := each.section)}
 
     def attributes(self, owner: Entity | Instruction) -> Attributes:
         """The attribute group of a function, or of a call."""

@@ -47,7 +47,7 @@ def with_pieces(module: LlvmModule, pieces: list[str]) -> tuple[LlvmModule, Inde
     """The module linked with more IR. This closes it."""
     with module:
         linked, index = _linked([module.text(), *pieces])
-    index.edits += 1
+    index.edits += 1  # it is no longer the source as it came
     return linked, index
 
 

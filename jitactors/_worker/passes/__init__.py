@@ -1,8 +1,7 @@
 """The passes that make a source ready to compile. Every route runs this one list, in this order.
 
 A pass is a function of the `Source`, and is quick when it has nothing to do. It may edit the IR,
-refuse it, note something in the `Source`, or rule out a route that would get the program wrong. An
-edit rules out the direct route by itself, unless the pass has said how that route does without.
+refuse it, note something in the `Source`, or rule out a route that would get the program wrong.
 
 `far_references` is not in the list: it follows LLVM's own passes, which would undo it.
 """
@@ -10,7 +9,7 @@ edit rules out the direct route by itself, unless the pass has said how that rou
 from collections.abc import Callable, Collection, Sequence
 
 from ..._errors import JitError
-from ..._protocol.image import DIRECT, MERGED
+from ..._protocol.image import MERGED
 from . import (
     abi,
     block_addresses,
@@ -78,12 +77,12 @@ PASSES: Sequence[Pass] = (
     namespaces.hide_addresses,
     tiering.add_profile,
     optimiser.require_lowering,
+    routing.rule_out_direct,  # each pass after it says whether that route can do without its edits
     stack_probes.probe_frames,
     processor.retarget,
     namespaces.forbid_outside_bodies,
     routing.rule_out_merging,
 )
-_HAVE_A_DIRECT_FORM = stack_probes.probe_frames, processor.retarget
 
 # LLVM aborts on IR that has one of these, unless a pass has edited it.
 NAMES_TO_PORT = workarounds.LINKER_OPTIONS, windows.IMAGE_BASE
@@ -93,10 +92,7 @@ def run(source: Source, passes: Sequence[Pass] = PASSES) -> Source:
     """Run the passes on a source, and return it. If one refuses the source, this closes it."""
     try:
         for each in passes:
-            edits = source.index.edits
             each(source)
-            if source.index.edits != edits and each not in _HAVE_A_DIRECT_FORM:
-                source.rule_out(DIRECT)
     except BaseException:
         source.close()
         raise

@@ -1,6 +1,7 @@
 """Keep LLVM from assuming what a namespace decides, since another member may change that."""
 
 from ..._protocol import library_names
+from ..._protocol.image import DIRECT
 from ..ir import lexer
 from ..ir.instructions import Instruction
 from .interface import prototype_of
@@ -60,3 +61,4 @@ def forbid_outside_bodies(source: Source) -> None:
         )
         if not (function.is_defined or is_pasted or "alwaysinline" in index.attributes(function)):
             index.add_attributes(function, "noinline")
+            source.rule_out(DIRECT)

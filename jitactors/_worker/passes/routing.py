@@ -54,6 +54,12 @@ def rule_out_partitions(source: Source) -> None:
             source.rule_out(PARTITIONED)
 
 
+def rule_out_direct(source: Source) -> None:
+    """Keep a source that has been edited from the direct route, which emits it as it came."""
+    if source.index.edits:
+        source.rule_out(DIRECT)
+
+
 def rule_out_merging(source: Source) -> None:
     """Keep out of a merge what only a whole module can have, and what would hold the others up."""
     index = source.index

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from ..._link.layout import LinkPlan
 from ..._protocol.glue_keys import RUNTIME
-from ..._protocol.image import DIRECT, STACK_MAPS
+from ..._protocol.image import STACK_MAPS
 from ..._protocol.orders import CompileUnit, Interface
 from ..._protocol.profiles import ProfileOffsets
 from ..ir import assembly, pieces, sources
@@ -36,7 +36,7 @@ class Source:
         self.routes = set(routes)
         self._module: LlvmModule | None
         self._module, self.index = read or sources.read(context, unit.sources)
-        self._note_index()
+        self.assembly = assembly.read(self.index)
         self._graph: CallGraph | None = None
         self.supplied: list[str] = []  # the names that libraries to inline from define
         self.thread_locals: dict[str, Entity] = {}  # by token
@@ -48,11 +48,6 @@ class Source:
         self.places: dict[
             str, ProfileOffsets
         ] = {}  # where each function's counts go in the profile
-
-    def _note_index(self) -> None:
-        self.assembly = assembly.read(self.index)
-        if self.index.edits:
-            self.rule_out(DIRECT)
 
     def visible(self) -> list[Entity]:
         """The entities that other modules could know by name, until `sharing` relinks them."""
@@ -74,7 +69,7 @@ class Source:
         assert self._module
         header, module, self._module = self.context.header, self._module, None
         self._module, self.index = sources.with_pieces(module, [header + each for each in texts])
-        self._note_index()
+        self.assembly = assembly.read(self.index)
 
     def take_module(self) -> LlvmModule:
         """Return the edited module. The text is parsed again only if setters cannot edit it."""

@@ -14,7 +14,7 @@ from jitactors._protocol.orders import CompileUnit
 from jitactors._worker import passes
 from jitactors._worker.ir import lexer
 from jitactors._worker.llvm.binding import Context
-from jitactors._worker.passes import libraries
+from jitactors._worker.passes import libraries, routing
 from jitactors._worker.passes.source import Source
 
 from ...support import IS_X86, ROOT
@@ -57,12 +57,14 @@ TESTED_BY_FOLDER = {
     "tail_calls": "mend_tail_calls",
     "thread_locals": "lower_thread_locals",
     "thread_routines": "wrap_routines",
+    "unedited": "rule_out_direct",
     "unmergeable": "rule_out_merging",
     "unwind_tables": "add_unwind_tables",
     "vector_maths": "offer_routines",
     "windows_jumps": "jump_without_unwinding",
     "windows_runtime": "link_static_runtime",
 }
+DIRECT_IS_DECIDED = passes.PASSES.index(routing.rule_out_direct)
 ROUTES = {MERGED, DIRECT, PARTITIONED}
 
 
@@ -106,8 +108,10 @@ def test_a_case(context, path, monkeypatch):
         with pytest.raises(jitactors.JitError, match=message):
             passes.run(source, [wanted])
         return
-    before, state = set(source.routes), state_of(source)
+    before, state, edits = set(source.routes), state_of(source), source.index.edits
     passes.run(source, [wanted])
+    if source.index.edits != edits and passes.PASSES.index(wanted) < DIRECT_IS_DECIDED:
+        routing.rule_out_direct(source)
     if directives(text, "APPLIES") == ["no"]:
         assert state_of(source) == state
     assert before - source.routes == set(" ".join(directives(text, "RULES OUT")).split())

@@ -1,0 +1,2 @@
+; RULES OUT: direct
+define void @f() nounwind { ret void }

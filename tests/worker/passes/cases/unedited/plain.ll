@@ -1,0 +1,2 @@
+; APPLIES: no
+define void @f() uwtable { ret void }
