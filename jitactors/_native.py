@@ -12,8 +12,7 @@ from typing import Any, NamedTuple, overload
 from . import blocking
 from ._api import in_thread, options, requests
 from ._errors import ClosedError
-from ._language import Kernel
-from ._platform import cpython
+from ._platform import cpython, layouts, objects
 from ._platform.host import SYSTEM
 from ._platform.systems import GUARD
 from ._runtime.calls import dispatch, glue
@@ -27,13 +26,13 @@ _MOST_UFUNCS = 256  # that have been unpickled, and are kept for the next task
 
 @functools.cache
 def default_jit() -> blocking.Jit:
-    """It opens at its first request, and again in a forked child."""
+    """The process's own Jit, which opens at its first request and again in a forked child."""
     return blocking.open_jit(compilers=2)
 
 
 @functools.lru_cache(maxsize=_MOST_UFUNCS)
 def _rebuild_ufunc(scalars: tuple[Any, ...], name: str) -> Any:
-    """Pickles call this, as an attribute of the package, so it must keep that name."""
+    """Unpickle a ufunc. Pickles name this as an attribute of the package, so it must stay one."""
     return default_jit().vectorize(scalars, name=name)
 
 
@@ -46,14 +45,14 @@ class _Compiled(NamedTuple):
     function: Function
     bindings: tuple[Any, ...]
     passed: tuple[Any, ...]
-    layouts: list[dispatch.Watch]
+    array_watches: list[dispatch.Watch]
 
     def is_fresh(self) -> bool:
-        layouts = [e for each in self.passed for e in dispatch.watches_of_array(each)]
-        return layouts == self.layouts and all(each.holds() for each in self.bindings)
+        array_watches = [e for each in self.passed for e in dispatch.watches_of_array(each)]
+        return array_watches == self.array_watches and all(each.holds() for each in self.bindings)
 
 
-@cpython.native("native", "_thunk", slots=("_table",), called_through="_thunk")
+@cpython.native(objects.Native)
 class Native:
     """What `native` returns. Call it like its function, from any thread."""
 
@@ -154,11 +153,11 @@ class Native:
 
     def _compile(self, made: Any) -> _Compiled:
         guard = GUARD in SYSTEM.features and cpython.in_main_interpreter()
-        request = requests.CompileNative(Kernel(*made[:5]), self._opt, guard=guard)
-        function = (self._jit or default_jit())._ask(request)[made.name]
+        request = requests.CompileNative(made.kernel, self._opt, guard=guard)
+        function = (self._jit or default_jit())._ask(request)[made.kernel._name]
         self._thunk = glue.addresses["jitactors.dispatch"]
-        layouts = [e for each in made.passed for e in dispatch.watches_of_array(each)]
-        return _Compiled(function, made.bindings, made.passed, layouts)
+        array_watches = [e for each in made.passed for e in dispatch.watches_of_array(each)]
+        return _Compiled(function, made.bindings, made.passed, array_watches)
 
     def _remember(
         self,
@@ -170,16 +169,14 @@ class Native:
         """Add this kind of call to the table."""
         from ._language.definitions import ABSENT
 
-        objects = [*places, *[[each] for each in compiled.passed]]
-        order = [each if type(each) is int else id(each[0]) for each in objects]
+        sources = [*places, *[[each] for each in compiled.passed]]
+        order = [each if type(each) is int else id(each[0]) for each in sources]
         key, versions = dispatch.key_of(given, keywords), self._table[1]
-        if key is None or len(order) > glue.MOST_PASSED or len(versions) >= _MOST_VERSIONS:
+        if key is None or len(order) > layouts.MOST_PASSED or len(versions) >= _MOST_VERSIONS:
             return
-        watches = [
-            *[dispatch.watch(ABSENT, *each) for each in compiled.bindings],
-            *compiled.layouts,
-        ]
-        kept = compiled, keywords, objects
+        watches = [dispatch.watch(ABSENT, *each) for each in compiled.bindings]
+        watches += compiled.array_watches
+        kept = compiled, keywords, sources
         new = dispatch.version(key, compiled.function, order, watches, self._opt == "tiered", kept)
         self._table = dispatch.table([*[each for each in versions if each.key != key], new])
         if self._compiled is None:  # it was closed meanwhile

@@ -7,9 +7,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from .._language.query import taking
 from .._language.query.plan import Plan, Select, label_of, plan
 from .._language.query.results import Stored, Total
+from .._language.query.storage import VIEWS, storage_of
 from .._language.reading import suggestion
 from .._link import vector_routines
 from .._protocol.orders import Target
@@ -36,13 +36,14 @@ def planned(
         schema = pa.schema(given)
     except (TypeError, ValueError) as error:
         raise TypeError(f"expected an Arrow schema, not {type(given).__name__}: {error}") from None
-    made = plan(schema, where, select, functools.partial(vector_routines.widest, target.features))
+    find_routine = functools.partial(vector_routines.widest, target.features)
+    ir, made = plan(schema, where, select, find_routine)
 
     def make(module: Module) -> Scan:
         with module:
-            return Scan(made._replace(ir=""), {name: module[name] for name in module})
+            return Scan(made, {name: module[name] for name in module})
 
-    return ModuleSpec((made.ir,), (), _LEVEL, (), (), "query"), make
+    return ModuleSpec((ir,), (), _LEVEL, (), (), "query"), make
 
 
 class Scan:
@@ -53,13 +54,9 @@ class Scan:
         self._code = code
         self._size = min(max(_MOST_VALUES // len(plan.entries), _LEAST_ROWS), _MOST_ROWS)
         self._totals = [each for each in plan.entries if isinstance(each, Total)]
-        stored = [each.rows for each in self._totals] or plan.entries
-        self._with_items = [each for each in stored if isinstance(each, Stored) and each.item_size]
         # pyarrow's filter fails on views, even where they are within another type.
-        self._may_have_views = not all(
-            pa.types.is_dictionary(each) or (taking.routine_for(each) and each not in taking.VIEWS)
-            for each in plan.result.types
-        )
+        forms = [storage_of(each) for each in plan.result.types if not pa.types.is_dictionary(each)]
+        self._may_have_views = None in forms or VIEWS in forms
 
     def __call__(self, data: Any, cancel: int) -> pa.Table:
         batches, schema = self._batches(data, cancel), self._plan.result
@@ -71,30 +68,26 @@ class Scan:
                 total.updated(state, batch.cells, total.rows and batch.column(total.rows))
                 for total, state in zip(self._totals, states, strict=True)
             ]
-        labels = map(label_of, schema.names)
-        return pa.Table.from_arrays(
-            list(map(Total.result, self._totals, states, labels)), schema=schema
-        )
+        arrays = map(Total.result, self._totals, states, map(label_of, schema.names))
+        return pa.Table.from_arrays(list(arrays), schema=schema)
 
     def _rows(self, batch: Batch, given: Mapping[str, pa.Array]) -> pa.RecordBatch:
-        arrays = [
-            batch.column(e) if isinstance(e, Stored) else given[str(e)] for e in self._plan.entries
-        ]
-        if self._plan.mask is None:
-            return pa.RecordBatch.from_arrays(arrays, schema=self._plan.result)
+        space, _, entries, schema = self._plan
+        arrays = [batch.column(e) if isinstance(e, Stored) else given[str(e)] for e in entries]
+        if space.mask is None:
+            return pa.RecordBatch.from_arrays(arrays, schema=schema)
         return batch.filtered(arrays, self._may_have_views)
 
     def _batches(self, data: Any, cancel: int) -> Iterator[tuple[Batch, dict[str, pa.Array]]]:
-        """Run each, and give it with its columns. Once the cancel byte is set there are no more."""
+        """Run each batch, and give it with its columns, until the cancel byte is set."""
         schema, chunks = _opened(data)
         places = {name: _place(schema, name, kind) for name, kind in self._plan.needs.items()}
         for chunk in chunks:
             for start in range(0, len(chunk), self._size):
                 rows = chunk if len(chunk) <= self._size else chunk.slice(start, self._size)
                 given = {name: rows.column(place) for name, place in places.items()}
-                (batch := Batch(self._plan, self._code, len(rows))).run(
-                    given, self._with_items, cancel
-                )
+                batch = Batch(self._plan, self._code, len(rows))
+                batch.run(given, cancel)
                 if _is_set(cancel):
                     return
                 yield batch, given

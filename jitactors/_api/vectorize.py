@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, cast
 
 from .._errors import InvalidArgument, SignatureError
-from .._language import Formula, Kernel, ufunc_loops
+from .._language import Formula, Kernel, exports, ufunc_loops
 from .._link import vector_routines
 from .._protocol import glue_keys, library_names, signature
 from .._protocol.orders import Target
@@ -70,12 +70,12 @@ def _loops(
     jit: object,
     target: Target,
 ) -> tuple[tuple[str, str], str, bool]:
-    """Their names, which a Trap shows; their IR; and whether the first takes any steps."""
+    """Return two loops' names, which a Trap shows; their IR; and if the first takes any steps."""
     names = f"vector loop {number} of {_name(scalar)}", f"strided loop {number} of {_name(scalar)}"
     if isinstance(scalar, Formula) and scalar._signature:
         find_routine = functools.partial(vector_routines.widest, target.features)
-        vectors = ufunc_loops.Vectors(vector_routines.register_bits(target.features), find_routine)
-        return names, *ufunc_loops.of_formula(names, scalar, typed, vectors)
+        bits = vector_routines.register_bits(target.features)
+        return names, *ufunc_loops.of_formula(names, scalar, typed, bits, find_routine)
     if isinstance(scalar, Function):
         callee = library_names.qualified(len(libraries), scalar.__name__)
         definition = ufunc_loops.declaration(callee, typed)
@@ -87,7 +87,7 @@ def _loops(
 
 @functools.cache
 def _register_pickling() -> None:
-    """Pickle finds one function for all ufuncs, so ours passes the others on to NumPy's."""
+    """Make our ufuncs pickle. One function serves all ufuncs, so pass others on to NumPy's."""
     kind = importlib.import_module("numpy").ufunc
     others = copyreg.dispatch_table[kind]
 
@@ -130,9 +130,7 @@ def _signature(scalar: options.Scalar) -> Signature:
     if scalar._signature:
         return signature.bind(*scalar._signature)
     parsed = signature.parse(f"{scalar.result}({', '.join(scalar.parameters.values())})")
-    kinds = [parsed.result, *[each.type for each in parsed.parameters]]
-    result, *listed = [each.ir + " zeroext" * (each.kind == "bool") for each in kinds]
-    return signature.bind(str(parsed), f"{result}({', '.join(listed)})")
+    return signature.bind(str(parsed), exports.prototype_of(parsed))
 
 
 def _library(function: Function, jit: object) -> InlinedModule:

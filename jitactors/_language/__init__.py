@@ -96,7 +96,7 @@ def formula(text: Any, types: Mapping[Any, str] | None = None, *, precise: bool 
         types = {str(name) if _is_from_sympy(name) else name: e for name, e in types.items()}
     _check_types(types)
     made = translate(text, types, precise)
-    return Formula(text, made.parameters, made.result, made.ir, made.signature, precise)
+    return Formula(text, made._parameters, made.result, made.ir, made._signature, precise)
 
 
 def _is_from_sympy(value: object) -> bool:
@@ -128,7 +128,7 @@ def kernel(
     elif memory_limit < 0:
         raise ValueError(f"memory_limit is {memory_limit}, and must be at least 0")
     _check_types(types)
-    return Kernel(*translate(function, types, memory_limit)[:5])
+    return translate(function, types or {}, memory_limit)
 
 
 def _check_types(types: Mapping[str, str] | None) -> None:

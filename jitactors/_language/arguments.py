@@ -5,10 +5,9 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from . import exports
-from .exports import Export, Translation
+from .exports import TAKEN, Export, Translation
 from .functions import Functions, numpy_type
-from .types import IR_TYPES, ArrayType, Refused, ScalarType, Static, Type, Value
+from .types import IR_TYPES, KINDS_OF_NUMBERS, ArrayType, Refused, ScalarType, Static, Type, Value
 
 _FORMATS = {"bhilqn": "i", "BHILQN": "u", "fd": "f"}
 
@@ -21,7 +20,7 @@ class Arguments(NamedTuple):
 
 
 def flattened(values: Sequence[Any]) -> list[Any]:
-    """A signature's tuples hold no arrays, so each field of one that does is passed by itself.
+    """Replace each tuple that has an array by its fields, since a signature's tuples hold none.
 
     This takes values, or their types.
     """
@@ -29,26 +28,24 @@ def flattened(values: Sequence[Any]) -> list[Any]:
 
 
 def _is_split(value: Any) -> bool:
-    def is_array(each: Any) -> bool:
-        return isinstance(each, ArrayType) or (
-            hasattr(each, "__len__") and not isinstance(each, tuple)
-        )
+    return isinstance(value, tuple) and any(map(_has_an_array, value))
 
-    return isinstance(value, tuple) and any(is_array(each) or _is_split(each) for each in value)
+
+def _has_an_array(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return _is_split(value)
+    return isinstance(value, ArrayType) or hasattr(value, "__len__")
 
 
 def types_of(names: Sequence[str], values: Sequence[Any]) -> Arguments:
-    """Raise TypeError for a value that no kernel takes."""
-    read_only, owners = set(), itertools.count(1)
+    """The types of a call's arguments. Raise TypeError for a value that no kernel takes."""
+    kinds, read_only, owners = [], set[int](), itertools.count(1)
 
     def type_of(value: Any) -> Type:
         if _is_split(value):
             return tuple(map(type_of, value))
-        kind, is_writable = _type_of(value, owner := next(owners))
-        read_only.update([] if is_writable else [owner])
-        return kind
+        return _type_of(value, next(owners), read_only)
 
-    kinds = []
     for name, value in zip(names, values, strict=True):
         try:
             kinds.append(type_of(value))
@@ -57,62 +54,56 @@ def types_of(names: Sequence[str], values: Sequence[Any]) -> Arguments:
     return Arguments(tuple(kinds), frozenset(read_only))
 
 
-def _type_of(value: Any, owner: int) -> tuple[Type, bool]:
-    """With whether it can be written."""
+def _type_of(value: Any, owner: int, read_only: set[int]) -> Type:
+    """The type of one argument. If it is an array that cannot be written, note its owner."""
     if isinstance(value, tuple):
-        return tuple(_type_of(each, owner)[0] for each in value), True
+        return tuple(_type_of(each, owner, read_only) for each in value)
     numpy = sys.modules.get("numpy")
     if numpy and isinstance(value, numpy.generic | numpy.ndarray):
-        return numpy_type(value, owner), isinstance(value, numpy.generic) or value.flags.writeable
-    for kind, name in ((bool, "bool"), (int, "i64"), (float, "f64"), (complex, "c128")):
-        if isinstance(value, kind):
-            return ScalarType(name, True), True
+        if isinstance(value, numpy.ndarray) and not value.flags.writeable:
+            read_only.add(owner)
+        return numpy_type(value, owner)
+    for each, kind in KINDS_OF_NUMBERS.items():
+        if isinstance(value, each):
+            return ScalarType(kind, True)
     if value is None:
-        return Static(None), True
-    try:
-        view = memoryview(value)
-    except TypeError:
-        advice = (
-            "; pass np.asarray(...) of it"
-            if hasattr(value, "__len__") and not isinstance(value, str | dict)
-            else ""
-        )
-        raise Refused(
-            f"a kernel takes numbers, tuples, arrays and bytes, not {type(value).__name__}{advice}"
-        ) from None
-    with view:
+        return Static(None)
+    with _buffer_of(value) as view:
         letter = view.format.lstrip("@=<")
         sign = next((each for letters, each in _FORMATS.items() if letter in letters), "")
-        if (
-            item := "bool" if letter == "?" else f"{sign}{8 * view.itemsize}"
-        ) not in IR_TYPES or not view.ndim:
-            raise Refused(
-                f"a kernel has no buffers of the format {view.format!r} with {view.ndim} dimensions"
-            )
+        item = "bool" if letter == "?" else f"{sign}{8 * view.itemsize}"
+        if item not in IR_TYPES or not view.ndim:
+            found = f"the format {view.format!r} with {view.ndim} dimensions"
+            raise Refused(f"a kernel has no buffers of {found}")
+        if view.readonly:
+            read_only.add(owner)
         is_bytes = isinstance(value, bytes)
-        return ArrayType(
-            item, view.ndim, view.c_contiguous, frozenset([owner]), is_bytes
-        ), not view.readonly
+        return ArrayType(item, view.ndim, view.c_contiguous, frozenset([owner]), is_bytes)
+
+
+def _buffer_of(value: Any) -> memoryview:
+    try:
+        return memoryview(value)
+    except TypeError:
+        is_a_sequence = hasattr(value, "__len__") and not isinstance(value, str | dict)
+        found = type(value).__name__ + "; pass np.asarray(...) of it" * is_a_sequence
+        raise Refused(f"a kernel takes numbers, tuples, arrays and bytes, not {found}") from None
 
 
 def translate(function: Any, arguments: Arguments) -> Translation:
-    """Global arrays are passed after the arguments, which are flattened."""
+    """Translate a function that takes its arguments flattened, and then its global arrays."""
     count = len(flattened(arguments.kinds))
-    kernel = Functions(is_kernel=True, first_global=count + 1, read_only=set(arguments.read_only))
-    definition = exports.defined(kernel, function)
-    export = Export(kernel, name_of(definition.name))
-    numbers = itertools.count(1)
+    functions = Functions(
+        is_kernel=True, first_global=count + 1, read_only=set(arguments.read_only)
+    )
+    definition = functions.scopes.exported(function)
+    # Nobody looks the export up, so one that needs another name can have it.
+    export = Export(functions, definition.name + ".kernel" * bool(TAKEN.fullmatch(definition.name)))
 
     def take(name: str, kind: Type) -> Value:
         if isinstance(kind, tuple) and _is_split(kind):
             return tuple(take(f"{name}.{n}", each) for n, each in enumerate(kind))
-        return export.take(exports.argument_of(name, kind, next(numbers)))
+        return export.take_as(name, kind)
 
-    names = definition.signature().parameters
-    given = {name: take(name, kind) for name, kind in zip(names, arguments.kinds, strict=True)}
-    return export.write_def(definition, given, None)
-
-
-def name_of(name: str) -> str:
-    """Nobody looks the export up, so one that needs another name can have it."""
-    return f"{name}.kernel" if exports.TAKEN.fullmatch(name) else name
+    pairs = zip(definition.signature.parameters, arguments.kinds, strict=True)
+    return export.write_def(definition, {name: take(name, kind) for name, kind in pairs}, None)

@@ -3,15 +3,16 @@
 import functools
 import inspect
 import math
+import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sized
 from typing import Any
 
 import attrs
 
 from . import arrays, integers, operators, reading, reductions, scalars, sequences, whole_arrays
 from .emitter import Emitter
-from .operations import OPERATIONS, OTHER_NAMES
+from .operations import OPERATIONS, OTHER_NAMES, arity_of
 from .types import (
     INTEGERS,
     Array,
@@ -23,22 +24,21 @@ from .types import (
     common_kind,
     describe,
     is_array,
+    is_bytes,
     is_integer,
     is_number,
+    is_numeric,
     is_scalar,
+    is_weak,
     kind_of,
+    numpy_name,
     rank,
     size_of,
 )
 from .variables import widened
 
-_TYPE_NAMES = {
-    **{kind: f"np.{'u' * (kind[0] == 'u')}int{kind[1:]}" for kind in INTEGERS},
-    "bool": "np.bool_",
-    "f32": "np.float32",
-    "f64": "np.float64",
-    "c128": "np.complex128",
-}
+_TYPE_NAMES = {kind: "np." + numpy_name(kind) for kind in (*INTEGERS, "bool", "f32", "f64", "c128")}
+_TYPE_NAMES["bool"] = "np.bool_"
 _OTHER_SPELLINGS = {
     **dict.fromkeys(("np.int_", "np.intp", "np.longlong", "np.long"), "np.int64"),
     **dict.fromkeys(("np.uint", "np.uintp", "np.ulonglong"), "np.uint64"),
@@ -61,6 +61,7 @@ _CONSTANTS: dict[str, Value] = {
     for module in ("np", "math", "cmath")
     for name in ("pi", "e", "inf", "nan", "tau")
 } | {"np.newaxis": None}
+_NUMBAS = "; write a loop, or leave this function to numba"
 _METHODS = *reductions.NAMES, "dot", "copy", "astype", "fill", "conj", "conjugate", "clip"
 
 
@@ -80,7 +81,7 @@ def attribute(out: Emitter, value: Value, name: str) -> Value:
     if isinstance(value, Builtin):
         is_its_type = value.name in KINDS and name == "type"
         return value if is_its_type else named(f"{value.name}.{name}")
-    if (is_array(value) or is_scalar(value)) and not getattr(value, "is_bytes", False):
+    if is_numeric(value) and not is_bytes(value):
         match name:
             case "real" | "imag":
                 return _part(out, name, value)
@@ -102,18 +103,18 @@ def attribute(out: Emitter, value: Value, name: str) -> Value:
     raise Refused(f"a kernel's {describe(value)} has no .{name}{advice or _NUMBAS}")
 
 
-_NUMBAS = "; write a loop, or leave this function to numba"
+def _weak_like(given: Value, result: Value) -> Value:
+    return scalars.weakened(result) if is_weak(given) else result
 
 
 def _part(out: Emitter, name: str, value: Value) -> Value:
     if is_number(value):
         return getattr(value, name)
     if not isinstance(value, Array):
-        part = whole_arrays.apply(out, name, value)
-        return scalars.weakened(part) if getattr(value, "is_weak", False) else part
+        return _weak_like(value, whole_arrays.apply(out, name, value))
     if value.kind != "c128":
         return value if name == "real" else _full_like(out, value, 0)
-    strides = tuple(integers.wrapping(out, "mul", each, 2) for each in value.strides)
+    strides = tuple(out.op("mul", each, 2) for each in value.strides)
     view = attrs.evolve(value, kind="f64", strides=strides)
     return attrs.evolve(view, data=arrays.address(out, view, int(name == "imag")))
 
@@ -122,9 +123,8 @@ def call(out: Emitter, name: str, arguments: list[Value], keywords: Mapping[str,
     if (function := _FUNCTIONS.get(name)) is None:
         advice = "" if _exists(name) else reading.suggestion(name, NAMES)
         raise Refused(f"a kernel has no {name}{advice or _NUMBAS}")
-    if "axis" in keywords or (
-        name.rpartition(".")[2] in reductions.NAMES and "." in name and len(arguments) > 1
-    ):
+    is_numpys_reduction = "." in name and name.rpartition(".")[2] in reductions.NAMES
+    if "axis" in keywords or (is_numpys_reduction and len(arguments) > 1):
         raise Refused(f"an axis for {name} is numba's job; loop over the rows, and reduce each")
     try:
         _signature(name).bind(out, *arguments, **keywords)
@@ -134,7 +134,7 @@ def call(out: Emitter, name: str, arguments: list[Value], keywords: Mapping[str,
 
 
 def _exists(name: str) -> bool:
-    """Whether Python has it. It is then no misspelling, and a near name is other mathematics."""
+    """Whether Python has a name. It is then no misspelling, and a near one is other mathematics."""
     prefix, _, last = name.rpartition(".")
     module = sys.modules.get({"": "builtins", "np": "numpy"}.get(prefix, prefix))
     return module is None or last in vars(module)
@@ -153,11 +153,11 @@ def _number(value: Value) -> Value:
 
 
 def truth(out: Emitter, value: Value) -> Value:
-    if is_scalar(value):
-        return scalars.truth(out, value)
-    if is_array(value) and not getattr(value, "is_bytes", False):
+    if isinstance(value, Scalar):
+        return scalars.cast(out, value, "bool")
+    if is_array(value) and not is_bytes(value):
         raise Refused(f"the truth of {describe(value)} is ambiguous; write .any(), .all() or len()")
-    return integers.compare(out, "ne", value.shape[0], 0) if is_array(value) else bool(value)
+    return out.compare("ne", value.shape[0], 0) if is_array(value) else bool(value)
 
 
 # Python's own
@@ -172,11 +172,8 @@ def _int(out: Emitter, value: Value = 0, /) -> Value:
 
 
 def _float(out: Emitter, value: Value = 0.0, /) -> Value:
-    if isinstance(value, int | float) or (
-        isinstance(value, str)
-        and value.lstrip("+-").lower() in ("inf", "nan", "infinity")
-        and value[1] not in "+-"
-    ):
+    is_named = isinstance(value, str) and re.fullmatch("[+-]?(inf|infinity|nan)", value.lower())
+    if is_named or isinstance(value, int | float):
         return float(value)
     return scalars.weakened(scalars.cast(out, _number(value), "f64"))
 
@@ -188,8 +185,7 @@ def _complex(out: Emitter, real: Value = 0.0, imag: Value = None) -> Value:
 
 
 def _bool(out: Emitter, value: Value = False, /) -> Value:
-    test = truth(out, value)
-    return test if is_number(test) else scalars.weakened(test)
+    return scalars.weakened(truth(out, value))
 
 
 def _len(out: Emitter, value: Value, /) -> Value:
@@ -199,12 +195,11 @@ def _len(out: Emitter, value: Value, /) -> Value:
 def _abs(out: Emitter, value: Value, /) -> Value:
     if is_number(value):
         return abs(value)
-    if getattr(value, "is_weak", False) and rank(value.kind) < 2:
+    if is_weak(value) and rank(value.kind) < 2:
         number = scalars.as_int(out, value)
-        size = integers.extreme(out, "max", number, integers.arithmetic(out, "sub", 0, number))
-        return integers.extreme(out, "max", size, 0)
-    result = whole_arrays.apply(out, "abs", value)
-    return scalars.weakened(result) if getattr(value, "is_weak", False) else result
+        size = out.extreme("max", number, integers.arithmetic(out, "sub", 0, number))
+        return out.extreme("max", size, 0)
+    return _weak_like(value, whole_arrays.apply(out, "abs", value))
 
 
 def _extreme(name: str, out: Emitter, first: Value, /, *others: Value) -> Value:
@@ -217,7 +212,7 @@ def _extreme(name: str, out: Emitter, first: Value, /, *others: Value) -> Value:
     for value in map(_number, values[1:]):
         a, b = widened(out, [value, best])
         if kind_of(a) == "i64":
-            best = integers.extreme(out, name, scalars.as_int(out, a), scalars.as_int(out, b))
+            best = out.extreme(name, scalars.as_int(out, a), scalars.as_int(out, b))
         else:
             is_better = operators.operate(out, "less" if name == "min" else "greater", value, best)
             best = sequences.chosen(out, is_better, a, b)
@@ -236,10 +231,9 @@ def _sum(out: Emitter, items: Value, /, start: Value = 0) -> Value:
     return operators.operate(out, "add", start, total) if start != 0 else total
 
 
-def _any_or_all(name: str, out: Emitter, items: Value, /) -> Value:
+def any_or_all(name: str, out: Emitter, items: Value, /) -> Value:
     if isinstance(items, tuple):
-        join = functools.partial(integers.both, out, opcode="or" if name == "any" else "and")
-        return _bool(out, functools.reduce(join, [truth(out, e) for e in items], name == "all"))
+        return _bool(out, (out.any if name == "any" else out.all)(*[truth(out, e) for e in items]))
     return _bool(out, reductions.reduce(out, name, items))
 
 
@@ -258,30 +252,27 @@ def _of_math(name: str, kind: str, out: Emitter, /, *values: Value) -> Value:
         return operators.operate(out, "divide", *[_of_math(name, kind, out, e) for e in values])
     if name == "hypot" and len(values) > 2:
         return functools.reduce(functools.partial(_of_math, name, kind, out), values)
-    _check_count(name, values)
-    given = [
-        e if is_number(e) and name == "power" else scalars.cast(out, _number(e), kind)
-        for e in values
-    ]
-    if name == "power":
-        return _float(
-            out, operators.operate(out, name, scalars.cast(out, given[0], kind), given[1])
-        )
+    check_count(name, values, arity_of(name))
+    given = [scalars.cast(out, _number(each), kind) for each in values]
+    if name == "power":  # a constant exponent has code of its own
+        exponent = values[1] if is_number(values[1]) else given[1]
+        return _float(out, operators.operate(out, name, given[0], exponent))
     return scalars.weakened(scalars.apply(out, name, *given))
 
 
-def _check_count(name: str, values: tuple[Value, ...]) -> None:
-    if len(values) != (count := 3 if name == "where" else OPERATIONS[name].arity):
-        raise Refused(f"{name} takes {count} argument{'s' * (count > 1)}, not {len(values)}")
+def check_count(name: str, values: Sized, *counts: int) -> None:
+    if len(values) not in counts:
+        allowed = " or ".join(map(str, counts))
+        raise Refused(f"{name} takes {allowed} argument{'s' * (counts != (1,))}, not {len(values)}")
 
 
 # NumPy's
 
 
 def _ufunc(name: str, out: Emitter, /, *values: Value) -> Value:
-    _check_count(name, values)
+    check_count(name, values, arity_of(name))
     result = whole_arrays.apply(out, name, *[as_array(out, each) for each in values])
-    return arrays.as_item(out, result) if is_scalar(result) else result
+    return scalars.as_item(out, result) if is_scalar(result) else result
 
 
 def _logical(name: str, out: Emitter, /, *values: Value) -> Value:
@@ -295,9 +286,9 @@ def _clip(out: Emitter, a: Value, a_min: Value = None, a_max: Value = None) -> V
 
 
 def _cast(kind: str, out: Emitter, value: Value = 0, /) -> Value:
-    """To np.uint64 an int wraps, since an item that is read as an int must, for hashes."""
+    """Call a NumPy type. An int wraps to np.uint64, for hashes of items that are read as ints."""
     if is_array(value):
-        return _astype(out, value, Builtin(_TYPE_NAMES[kind]))
+        return _astype(out, value, numpy_name(kind))
     if isinstance(_number(value), Scalar) and "u64" in (kind, value.kind):
         result = scalars.cast(out, Scalar(value.kind, value.ir), kind)
     else:
@@ -334,10 +325,9 @@ def _zeros(out: Emitter, shape: Value, dtype: Value = None) -> Array:
 
 def _full(out: Emitter, shape: Value, fill_value: Value, dtype: Value = None) -> Array:
     array = arrays.allocate(out, _kind(dtype, kind_of(fill_value)), _shape(out, shape))
-    is_cast = is_scalar(fill_value) and kind_of(fill_value) != "i64"
-    whole_arrays.assign(
-        out, array, scalars.cast(out, fill_value, array.kind) if is_cast else fill_value
-    )
+    if is_scalar(fill_value) and kind_of(fill_value) != "i64":
+        fill_value = scalars.cast(out, fill_value, array.kind)
+    whole_arrays.assign(out, array, fill_value)
     return array
 
 
@@ -348,7 +338,7 @@ def _ones(out: Emitter, shape: Value, dtype: Value = None) -> Array:
 def _like(make: Callable[..., Array], out: Emitter, a: Value, dtype: Value = None) -> Array:
     if not is_array(a):
         raise Refused(f"expected an array, not {describe(a)}")
-    return make(out, a.shape, dtype=Builtin(_TYPE_NAMES[_kind(dtype, a.kind)]))
+    return make(out, a.shape, dtype=numpy_name(_kind(dtype, a.kind)))
 
 
 def _full_like(out: Emitter, a: Value, fill_value: Value, dtype: Value = None) -> Array:
@@ -360,7 +350,7 @@ def _arange(
 ) -> Array:
     given = (0, start, step) if stop is None else (start, stop, step)
     is_real = rank(common_kind(*map(_number, given))) > 1
-    out.require(truth(out, step), "ZeroDivisionError", "division by zero")
+    out.require(truth(out, step), *integers.BY_ZERO)
     values = sequences.of_floats(out, *given) if is_real else sequences.of_range(out, *given)
     array = arrays.allocate(out, _kind(dtype, "f64" if is_real else "i64"), [values.count])
     if is_real and rank(array.kind) < 2:
@@ -387,12 +377,8 @@ def _array(out: Emitter, object: Value, dtype: Value = None) -> Array:
     return array
 
 
-def as_array(out: Emitter, value: Value, kind: str = "") -> Value:
-    return (
-        _array(out, value, Builtin(_TYPE_NAMES[kind]) if kind else None)
-        if isinstance(value, tuple)
-        else value
-    )
+def as_array(out: Emitter, value: Value, kind: str | None = None) -> Value:
+    return _array(out, value, kind and numpy_name(kind)) if isinstance(value, tuple) else value
 
 
 def _asarray(out: Emitter, a: Value, dtype: Value = None) -> Value:
@@ -437,7 +423,7 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "round": functools.partial(_rounded, "round"),
     "pow": lambda out, base, exp: operators.operate(out, "power", base, exp),
     **_by_name("{}", _extreme, ("min", "max")),
-    **_by_name("{}", _any_or_all, ("any", "all")),
+    **_by_name("{}", any_or_all, ("any", "all")),
     **sequences.FUNCTIONS,
     **{f"math.{name}": functools.partial(_of_math, each, "f64") for name, each in _IN_MATH.items()},
     **_by_name("math.{}", _rounded, ("floor", "ceil", "trunc")),
@@ -463,9 +449,3 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
 _FUNCTIONS |= {f".{e}": _FUNCTIONS.get(f"np.{e}", _astype) for e in _METHODS} | {".fill": _fill}
 _FUNCTIONS[".conjugate"] = lambda out, a: _weak_like(a, _ufunc("conjugate", out, a))
 NAMES = [name for name in _FUNCTIONS if name[0] != "."]
-
-
-def _weak_like(given: Value, result: Value) -> Value:
-    return (
-        scalars.weakened(result) if is_scalar(given) and getattr(given, "is_weak", True) else result
-    )

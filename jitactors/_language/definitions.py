@@ -9,7 +9,7 @@ import os
 import re
 import sys
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import attrs
@@ -40,6 +40,13 @@ class Binding(NamedTuple):
 
 
 @attrs.frozen(eq=False)
+class NumpyGlobal:
+    """A NumPy array or scalar that a name outside the function is bound to."""
+
+    obj: Any
+
+
+@attrs.frozen(eq=False, slots=False)
 class Definition:
     """A function to translate. `function` is None if it came as text, and then has `names`."""
 
@@ -52,8 +59,9 @@ class Definition:
     def name(self) -> str:
         return self.node.name
 
+    @functools.cached_property
     def signature(self) -> inspect.Signature:
-        """The defaults of text are syntax trees."""
+        """Its parameters. The defaults of text are syntax trees."""
         given = self.node.args
         if star := given.vararg or given.kwarg:
             raise self.text.error_at(star, "*args and **kwargs are numba's job; name each one")
@@ -78,7 +86,7 @@ def parameters(node: ast.FunctionDef) -> list[ast.arg]:
 
 
 def of_text(source: str, label: str = "kernel") -> dict[str, Definition]:
-    """Each of its functions, with the last one last. They see only each other and the built-ins."""
+    """The functions of a text, in order. They see only each other and the built-ins."""
     text = reading.Text(source, label)
     names: dict[str, Value] = {"np": Builtin("np"), "math": Builtin("math")}
     found: dict[str, Definition] = {}
@@ -94,14 +102,13 @@ def of_text(source: str, label: str = "kernel") -> dict[str, Definition]:
         elif not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)):
             raise text.error_at(node, "a kernel's text has only defs; move this into one of them")
     if not found:
-        raise CompileError(
-            "a kernel's text must have a def; for an expression, use formula()", 1, 1
-        )
+        message = "a kernel's text must have a def; for an expression, use formula()"
+        raise CompileError(message, 1, 1)
     return found
 
 
 def _imported(text: reading.Text, node: ast.Import | ast.ImportFrom) -> dict[str, Value]:
-    """Nothing is imported. These lines only give other names to what there is."""
+    """The names that an import gives to what the language has. Nothing is imported."""
     found = {}
     for each in node.names:
         whole = [node.module or "", each.name] if isinstance(node, ast.ImportFrom) else [each.name]
@@ -122,9 +129,8 @@ def prelude() -> dict[str, Definition]:
 class Scopes:
     """Looks up the names that are not local, and notes each binding that it relies on."""
 
-    def __init__(self, take_array: Callable[[Any], Value]) -> None:
+    def __init__(self) -> None:
         self.bindings: dict[tuple[int, str], Binding] = {}
-        self._take_array = take_array
         self._definitions: dict[types.FunctionType, Definition] = {}
 
     def _read(self, holder: Any, name: str) -> Any:
@@ -132,13 +138,21 @@ class Scopes:
         self.bindings[id(holder), name] = Binding(holder, name, value)
         return value
 
+    def exported(self, function: Any) -> Definition:
+        """The definition of a function, or the last one of a text."""
+        if isinstance(function, str):
+            return [*of_text(function).values()][-1]
+        try:
+            return self.definition(function)
+        except Refused as error:
+            raise CompileError(f"{error}; pass a def, or its text") from None
+
     def definition(self, function: Any) -> Definition:
-        """It goes through `__wrapped__`."""
+        """Read the source of a function, or of the one that it has as `__wrapped__`."""
         inner = inspect.unwrap(function)
         if not isinstance(inner, types.FunctionType):
-            raise Refused(
-                f"{getattr(inner, '__name__', inner)} is not a function written in Python"
-            )
+            name = getattr(inner, "__name__", inner)
+            raise Refused(f"{name} is not a function written in Python")
         if inner not in self._definitions:
             self._read(inner, "__code__")
             self._read(inner, "__defaults__")
@@ -179,7 +193,7 @@ class Scopes:
         if obj is None or type(obj) in (bool, str, bytes):
             return obj
         if numpy and isinstance(obj, numpy.generic | numpy.ndarray):
-            return self._take_array(obj)
+            return NumpyGlobal(obj)
         if kinds := [each for each in (int, float, complex) if isinstance(obj, each)]:
             return kinds[0](obj)
         if isinstance(obj, tuple):
@@ -190,14 +204,14 @@ class Scopes:
             return calls.named(known)
         if isinstance(obj, types.FunctionType) or hasattr(obj, "__wrapped__"):
             return self.definition(obj)
-        advice = (
-            "; make it a tuple or an array" if isinstance(obj, list) else ", which is numba's job"
-        )
-        raise Refused(f"{name} is of type {type(obj).__name__}{advice}")
+        problem = f"{name} is of type {type(obj).__name__}"
+        if isinstance(obj, list):
+            raise Refused(f"{problem}; make it a tuple or an array")
+        raise Refused(f"{problem}, which is numba's job")
 
 
 def _library_name(obj: Any) -> str | None:
-    """Such as "np.exp", if it is one of the built-ins or a library's own."""
+    """The name of a built-in or of a known library's object, such as "np.exp"."""
     name = getattr(obj, "__name__", None)
     for module, prefix in (("builtins", ""), *[(e, f"{e2}.") for e, e2 in _MODULES.items()]):
         if isinstance(name, str) and vars(sys.modules.get(module, math)).get(name) is obj:

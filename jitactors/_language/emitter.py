@@ -3,20 +3,24 @@
 import contextlib
 import ctypes
 import json
+import operator
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Protocol
+from typing import Any, NoReturn
 
 import attrs
 
 from .._platform.layouts import Call
 from .._platform.records import offset_of
-from .types import IR_TYPES, Integer, Refused, Scalar, Value, fits
+from .types import IR_TYPES, Integer, Refused, Scalar, Value, bounds, fits, kind_of, python_int
 
 _MOST_STEPS = 400_000  # instructions, with those that are written again once types are known
 # Lower numbers are left for the loops that a ufunc adds.
-LIKELY, PLAIN_LOOP, USUAL_LOOP = "!prof !10", "!llvm.loop !11", "!llvm.loop !12"
+LIKELY, PLAIN_LOOP, USUAL_LOOP = ", !prof !10", ", !llvm.loop !11", ", !llvm.loop !12"
+PURE = "nounwind willreturn memory(none)"
+CALL = Scalar("ptr", "%.call")  # the call's record
 
+_ORDERS = {"slt": operator.lt, "sle": operator.le, "sgt": operator.gt, "sge": operator.ge}
 _FAILURE = {"message": "ptr", "first": "i64", "second": "i64"}  # fields of the call's record
 _METADATA = {
     LIKELY: '!10 = !{!"branch_weights", i32 2000, i32 1}',
@@ -32,14 +36,16 @@ class Unreachable(Exception):
     """The code that is being written cannot go on from here, and has no value."""
 
 
-class Assumptions(Protocol):
-    """What the quick copy of a loop takes for granted, since it is checked before the loop."""
+class Assumptions:
+    """What a loop's quick copy takes for granted, since it is checked before. Here, nothing."""
 
     def arithmetic(self, opcode: str, a: Integer, b: Integer, result: str, is_safe: bool) -> bool:
         """Note an operation, and return whether it is sure not to overflow."""
+        return is_safe
 
     def holds(self, test: Callable[..., Value], value: Integer, *others: Integer) -> bool:
         """Whether `test(value, *others)` is sure to hold. It must hold on an interval."""
+        return False
 
     def merged(self, result: str, operands: list[str]) -> None:
         """Note a phi."""
@@ -80,8 +86,8 @@ class Unit:
 
 
 @attrs.define(eq=False)
-class Block:
-    """A basic block. Its label has its sigil."""
+class BasicBlock:
+    """A label, with its sigil, and the instructions that follow it."""
 
     label: str
     lines: list[str] = attrs.Factory(list)
@@ -90,17 +96,18 @@ class Block:
 class Emitter:
     """The body of one function. A check that fails jumps to its block `%.failed`."""
 
-    def __init__(self, unit: Unit) -> None:
+    def __init__(self, unit: Unit, access: str = "") -> None:
         self.unit = unit
         self.count = 0  # of names. A value with a lower number was written earlier
-        self.blocks: list[Block] = []
+        self.blocks: list[BasicBlock] = []
         self.entry = self.new_block()  # for allocas, and loads that every block may use
         self.block = self.first = self.new_block()
         self.failures: list[tuple[str, ...]] = []  # a block, a message and two numbers
         self.temporaries: list[Value] = []  # references to release at the end of the statement
-        self.assumptions: Assumptions | None = None
+        self.assumptions = Assumptions()
         self.carried: list[Scalar] = []
-        self.unless: Scalar | None = None  # while this holds, what is being written has no effect
+        self.unless: Value = False  # while this holds, what is being written has no effect
+        self._access = access  # what ends each load and store, such as an alignment
 
     def name(self) -> str:
         self.count += 1
@@ -114,62 +121,154 @@ class Emitter:
     def do(self, instruction: str) -> None:
         self.block.lines.append(instruction)
 
-    def variable(self, ir_type: str) -> str:
+    def declare(self, name: str, declaration: str) -> str:
+        """`declaration` has an @ in place of the name, which this returns with its sigil."""
+        self.unit.others.setdefault(name, declaration.replace("@", "@" + name, 1))
+        return "@" + name
+
+    # Instructions, with no checks. A kind may also be a type of the IR.
+
+    def op(self, opcode: str, a: Integer, b: Integer, kind: str = "i64") -> Scalar:
+        return Scalar(
+            kind, self.let(f"{opcode} {kind} {operand(a, kind)}, {operand(b, kind)}"), True
+        )
+
+    def intrinsic(self, name: str, *values: Integer) -> Scalar:
+        return python_int(self.let(f"call i64 @llvm.{name}.i64({typed(*values)})"))
+
+    def call(self, kind: str, name: str, *values: Value, attributes: str = "nounwind") -> Scalar:
+        """Call a function, and declare it if the module lacks it."""
+        listed = ", ".join([ir_type(kind_of(each)) for each in values])
+        callee = self.declare(name, f"declare {ir_type(kind)} @({listed}) {attributes}")
+        return Scalar(kind, self.let(f"call {ir_type(kind)} {callee}({typed(*values)})"))
+
+    def convert(self, opcode: str, value: Value, kind: str) -> Scalar:
+        """A cast, which is left out if the value has that type in the IR."""
+        if ir_type(kind_of(value)) == ir_type(kind):
+            return Scalar(kind, operand(value))
+        return Scalar(kind, self.let(f"{opcode} {typed(value)} to {ir_type(kind)}"))
+
+    def aggregate(self, kind: str, *fields: Value) -> Scalar:
+        whole = Scalar(kind, "poison")
+        for number, each in enumerate(fields):
+            whole.ir = self.let(f"insertvalue {typed(whole, each)}, {number}")
+        return whole
+
+    def condition(self, instruction: str) -> Scalar:
+        return Scalar("bool", self.let(instruction), True)
+
+    def test(self, predicate: str, a: Integer, b: Integer, kind: str = "i64") -> Scalar:
+        return self.condition(f"icmp {predicate} {kind} {operand(a, kind)}, {operand(b, kind)}")
+
+    # These write nothing where constants or bounds give the answer.
+
+    def compare(self, predicate: str, a: Integer, b: Integer) -> Value:
+        """Test signed ints for an order or for equality."""
+        (low, high), (other_low, other_high) = bounds(a), bounds(b)
+        if order := _ORDERS.get(predicate):
+            if (answer := order(low, other_high)) == order(high, other_low):
+                return answer
+        elif (are_apart := high < other_low or other_high < low) or is_same(a, b):
+            return are_apart == (predicate == "ne")
+        return self.test(predicate, a, b)
+
+    def all(self, *conditions: Value, opcode: str = "and") -> Value:
+        if (settles := opcode == "or") in conditions:
+            return settles
+        found: Value = not settles
+        for each in dict.fromkeys(conditions):
+            if isinstance(found, bool):
+                found = each
+            elif not isinstance(each, bool):
+                found = self.condition(f"{opcode} i1 {found.ir}, {each.ir}")
+        return found
+
+    def any(self, *conditions: Value) -> Value:
+        return self.all(*conditions, opcode="or")
+
+    def negated(self, test: Value) -> Value:
+        return self.condition(f"xor i1 {test.ir}, true") if type(test) is Scalar else not test
+
+    def select(self, test: Value, a: Integer, b: Integer) -> Value:
+        if isinstance(test, bool):
+            return a if test else b
+        chosen, ends = (
+            f"select i1 {test.ir}, i64 {operand(a)}, i64 {operand(b)}",
+            bounds(a) + bounds(b),
+        )
+        return python_int(self.let(chosen), min(ends), max(ends))
+
+    def extreme(self, name: str, a: Integer, b: Integer) -> Integer:
+        """The "min" or the "max" of two ints."""
+        pick = min if name == "min" else max
+        if bounds(a)[1] <= bounds(b)[0] or bounds(b)[1] <= bounds(a)[0]:
+            return pick(a, b, key=bounds)
+        low, high = map(pick, bounds(a), bounds(b))
+        return python_int(self.intrinsic("s" + name, a, b).ir, low, high)
+
+    # Memory
+
+    def variable(self, kind: str) -> str:
         with self.at(self.entry):
-            return self.let(f"alloca {ir_type}")
+            return self.let(f"alloca {ir_type(kind)}")
+
+    def offset(self, start: str, index: Integer, kind: str = "i8") -> str:
+        """The address that is so many items on from another."""
+        if index == 0:
+            return start
+        return self.let(f"getelementptr {ir_type(kind)}, ptr {start}, i64 {operand(index)}")
 
     def field(self, name: str) -> str:
         """The address of a field of the call's record."""
-        return self.let(f"getelementptr i8, ptr %.call, i64 {offset_of(Call, name)}")
+        return self.offset(CALL.ir, offset_of(Call, name))
 
-    def declare(self, name: str, declaration: str) -> str:
-        """`declaration` has an @ in place of the name, which this returns with its sigil."""
-        self.unit.others[name] = declaration.replace("@", "@" + name, 1)
-        return "@" + name
+    def load(self, kind: str, at: str) -> Scalar:
+        return Scalar(kind, self.let(f"load {ir_type(kind)}, ptr {at}{self._access}"))
+
+    def store(self, kind: str, at: str, value: Value) -> None:
+        self.do(f"store {ir_type(kind)} {operand(value)}, ptr {at}{self._access}")
 
     # Control flow
 
-    def new_block(self) -> Block:
-        self.blocks.append(block := Block(self.name()))
+    def new_block(self) -> BasicBlock:
+        self.blocks.append(block := BasicBlock(self.name()))
         return block
 
     @contextlib.contextmanager
-    def at(self, block: Block) -> Iterator[None]:
+    def at(self, block: BasicBlock) -> Iterator[None]:
         before, self.block = self.block, block
         try:
             yield
         finally:
             self.block = before
 
-    def fork(self, condition: Value, hint: str = "") -> tuple[Block, Block]:
+    def fork(self, condition: Value, hint: str = "") -> tuple[BasicBlock, BasicBlock]:
         """End the block, and return those for a true and for a false condition."""
         true, false = self.new_block(), self.new_block()
-        test = f"br i1 {operand(condition)}, label {true.label}, label {false.label}"
-        self.do(f"{test}, {hint}" if hint else test)
+        self.do(f"br i1 {operand(condition)}, label {true.label}, label {false.label}{hint}")
         return true, false
 
-    def jump(self, block: Block, hint: str = "") -> None:
-        self.do(f"br label {block.label}, {hint}" if hint else f"br label {block.label}")
+    def jump(self, block: BasicBlock, hint: str = "") -> None:
+        self.do(f"br label {block.label}{hint}")
+
+    def end(self) -> NoReturn:
+        """End a block whose end no code reaches."""
+        self.do("unreachable")
+        raise Unreachable
 
     def either(
         self, condition: Value, one: Callable[[], Any], other: Callable[[], Any], hint: str = ""
     ) -> Any:
-        """Write both arms of a choice. If they give Scalars of one type, return the one taken.
-
-        Their kind may be a type of the IR.
-        """
+        """Write both arms of a choice. If they give Scalars of one kind, return the one taken."""
         if isinstance(condition, bool):
             return (one if condition else other)()
-        arms, done, incoming = self.fork(condition, hint), self.new_block(), []
+        arms, done, values, labels = self.fork(condition, hint), self.new_block(), [], []
         for self.block, write in zip(arms, (one, other), strict=True):
-            value = write()
-            incoming.append(value and f"[{value.ir}, {self.block.label}]")
+            values.append(value := write())
+            labels.append(self.block.label)
             self.jump(done)
         self.block = done
-        phi = value and self.let(
-            f"phi {IR_TYPES.get(value.kind, value.kind)} {', '.join(incoming)}"
-        )
-        return value and Scalar(value.kind, phi, value.is_weak)
+        return value and Scalar(value.kind, self.let(phi(values, labels)), value.is_weak)
 
     @contextlib.contextmanager
     def loop(
@@ -179,20 +278,19 @@ class Emitter:
 
         `self.carried` has the ints that start as `carried`. The block sets it to their next values.
         """
-        before, header, following = self.block, self.new_block(), self.name()
+        before, header, index = self.block, self.new_block(), python_int(self.name(), 0)
         self.jump(header)
-        self.block, index = header, self.name()
-        self.carried = values = [Scalar("i64", self.name(), True) for _ in carried]
-        more = self.let(f"icmp ult i64 {index}, {operand(count)}")
-        self.block, done = self.fork(Scalar("bool", more))
-        yield Scalar("i64", index, True, 0)
-        self.do(f"{following} = add nuw i64 {index}, {step}")
+        self.block = header
+        self.carried = values = [python_int(self.name()) for _ in carried]
+        self.block, done = self.fork(self.test("ult", index, count))
+        yield index
+        later, labels = (
+            [self.op("add nuw", index, step), *self.carried],
+            (before.label, self.block.label),
+        )
         self.jump(header, hint)
-        phis = zip(values, map(operand, carried), map(operand, self.carried), strict=False)
-        header.lines[:0] = [
-            f"{name} = phi i64 [{first}, {before.label}], [{later}, {self.block.label}]"
-            for name, first, later in [(index, "0", following), *[(e.ir, *r) for e, *r in phis]]
-        ]
+        phis = zip([index, *values], [0, *carried], later, strict=False)
+        header.lines[:0] = [f"{each.ir} = {phi(incoming, labels)}" for each, *incoming in phis]
         self.block, self.carried = done, values
 
     def require(self, condition: Value, error: str, message: Any, *numbers: Integer) -> None:
@@ -200,30 +298,20 @@ class Emitter:
 
         Up to two numbers fill the braces of a message. A list is the arguments as they are.
         """
-        if condition is not True:
-            if self.unless:
-                condition = Scalar(
-                    "bool", self.let(f"or i1 {self.unless.ir}, {operand(condition)}")
-                )
+        if (condition := self.any(self.unless, condition)) is not True:
             text = self.unit.data(json.dumps([error, message]).encode() + b"\0")
-            self._fail_unless(condition, text, *map(operand, numbers))
+            self.failures.append((self.block.label, text, *map(operand, numbers), "0", "0"))
+            passed = self.new_block()
+            self.do(f"br i1 {operand(condition)}, label {passed.label}, label %.failed{LIKELY}")
+            self.block = passed
 
     def pass_on_failure(self, has_returned: Value) -> None:
         """After a call: fail as the callee did, unless it has returned."""
         passed, self.block = self.fork(has_returned, LIKELY)
-        fields = [self.let(f"load {e}, ptr {self.field(name)}") for name, e in _FAILURE.items()]
+        fields = [self.load(kind, self.field(name)).ir for name, kind in _FAILURE.items()]
         self.failures.append((self.block.label, *fields))
         self.do("br label %.failed")
         self.block = passed
-
-    def _fail_unless(self, condition: Value, message: str, *numbers: str) -> None:
-        first, second, *_ = *numbers, "0", "0"
-        self.failures.append((self.block.label, message, first, second))
-        passed = self.new_block()
-        self.do(f"br i1 {operand(condition)}, label {passed.label}, label %.failed, {LIKELY}")
-        self.block = passed
-
-    # Trials
 
     def mark(self) -> Callable[[], None]:
         """Return a function that takes back all that is written from now on, but for the entry."""
@@ -238,31 +326,55 @@ class Emitter:
 
         return rewind
 
-    def body(self, after_failure: list[str]) -> str:
-        """Its text. After a failure, the message and its numbers are in the call's record."""
-        lines = [*self.entry.lines, *self.first.lines]
-        blocks = [Block(self.first.label, lines), *self.blocks[2:]]
-        if self.failures:
-            blocks.append(failed := Block("%.failed"))
-            with self.at(failed):
-                self._store_failure()
-            failed.lines += after_failure
-        return "".join([f"{e.label[1:]}:\n  " + "\n  ".join(e.lines) + "\n" for e in blocks])
+    def tried(self, write: Callable[..., Value], *arguments: Any) -> Value:
+        """Return what a function gives, and take back what it writes."""
+        rewind, value = self.mark(), write(*arguments)
+        rewind()
+        return value
 
-    def _store_failure(self) -> None:
-        phis = [
-            self.let(f"phi {kind} " + ", ".join([f"[{e[n]}, {e[0]}]" for e in self.failures]))
-            for n, kind in enumerate(_FAILURE.values(), 1)
+    def define(self, head: str, *after_failure: str) -> str:
+        """Return the function's text. A failure is written to the call's record."""
+        blocks = [
+            BasicBlock(self.first.label, self.entry.lines + self.first.lines),
+            *self.blocks[2:],
         ]
-        for (name, kind), phi in zip(_FAILURE.items(), phis, strict=True):
-            self.do(f"store {kind} {phi}, ptr {self.field(name)}")
+        if self.failures:
+            blocks.append(failed := BasicBlock("%.failed"))
+            self.block, (labels, *columns) = failed, zip(*self.failures, strict=False)
+            for (name, kind), column in zip(_FAILURE.items(), columns, strict=False):
+                value = Scalar(kind, self.name())
+                failed.lines.insert(
+                    0, f"{value.ir} = {phi([Scalar(kind, e) for e in column], labels)}"
+                )
+                self.store(kind, self.field(name), value)
+            failed.lines += after_failure
+        body = "".join([f"{e.label[1:]}:\n  " + "\n  ".join(e.lines) + "\n" for e in blocks])
+        return f"define {head} {{\n{body}}}"
 
 
-def operand(value: Value) -> str:
-    """A Scalar, a bool or an int of 64 bits, as the IR has it."""
+def ir_type(kind: str) -> str:
+    return IR_TYPES.get(kind, kind)
+
+
+def operand(value: Value, kind: str = "i64") -> str:
+    """A Scalar, a bool or an int of this kind, as the IR has it."""
     if isinstance(value, Scalar):
         return value.ir
-    return str(value).lower() if isinstance(value, bool) else constant(value, "i64")
+    return constant(value, "bool" if isinstance(value, bool) else kind)
+
+
+def typed(*values: Value) -> str:
+    """A list of operands, each after its type."""
+    return ", ".join([f"{ir_type(kind_of(each))} {operand(each)}" for each in values])
+
+
+def is_same(a: Integer, b: Integer) -> bool:
+    return operand(a) == operand(b)
+
+
+def phi(values: Sequence[Value], labels: Sequence[str]) -> str:
+    pairs = [f"[{operand(each)}, {label}]" for each, label in zip(values, labels, strict=True)]
+    return f"phi {ir_type(kind_of(values[0]))} {', '.join(pairs)}"
 
 
 def constant(number: Any, kind: str) -> str:

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from .._errors import CompileError, SignatureError
 from .._protocol import kernels, signature, value_types
-from .._protocol.signature import Parameter
-from . import arrays, calls, definitions, functions, integers, scalars, variables
+from .._protocol.signature import MAX_PARAMETERS, Parameter, Signature
+from . import Kernel, arrays, calls, definitions, scalars, variables
 from .definitions import Binding, Definition
-from .emitter import Emitter, Unreachable, operand, quoted
+from .emitter import CALL, BasicBlock, Emitter, Unreachable, quoted, typed
 from .functions import Functions
 from .types import (
     INT,
@@ -27,6 +27,7 @@ from .types import (
     Type,
     Value,
     describe,
+    python_int,
     type_of,
 )
 from .variables import Variables
@@ -37,84 +38,60 @@ _ANNOTATIONS = {"bool": "bool", "int": "i64", "float": "f64", "complex": "c128",
 _EXAMPLE = 'such as "i64", "f64", "f64[n]" or "strided f32[m, n]"'
 
 
-class Argument(NamedTuple):
-    """One that the caller passes: as the signature has it, and as the code sees it."""
-
-    name: str
-    parameter: Parameter
-    kind: Type
-
-
 class Translation(NamedTuple):
-    """All that is known of a kernel once it is written."""
+    """A kernel, with what it has taken from outside."""
 
-    name: str
-    parameters: tuple[tuple[str, str], ...]
-    result: str
-    ir: str
-    signature: tuple[str | None, str]
+    kernel: Kernel
     bindings: tuple[Binding, ...]
     passed: tuple[Any, ...]  # the global arrays that follow its arguments
 
 
-def declared(definition: Definition, types: Mapping[str, str] | None) -> list[Argument]:
-    """The arguments that `types`, or else the annotations, give. Defaults serve for the rest."""
-    found, given = list[Argument](), definition.signature().parameters
-    if unknown := [name for name in types or () if name not in given]:
-        raise CompileError(
-            f"types has {unknown[0]}, but {definition.name} takes ({', '.join(given)})",
-            definition.node.lineno,
-            1,
-        )
+def translate(function: Any, types: Mapping[str, str], memory_limit: int | None) -> Kernel:
+    """Translate a function or its text, for declared types. Global arrays become constants."""
+    functions = Functions(is_kernel=True, zeroes_memory=isinstance(function, str))
+    definition = functions.scopes.exported(function)
+    export, given = Export(functions, definition.name), {}
+    parameters = definition.signature.parameters
+    if unknown := [name for name in types if name not in parameters]:
+        message = f"types has {unknown[0]}, but {definition.name} takes ({', '.join(parameters)})"
+        raise CompileError(message, definition.node.lineno, 1)
     for node in definitions.parameters(definition.node):
-        entry = (types or {}).get(node.arg) or (node.annotation and _entry_of(node.annotation))
         try:
-            if entry:
-                found.append(parsed_argument(node.arg, entry, len(found) + 1))
-            elif given[node.arg].default is given[node.arg].empty:
+            if entry := types.get(node.arg) or (node.annotation and _entry_of(node.annotation)):
+                given[node.arg] = export.take(node.arg, entry)
+            elif parameters[node.arg].default is parameters[node.arg].empty:
                 raise Refused(f"give it in `types` or as an annotation, {_EXAMPLE}")
         except (Refused, SignatureError) as error:
             raise definition.text.error_at(node, f"the type of {node.arg}: {error}") from None
-    return found
+    return export.write_def(definition, given, memory_limit).kernel
 
 
 def _entry_of(annotation: ast.expr) -> str:
-    """Annotations are read, and never evaluated."""
+    """Read an annotation as an entry of a signature, without evaluating it."""
     match annotation:
         case ast.Constant(str() as text):
             return _ANNOTATIONS.get(text, text)
         case ast.Subscript(ast.Name("tuple" | "Tuple"), ast.Tuple(fields)):
             return f"({', '.join(map(_entry_of, fields))},)"
     text = ast.unparse(annotation)
-    return (
-        _ANNOTATIONS.get(text) or calls.kind_named(Builtin(text.replace("numpy.", "np."))) or text
-    )
+    return calls.kind_named(Builtin(text.replace("numpy.", "np."))) or text
 
 
-def parsed_argument(name: str, entry: str, number: int) -> Argument:
+def _parsed(entry: str, number: int) -> tuple[Parameter, Type]:
+    """The argument of this number, as the signature has it and as the code sees it."""
     is_bytes = entry.strip() == "bytes"
-    parameters = signature.parse(f"void({f'u8[bytes{number}]' if is_bytes else entry})").parameters
-    if (
-        len(parameters) != 1
-        or parameters[0].optional
-        or parameters[0].role not in ("value", "array", "strided")
-    ):
+    found = signature.parse(f"void({f'u8[bytes{number}]' if is_bytes else entry})").parameters
+    if len(found) != 1 or found[0].optional or found[0].role not in ("value", "array", "strided"):
         raise Refused(f"a kernel takes no {entry}; use a number, a tuple or an array, {_EXAMPLE}")
-    [parameter] = parameters
-    if not parameter.shape:
-        return Argument(name, parameter, _type_of(parameter.type))
-    if str(parameter.type) not in IR_TYPES or len(parameter.shape) > arrays.MOST_AXES:
-        raise Refused(
-            f"a kernel's arrays have {', '.join(IR_TYPES)}, and up to {arrays.MOST_AXES} dimensions"
-        )
-    kind = ArrayType(
-        str(parameter.type),
-        len(parameter.shape),
-        parameter.role == "array",
-        frozenset([number]),
-        is_bytes,
+    [parameter], item, ndim = found, str(found[0].type), len(found[0].shape)
+    if not ndim:
+        return parameter, _type_of(parameter.type)
+    if item not in IR_TYPES or ndim > arrays.MOST_AXES:
+        allowed = f"{', '.join(IR_TYPES)}, and up to {arrays.MOST_AXES} dimensions"
+        raise Refused(f"a kernel's arrays have {allowed}")
+    return parameter, ArrayType(
+        item, ndim, parameter.role == "array", frozenset([number]), is_bytes
     )
-    return Argument(name, parameter, kind)
 
 
 def _type_of(declared: value_types.Type) -> Type:
@@ -125,19 +102,8 @@ def _type_of(declared: value_types.Type) -> Type:
     if (kind := str(declared)) not in IR_TYPES:
         raise Refused(f"a kernel has no {kind}; use {', '.join(IR_TYPES)}")
     return (
-        ScalarType(kind)
-        if kind in ("f32", "u64")
-        else ScalarType("i64" if kind[0] in "iu" else kind, True)
+        INT if kind[0] in "iu" and kind != "u64" else ScalarType(kind, kind not in ("f32", "u64"))
     )
-
-
-def argument_of(name: str, kind: Type, number: int) -> Argument:
-    """The argument that has this type. Each of an array's lengths is its own."""
-    if not isinstance(kind, ArrayType):
-        return parsed_argument(name, _spelling(kind), number)._replace(kind=kind)
-    lengths = ", ".join(f"n{number}_{axis}" for axis in range(kind.ndim))
-    entry = f"{'strided ' * (not kind.is_packed)}{kind.kind}[{lengths}]"
-    return parsed_argument(name, entry, number)._replace(kind=kind)
 
 
 def _spelling(kind: Type) -> str:
@@ -157,210 +123,156 @@ def _spelling(kind: Type) -> str:
 class Export:
     """Writes the function that callers reach."""
 
-    def __init__(self, kernel: Functions, name: str) -> None:
-        kernel.unit.name = name
-        self._kernel = kernel
-        self._name = name
-        self._out = Emitter(kernel.unit)
-        self._parameters: list[tuple[Parameter, str]] = []  # with the name of each in the IR
-        self._lengths: dict[str, Scalar] = {}
-        self._arguments: dict[str, int] = {}  # each one's place among the parameters
+    def __init__(self, functions: Functions, name: str) -> None:
+        functions.unit.name = name
+        self._functions = functions
+        self._out = Emitter(functions.unit)
+        self._prologue = BasicBlock(
+            ""
+        )  # which comes before the entry's loads from the call's record
+        self._parameters: dict[str, Parameter] = {}  # by their names in the IR
+        self._arguments: dict[str, str] = {}  # the name of each in the IR
 
-    def take(self, argument: Argument) -> Value:
-        """Add a parameter, with the lengths that it is the first to name."""
-        name, parameter, kind = argument
-        self._arguments[name] = len(self._parameters)
-        self._parameters.append((parameter, ir := self._name_in_ir(name)))
-        with self._out.at(self._out.entry):
+    def take(self, name: str, entry: str, kind: Type | None = None) -> Value:
+        """Add an argument, and return its value. That has the entry's type, unless one is given."""
+        parameter, declared = _parsed(entry, len(self._arguments) + 1)
+        self._arguments[name] = ir = self._name_in_ir(name)
+        self._parameters[ir], kind = parameter, declared if kind is None else kind
+        with self._out.at(self._prologue):
             if isinstance(kind, ArrayType):
                 return self._array(parameter, kind, ir)
             return self._number(parameter.type, kind, ir)
+
+    def take_as(self, name: str, kind: Type) -> Value:
+        """Add an argument of this type. Each of an array's lengths is its own."""
+        if not isinstance(kind, ArrayType):
+            return self.take(name, _spelling(kind), kind)
+        lengths = ", ".join(f"n{len(self._arguments) + 1}_{axis}" for axis in range(kind.ndim))
+        return self.take(name, f"{'strided ' * (not kind.is_packed)}{kind.kind}[{lengths}]", kind)
 
     def _name_in_ir(self, name: str) -> str:
         """An identifier, since Python shows it, and so that it differs from all our own names."""
         letters = "".join([each if f"_{each}".isidentifier() else "_" for each in name[:200]])
         ir = "%" + quoted(letters if letters.isidentifier() else "_" + letters)
-        while any(ir == taken for _, taken in self._parameters):
+        while ir in self._parameters:
             ir = ir[:-1] + '_"'
         return ir
 
     def _number(self, declared: value_types.Type, kind: Type, ir: str) -> Value:
-        out = self._out
         if isinstance(kind, tuple):
-            fields = [out.let(f"extractvalue {declared.ir} {ir}, {n}") for n in range(len(kind))]
+            fields = [
+                self._out.let(f"extractvalue {declared.ir} {ir}, {n}") for n in range(len(kind))
+            ]
             return tuple(map(self._number, declared.fields, kind, fields))
-        if isinstance(kind, ScalarType) and kind == INT:
-            return scalars.as_int(out, Scalar(str(declared), ir))
+        if kind == INT:
+            return scalars.as_int(self._out, Scalar(str(declared), ir))
         return variables.rebuilt(kind, iter([ir]))
 
     def _array(self, parameter: Parameter, kind: ArrayType, ir: str) -> Array:
-        out = self._out
-        for each in parameter.shape:
-            if isinstance(each, str) and each not in self._lengths:
-                self._lengths[each] = integers.length("%" + quoted(f"length.{each}"))
-                self._parameters.append(
-                    (Parameter("length", value_types.declared("i64"), each), self._lengths[each].ir)
-                )
-        shape = tuple(
-            self._lengths[each] if isinstance(each, str) else each for each in parameter.shape
-        )
+        out, [owner] = self._out, map(arrays.owner_of, kind.origins)
+        shape = tuple(self._length(e) if isinstance(e, str) else e for e in parameter.shape)
         if kind.is_packed:
             data, strides = ir, arrays.packed_strides(out, shape)
-        else:
-            data, words = out.let(f"load ptr, ptr {ir}"), range(1, kind.ndim + 1)
-            places = [out.let(f"getelementptr i64, ptr {ir}, i64 {n}") for n in words]
-            strides = tuple(Scalar("i64", out.let(f"load i64, ptr {at}"), True) for at in places)
-        [owner] = kind.origins
-        return Array(
-            kind.kind, arrays.owner_of(owner), data, shape, strides, kind.origins, kind.is_bytes
-        )
+        else:  # it points to the address of the data, and the strides follow that
+            data, places = out.load("ptr", ir).ir, range(1, kind.ndim + 1)
+            strides = tuple(
+                python_int(out.load("i64", out.offset(ir, n, "i64")).ir) for n in places
+            )
+        return Array(kind.kind, owner, data, shape, strides, kind.origins, kind.is_bytes)
+
+    def _length(self, name: str) -> Scalar:
+        """A length is a parameter, which follows the first array that names it."""
+        ir = "%" + quoted(f"length.{name}")
+        self._parameters.setdefault(ir, Parameter("length", value_types.declared("i64"), name))
+        return python_int(ir, 0)
 
     def write_def(
         self, definition: Definition, given: Variables, memory_limit: int | None
     ) -> Translation:
         """`given` has what `take` returned for each parameter. The rest take their defaults."""
+        functions = self._functions
 
         def body(out: Emitter) -> Value:
-            values = {
-                name: given[name] if name in given else self._kernel.default(out, definition, each)
-                for name, each in definition.signature().parameters.items()
-            }
-            return self._kernel.body(out, definition, values)
+            return functions.body(out, definition, functions.with_defaults(out, definition, given))
 
         with definition.text.blamed(definition.node):
-            if TAKEN.fullmatch(self._name):
-                raise Refused(f"generated code needs the name {self._name}; use another")
+            if TAKEN.fullmatch(functions.unit.name):
+                raise Refused(f"generated code needs the name {functions.unit.name}; use another")
             try:
-                return self.write(body, memory_limit)
+                kernel = self.write(body, memory_limit)
             except RecursionError:
                 raise Refused("this is nested too deeply; split it up") from None
+        passed = tuple(each.obj for each in functions.passed.values())
+        return Translation(kernel, tuple(functions.scopes.bindings.values()), passed)
 
-    def write(
-        self, write_body: Callable[[Emitter], Value], memory_limit: int | None
-    ) -> Translation:
-        out = self._out
-        result, body = value_types.VOID, list(out.entry.lines)
+    def write(self, write_body: Callable[[Emitter], Value], memory_limit: int | None) -> Kernel:
+        out, result = self._out, value_types.VOID
         with contextlib.suppress(Unreachable):
-            result = self._return(write_body(out))
-        loads, out.entry.lines = out.entry.lines[len(body) :], body
-        self._start(memory_limit)
-        out.entry.lines += loads
-        return self._translation(result)
+            if (value := write_body(out)) is not None:
+                result = value_types.declared(_spelling(type_of(value)), is_result=True)
+            out.do("ret void" if value is None else f"ret {typed(self._packed(value, result))}")
+        with out.at(self._prologue):
+            self._make_record(memory_limit)
+        out.entry.lines[:0] = self._prologue.lines
+        return self._kernel(result)
 
-    def _return(self, value: Value) -> value_types.Type:
-        if value is None:
-            self._out.do("ret void")
-            return value_types.VOID
-        result = value_types.declared(_spelling(type_of(value)), is_result=True)
-        self._out.do(f"ret {result.ir} {self._packed(value, result)}")
-        return result
-
-    def _packed(self, value: Value, declared: value_types.Type) -> str:
+    def _packed(self, value: Value, declared: value_types.Type) -> Scalar:
         out = self._out
         if isinstance(value, Array):
-            pointers = [
-                out.let(f"ptrtoint ptr {each} to i64") for each in (value.owner, value.data)
-            ]
-            fields = [
-                f"i64 {each}" for each in (*pointers, *map(operand, (*value.shape, *value.strides)))
-            ]
-        elif isinstance(value, tuple):
-            fields = [
-                f"{kind.ir} {self._packed(each, kind)}"
-                for each, kind in zip(value, declared.fields, strict=True)
-            ]
-        else:
-            return (
-                "zeroinitializer" if value is None else scalars.cast(out, value, str(declared)).ir
-            )
-        whole = "zeroinitializer"
-        for number, field in enumerate(fields):
-            whole = out.let(f"insertvalue {declared.ir} {whole}, {field}, {number}")
-        return whole
+            pointers = [Scalar("ptr", each) for each in (value.owner, value.data)]
+            words = [out.convert("ptrtoint", each, "i64") for each in pointers]
+            return out.aggregate(declared.ir, *words, *value.shape, *value.strides)
+        if isinstance(value, tuple | None):
+            return out.aggregate(declared.ir, *map(self._packed, value or (), declared.fields))
+        return scalars.cast(out, value, str(declared))
 
-    def _start(self, memory_limit: int | None) -> None:
+    def _make_record(self, memory_limit: int | None) -> None:
         """Make the call's record, once it is known what that must hold."""
-        out, kernel = self._out, self._kernel
-        passed = [
-            self.take(argument_of(f"global.{e.offset}", e.kind, *e.kind.origins))
-            for e in kernel.passed.values()
-        ]
-        with out.at(out.entry):
-            out.do(f"%.call = alloca [{kernel.record_size} x i8], align 8")
-            out.do(f"store ptr null, ptr {out.field('blocks')}")
-            if kernels.ALLOCATE in kernel.unit.others:
-                room = MOST if memory_limit is None else min(memory_limit, MOST)
-                out.do(f"store i64 {room}, ptr {out.field('room')}")
-            if kernel.has_recursion:
-                floor = out.let(
-                    f"call i64 {out.declare(kernels.FLOOR, 'declare i64 @() nounwind')}()"
-                )
-                out.do(f"store i64 {floor}, ptr {out.field('floor')}")
-            for value, (_, kind, offset) in zip(passed, kernel.passed.values(), strict=True):
-                pairs = zip(
-                    variables.leaves(out, value, kind),
-                    functions.places(out, kind, offset),
-                    strict=True,
-                )
-                for (ir, leaf), (_, at) in pairs:
-                    out.do(f"store {ir} {leaf}, ptr {at}")
-
-    def _translation(self, result: value_types.Type) -> Translation:
-        out, unit, parameters = self._out, self._kernel.unit, [each for each, _ in self._parameters]
-        if len(parameters) > signature.MAX_PARAMETERS:
-            raise Refused(
-                f"with the lengths of its arrays, it has over {signature.MAX_PARAMETERS} parameters"
+        out, functions = self._out, self._functions
+        out.do(f"{CALL.ir} = alloca [{functions.record_size} x i8], align 8")
+        out.store("ptr", out.field("blocks"), Scalar("ptr", "null"))
+        if kernels.ALLOCATE in functions.unit.others:
+            room = MOST if memory_limit is None else min(memory_limit, MOST)
+            out.store("i64", out.field("room"), room)
+        if functions.has_recursion:
+            out.store("i64", out.field("floor"), out.call("i64", kernels.FLOOR))
+        for each in functions.passed.values():
+            leaves = variables.leaves(
+                out, self.take_as(f"global.{each.offset}", each.kind), each.kind
             )
-        for owner, place in enumerate(self._arguments.values(), 1):
+            for place, leaf in zip(each.places(out), leaves, strict=True):
+                out.store(*place, leaf)
+
+    def _kernel(self, result: value_types.Type) -> Kernel:
+        out, unit, parameters = self._out, self._functions.unit, self._parameters
+        if len(parameters) > MAX_PARAMETERS:
+            raise Refused(
+                f"with the lengths of its arrays, it has over {MAX_PARAMETERS} parameters"
+            )
+        for owner, ir in enumerate(self._arguments.values(), 1):
             if owner in unit.written - unit.read_only:
-                parameters[place] = parameters[place]._replace(mutable=True)
-        returned = f"{'zeroext ' * (result.kind == 'bool')}{result.ir}"
+                parameters[ir] = parameters[ir]._replace(mutable=True)
         failure = ["ret void" if result.kind == "void" else f"ret {result.ir} zeroinitializer"]
         if out.failures:
-            failure.insert(
-                0, f"call void {out.declare(kernels.RAISE, 'declare void @(ptr) cold')}(ptr %.call)"
-            )
-        listed = ", ".join(f"{_passed(e.native)} {ir}" for e, ir in self._parameters)
-        prototype = f"{_passed(result)}({', '.join(_passed(e.native) for e in parameters)})"
-        text = f"{result}({', '.join(map(str, parameters))})"
+            hand_over = out.declare(kernels.RAISE, "declare void @(ptr) cold")
+            failure.insert(0, f"call void {hand_over}({typed(CALL)})")
+        text = str(declared := Signature(result, tuple(parameters.values())))
         is_plain = not unit.is_kernel and not re.search(r"c128|\[|^\(", text)
         attribute = f"{quoted(kernels.SIGNATURE)}={quoted(kernels.INFERRED if is_plain else text)}"
-        head = f"define {returned} @{quoted(self._name)}({listed}) {attribute}"
-        ir = unit.text([f"{head} {{\n{out.body(failure)}}}", *self._kernel.texts()])
-        entries = tuple((name, str(parameters[place])) for name, place in self._arguments.items())
-        passed = tuple(each.obj for each in self._kernel.passed.values())
-        return Translation(
-            self._name,
-            entries,
-            str(result),
-            ir,
-            (None if is_plain else text, prototype),
-            tuple(self._kernel.scopes.bindings.values()),
-            passed,
-        )
+        listed = ", ".join(f"{_passed(each.native)} {ir}" for ir, each in parameters.items())
+        head = f"{'zeroext ' * (result.kind == 'bool')}{result.ir} @{quoted(unit.name)}({listed})"
+        ir = unit.text([out.define(f"{head} {attribute}", *failure), *self._functions.texts()])
+        entries = tuple((name, str(parameters[each])) for name, each in self._arguments.items())
+        signatures = None if is_plain else text, prototype_of(declared)
+        return Kernel(unit.name, entries, str(result), ir, signatures)
+
+
+def prototype_of(declared: Signature) -> str:
+    """The IR prototype of an export that has this signature."""
+    return (
+        f"{_passed(declared.result)}({', '.join(_passed(e.native) for e in declared.parameters)})"
+    )
 
 
 def _passed(declared: value_types.Type) -> str:
     return declared.ir + " zeroext" * (declared.kind == "bool")
-
-
-def translate(
-    function: Any, types: Mapping[str, str] | None, memory_limit: int | None
-) -> Translation:
-    """A function or the text of one, with declared types. Global arrays become constants."""
-    kernel = Functions(is_kernel=True, zeroes_memory=isinstance(function, str))
-    definition = (
-        [*definitions.of_text(function).values()][-1]
-        if isinstance(function, str)
-        else defined(kernel, function)
-    )
-    export = Export(kernel, definition.name)
-    given = {each.name: export.take(each) for each in declared(definition, types)}
-    return export.write_def(definition, given, memory_limit)
-
-
-def defined(kernel: Functions, function: Any) -> Definition:
-    try:
-        return kernel.scopes.definition(function)
-    except Refused as error:
-        raise CompileError(f"{error}; pass a def, or its text") from None

@@ -1,25 +1,16 @@
 """Gives each expression of a kernel its value, in the order that Python evaluates it."""
 
 import ast
+import contextlib
 import functools
 import itertools
 import types
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, Protocol
 
 import attrs
 
-from . import (
-    arrays,
-    calls,
-    integers,
-    operators,
-    reductions,
-    scalars,
-    sequences,
-    variables,
-    whole_arrays,
-)
+from . import arrays, calls, operators, reductions, sequences, variables, whole_arrays
 from .definitions import Definition, Scopes
 from .emitter import Emitter, Unreachable, operand
 from .types import (
@@ -32,8 +23,10 @@ from .types import (
     describe,
     fits,
     is_array,
-    is_number,
+    is_bytes,
+    is_numeric,
     is_scalar,
+    is_weak,
     kind_of,
     type_of,
 )
@@ -44,6 +37,7 @@ _MOST_SHORT = 32  # nodes of the syntax tree, in arms that are both run
 _PLAIN = ast.Add, ast.Sub, ast.Mult, ast.BitAnd, ast.BitOr, ast.BitXor
 _DIVIDING = ast.FloorDiv, ast.Mod, ast.RShift
 _MOST_LEAVES = 1024  # of a tuple
+_UNBOUND = "cannot access local variable '{}' where it is not associated with a value"
 NESTED = "a function inside another is numba's job; define it outside, and pass it values"
 _UNSUPPORTED: dict[type, str] = {
     ast.List: "a list is numba's job; write a tuple, or np.array([...])",
@@ -56,6 +50,8 @@ _UNSUPPORTED: dict[type, str] = {
     ast.Lambda: NESTED,
     ast.Starred: "* can only unpack a tuple into a call, a tuple or an assignment",
 }
+
+Fork = tuple[list[Edge], list[Edge]]  # those on which a test is true, and false
 
 
 class Evaluator:
@@ -105,7 +101,7 @@ class Callees(Protocol):
 
 
 class Expressions(Evaluator):
-    """Those of one function. `unsure` has the variables that may be read with no value."""
+    """Writes the expressions of a function. `unsure` has the variables that may lack a value."""
 
     def __init__(
         self,
@@ -123,7 +119,7 @@ class Expressions(Evaluator):
         self.variables: Variables = {flag_of(name): False for name in sorted(unsure)}
 
     def stored(self, node: ast.expr) -> Value:
-        """Its value, in a form that can be kept."""
+        """An expression's value, in a form that a variable can keep."""
         return self._keepable(self.value(node))
 
     def _keepable(self, value: Value) -> Value:
@@ -134,10 +130,9 @@ class Expressions(Evaluator):
         return whole_arrays.in_memory(self.out, value)
 
     def test(self, node: ast.expr) -> Value:
-        """Its truth. The parts of an `and` or an `or` need no type in common here."""
+        """An expression's truth. The parts of an `and` or an `or` need no type in common here."""
         if isinstance(node, ast.BoolOp):
-            steps = [functools.partial(self.test, each) for each in node.values]
-            return self._short_circuit(steps, isinstance(node.op, ast.Or))
+            return self._short_circuit(node.values, self.test, isinstance(node.op, ast.Or))
         value = self.value(node)
         try:
             return calls.truth(self.out, value)
@@ -170,7 +165,7 @@ class Expressions(Evaluator):
             case ast.Name(name):
                 return self._read(name)
             case ast.UnaryOp(ast.Not(), only):
-                return _negated(out, self.test(only))
+                return out.negated(self.test(only))
             case ast.UnaryOp(op) | ast.BinOp(_, op):
                 return operate(out, op, *operands)
             case ast.Compare(_, [test]):
@@ -178,10 +173,10 @@ class Expressions(Evaluator):
             case ast.Compare():
                 return self._chain(node)
             case ast.BoolOp(joiner, parts):
-                steps = [functools.partial(self.stored, each) for each in parts]
-                return self._short_circuit(steps, isinstance(joiner, ast.Or))
+                return self._short_circuit(parts, self.stored, isinstance(joiner, ast.Or))
             case ast.IfExp():
-                return self._conditional(node)
+                self._settle()
+                return self.conditional(node, lambda e: self.split(self.test(e)), self.stored)
             case ast.Tuple(items):
                 return self._tuple(_unpacked(items, operands))
             case ast.Slice(lower, upper, step):
@@ -199,9 +194,8 @@ class Expressions(Evaluator):
                 return operands[0]
             case ast.Call():
                 return self._call(node, *operands)
-        raise Refused(
-            _UNSUPPORTED.get(type(node), f"a kernel cannot have Python's {type(node).__name__}")
-        )
+        kind = type(node)
+        raise Refused(_UNSUPPORTED.get(kind, f"a kernel cannot have Python's {kind.__name__}"))
 
     # Variables
 
@@ -209,18 +203,16 @@ class Expressions(Evaluator):
         if name not in self._local:
             return self._kernel.adopt(self.out, self._kernel.scopes.look_up(self._definition, name))
         if name in self.unsure:
-            message = (
-                f"cannot access local variable '{name}' where it is not associated with a value"
+            self.out.require(
+                self.variables[flag_of(name)], "UnboundLocalError", _UNBOUND.format(name)
             )
-            self.out.require(self.variables[flag_of(name)], "UnboundLocalError", message)
         if name not in self.variables:
-            self.out.do("unreachable")
-            raise Unreachable
+            self.out.end()
         variables.check_no_conflict(value := self.variables[name], name)
         return value
 
     def assign(self, name: str, value: Value) -> None:
-        """The old value is released with the statement's temporaries, since it may be in use."""
+        """Set a variable. Its old value may be in use, so that is released with the temporaries."""
         arrays.retain(self.out, value)
         self.out.temporaries.append(self.variables.get(name))
         self.variables[name] = value
@@ -242,10 +234,8 @@ class Expressions(Evaluator):
             self._values[place] = whole_arrays.in_memory(self.out, each)
 
     def _call(self, node: ast.Call, callee: Value, *operands: Value) -> Value:
-        arguments = _unpacked(node.args, operands[: len(node.args)])
-        keywords = {
-            e.arg or "": v for e, v in zip(node.keywords, operands[len(node.args) :], strict=True)
-        }
+        arguments, names = _unpacked(node.args, operands), [e.arg or "" for e in node.keywords]
+        keywords = dict(zip(names, operands[len(node.args) :], strict=True))
         if "" in keywords:
             raise Refused("** is numba's job; name each argument")
         if isinstance(callee, calls.Method):
@@ -262,29 +252,86 @@ class Expressions(Evaluator):
 
     # Choices
 
-    def _arm(self, step: Callable[[], Value], base: int) -> list[Edge]:
-        """Evaluate an arm, and end its temporaries. Its edge holds the result, if there is one."""
-        out = self.out
-        try:
-            arrays.retain(out, value := step())
-            arrays.release(out, *out.temporaries[base:])
-            return [Edge(out.block, self.variables | {_RESULT: value})]
-        except Unreachable:
-            return []
+    def edge(self, base: int = 0) -> Edge:
+        """Leave the block, and release the temporaries from this one on."""
+        self.end_temporaries(base)
+        return Edge(self.out.block, dict(self.variables))
 
-    def _join(self, edges: list[Edge], base: int) -> Value:
+    def end_temporaries(self, base: int = 0) -> None:
+        arrays.release(self.out, *self.out.temporaries[base:])
         del self.out.temporaries[base:]
-        if not edges:
-            raise Unreachable
+
+    def go_on(self, edges: list[Edge]) -> None:
         self.variables = variables.merge(self.out, edges, self.unsure)
+
+    def split(self, truth: Value, hint: str = "") -> Fork:
+        """Leave the block. A constant has no edge on one side."""
+        if isinstance(truth, bool):
+            edges = [Edge(self.out.block, self.variables)]
+            return (edges, []) if truth else ([], edges)
+        true, false = self.out.fork(truth, hint)
+        return [Edge(true, dict(self.variables))], [Edge(false, dict(self.variables))]
+
+    @contextlib.contextmanager
+    def _choice(self) -> Iterator[Callable[..., None]]:
+        """Give a function that writes an arm, and at the end join the arms that can go on.
+
+        `arm(taken, others, write)` writes after some edges, and then goes on after the others. The
+        last arm has no others. Each leaves its value in `_RESULT`.
+        """
+        out, base, ends = self.out, len(self.out.temporaries), []
+
+        def arm(taken: list[Edge], others: list[Edge], write: Callable[[], Value]) -> None:
+            held = list(out.temporaries)
+            with contextlib.suppress(Unreachable):
+                self.go_on(taken)
+                arrays.retain(out, value := write())
+                self.variables[_RESULT] = value
+                ends.append(self.edge(base))
+            out.temporaries[:] = held
+            self.go_on(others)
+
+        with contextlib.suppress(Unreachable):
+            yield arm
+        del out.temporaries[base:]
+        self.go_on(ends)
+
+    def _result(self) -> Value:
         variables.check_no_conflict(result := self.variables.pop(_RESULT), "this")
         self.out.temporaries.append(result)
         return result
 
-    def are_short(self, *arms: ast.AST) -> bool:
-        """Whether they are a little arithmetic on ints, in which nothing but overflow can fail."""
+    def conditional(
+        self, node: ast.If | ast.IfExp, fork: Callable[[Any], Fork], write: Callable[[Any], Value]
+    ) -> Value:
+        """Write an `if`, given how to write a test and an arm, and return the arm's value."""
+        if not self._is_short(node):
+            arms, otherwise = variables.arms_of(node)
+            with self._choice() as arm:
+                for each in arms:
+                    arm(*fork(each.test), functools.partial(write, each.body))
+                arm(*self.split(True), functools.partial(write, otherwise))
+            return self._result()
+        # Run both arms, and select. LLVM would keep a branch, because of their checks.
+        if isinstance(truth := self.test(node.test), bool):
+            return write(node.body if truth else node.orelse)
+        out, before, after = self.out, self.variables, []
+        for unless, body in ((out.negated(truth), node.body), (truth, node.orelse)):
+            out.unless, self.variables = unless, dict(before)
+            after.append({_RESULT: write(body)} | self.variables)
+        out.unless, (self.variables, others) = False, after
+        for name, value in self.variables.items():
+            if value is not others[name]:
+                self.variables[name] = chosen = out.select(truth, value, others[name])
+                out.assumptions.merged(operand(chosen), [operand(value), operand(others[name])])
+        return self.variables.pop(_RESULT)
+
+    def _is_short(self, node: ast.If | ast.IfExp) -> bool:
+        """Whether its arms are a little arithmetic on ints, in which only overflow can fail."""
+        _, *arms = ast.iter_child_nodes(node)
         nodes = list(itertools.islice((e for arm in arms for e in ast.walk(arm)), _MOST_SHORT + 1))
-        return len(nodes) <= _MOST_SHORT and all(map(self._is_plain, nodes))
+        are_plain = len(nodes) <= _MOST_SHORT and all(map(self._is_plain, nodes))
+        return are_plain and not variables.assigned_in([node.test])
 
     def _is_plain(self, node: ast.AST) -> bool:
         match node:
@@ -293,97 +340,31 @@ class Expressions(Evaluator):
             case ast.Constant(number):
                 return type(number) is int and fits(number, "i32")
             case ast.BinOp(_, op, right) | ast.AugAssign(_, op, right):
-                return isinstance(op, _PLAIN) or (
-                    isinstance(op, _DIVIDING)
-                    and isinstance(right, ast.Constant)
-                    and bool(right.value)
-                )
+                is_nonzero = isinstance(right, ast.Constant) and bool(right.value)
+                return isinstance(op, _PLAIN) or (isinstance(op, _DIVIDING) and is_nonzero)
         return isinstance(node, ast.Assign | ast.operator | ast.expr_context)
 
-    def without_branch(
-        self, test: Value, one: Callable[[], Value], other: Callable[[], Value]
+    def _short_circuit(
+        self, parts: list[Any], write: Callable[[Any], Value], stops_at: bool
     ) -> Value:
-        """Run both short arms, and select. LLVM would keep a branch, because of their checks."""
-        if isinstance(test, bool):
-            return (one if test else other)()
-        out, before, after = self.out, self.variables, []
-        for unless, arm in ((_negated(out, test), one), (test, other)):
-            out.unless, self.variables = unless, dict(before)
-            after.append({_RESULT: arm()} | self.variables)
-        out.unless = None
-        for name, value in after[0].items():
-            if value is not after[1][name]:
-                after[0][name] = chosen = integers.select(out, test, value, after[1][name])
-                if out.assumptions:
-                    out.assumptions.merged(
-                        operand(chosen), [operand(value), operand(after[1][name])]
-                    )
-        self.variables = after[0]
-        return self.variables.pop(_RESULT)
-
-    def _conditional(self, node: ast.expr) -> Value:
+        """Write each part until the truth of one is `stops_at`, and return the last value."""
         self._settle()
-        if (
-            isinstance(node, ast.IfExp)
-            and self.are_short(node.body, node.orelse)
-            and not variables.assigned_in([node.test])
-        ):
-            arms = [functools.partial(self.value, each) for each in (node.body, node.orelse)]
-            return self.without_branch(self.test(node.test), *arms)
-        out, edges, base = self.out, list[Edge](), len(self.out.temporaries)
-        while isinstance(node, ast.IfExp):
-            if isinstance(test := self._test_or_none(node.test), bool):
-                node = node.body if test else node.orelse
-                continue
-            if test is None:
-                return self._join(edges, base)
-            (out.block, otherwise), kept, count = (
-                out.fork(test),
-                dict(self.variables),
-                len(out.temporaries),
-            )
-            edges += self._arm(functools.partial(self.stored, node.body), base)
-            out.block, self.variables, node = otherwise, kept, node.orelse
-            del out.temporaries[count:]
-        return self._join(edges + self._arm(functools.partial(self.stored, node), base), base)
-
-    def _test_or_none(self, node: ast.expr) -> Value:
-        try:
-            return self.test(node)
-        except Unreachable:
-            return None
-
-    def _short_circuit(self, steps: Iterable[Callable[[], Value]], stops_at: bool) -> Value:
-        """The first value whose truth is `stops_at`, or else the last."""
-        self._settle()
-        out, edges, base = self.out, list[Edge](), len(self.out.temporaries)
-        *others, last = steps
-        try:
-            for step in others:
-                test = calls.truth(out, value := step())
-                result = functools.partial(lambda each: each, value)
-                if test is stops_at:
-                    last = result
-                    break
-                if not isinstance(test, bool):
-                    out.block, onward = out.fork(test)[:: 1 if stops_at else -1]
-                    edges += self._arm(result, base)
-                    out.block = onward
-        except Unreachable:
-            return self._join(edges, base)
-        return self._join(edges + self._arm(last, base), base)
+        with self._choice() as arm:
+            for part in parts[:-1]:
+                value = write(part)
+                sides = self.split(calls.truth(self.out, value))
+                arm(*sides[:: 1 if stops_at else -1], lambda value=value: value)
+            arm(*self.split(True), lambda: write(parts[-1]))
+        return self._result()
 
     def _chain(self, node: ast.Compare) -> Value:
         values = [self.stored(node.left)]
 
-        def step(test: ast.cmpop, right: ast.expr) -> Value:
-            values.append(self.stored(as_tuple(right)))
-            return self._keepable(_compare(self.out, test, *values[-2:]))
+        def compare(place: int) -> Value:
+            values.append(self.stored(as_tuple(node.comparators[place])))
+            return self._keepable(_compare(self.out, node.ops[place], *values[-2:]))
 
-        pairs = zip(node.ops, node.comparators, strict=True)
-        return self._short_circuit(
-            itertools.starmap(functools.partial(functools.partial, step), pairs), False
-        )
+        return self._short_circuit(list(range(len(node.ops))), compare, False)
 
 
 def _size(value: Value) -> int:
@@ -399,15 +380,11 @@ def as_tuple(node: ast.expr) -> ast.expr:
 
 def _unpacked(nodes: list[ast.expr], values: Iterable[Value]) -> list[Value]:
     found: list[Value] = []
-    for node, value in zip(nodes, values, strict=True):
+    for node, value in zip(nodes, values, strict=False):
         if isinstance(node, ast.Starred) and not isinstance(value, tuple):
             raise Refused(f"* unpacks only a tuple, not {describe(value)}")
         found += value if isinstance(node, ast.Starred) else [value]
     return found
-
-
-def _negated(out: Emitter, test: Value) -> Value:
-    return not test if is_number(test) else scalars.weakened(scalars.apply(out, "invert", test))
 
 
 def operate(out: Emitter, op: Any, *values: Value) -> Value:
@@ -416,30 +393,24 @@ def operate(out: Emitter, op: Any, *values: Value) -> Value:
             return reductions.dot(out, *values)
         case ast.Add(), (tuple() as a, tuple() as b) if _size(a + b) <= _MOST_LEAVES:
             return a + b
-        case _ if not all(is_scalar(each) or is_array(each) for each in values):
-            raise Refused(
-                f"{operators.NAMES[type(op)]} is not defined for "
-                + " and ".join(map(describe, values))
-            )
-    return operators.operate(out, operators.NAMES[type(op)], *values)
+    name = operators.NAMES[type(op)]
+    if not all(map(is_numeric, values)):
+        raise Refused(f"{name} is not defined for {' and '.join(map(describe, values))}")
+    return operators.operate(out, name, *values)
 
 
 def _compare(out: Emitter, test: ast.cmpop, a: Value, b: Value) -> Value:
-    if isinstance(test, ast.IsNot | ast.NotIn):
-        return _negated(
-            out, _compare(out, ast.Is() if isinstance(test, ast.IsNot) else ast.In(), a, b)
-        )
-    if isinstance(test, ast.Is):
-        return _is(out, a, b)
-    if isinstance(test, ast.In):
-        return _contains(out, a, b)
-    are_bytes = all(getattr(each, "is_bytes", False) for each in (a, b))
-    if (all(is_scalar(e) or is_array(e) for e in (a, b)) and not are_bytes) or not isinstance(
-        test, ast.Eq | ast.NotEq
-    ):
+    if isinstance(test, ast.Is | ast.IsNot):
+        found = _is(out, a, b)
+    elif isinstance(test, ast.In | ast.NotIn):
+        found = _contains(out, a, b)
+    elif isinstance(test, ast.Eq | ast.NotEq) and is_bytes(a) and is_bytes(b):
+        found = out.unit.call_prelude(out, "are_equal_bytes", a, b)
+    elif isinstance(test, ast.Eq | ast.NotEq) and not (is_numeric(a) and is_numeric(b)):
+        found = _equal(out, a, b)
+    else:
         return operate(out, test, a, b)
-    equal = out.unit.call_prelude(out, "are_equal_bytes", a, b) if are_bytes else _equal(out, a, b)
-    return equal if isinstance(test, ast.Eq) else _negated(out, equal)
+    return out.negated(found) if isinstance(test, ast.IsNot | ast.NotIn | ast.NotEq) else found
 
 
 def _is(out: Emitter, a: Value, b: Value) -> Value:
@@ -447,18 +418,16 @@ def _is(out: Emitter, a: Value, b: Value) -> Value:
         if one is None or isinstance(one, Builtin | Definition):
             return one == other
         if isinstance(one, bool) and is_scalar(other):
-            is_a_bool = kind_of(other) == "bool" and getattr(other, "is_weak", True)
+            is_a_bool = kind_of(other) == "bool" and is_weak(other)
             return is_a_bool and operators.operate(out, "equal", one, other)
     raise Refused("`is` compares only with None, True and False; write ==")
 
 
 def _equal(out: Emitter, a: Value, b: Value) -> Value:
-    """Of tuples, dtypes, and whatever else is no number."""
+    """Compare tuples, dtypes, and whatever else is no number."""
     if isinstance(a, tuple) and isinstance(b, tuple):
-        tests = [
-            calls.truth(out, _compare(out, ast.Eq(), *each)) for each in zip(a, b, strict=False)
-        ]
-        return calls.call(out, "all", [(len(a) == len(b), *tests)], {})
+        tests = [_compare(out, ast.Eq(), *each) for each in zip(a, b, strict=False)]
+        return calls.any_or_all("all", out, (len(a) == len(b), *tests))
     if is_array(a) or is_array(b):
         raise Refused(f"{describe(a)} cannot be compared with {describe(b)}")
     if isinstance(a, Builtin) or isinstance(b, Builtin):
@@ -468,14 +437,12 @@ def _equal(out: Emitter, a: Value, b: Value) -> Value:
 
 def _contains(out: Emitter, item: Value, items: Value) -> Value:
     if isinstance(items, tuple):
-        return calls.call(out, "any", [tuple(_compare(out, ast.Eq(), item, e) for e in items)], {})
+        return calls.any_or_all("any", out, tuple(_compare(out, ast.Eq(), item, e) for e in items))
     if not (is_array(items) and is_scalar(item)):
-        raise Refused(
-            "`in` looks for a number in a tuple or an array, "
-            f"not for {describe(item)} in {describe(items)}"
-        )
+        given = f"{describe(item)} in {describe(items)}"
+        raise Refused(f"`in` looks for a number in a tuple or an array, not for {given}")
     numbers = attrs.evolve(items, is_bytes=False) if isinstance(items, Array) else items
-    return calls.call(out, "any", [whole_arrays.apply(out, "equal", numbers, item)], {})
+    return calls.any_or_all("any", out, whole_arrays.apply(out, "equal", numbers, item))
 
 
 def subscript(out: Emitter, value: Value, key: Value) -> Value:
@@ -485,9 +452,8 @@ def subscript(out: Emitter, value: Value, key: Value) -> Value:
     if not isinstance(value, tuple):
         raise Refused(f"{describe(value)} has no items; only an array, bytes or a tuple has")
     if isinstance(key, slice):
-        if key.step == 0 or not all(
-            isinstance(e, int | None) for e in (key.start, key.stop, key.step)
-        ):
+        parts = key.start, key.stop, key.step
+        if key.step == 0 or not all(isinstance(each, int | None) for each in parts):
             raise Refused("the slice of a tuple must be constant")
         return value[key]
     index = arrays.as_index(out, key)

@@ -1,22 +1,23 @@
 """A formula as a source: one export, whose parameters are the names in its text."""
 
 import ast
+import contextlib
 from collections.abc import Mapping
 
 from .._errors import CompileError, SignatureError
 from .._protocol.signature import MAX_PARAMETERS
-from . import arrays, exports, whole_arrays
+from . import Kernel, arrays, whole_arrays
 from .emitter import Emitter
-from .exports import Argument, Export, Translation
+from .exports import Export
 from .functions import Functions
 from .spelling import Expression, QuotedName
 from .translator import CONSTANTS, MISSPELT, Translator, normalised
-from .types import ArrayType, Refused, ScalarType, Value
+from .types import Refused, ScalarType, Value, is_array
 
 _NUMBERS = "bool", "i32", "i64", "f32", "f64", "c128"
 
 
-def translate(text: str, types: Mapping[str, str] | None, precise: bool) -> Translation:
+def translate(text: str, types: Mapping[str, str] | None, precise: bool) -> Kernel:
     source = Expression(text, "formula")
     types = _names_in(source) if types is None else types
     if len(types) > MAX_PARAMETERS:
@@ -24,10 +25,7 @@ def translate(text: str, types: Mapping[str, str] | None, precise: bool) -> Tran
     if len(set(map(normalised, types))) < len(types):
         raise ValueError("two of the names in types are the same name to Python")
     export = Export(Functions(is_kernel=False, is_precise=precise), "formula")
-    names = {
-        name: export.take(_argument(name, entry, number))
-        for number, (name, entry) in enumerate(types.items(), 1)
-    }
+    names = {name: _take(export, name, entry) for name, entry in types.items()}
 
     def body(out: Emitter) -> Value:
         arrays.retain(out, result := _in_memory(out, Translator(out, names).translate(source)))
@@ -55,20 +53,15 @@ def _names_in(source: Expression) -> dict[str, str]:
     return dict.fromkeys(found.values(), "f64")
 
 
-def _argument(name: str, entry: str, number: int) -> Argument:
-    """Its numbers are NumPy's, where a kernel's are Python's."""
-    try:
-        argument = exports.parsed_argument(name, entry, number)
-        if isinstance(argument.kind, ArrayType):
-            return argument
-        if entry in _NUMBERS:
-            return argument._replace(kind=ScalarType(entry))
-    except (Refused, SignatureError):
-        pass
-    raise ValueError(
-        f"the type of {name} is {entry!r}; use one of {', '.join(_NUMBERS)}, or an array such as "
-        "f64[n]"
-    )
+def _take(export: Export, name: str, entry: str) -> Value:
+    """Add a parameter. A formula's numbers are NumPy's, where a kernel's are Python's."""
+    if entry in _NUMBERS:
+        return export.take_as(name, ScalarType(entry))
+    with contextlib.suppress(Refused, SignatureError):
+        if is_array(value := export.take(name, entry)):
+            return value
+    allowed = f"one of {', '.join(_NUMBERS)}, or an array such as f64[n]"
+    raise ValueError(f"the type of {name} is {entry!r}; use {allowed}")
 
 
 def _in_memory(out: Emitter, value: Value) -> Value:

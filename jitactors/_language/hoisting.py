@@ -5,50 +5,50 @@ the plain copy runs if a test fails. A value that is linear in the loop's index 
 at the first turn and the last. A count with small steps cannot overflow if it starts small.
 """
 
-import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from . import integers
-from .emitter import Emitter, operand
-from .types import MOST, Integer, Scalar, Value
+from .emitter import Assumptions, BasicBlock, Emitter, operand
+from .types import MOST, Integer, Scalar, Value, bounds, python_int
 
 _MOST_OPERATIONS = 12  # in a linear value
 _LARGEST_STEP, _LARGEST_START = 1 << 33, MOST // 2
 
 
-class Hoister:
-    """The Assumptions of one loop. Make it in the block before the loop, where it writes tests."""
+class Hoister(Assumptions):
+    """The assumptions of one loop. Make it just after the name of the loop's index."""
 
-    def __init__(self, out: Emitter, count: Integer) -> None:
-        self._out, self._block, self._count = out, out.block, count
-        self._first_inside = out.count + 1
+    def __init__(self, out: Emitter, count: Integer, index: Scalar) -> None:
+        self._out, self._count = out, count
+        self._first_inside = out.count
+        self._block = BasicBlock("")  # the instructions of the tests
         self._tests: list[Value] = []
         self._operations: dict[str, tuple[str, Integer, Integer]] = {}
-        self._sizes: dict[str, int] = {}  # of each linear value, in operations
-        self._varying: set[str] = set()
-        self._ends: dict[str, tuple[Integer, Integer]] = {}
-        self._starts: dict[str, Integer] = {}  # of each count, by its phi
+        self._sizes = {index.ir: 0}  # of each linear value, in operations
+        self._varying = {index.ir}
+        with out.at(self._block):
+            self._ends: dict[str, tuple[Integer, Integer]] = {
+                index.ir: (0, out.op("sub", count, 1))
+            }
+        self._starts: dict[str, tuple[str, Integer]] = {}  # a count's name and start, by its phi
         self._counts: dict[str, str] = {}  # each value of a count, with its phi
         self._growth = 0  # the most that any count changes in a turn
-        self.relied_on: set[str] = set()  # the phis of the counts that are taken to stay small
-        self.has_assumed = False
+        self._relied_on: set[str] = set()  # the phis of the counts that are taken to stay small
 
-    def index(self, index: Scalar) -> None:
-        with self._out.at(self._block):
-            self._ends[index.ir] = 0, integers.wrapping(self._out, "sub", self._count, 1)
-        self._sizes[index.ir] = 0
-        self._varying.add(index.ir)
+    def add_count(self, name: str, phi: str, start: Integer) -> None:
+        """Take it that a variable only counts, until `wrong_counts` says otherwise."""
+        self._starts[phi], self._counts[phi] = (name, start), phi
 
-    def count(self, phi: str, start: Integer) -> None:
-        self._starts[phi], self._counts[phi] = start, phi
-
-    def is_count(self, name: str) -> bool:
-        return name in self._counts or (
-            name.lstrip("-").isdecimal() and abs(int(name)) < _LARGEST_START
-        )
+    def wrong_counts(self, ends: list[dict[str, Value]]) -> Iterator[str]:
+        """The variables that were taken to stay small, but do more than step by a turn's end."""
+        for phi in self._relied_on:
+            name, _ = self._starts[phi]
+            later = [operand(each[name]) for each in ends]
+            if not all(self._counts.get(each) == phi or _is_small(each) for each in later):
+                yield name
 
     def _size(self, value: Integer) -> float:
-        """Infinite unless it is linear."""
+        """The number of operations in a linear value. That of any other is infinite."""
         name = operand(value)
         is_inside = name.startswith("%.") and int(name[2:]) >= self._first_inside
         return self._sizes.get(name, float("inf")) if is_inside else 0
@@ -57,7 +57,7 @@ class Hoister:
         return operand(value) in self._varying
 
     def _at_ends(self, value: Integer) -> tuple[Integer, Integer]:
-        """Its first and its last value. This adds the tests that neither overflows."""
+        """Compute a linear value at the first and the last turn, and test for overflows."""
         if (name := operand(value)) in self._operations and name not in self._ends:
             opcode, a, b = self._operations[name]
             pairs = list(zip(self._at_ends(a), self._at_ends(b), strict=True))
@@ -66,10 +66,9 @@ class Hoister:
         return self._ends.get(name, (value, value))
 
     def _exactly(self, opcode: str, a: Integer, b: Integer) -> Scalar:
-        self._tests.append(
-            integers.with_overflow(self._out, opcode, a, b, name := self._out.name())
-        )
-        return Scalar("i64", name, True)
+        name = self._out.name()
+        self._tests.append(integers.with_overflow(self._out, opcode, a, b, name))
+        return python_int(name)
 
     def arithmetic(self, opcode: str, a: Integer, b: Integer, result: str, is_safe: bool) -> bool:
         size = self._size(a) + self._size(b) + 1
@@ -81,37 +80,39 @@ class Hoister:
         return is_safe or self.holds(lambda _: True, Scalar("i64", result))
 
     def _step(self, count: Integer, step: Integer, result: str) -> bool:
-        size = max(map(abs, integers.bounds(step)))
+        size = max(map(abs, bounds(step)))
         if size > _LARGEST_STEP or (phi := self._counts.get(operand(count))) is None:
             return False
-        self._counts[result], self._growth, self.has_assumed = phi, self._growth + size, True
-        self.relied_on.add(phi)
+        self._counts[result], self._growth = phi, self._growth + size
+        self._relied_on.add(phi)
         return True
 
     def merged(self, result: str, operands: list[str]) -> None:
         phis = {self._counts[each] for each in operands if each in self._counts}
-        if len(phis) == 1 and all(map(self.is_count, operands)):
+        if len(phis) == 1 and all(e in self._counts or _is_small(e) for e in operands):
             self._counts[result] = phis.pop()
 
     def holds(self, test: Callable[..., Value], value: Integer, *others: Integer) -> bool:
-        if self._size(value) > _MOST_OPERATIONS or any(
-            self._size(e) or self._varies(e) for e in others
-        ):
+        are_fixed = not any(self._size(each) or self._varies(each) for each in others)
+        if self._size(value) > _MOST_OPERATIONS or not are_fixed:
             return False
         with self._out.at(self._block):
             self._tests += [test(each, *others) for each in dict.fromkeys(self._at_ends(value))]
-        self.has_assumed = True
         return True
 
-    def origin(self, name: str) -> str | None:
-        """The phi of the count that this is a value of. A small constant is one of any."""
-        return self._counts.get(name, "" if self.is_count(name) else None)
-
     def condition(self) -> Value:
-        """Whether all that was assumed holds. Write it in the block before the loop."""
+        """Write the tests, before the loop. Return whether all that was assumed holds."""
         out, tests = self._out, self._tests
-        for phi in sorted(self.relied_on):
-            tests.append(integers.within(out, self._starts[phi], -_LARGEST_START, _LARGEST_START))
+        out.block.lines += self._block.lines
+        for phi in sorted(self._relied_on):
+            tests.append(
+                integers.within(out, self._starts[phi][1], -_LARGEST_START, _LARGEST_START)
+            )
         if self._growth:
-            tests.append(integers.compare(out, "sle", self._count, _LARGEST_START // self._growth))
-        return functools.reduce(functools.partial(integers.both, out), tests, True)
+            tests.append(out.compare("sle", self._count, _LARGEST_START // self._growth))
+        return out.all(*tests)
+
+
+def _is_small(name: str) -> bool:
+    """Whether an operand is a constant that any count may start again from."""
+    return name.lstrip("-").isdecimal() and abs(int(name)) < _LARGEST_START

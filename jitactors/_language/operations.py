@@ -231,3 +231,7 @@ OTHER_NAMES = {
     "Max": "maximum",
     "ceiling": "ceil",
 }
+
+
+def arity_of(name: str) -> int:
+    return 3 if name == "where" else OPERATIONS[name].arity

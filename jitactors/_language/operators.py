@@ -14,6 +14,7 @@ from .types import (
     Refused,
     Scalar,
     Value,
+    bounds,
     common_kind,
     fits,
     is_array,
@@ -50,12 +51,12 @@ _OPERATORS: dict[type, tuple[str, Callable[..., Any]]] = {
     ast.GtE: ("greater_equal", operator.ge),
 }
 NAMES = {node: name for node, (name, _) in _OPERATORS.items()}
-_ON_CONSTANTS = dict(_OPERATORS.values())
+ON_CONSTANTS = dict(_OPERATORS.values())
 _BITWISE = {"bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor"}
 
 
 def operate(out: Emitter, name: str, *values: Value) -> Value:
-    if all(map(is_number, values)) and (number := folded(name, *values)) is not None:
+    if (number := folded(name, *values)) is not None:
         return number
     if any(map(is_array, values)) or not out.unit.is_kernel:
         return whole_arrays.apply(out, name, *values)
@@ -81,14 +82,16 @@ def checked(number: Any) -> Any:
 
 
 def folded(name: str, *numbers: Any) -> Any:
-    """Python's answer, unless it has none, or a complex one for real numbers."""
+    """Python's answer for constants. None if it has none, or a complex one for real numbers."""
+    if name not in ON_CONSTANTS or not all(map(is_number, numbers)):
+        return None
     if name in ("power", "left_shift") and all(isinstance(each, int) for each in numbers):
         # Enough to be refused, without working out a huge number.
         numbers = numbers[0], min(numbers[1], _MOST_BITS + numbers[1] % 2)
     if name == "invert" and isinstance(numbers[0], bool):
         return None
     try:
-        result = _ON_CONSTANTS[name](*numbers)
+        result = ON_CONSTANTS[name](*numbers)
     except (ArithmeticError, TypeError, ValueError):
         return None
     is_real = complex not in map(type, numbers)
@@ -110,33 +113,29 @@ def _of_ints(out: Emitter, name: str, a: Integer, b: Integer = 0) -> Value:
         case "left_shift" | "right_shift":
             return integers.shift(out, a, b, is_left=name == "left_shift")
         case "divide":
-            return _quotient(out, a, b)
+            return scalars.weakened(_quotient(out, a, b))
         case "power":
             return _power(out, a, b)
         case _ if name in _BITWISE:
             return integers.bitwise(out, _BITWISE[name], a, b)
-    return integers.compare(out, scalars.COMPARISONS[name], a, b)
+    return out.compare(scalars.COMPARISONS[name], a, b)
 
 
 def _are_floats(out: Emitter, *values: Integer) -> Value:
-    """Whether floats hold them exactly."""
-    tests = [integers.within(out, each, -_EXACT, _EXACT) for each in values]
-    return functools.reduce(functools.partial(integers.both, out), tests)
+    """Whether floats hold these ints exactly."""
+    return out.all(*[integers.within(out, each, -_EXACT, _EXACT) for each in values])
 
 
-def _quotient(out: Emitter, a: Integer, b: Integer) -> Scalar:
-    """Python rounds only once, even for ints that no float holds."""
+def _quotient(out: Emitter, a: Value, b: Value) -> Value:
+    """Python's `/`, which rounds only once, even for ints that no float holds."""
     if not all(fits(each, "i64") for each in (a, b) if isinstance(each, int)):
-        a, b = (float(each) if isinstance(each, int) else each for each in (a, b))  # type: ignore[assignment]
-        return scalars.weakened(scalars.apply(out, "divide", a, b))
+        return scalars.apply(out, "divide", *[float(e) if is_number(e) else e for e in (a, b)])
     b = integers.require_divisor(out, b)
-    return scalars.weakened(
-        out.either(
-            _are_floats(out, a, b),
-            lambda: scalars.apply(out, "divide", a, b),
-            lambda: out.unit.call_prelude(out, "divide_large_ints", a, b),
-            LIKELY,
-        )
+    return out.either(
+        _are_floats(out, a, b),
+        lambda: scalars.apply(out, "divide", a, b),
+        lambda: out.unit.call_prelude(out, "divide_large_ints", a, b),
+        LIKELY,
     )
 
 
@@ -146,26 +145,19 @@ def _comparable(out: Emitter, a: Value, b: Value) -> tuple[Value, Value]:
         return _comparable(out, b, a)[::-1]
     if is_number(b) and not abs(b) >= _EXACT:
         return a, b
-    if is_number(a) and float(a) == a:
-        return float(a), b
-    if is_number(a):  # no float equals it, so the nearest one stands on one side of it
-        difference = scalars.apply(out, "subtract", float(a), b)
-        return scalars.where(
-            out, scalars.apply(out, "equal", float(a), b), a - int(float(a)), difference
-        ), 0.0
-    if _are_floats(out, a) is True:
-        return a, b
-    return out.unit.call_prelude(out, "int_less_float", a, b), 0.0
+    if not is_number(a):
+        is_exact = _are_floats(out, a) is True
+        return (a, b) if is_exact else (out.unit.call_prelude(out, "int_less_float", a, b), 0.0)
+    if (nearest := float(a)) == a:
+        return nearest, b
+    is_nearest, difference = (scalars.apply(out, e, nearest, b) for e in ("equal", "subtract"))
+    return scalars.where(out, is_nearest, a - int(nearest), difference), 0.0
 
 
 def _power(out: Emitter, base: Integer, exponent: Integer) -> Value:
-    if integers.bounds(exponent)[1] < 0:
-        return operate(
-            out,
-            "power",
-            scalars.weakened(scalars.cast(out, integers.require_divisor(out, base), "f64")),
-            exponent,
-        )
+    if bounds(exponent)[1] < 0:
+        real = scalars.cast(out, integers.require_divisor(out, base), "f64")
+        return operate(out, "power", scalars.weakened(real), exponent)
     if isinstance(exponent, int) and exponent <= _MOST_FACTORS:
         multiply = functools.partial(integers.arithmetic, out, "mul")
         return functools.reduce(multiply, [base] * exponent) if exponent else 1

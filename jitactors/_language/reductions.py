@@ -5,20 +5,9 @@ from collections.abc import Callable
 
 import attrs
 
-from . import arrays, integers, scalars, whole_arrays
-from .emitter import LIKELY, PLAIN_LOOP, Emitter
-from .types import (
-    Array,
-    Fused,
-    Integer,
-    Refused,
-    Scalar,
-    Value,
-    describe,
-    is_array,
-    limits,
-    rank,
-)
+from . import arrays, scalars, whole_arrays
+from .emitter import LIKELY, PLAIN_LOOP, Emitter, ir_type
+from .types import Array, Fused, Integer, Refused, Scalar, Value, describe, extremes, is_array, rank
 
 # Floats are added into this many partial sums in turn. That order can use vectors, and is the same
 # at every level and on every processor.
@@ -59,10 +48,10 @@ def _folded(out: Emitter, name: str, value: Array | Fused, kind: str, initial: V
 
 
 def _sum_of_floats(out: Emitter, value: Array | Fused) -> Scalar:
-    """In double precision, so that a long sum of f32 is at least as accurate as NumPy's."""
+    """Add in double precision, so that a long sum of f32 is at least as accurate as NumPy's."""
     kind = "c128" if value.kind == "c128" else "f64"
-    memory = out.variable(f"[{_PARTIAL_SUMS} x {arrays.stored_type(kind)}], align 64")
-    used = integers.extreme(out, "min", value.shape[-1], _PARTIAL_SUMS)
+    memory = out.variable(f"[{_PARTIAL_SUMS} x {ir_type(kind)}], align 64")
+    used = out.extreme("min", value.shape[-1], _PARTIAL_SUMS)
     sums = Array(kind, "null", memory, (used,), (1,), frozenset())
     whole_arrays.fill(out, sums, 0.0)
 
@@ -99,9 +88,8 @@ def _worst(out: Emitter, name: str, value: Array | Fused) -> Value:
         raise Refused(f"complex numbers have no {name}; take the abs() first")
     for length in value.shape:
         message = f"zero-size array to reduction operation {name} which has no identity"
-        out.require(integers.compare(out, "ne", length, 0), "ValueError", message)
-    ends = (float("-inf"), float("inf")) if value.kind[0] == "f" else limits(value.kind)
-    return ends[name == "minimum"]
+        out.require(out.compare("ne", length, 0), "ValueError", message)
+    return extremes(value.kind)[name == "minimum"]
 
 
 def _extreme(name: str, out: Emitter, value: Array | Fused) -> Scalar:
@@ -109,7 +97,7 @@ def _extreme(name: str, out: Emitter, value: Array | Fused) -> Scalar:
 
 
 def _place_of_extreme(name: str, out: Emitter, value: Array | Fused) -> Scalar:
-    """That of the first NaN, if there is one."""
+    """`argmin` or `argmax`, which find the first NaN if there is one."""
     best = _Cell(out, value.kind, _worst(out, name, value))
     place, count = _Cell(out, "i64", 0), _Cell(out, "i64", 0)
 
@@ -134,13 +122,13 @@ def dot(out: Emitter, a: Value, b: Value) -> Value:
             "numba's job, or write the loops"
         )
     (length,), (other,) = a.shape, b.shape
-    is_aligned = integers.compare(out, "eq", length, other)
+    is_aligned = out.compare("eq", length, other)
     out.require(is_aligned, "ValueError", "shapes ({},) and ({},) not aligned", length, other)
     b = attrs.evolve(b, shape=a.shape)
     products = whole_arrays.apply(out, "multiply", a, b)
     if products.kind == "bool":
         return reduce(out, "any", products)
-    return arrays.as_item(out, scalars.cast(out, _sum(out, products), products.kind))
+    return scalars.as_item(out, scalars.cast(out, _sum(out, products), products.kind))
 
 
 _REDUCTIONS: dict[str, Callable[[Emitter, Array | Fused], Scalar]] = {
@@ -160,7 +148,7 @@ _REDUCTIONS["prod"] = _product  # which only a formula has
 def reduce(out: Emitter, name: str, value: Value) -> Value:
     if not is_array(value):
         raise Refused(f"{name} reduces an array, not {describe(value)}")
-    return arrays.as_item(out, _REDUCTIONS[name](out, value))
+    return scalars.as_item(out, _REDUCTIONS[name](out, value))
 
 
 def along(out: Emitter, name: str, value: Array | Fused, axis: Value) -> Value:
@@ -173,9 +161,7 @@ def along(out: Emitter, name: str, value: Array | Fused, axis: Value) -> Value:
     shape, strides = list(array.shape), list(array.strides)
     line = attrs.evolve(array, shape=(shape.pop(axis),), strides=(strides.pop(axis),))
     starts = attrs.evolve(array, shape=tuple(shape), strides=tuple(strides))
-    rewind = out.mark()
-    kind = reduce(out, name, line).kind
-    rewind()
+    kind = out.tried(reduce, out, name, line).kind
     results = arrays.allocate(out, kind, shape)
 
     def visit(addresses: dict[Array, str], _: Integer) -> None:

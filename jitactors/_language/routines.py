@@ -10,23 +10,23 @@ import functools
 import inspect
 import sys
 import types
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from .._platform import objects, records
-from . import definitions, integers, primitives, scalars, variables
+from . import calls, definitions, primitives, scalars
 from .definitions import Definition
-from .emitter import Emitter, Unit, Unreachable, operand, quoted
-from .expressions import Expressions
+from .emitter import Emitter, Unit, Unreachable, operand, quoted, typed
+from .expressions import Fork
 from .primitives import Global, Options
 from .statements import Statements
-from .types import IR_TYPES, Refused, Scalar, Value, is_number, kind_of
+from .types import IR_TYPES, Refused, Scalar, Value, is_number, kind_of, python_int
 from .variables import Edge, Variables
 
 _KINDS = {"bool": "bool", "int": "i64", "float": "f64", "Int32": "i32"}
 _KINDS |= {f"UInt{bits}": f"u{bits}" for bits in (8, 16, 32)}
 _WRAPPING = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.LShift: "shl", ast.RShift: "ashr"}
-_WEIGHTS = {None: "", True: "i32 2000, i32 1", False: "i32 1, i32 2000"}
+_PROFILE = ', !prof !{{!"branch_weights", i32 {}, i32 {}}}'
+_WEIGHTS = {None: "", True: _PROFILE.format(2000, 1), False: _PROFILE.format(1, 2000)}
 _TAKING_PLACES = {"address_of": 0, "atomic": 1, "load_acquire": 0, "store_release": 0}
 
 # The kind of a number, a record to point to, `object` for any pointer, or None for no value.
@@ -96,19 +96,16 @@ class _Emitter(Emitter):
     def jump(self, block: Any, hint: str = "") -> None:
         super().jump(block)  # a loop's hint is for passes, and glue has none
 
-    def to_c(self, value: Value, kind: _CType) -> str:
-        """With its type before it."""
+    def to_c(self, value: Value, kind: _CType) -> Scalar:
         if isinstance(value, types.FunctionType):
             value = _pointer(value, _symbol(value))
-        if kind not in IR_TYPES and _is_pointer(value):
-            return f"ptr {value[1].ir}"
-        if kind not in IR_TYPES:
-            return "ptr " + (self.let(f"inttoptr i64 {operand(value)} to ptr") if value else "null")
         if _is_pointer(value):
-            value = Scalar("i64", self.let(f"ptrtoint ptr {value[1].ir} to i64"))
+            value = self.convert("ptrtoint", value[1], "i64" if kind in IR_TYPES else "ptr")
+        if kind not in IR_TYPES:
+            return self.convert("inttoptr", value, "ptr") if value else Scalar("ptr", "null")
         if isinstance(value, Scalar):
             value = Scalar(value.kind, value.ir)  # which is cut to size with no check
-        return f"{IR_TYPES[kind]} {scalars.cast(self, value, kind).ir}"
+        return scalars.cast(self, value, kind)
 
     def from_c(self, name: str, kind: _CType) -> Value:
         if kind not in IR_TYPES:
@@ -116,14 +113,16 @@ class _Emitter(Emitter):
         number = Scalar(kind, name, kind in ("bool", "f64", "i64"))
         return number if number.is_weak else scalars.as_int(self, number)
 
-    def load(self, place: _Place) -> Value:
+    def read(self, place: _Place) -> Value:
         if place.is_embedded:
             return _pointer(place.kind, place.address)
         loaded = self.let(f"load volatile {_ir_type(place.kind)}, ptr {place.address}, align 1")
         return self.from_c(loaded, place.kind)
 
-    def store(self, place: _Place, value: Value) -> None:
-        self.do(f"store volatile {self.to_c(value, place.kind)}, ptr {place.address}, align 1")
+    def write(self, place: _Place, value: Value) -> None:
+        self.do(
+            f"store volatile {typed(self.to_c(value, place.kind))}, ptr {place.address}, align 1"
+        )
 
     def member(self, record: Any, base: str, name: str) -> _Place:
         owner = next(e for e in record.__mro__ if name in e.__annotations__)
@@ -134,9 +133,7 @@ class _Emitter(Emitter):
         return _Place(address, _c_type(owner.__annotations__[name], owner), hasattr(record, name))
 
     def item(self, record: Any, base: str, index: Value) -> _Place:
-        if index != 0:
-            size = records.size_of(record)
-            base = self.let(f"getelementptr [{size} x i8], ptr {base}, i64 {operand(index)}")
+        base = self.offset(base, index, f"[{records.size_of(record)} x i8]")
         is_array = issubclass(record, records.Array)
         return self.member(record, base, "item") if is_array else _Place(base, record, True)
 
@@ -154,7 +151,7 @@ class _File:
 
     def __init__(self, module: types.ModuleType, host: types.ModuleType) -> None:
         self.module, self.host = module, host
-        self.scopes: definitions.Scopes = _Scopes(lambda obj: obj)
+        self.scopes: definitions.Scopes = _Scopes()
         self.unit = Unit(self.call, is_kernel=True)
         self.globals: dict[str, str] = {}  # the name of each, by its definition
 
@@ -186,7 +183,7 @@ class _File:
         function, address = callee if _is_pointer(callee) else (callee, None)
         if _options(function).is_inline:
             given = dict(zip(_parameters(function.__code__), arguments, strict=True))
-            return _Statements(out, self, self.scopes.definition(function), given).write()
+            return _Routine(out, self, self.scopes.definition(function), given).write()
         kinds, result = _prototype(function)
         missing = len(kinds) - len(arguments)
         arguments = arguments + list(function.__defaults__[-missing:] if missing > 0 else ())
@@ -196,29 +193,19 @@ class _File:
         if function.__code__.co_flags & inspect.CO_VARARGS:
             returned += f" ({', '.join(map(_ir_type, kinds))}, ...)"
         target = address.ir if address else _symbol(function)
-        call = f"tail call {returned} {target}({', '.join(listed)})"
+        call = f"tail call {returned} {target}({typed(*listed)})"
         value = out.from_c(out.let(call), result) if result else out.do(call)
         if function.__annotations__["return"] == "NoReturn":
-            out.do("unreachable")
-            raise Unreachable
+            out.end()
         return value
 
     def define(self, function: Any) -> str:
-        out, (kinds, result), options = (
-            _Emitter(self.unit),
-            _prototype(function),
-            _options(function),
-        )
-        names = _parameters(function.__code__)
-        given = {
-            name: out.from_c("%" + name, kind) for name, kind in zip(names, kinds, strict=True)
-        }
+        out, options = _Emitter(self.unit), _options(function)
+        names, (kinds, result) = _parameters(function.__code__), _prototype(function)
+        given = {e: out.from_c("%" + e, kind) for e, kind in zip(names, kinds, strict=True)}
         definition = self.scopes.definition(function)
         with definition.text.blamed(definition.node), contextlib.suppress(Unreachable):
-            _Statements(out, self, definition, given).write()
-        body = out.body([])
-        if " alloca " in body:  # which a callee may use
-            body = body.replace("tail call", "call")
+            _Routine(out, self, definition, given).write()
         listed = [
             f"{_ir_type(kind)}{' nest' * (options.has_context and name == names[0])} %{name}"
             for name, kind in zip(names, kinds, strict=True)
@@ -226,21 +213,28 @@ class _File:
         linkage = "internal " * function.__name__.startswith("_")
         is_cold = getattr(self.module, "IS_COLD", False) and not options.is_hot
         head = f"{linkage}{_ir_type(result)} {_symbol(function)}({', '.join(listed)})"
-        return f"define {head}{' noinline optnone' * is_cold} nounwind uwtable {{\n{body}}}"
+        text = out.define(f"{head}{' noinline optnone' * is_cold} nounwind uwtable")
+        return (
+            text.replace("tail call", "call") if " alloca " in text else text
+        )  # a callee may use it
 
 
-class _Expressions(Expressions):
-    """Those of a kernel, with pointers, primitives and calls to C."""
+class _Routine(Statements):
+    """Writes a body as a kernel's, with pointers, primitives and calls to C."""
 
     out: _Emitter
     _kernel: Any
+
+    def __init__(self, out: _Emitter, file: _File, definition: Definition, given: Variables):
+        super().__init__(out, file, definition, given)
+        self.unsure, self.variables = (), dict(given)
 
     def test(self, node: ast.expr) -> Value:
         if isinstance(node, ast.BoolOp):
             return super().test(node)
         if _is_pointer(value := self.value(node)):
-            return Scalar("bool", self.out.let(f"icmp ne ptr {value[1].ir}, null"), True)
-        return scalars.truth(self.out, value)
+            return self.out.condition(f"icmp ne ptr {value[1].ir}, null")
+        return calls.truth(self.out, value)
 
     def operands(self, node: ast.expr) -> list[ast.expr]:
         match node:
@@ -258,24 +252,22 @@ class _Expressions(Expressions):
             case ast.Attribute(_, name), [type() as record]:
                 return getattr(record, name)
             case ast.Attribute() | ast.Subscript(), [base, *_] if _is_pointer(base):
-                return out.load(self._place(node, operands))
+                return out.read(self._place(node, operands))
             case ast.BinOp(_, op), [a, b] if type(op) in _WRAPPING and not (
                 is_number(a) and is_number(b)
             ):
-                given = [scalars.as_int(out, each) for each in operands]
-                return integers.wrapping(out, _WRAPPING[type(op)], *given)
+                return out.op(_WRAPPING[type(op)], scalars.as_int(out, a), scalars.as_int(out, b))
             case ast.UnaryOp(ast.USub() | ast.Invert() as op), [Scalar() as only]:
                 start = -1 if isinstance(op, ast.Invert) else 0
-                return integers.wrapping(out, "sub", start, scalars.as_int(out, only))
+                return out.op("sub", start, scalars.as_int(out, only))
             case ast.Compare(_, [ast.Is() | ast.IsNot() as test]), [a, b]:
-                how = "eq" if isinstance(test, ast.Is) else "ne"
-                return Scalar("bool", out.let(f"icmp {how} ptr {a[1].ir}, {b[1].ir}"), True)
+                return out.test("eq" if isinstance(test, ast.Is) else "ne", a[1], b[1], "ptr")
             case ast.BoolOp(), _:
                 return self.test(node)
             case ast.Call(ast.Name(name), given), _ if name in _TAKING_PLACES:
                 return self._on_a_place(name, given)
             case ast.Call(ast.Name("int")), [_, only] if _is_pointer(only):
-                return Scalar("i64", out.to_c(only, "i64").split()[1], True)
+                return python_int(out.to_c(only, "i64").ir)
             case ast.Call(ast.Name("ord")), [_, letter]:
                 return ord(letter)
             case ast.Call(), [callee, *given] if _is_pointer(callee) or inspect.isfunction(callee):
@@ -294,7 +286,7 @@ class _Expressions(Expressions):
     def _on_a_place(self, name: str, nodes: list[ast.expr]) -> Value:
         out, node = self.out, nodes[_TAKING_PLACES[name]]
         if isinstance(node, ast.Name):
-            return Scalar("i64", out.to_c(self.value(node), "i64").split()[1], True)
+            return python_int(out.to_c(self.value(node), "i64").ir)
         place = f"ptr {self.place(node).address}"
         match name, [self.value(each) for each in nodes if each is not node]:
             case "atomic", [operation, value]:
@@ -305,7 +297,7 @@ class _Expressions(Expressions):
                 result = f"load atomic i64, {place} acquire, align 8"
             case _:
                 result = f"ptrtoint {place} to i64"
-        return Scalar("i64", out.let(result), True)
+        return python_int(out.let(result))
 
     def _call_function(self, callee: Value, arguments: list[Value]) -> Value:
         out = self.out
@@ -313,84 +305,66 @@ class _Expressions(Expressions):
             case records.size_of, [record]:
                 return records.size_of(record)
             case primitives.at | primitives.function_at, [target, address]:
-                return _pointer(target, out.to_c(address, object).split()[1])
+                return _pointer(target, out.to_c(address, object).ir)
             case primitives.on_stack, [record, *count]:
                 size = records.size_of(record)
                 memory = f"alloca [{size} x i8], i64 {operand(*count or [1])}, align 16"
                 with out.at(out.entry if all(map(is_number, count)) else out.block):
                     return _pointer(record, out.let(memory))
             case primitives.assembly, [text, constraints, *operands]:
-                listed = ", ".join([out.to_c(each, "i64") for each in operands])
+                listed = typed(*[out.to_c(each, "i64") for each in operands])
                 call = f'asm sideeffect "{text}", "{constraints}"({listed})'
                 has_result = vars(self._kernel.host).get(constraints[1:], "").startswith("=")
                 if not has_result:
                     return out.do(f"call void {call}")
-                return Scalar("i64", out.let(f"call i64 {call}"), True)
+                return python_int(out.let(f"call i64 {call}"))
         return self._kernel.call(out, callee, arguments)
 
-
-class _Statements(Statements):
-    """Those of a kernel. Since no pass tidies glue, each part of a condition branches at once."""
-
-    _out: _Emitter
-    _now: _Expressions
-
-    def __init__(self, out: _Emitter, file: _File, definition: Definition, given: Variables):
-        super().__init__(out, file, definition, given)
-        self._function = definition.function
-        local = {*given, *variables.assigned_in(definition.node.body)}
-        self._now = _Expressions(out, file, definition, local)
-        self._now.variables |= given
+    # Statements
 
     def _statement(self, node: ast.stmt) -> None:
         match node:
             case ast.AugAssign(target, op, value):
-                self._assign(target, self._now.value(ast.BinOp(target, op, value)))
+                self._assign(target, self.value(ast.BinOp(target, op, value)))
             case _:
                 super()._statement(node)
 
     def _assign(self, target: ast.expr, value: Value) -> None:
         if isinstance(target, ast.Attribute | ast.Subscript):
-            self._out.store(self._now.place(target), value)
+            self.out.write(self.place(target), value)
         else:
             super()._assign(target, value)
 
-    def _return(self, value: Value) -> None:
-        if _options(self._function).is_inline:
+    def _return(self, value: Value) -> NoReturn:
+        if _options(function := self._definition.function).is_inline:
             super()._return(value)
-        result = _prototype(self._function)[1]
-        self._out.do(f"ret {self._out.to_c(value, result)}" if result else "ret void")
+        result = _prototype(function)[1]
+        self.out.do(f"ret {typed(self.out.to_c(value, result))}" if result else "ret void")
         raise Unreachable
 
-    def _both_copies(self, node: Any, entry: Edge, items: Any) -> Any:
-        return self._settled(node, entry, items, None)[0]
+    def _copies(self, loop: Any, entry: Edge) -> list[Any]:
+        return [self._settled(loop, entry)]
 
-    def _fork(self, test: ast.expr, usually: bool | None = None) -> tuple[list[Edge], list[Edge]]:
+    def fork(self, test: ast.expr, usually: bool | None = None) -> Fork:
+        """Branch at once on each part of a condition, since no pass tidies glue."""
         match test:
             case ast.Call(ast.Name("unlikely"), [inner]):
-                return self._fork(inner, False)
+                return self.fork(inner, False)
             case ast.UnaryOp(ast.Not(), inner):
-                return self._fork(inner, usually if usually is None else not usually)[::-1]
+                return self.fork(inner, usually if usually is None else not usually)[::-1]
             case ast.BoolOp(op, parts):
                 order = 1 if isinstance(op, ast.And) else -1
-                onward, stopped = [self._edge()], list[Edge]()
+                onward, stopped = [self.edge()], list[Edge]()
                 for each in parts:
                     if onward:
-                        self._go_on(onward)
-                        onward, others = self._fork(each, usually)[::order]
+                        self.go_on(onward)
+                        onward, others = self.fork(each, usually)[::order]
                         stopped += others
-                return (onward, list(self._merged(stopped)))[::order]  # type: ignore[return-value]
-        truth, edge = self._now.test(test), self._edge()
-        if is_number(truth):
-            return ([edge], []) if truth else ([], [edge])
-        hint = _WEIGHTS[usually] and f'!prof !{{!"branch_weights", {_WEIGHTS[usually]}}}'
-        true, false = self._out.fork(truth, hint)
-        return [Edge(true, edge.variables)], [Edge(false, dict(edge.variables))]
-
-    def _merged(self, edges: list[Edge]) -> Iterator[Edge]:
-        if edges:
-            self._go_on(edges)
-            yield self._edge()
+                if stopped:
+                    self.go_on(stopped)
+                    stopped = [self.edge()]
+                return (onward, stopped) if order == 1 else (stopped, onward)
+        return self.split(self.test(test), _WEIGHTS[usually])
 
 
 def translate(module: types.ModuleType, host: types.ModuleType) -> str:

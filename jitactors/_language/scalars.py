@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from .._protocol import kernels
 from . import integers
-from .emitter import Emitter, constant
+from .emitter import PURE, Emitter, constant, typed
 from .operations import AS_FLOATS, OF_COMPLEX_NUMBERS, OPERATIONS, Operation
 from .types import (
     IR_TYPES,
@@ -19,6 +19,7 @@ from .types import (
     is_number,
     kind_of,
     limits,
+    python_int,
     rank,
     size_of,
 )
@@ -27,6 +28,7 @@ _MOST_FACTORS = 5  # multiplying stays within 4 ULP up to this exponent
 _MOST_COMPENSATED = 1 << 16  # beyond which `pow` is quicker
 _PLACEHOLDERS = re.compile(r"\b(?:T|S|BITS|afn)\b|%\w+")
 _CALLEE = re.compile(r"@C\.(\w+)|@llvm\.(\w+)\.S")
+_FOR_LOGIC = "put comparisons in parentheses, or join them with `and` or `or`"
 _INSTEAD = {"bitwise_xor": "for a power, write x**2", "invert": "write `not`"}
 _INSTEAD |= dict.fromkeys(("left_shift", "right_shift"), "multiply or divide by a power of 2")
 _NEVER_CALLED = "fabs", "copysign", "sqrt", "minimum", "maximum"  # these are always instructions
@@ -40,9 +42,9 @@ def cast(out: Emitter, value: Value, kind: str) -> Scalar:
     if old == "c128" and kind not in ("c128", "bool"):
         raise Refused(f"a complex number cannot become {kind}; take its .real or its abs()")
     if is_number(value):
-        is_exact = rank(old) <= rank(kind) or kind == "bool"
-        given = Scalar(kind if is_exact else old, constant(value, kind if is_exact else old))
-        return given if is_exact else cast(out, given, kind)
+        if rank(old) <= rank(kind) or kind == "bool":
+            return Scalar(kind, constant(value, kind))
+        value = Scalar(old, constant(value, old))
     if old == kind:
         return Scalar(kind, value.ir)
     if kind == "bool":
@@ -51,26 +53,26 @@ def cast(out: Emitter, value: Value, kind: str) -> Scalar:
         return complex_of(out, value, 0.0)
     if old == "i64" and value.is_weak and is_integer(kind):
         integers.require_fits(out, value, kind)
-    return Scalar(kind, _converted(out, value.ir, old, kind))
+    return _converted(out, value, kind)
 
 
-def _converted(out: Emitter, ir: str, old: str, new: str) -> str:
-    if old[0] == "f" and is_integer(new):  # it saturates, since any other way may give poison
+def _converted(out: Emitter, value: Scalar, new: str) -> Scalar:
+    if (old := value.kind)[0] == "f" and is_integer(new):  # any way but saturating may give poison
         wide = f"llvm.fpto{'u' if new == 'u64' else 's'}i.sat.i64.{old}"
-        return _converted(out, out.let(f"call i64 @{wide}({IR_TYPES[old]} {ir})"), "i64", new)
-    if IR_TYPES[old] == IR_TYPES[new]:
-        return ir
-    grows, sign = old == "bool" or size_of(new) > size_of(old), "s" if old[0] == "i" else "u"
+        return out.convert(
+            "trunc", Scalar("i64", out.let(f"call i64 @{wide}({typed(value)})")), new
+        )
+    grows, is_signed = old == "bool" or size_of(new) > size_of(old), old[0] == "i"
+    if old[0] == "f":
+        return out.convert("fpext" if grows else "fptrunc", value, new)
     if new[0] == "f":
-        opcode = ("fpext" if grows else "fptrunc") if old[0] == "f" else f"{sign}itofp"
-    else:
-        opcode = {"s": "sext", "u": "zext"}[sign] if grows else "trunc"
-    return out.let(f"{opcode} {IR_TYPES[old]} {ir} to {IR_TYPES[new]}")
+        return out.convert("sitofp" if is_signed else "uitofp", value, new)
+    return out.convert(("sext" if is_signed else "zext") if grows else "trunc", value, new)
 
 
-def weakened(value: Scalar) -> Scalar:
+def weakened(value: Value) -> Value:
     """The same number as one of Python's. Its kind must be that of one."""
-    return Scalar(value.kind, value.ir, True)
+    return value if is_number(value) else Scalar(value.kind, value.ir, True)
 
 
 def as_int(out: Emitter, value: Value) -> Value:
@@ -81,29 +83,27 @@ def as_int(out: Emitter, value: Value) -> Value:
         return value
     low, high = limits(value.kind)
     if value.kind == "u64":
-        is_small = integers.compare(out, "sge", value, 0)
+        is_small = out.compare("sge", value, 0)
         out.require(is_small, "OverflowError", "an np.uint64 does not fit in a 64-bit int")
         high >>= 1
-    return Scalar("i64", cast(out, value, "i64").ir, True, low, high)
+    return python_int(cast(out, value, "i64").ir, low, high)
 
 
-def complex_of(out: Emitter, *parts: Value) -> Scalar:
-    pair = "poison"
-    for n, each in enumerate(parts):
-        pair = out.let(
-            f"insertvalue {IR_TYPES['c128']} {pair}, double {cast(out, each, 'f64').ir}, {n}"
-        )
-    return Scalar("c128", pair)
+def as_item(out: Emitter, value: Scalar) -> Value:
+    """In a kernel, an integer that comes out of an array is an int, unless it is an np.uint64."""
+    is_int = out.unit.is_kernel and is_integer(value.kind) and value.kind != "u64"
+    return as_int(out, value) if is_int else value
 
 
-def truth(out: Emitter, value: Value) -> Value:
-    return bool(value) if is_number(value) else cast(out, value, "bool")
+def complex_of(out: Emitter, real: Value, imag: Value) -> Scalar:
+    return out.aggregate("c128", cast(out, real, "f64"), cast(out, imag, "f64"))
 
 
 def where(out: Emitter, condition: Value, one: Value, other: Value) -> Scalar:
     kind, test = common_kind(one, other), cast(out, condition, "bool")
-    choices = [f"{IR_TYPES[kind]} {cast(out, each, kind).ir}" for each in (one, other)]
-    return Scalar(kind, out.let(f"select i1 {test.ir}, {', '.join(choices)}"))
+    return Scalar(
+        kind, out.let(f"select {typed(test, cast(out, one, kind), cast(out, other, kind))}")
+    )
 
 
 def apply(out: Emitter, name: str, *values: Value) -> Scalar:
@@ -126,7 +126,7 @@ def apply(out: Emitter, name: str, *values: Value) -> Scalar:
 
 
 def _chosen(name: str, operation: Operation, kind: str, values: Sequence[Value]) -> tuple[str, str]:
-    """The kind that it works in, and its code."""
+    """Return the kind that an operation works in, and its code for that."""
     if kind == "bool" and operation.bools != AS_FLOATS:
         if not operation.bools:
             raise Refused(f"{name} is not defined for bools; multiply one by 1 to get a number")
@@ -134,9 +134,7 @@ def _chosen(name: str, operation: Operation, kind: str, values: Sequence[Value])
     if is_integer(kind) and operation.integers:
         return kind, (kind[0] == "u" and operation.unsigned) or operation.integers
     if not operation.floats:
-        advice = _INSTEAD.get(
-            name, "put comparisons in parentheses, or join them with `and` or `or`"
-        )
+        advice = _INSTEAD.get(name, _FOR_LOGIC)
         given = " and ".join(map(describe, values))
         raise Refused(f"{name} is not defined for floats, and {given} make one; {advice}")
     if kind[0] == "f" or operation.bools == AS_FLOATS or size_of(kind) > 2:
@@ -165,7 +163,7 @@ def _write(out: Emitter, name: str, code: str, kind: str, operands: list[str]) -
 
 
 def _with_c_functions(out: Emitter, code: str, kind: str, arity: int) -> str:
-    """Declare those that it calls. If the export has the name of one, call it by another."""
+    """Declare the C functions that code calls. One with the export's name gets another."""
     ir, suffix = IR_TYPES[kind], "f" * (kind == "f32")
     if out.unit.name == "fmod" + suffix:
         code = code.replace("frem T %a, %b", "call T @C.fmod(T %a, T %b)")
@@ -177,13 +175,13 @@ def _with_c_functions(out: Emitter, code: str, kind: str, arity: int) -> str:
         elif found[2]:
             return found[0]
         listed = ", ".join([ir] * (1 if found[2] == "floor" else arity))
-        return out.declare(name, f"declare {ir} @({listed}) nounwind willreturn memory(none)")
+        return out.declare(name, f"declare {ir} @({listed}) {PURE}")
 
     return _CALLEE.sub(callee, code)
 
 
 def _needs_widening(values: Sequence[Value], kind: str) -> bool:
-    """NumPy compares integers exactly, even if neither type holds the other's value."""
+    """Whether `kind` may not hold both of two integers, which NumPy still compares exactly."""
     if any(rank(kind_of(each)) > 1 for each in values) or kind == "bool":
         return False
     return kind == "f64" or not all(
@@ -195,24 +193,18 @@ def _needs_widening(values: Sequence[Value], kind: str) -> bool:
 def _compare_integers(out: Emitter, name: str, values: Sequence[Value]) -> Scalar:
     if all(map(is_number, values)):
         values = (values[0] > values[1]) - (values[0] < values[1]), 0
-    wide = [
+    a, b = (
         max(-(1 << 64), min(int(each), 1 << 64))
         if is_number(each)
-        else _converted_to_wide(out, each)
+        else _converted(out, each, "i128")
         for each in values
-    ]
-    return Scalar("bool", out.let(f"icmp {COMPARISONS[name]} i128 {wide[0]}, {wide[1]}"))
-
-
-def _converted_to_wide(out: Emitter, value: Scalar) -> str:
-    return out.let(
-        f"{'s' if value.kind[0] == 'i' else 'z'}ext {IR_TYPES[value.kind]} {value.ir} to i128"
     )
+    return Scalar("bool", out.test(COMPARISONS[name], a, b, "i128").ir)
 
 
 def _of_complex_numbers(out: Emitter, name: str, values: Sequence[Value]) -> Scalar:
     if name in ("real", "imag"):
-        pair = f"{IR_TYPES['c128']} {cast(out, values[0], 'c128').ir}"
+        pair = typed(cast(out, values[0], "c128"))
         return Scalar("f64", out.let(f"extractvalue {pair}, {int(name == 'imag')}"))
     if name not in OF_COMPLEX_NUMBERS:
         raise Refused(
@@ -239,11 +231,8 @@ def _special_power(out: Emitter, kind: str, base: Value, exponent: Value) -> Sca
         is_whole = 0 < abs(exponent) <= _MOST_COMPENSATED and exponent == int(exponent)
         if not (is_whole and kind[0] == "f") or out.unit.is_precise:
             return None
-        return cast(
-            out,
-            _compensated_power(out, cast(out, cast(out, base, kind), "f64"), int(exponent)),
-            kind,
-        )
+        wide = cast(out, cast(out, base, kind), "f64")
+        return cast(out, _compensated_power(out, wide, int(exponent)), kind)
     product = factor = cast(out, base, kind)
     for _ in range(int(exponent) - 1):
         product = apply(out, "multiply", product, factor)
@@ -251,7 +240,7 @@ def _special_power(out: Emitter, kind: str, base: Value, exponent: Value) -> Sca
 
 
 def _compensated_power(out: Emitter, base: Scalar, exponent: int) -> Scalar:
-    """By squaring. Each product loses half an ULP, so the sum of those losses is carried along."""
+    """Raise to a power by squaring, and carry along the half ULP that each product loses."""
 
     def fused(a: str, b: str, c: str) -> str:
         return out.let(f"call double @llvm.fma.f64(double {a}, double {b}, double {c})")
@@ -281,7 +270,7 @@ def _compensated_power(out: Emitter, base: Scalar, exponent: int) -> Scalar:
 def _operands_of_power(out: Emitter, kind: str, operands: list[str]) -> list[str]:
     ir = IR_TYPES[kind]
     if kind[0] == "i" and out.unit.is_kernel:
-        is_whole = Scalar("bool", out.let(f"icmp sge {ir} {operands[1]}, 0"))
+        is_whole = out.condition(f"icmp sge {ir} {operands[1]}, 0")
         out.require(is_whole, "ValueError", "Integers to negative integer powers are not allowed.")
     if kind[0] != "f":
         return operands

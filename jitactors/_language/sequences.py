@@ -6,14 +6,25 @@ from collections.abc import Callable
 import attrs
 
 from . import arrays, integers, scalars, whole_arrays
-from .emitter import Emitter, operand
-from .types import LEAST, MOST, Integer, Refused, Scalar, Value, describe, is_array
-from .variables import leaves, rebuilt, type_of_all, widened
+from .emitter import Emitter, is_same, operand, typed
+from .types import (
+    MOST,
+    Integer,
+    Refused,
+    Scalar,
+    Value,
+    bounds,
+    describe,
+    is_array,
+    python_int,
+    type_of,
+)
+from .variables import leaves, one_type, rebuilt, widened
 
 
 @attrs.frozen(eq=False)
 class Sequence:
-    """`item` takes an index below the count. The arrays in `held` must outlive the loop."""
+    """What a loop goes over. `item` takes an index, and the arrays in `held` must outlive it."""
 
     name: str
     count: Integer
@@ -26,9 +37,7 @@ def of(out: Emitter, value: Value) -> Sequence:
         return value
     if is_array(value):
         array = whole_arrays.in_memory(out, value)
-        return Sequence(
-            "array", array.shape[0], functools.partial(arrays.row, out, array), (array,)
-        )
+        return Sequence("array", array.shape[0], lambda n: arrays.row(out, array, n), (array,))
     if isinstance(value, tuple):
         return Sequence("tuple", len(value), functools.partial(picked, out, value), value)
     raise Refused(f"a loop goes over a range, an array, bytes or a tuple, not {describe(value)}")
@@ -38,11 +47,10 @@ def chosen(out: Emitter, condition: Value, one: Value, other: Value) -> Value:
     """One of two values that are both at hand."""
     if isinstance(condition, bool):
         return one if condition else other
-    kind = type_of_all([one, other])
+    kind = one_type(map(type_of, (one, other)))
     pairs = zip(leaves(out, one, kind), leaves(out, other, kind), strict=True)
     names = [
-        a if a == b else out.let(f"select i1 {condition.ir}, {ir} {a}, {ir} {b}")
-        for (ir, a), (_, b) in pairs
+        a.ir if a.ir == b.ir else out.let(f"select {typed(condition, a, b)}") for a, b in pairs
     ]
     return rebuilt(kind, iter(names))
 
@@ -51,7 +59,7 @@ def picked(out: Emitter, values: tuple[Value, ...], index: Integer) -> Value:
     """A tuple's item, at an index that is within it and that only the running code knows."""
     *others, result = widened(out, values) if values else [0]
     for place, value in enumerate(others):
-        result = chosen(out, integers.compare(out, "eq", index, place), value, result)
+        result = chosen(out, out.compare("eq", index, place), value, result)
     return result
 
 
@@ -60,27 +68,22 @@ def of_range(out: Emitter, first: Value, /, *others: Value) -> Sequence:
         raise Refused(f"range takes at most 3 arguments, not {len(others) + 1}")
     given = [arrays.as_index(out, each) for each in (first, *others)]
     start, stop, step = (*given, 1)[:3] if others else (0, *given, 1)
-    is_moving = integers.compare(out, "ne", step, 0)
-    out.require(is_moving, "ValueError", "range() arg 3 must not be zero")
+    out.require(out.compare("ne", step, 0), "ValueError", "range() arg 3 must not be zero")
 
     def item(index: Scalar) -> Scalar:
-        ends = integers.bounds(start), integers.bounds(stop)
-        if (
-            step in (1, -1)
-            or min(ends[0] + ends[1]) >= 0
-            or max(map(abs, ends[0] + ends[1])) < MOST // 2
-        ):
+        ends = least_start, most_start, least_stop, most_stop = *bounds(start), *bounds(stop)
+        if step in (1, -1) or min(ends) >= 0 or max(map(abs, ends)) < MOST // 2:
             offset = integers.arithmetic(out, "mul", index, step, is_safe=True)
             value = integers.arithmetic(out, "add", start, offset, is_safe=True)
         else:  # the offset may not fit, though the item does
-            value = integers.wrapping(out, "add", start, integers.wrapping(out, "mul", index, step))
-        if integers.bounds(step)[0] >= 0:
-            known = ends[0][0], max(ends[1][1] - 1, ends[0][0]), integers.limit(stop, -1)
-        elif integers.bounds(step)[1] <= 0:
-            known = min(ends[1][0] + 1, ends[0][1]), ends[0][1], integers.limit(start)
+            value = out.op("add", start, out.op("mul", index, step))
+        if bounds(step)[0] >= 0:
+            known = least_start, max(most_stop - 1, least_start), integers.limit(stop, -1)
+        elif bounds(step)[1] <= 0:
+            known = min(least_stop + 1, most_start), most_start, integers.limit(start)
         else:
-            known = LEAST, MOST, None
-        return Scalar("i64", operand(value), True, *known)
+            return python_int(operand(value))
+        return python_int(operand(value), *known)
 
     return Sequence("range", arrays.count_of_range(out, start, stop, step), item)
 
@@ -89,15 +92,10 @@ def of_floats(out: Emitter, *given: Value) -> Sequence:
     """The items of `np.arange`, which steps by the difference between its first two."""
     start, stop, step = (scalars.cast(out, each, "f64") for each in given)
     apply = functools.partial(scalars.apply, out)
-    count = integers.of_float(
-        out, apply("ceil", apply("divide", apply("subtract", stop, start), step))
-    )
+    steps = apply("ceil", apply("divide", apply("subtract", stop, start), step))
+    count = out.extreme("max", integers.of_float(out, steps), 0)
     change = apply("subtract", apply("add", start, step), start)
-    return Sequence(
-        "arange",
-        integers.extreme(out, "max", count, 0),
-        lambda index: apply("add", start, apply("multiply", index, change)),
-    )
+    return Sequence("arange", count, lambda n: apply("add", start, apply("multiply", n, change)))
 
 
 def _enumerate(out: Emitter, iterable: Value, start: Value = 0) -> Sequence:
@@ -114,16 +112,12 @@ def _zip(out: Emitter, first: Value, /, *others: Value, strict: Value = False) -
     count = parts[0].count
     if not isinstance(strict, bool):
         raise Refused("strict must be True or False")
-    for each in parts[1:]:
-        is_fine = not strict or integers.compare(out, "eq", count, each.count)
+    for other in [each.count for each in parts[1:]]:
+        message = "zip() has arguments of lengths {} and {}"
         out.require(
-            is_fine, "ValueError", "zip() has arguments of lengths {} and {}", count, each.count
+            not strict or out.compare("eq", count, other), "ValueError", message, count, other
         )
-        count = (
-            count
-            if integers.is_same(count, each.count)
-            else integers.extreme(out, "min", count, each.count)
-        )
+        count = count if is_same(count, other) else out.extreme("min", count, other)
     held = tuple(value for each in parts for value in each.held)
     return Sequence("zip", count, lambda index: tuple(e.item(index) for e in parts), held)
 
@@ -134,7 +128,7 @@ def _reversed(out: Emitter, sequence: Value, /) -> Sequence:
 
     def item(index: Scalar) -> Value:
         place = integers.arithmetic(out, "sub", last, index, is_safe=True)
-        return items.item(Scalar("i64", operand(place), True, 0, MOST - 1, integers.limit(last)))
+        return items.item(python_int(operand(place), 0, MOST - 1, integers.limit(last)))
 
     return Sequence("reversed", items.count, item, items.held)
 

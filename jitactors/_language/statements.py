@@ -3,40 +3,25 @@
 import ast
 import builtins
 import contextlib
-import functools
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import NoReturn
+
+import attrs
 
 from . import arrays, calls, expressions, integers, sequences, variables, whole_arrays
 from .definitions import Definition
-from .emitter import LIKELY, PLAIN_LOOP, USUAL_LOOP, Block, Emitter, Unreachable, operand
-from .expressions import Callees, Expressions
+from .emitter import LIKELY, PLAIN_LOOP, USUAL_LOOP, Assumptions, Emitter, Unreachable, phi
+from .expressions import Callees, Expressions, Fork
 from .hoisting import Hoister
-from .types import (
-    INT,
-    MOST,
-    Builtin,
-    Refused,
-    Scalar,
-    Type,
-    Value,
-    describe,
-    is_array,
-    is_number,
-    type_of,
-)
+from .types import INT, MOST, Builtin, Refused, Type, Value, describe, is_array, python_int, type_of
 from .variables import Edge, Unsure, Variables, flag_of
 
 RESULT = "the function's result"
+_TRY = "`try` is numba's job; test beforehand, or catch it in the caller"
+_GLOBAL = "a kernel cannot assign to a global; return the value, or store it in an array"
 _UNSUPPORTED: dict[type, str] = {
-    **dict.fromkeys(
-        (ast.Try, ast.TryStar), "`try` is numba's job; test beforehand, or catch it in the caller"
-    ),
+    **dict.fromkeys((ast.Try, ast.TryStar), _TRY),
+    **dict.fromkeys((ast.Global, ast.Nonlocal), _GLOBAL),
     ast.With: "`with` is numba's job; move it to the caller",
-    **dict.fromkeys(
-        (ast.Global, ast.Nonlocal),
-        "a kernel cannot assign to a global; return the value, or store it in an array",
-    ),
     **dict.fromkeys((ast.Import, ast.ImportFrom), "move this import out of the function"),
     ast.FunctionDef: expressions.NESTED,
     ast.ClassDef: "a class is numba's job; use a tuple",
@@ -45,47 +30,42 @@ _UNSUPPORTED: dict[type, str] = {
 }
 
 
-class _Loop(NamedTuple):
-    """The edges that leave a loop's body."""
+@attrs.define
+class _LoopCopy:
+    """One copy of a loop, with the edges that leave its body."""
 
-    breaks: list[Edge]
-    continues: list[Edge]
+    node: ast.For | ast.While
+    items: sequences.Sequence | None
+    hint: str = USUAL_LOOP
+    is_quick: bool = False
+    hoister: Hoister | None = attrs.field(init=False, default=None)
+    breaks: list[Edge] = attrs.field(init=False, factory=list)
+    continues: list[Edge] = attrs.field(init=False, factory=list)
+    finished: list[Edge] = attrs.field(init=False, factory=list)  # those that go on to its `else`
 
 
-class _Turns(NamedTuple):
-    """One copy of a loop."""
-
-    breaks: list[Edge]
-    finished: list[Edge]  # those that go on to its `else`
-
-
-class Statements:
-    """Where a statement cannot go on, it ends its block and raises Unreachable."""
+class Statements(Expressions):
+    """Writes a function's body. A statement that cannot go on raises Unreachable."""
 
     def __init__(
         self, out: Emitter, kernel: Callees, definition: Definition, arguments: Variables
     ) -> None:
-        self._out = out
         self._body = body = definition.node.body
         local = {*arguments, *variables.assigned_in(body)}
-        self._now = Expressions(
-            out, kernel, definition, local, Unsure(body, arguments).names & local
-        )
-        self._now.variables |= arguments
-        self._loops: list[_Loop] = []
+        super().__init__(out, kernel, definition, local, Unsure(body, arguments).names & local)
+        self.variables |= arguments
+        self._loops: list[_LoopCopy] = []
         self._returns: list[Edge] = []
         self._headers: dict[ast.stmt, dict[str, Type]] = {}  # the types found so far at each loop
         self._uncounted: set[tuple[ast.stmt, str]] = set()  # ints that do more than count there
 
     def write(self) -> Value:
-        """Return the result, which holds references to its arrays."""
-        arrays.retain(self._out, tuple(self._now.variables.values()))
+        """Write the body, and return its result, which holds references to its arrays."""
+        arrays.retain(self.out, tuple(self.variables.values()))
         with contextlib.suppress(Unreachable):
             self._block(self._body)
             self._return(None)
-        if not self._returns:
-            raise Unreachable
-        result = variables.merge(self._out, self._returns, ())[RESULT]
+        result = variables.merge(self.out, self._returns, ())[RESULT]
         if isinstance(result, variables.Conflict) and "None" in (result.one, result.other):
             raise Refused(
                 "this may return a value or None, and a kernel's result has one type; "
@@ -98,86 +78,63 @@ class Statements:
         for node in body:
             try:
                 self._statement(node)
-                self._end_statement()
+                self.end_temporaries()
             except Refused as error:
                 error.node = error.node or node
                 raise
 
-    def _end_statement(self) -> None:
-        arrays.release(self._out, *self._out.temporaries)
-        self._out.temporaries.clear()
-
-    def _edge(self) -> Edge:
-        self._end_statement()
-        return Edge(self._out.block, dict(self._now.variables))
-
-    def _from(self, edge: Edge, write: Callable[[], object]) -> list[Edge]:
-        """Write some code after an edge. Return the edge at its end, if that is reached."""
-        self._out.block, self._now.variables = edge.block, dict(edge.variables)
-        try:
-            write()
-            return [self._edge()]
-        except Unreachable:
-            self._out.temporaries.clear()
-            return []
-
-    def _go_on(self, edges: list[Edge]) -> None:
-        if not edges:
-            raise Unreachable
-        self._now.variables = variables.merge(self._out, edges, self._now.unsure)
-
     def _statement(self, node: ast.stmt) -> None:
-        now = self._now
         match node:
             case ast.Assign([ast.Subscript() as target], value):
-                self._assign(
-                    target, self._before_a_target(now.value(expressions.as_tuple(value)), target)
-                )
+                result = self.value(expressions.as_tuple(value))
+                # A fused value stays so, unless a call in the target might change what it reads.
+                called = [ast.unparse(e.func) for e in ast.walk(target) if isinstance(e, ast.Call)]
+                if set(called) - {"len"}:
+                    result = whole_arrays.in_memory(self.out, result)
+                self._assign(target, result)
             case ast.Assign(targets, value):
-                result = now.stored(value)
+                result = self.stored(value)
                 for each in targets:
                     self._assign(each, result)
             case ast.AnnAssign(target, _, ast.expr() as value):
-                self._assign(target, now.stored(value))
+                self._assign(target, self.stored(value))
             case ast.AugAssign():
                 self._update(node)
             case ast.Expr(value):
-                now.value(value)
+                self.value(value)
             case ast.If():
-                self._if(node)
+                self.conditional(node, self.fork, self._block)
             case ast.For() | ast.While():
                 self._loop(node)
-            case ast.Break() | ast.Continue() if self._loops:
-                self._loops[-1][isinstance(node, ast.Continue)].append(self._edge())
-                raise Unreachable
-            case ast.Return(result):
-                self._return(result and now.stored(result))
+            case ast.Break() if self._loops:
+                self._jump(self._loops[-1].breaks)
+            case ast.Continue() if self._loops:
+                self._jump(self._loops[-1].continues)
+            case ast.Return(returned):
+                self._return(returned and self.stored(returned))
             case ast.Assert(test, message):
-                self._raise_unless(now.test(test), "AssertionError", [message] if message else [])
+                self._raise_unless(self.test(test), "AssertionError", [message] if message else [])
+            case ast.Raise(ast.Call(error, given, []), None):
+                self._raise(error, given)
             case ast.Raise(ast.expr() as error, None):
-                self._raise(error)
+                self._raise(error, [])
             case ast.Pass() | ast.AnnAssign():
                 pass
             case _:
-                raise Refused(
-                    _UNSUPPORTED.get(
-                        type(node), f"a kernel cannot have this {type(node).__name__.lower()}"
-                    )
-                )
+                name = type(node).__name__.lower()
+                raise Refused(_UNSUPPORTED.get(type(node), f"a kernel cannot have this {name}"))
+
+    def fork(self, test: ast.expr) -> Fork:
+        truth = self.test(test)
+        self.end_temporaries()
+        return self.split(truth)
 
     # Assignments
-
-    def _before_a_target(self, value: Value, target: ast.Subscript) -> Value:
-        """A fused value stays so unless a call in the target might change what it reads."""
-        has_call = any(
-            isinstance(e, ast.Call) and ast.unparse(e.func) != "len" for e in ast.walk(target)
-        )
-        return whole_arrays.in_memory(self._out, value) if has_call else value
 
     def _assign(self, target: ast.expr, value: Value) -> None:
         match target:
             case ast.Name(name):
-                self._now.assign(name, value)
+                self.assign(name, value)
             case ast.Tuple(targets) | ast.List(targets):
                 for each, part in zip(targets, self._unpacked(targets, value), strict=True):
                     self._assign(each.value if isinstance(each, ast.Starred) else each, part)
@@ -187,39 +144,29 @@ class Statements:
                 raise Refused("a kernel assigns only to names, and to items and slices of arrays")
 
     def _unpacked(self, targets: list[ast.expr], value: Value) -> list[Value]:
-        out, count = self._out, len(targets)
+        out, count = self.out, len(targets)
         stars = [n for n, each in enumerate(targets) if isinstance(each, ast.Starred)]
         if is_array(value) and not stars:
-            is_right = integers.compare(out, "eq", value.shape[0], count)
-            out.require(
-                is_right,
-                "ValueError",
-                "expected {} values to unpack, not {}",
-                count,
-                value.shape[0],
-            )
+            length, message = value.shape[0], "expected {} values to unpack, not {}"
+            out.require(out.compare("eq", length, count), "ValueError", message, count, length)
             return [arrays.row(out, value, each) for each in range(count)]
-        if (
-            not isinstance(value, tuple)
-            or len(value) < count - len(stars)
-            or (len(value) > count and not stars)
-        ):
-            raise Refused(f"{describe(value)} cannot be unpacked into {count} names")
-        for at in stars:
-            end = at + len(value) - count + 1
-            return [*value[:at], value[at:end], *value[end:]]
-        return list(value)
+        if isinstance(value, tuple) and stars and len(value) >= count - len(stars):
+            start, end = stars[0], stars[0] + len(value) - count + 1
+            return [*value[:start], value[start:end], *value[end:]]
+        if isinstance(value, tuple) and len(value) == count:
+            return list(value)
+        raise Refused(f"{describe(value)} cannot be unpacked into {count} names")
 
     def _view(self, target: ast.Subscript, is_read: bool) -> Value:
-        array, key = self._now.stored(target.value), self._now.value(target.slice)
+        array, key = self.stored(target.value), self.value(target.slice)
         if not is_array(array):
             raise Refused(f"{describe(array)} cannot be changed; only an array's items can")
         if not is_read:
-            arrays.require_writable(self._out, array)
-        return arrays.indexed(self._out, array, key)
+            arrays.require_writable(self.out, array)
+        return arrays.indexed(self.out, array, key)
 
     def _store(self, view: Value, value: Value) -> None:
-        out = self._out
+        out = self.out
         if view.shape:
             whole_arrays.assign(out, view, calls.as_array(out, value, view.kind))
         elif is_array(value) or isinstance(value, tuple):
@@ -228,15 +175,13 @@ class Statements:
             arrays.store(out, view.kind, view.data, arrays.fitted(out, value, view.kind))
 
     def _update(self, node: ast.AugAssign) -> None:
-        out, target = self._out, node.target
-        if isinstance(target, ast.Subscript):
-            old = arrays.item_or_view(out, view := self._view(target, is_read=True))
-        else:
-            old = self._now.stored(target)
-        new = expressions.operate(out, node.op, old, self._now.value(node.value))
+        out, target = self.out, node.target
+        view = isinstance(target, ast.Subscript) and self._view(target, is_read=True)
+        old = arrays.item_or_view(out, view) if view else self.stored(target)
+        new = expressions.operate(out, node.op, old, self.value(node.value))
         if is_array(old):
             whole_arrays.update(out, old, new)
-        elif isinstance(target, ast.Subscript):
+        elif view:
             arrays.require_writable(out, view)
             self._store(view, new)
         else:
@@ -244,147 +189,75 @@ class Statements:
 
     # Leaving
 
-    def _return(self, value: Value) -> None:
-        arrays.retain(self._out, value)
-        arrays.release(self._out, *self._now.variables.values())
-        self._returns.append(Edge(self._edge().block, {RESULT: value}))
+    def _jump(self, edges: list[Edge]) -> NoReturn:
+        edges.append(self.edge())
         raise Unreachable
 
-    def _raise(self, error: ast.expr) -> None:
-        is_call = isinstance(error, ast.Call) and not error.keywords
-        kind = self._now.value(error.func if isinstance(error, ast.Call) and is_call else error)
+    def _return(self, value: Value) -> NoReturn:
+        arrays.retain(self.out, value)
+        arrays.release(self.out, *self.variables.values())
+        self.variables = {RESULT: value}
+        self._jump(self._returns)
+
+    def _raise(self, error: ast.expr, arguments: list[ast.expr]) -> NoReturn:
+        kind = self.value(error)
         found = vars(builtins).get(kind.name) if isinstance(kind, Builtin) else None
         if not (isinstance(found, type) and issubclass(found, Exception)):
-            raise Refused(
-                f"a kernel raises built-in exceptions, such as ValueError, not {describe(kind)}"
-            )
-        self._raise_unless(False, kind.name, error.args if isinstance(error, ast.Call) else [])
-        self._out.do("unreachable")
-        raise Unreachable
+            given = describe(kind)
+            raise Refused(f"a kernel raises built-in exceptions, such as ValueError, not {given}")
+        self._raise_unless(False, kind.name, arguments)
+        self.out.end()
 
     def _raise_unless(self, condition: Value, error: str, nodes: list[ast.expr]) -> None:
-        rewind = self._out.mark()
-        given = [self._now.value(each) for each in nodes]
-        rewind()
+        given = [self.out.tried(self.value, each) for each in nodes]
         if not all(isinstance(each, str | int | float | None) for each in given):
             raise Refused("an exception's message must be a constant; values in it are numba's job")
-        self._out.require(condition, error, given)
+        self.out.require(condition, error, given)
 
-    # Control flow
-
-    def _fork(self, test: ast.expr) -> tuple[list[Edge], list[Edge]]:
-        """The edges on which it is true and false. A constant leaves one list empty."""
-        truth = self._now.test(test)
-        edge = self._edge()
-        if is_number(truth):
-            return ([edge], []) if truth else ([], [edge])
-        true, false = self._out.fork(truth)
-        return [Edge(true, edge.variables)], [Edge(false, edge.variables)]
-
-    def _if(self, node: ast.If) -> None:
-        if self._now.are_short(*node.body, *node.orelse) and not variables.assigned_in([node.test]):
-            truth = self._now.test(node.test)
-            self._end_statement()
-            blocks = [functools.partial(self._block, each) for each in (node.body, node.orelse)]
-            self._now.without_branch(truth, *blocks)
-            return
-        arms, otherwise = variables.arms_of(node)
-        ends, waiting = list[Edge](), [self._edge()]
-        for arm in arms:
-            taken, waiting = self._tested(waiting, arm.test)
-            ends += [
-                e
-                for each in taken
-                for e in self._from(each, functools.partial(self._block, arm.body))
-            ]
-        ends += [e for each in waiting for e in self._from(each, lambda: self._block(otherwise))]
-        self._go_on(ends)
-
-    def _tested(self, edges: list[Edge], test: ast.expr) -> tuple[list[Edge], list[Edge]]:
-        found: list[tuple[list[Edge], list[Edge]]] = []
-        for edge in edges:
-            self._from(edge, lambda: found.append(self._fork(test)))
-        return found[0] if found else ([], [])
+    # Loops
 
     def _loop(self, node: ast.For | ast.While) -> None:
-        items, held = None, f"loop {node.lineno}:{node.col_offset}"
+        out, items, held = self.out, None, f"loop {node.lineno}:{node.col_offset}"
         if isinstance(node, ast.For):
-            items = sequences.of(self._out, self._now.value(expressions.as_tuple(node.iter)))
-            self._now.assign(held, items.held)
-        entry = self._edge()
-        is_innermost = not any(
-            isinstance(e, ast.For | ast.While) for s in node.body for e in ast.walk(s)
-        )
-        breaks, finished = (
-            self._both_copies(node, entry, items)
-            if items and is_innermost
-            else self._settled(node, entry, items, None)[0]
-        )
-        if node.orelse and finished:
-            self._go_on(finished)
-            finished = self._from(self._edge(), lambda: self._block(node.orelse))
-        self._go_on([*finished, *breaks])
-        self._out.temporaries.append(self._now.variables.pop(held, None))
+            items = sequences.of(out, self.value(expressions.as_tuple(node.iter)))
+            self.assign(held, items.held)
+        copies = self._copies(_LoopCopy(node, items), self.edge())
+        ends = [edge for each in copies for edge in each.finished]
+        if node.orelse:
+            finished, ends = ends, []
+            with contextlib.suppress(Unreachable):
+                self.go_on(finished)
+                self._block(node.orelse)
+                self._jump(ends)
+            out.temporaries.clear()
+        self.go_on([*ends, *[edge for each in copies for edge in each.breaks]])
+        out.temporaries.append(self.variables.pop(held, None))
 
-    def _both_copies(
-        self, node: ast.For | ast.While, entry: Edge, items: sequences.Sequence
-    ) -> _Turns:
-        """Write the loop with its checks moved out, and again as it is if any were."""
-        out = self._out
-        start = out.new_block()
-        turns, hoister = self._settled(node, Edge(start, entry.variables), items, entry.block)
-        assert hoister
-        out.block = entry.block
-        if not hoister.has_assumed:
-            out.jump(start)
-            return turns
-        quick, plain = out.fork(hoister.condition(), LIKELY)
-        with out.at(quick):
-            out.jump(start)
-        other, _ = self._settled(node, Edge(plain, entry.variables), items, None, PLAIN_LOOP)
-        return _Turns(turns.breaks + other.breaks, turns.finished + other.finished)
-
-    def _settled(
-        self,
-        node: ast.For | ast.While,
-        entry: Edge,
-        items: sequences.Sequence | None,
-        tests: Block | None,
-        hint: str = USUAL_LOOP,
-    ) -> tuple[_Turns, Hoister | None]:
-        """Write the loop, again and again until its variables' types at the header are right."""
-        out = self._out
-        changed = variables.assigned_in([getattr(node, "target", None) or node.test, *node.body])  # type: ignore[union-attr]
-        changed += [flag_of(name) for name in changed if name in self._now.unsure]
-        while True:
-            out.block = entry.block
-            rewind, returns, lines = (
-                out.mark(),
-                len(self._returns),
-                len(tests.lines) if tests else 0,
+    def _copies(self, loop: _LoopCopy, entry: Edge) -> list[_LoopCopy]:
+        """Write an innermost `for` with its checks moved out, and again as it is if any were."""
+        out, inside = self.out, (e for each in loop.node.body for e in ast.walk(each))
+        if not loop.items or any(isinstance(each, ast.For | ast.While) for each in inside):
+            return [self._settled(loop, entry)]
+        start = entry._replace(block=out.new_block())
+        copies = [self._settled(attrs.evolve(loop, is_quick=True), start)]
+        out.block, hoister = entry.block, copies[0].hoister
+        if hoister and (is_safe := hoister.condition()) is not True:
+            quick, plain = out.fork(is_safe, LIKELY)
+            copies.append(
+                self._settled(attrs.evolve(loop, hint=PLAIN_LOOP), entry._replace(block=plain))
             )
-            hoister = None
-            if tests and items:
-                with out.at(tests):
-                    hoister = Hoister(out, items.count)
-            with self._assuming(hoister):
-                turns = self._write_loop(node, entry, items, changed, hoister, hint)
-            if turns:
-                return turns, hoister
+            out.block = quick
+        out.jump(start.block)
+        return copies
+
+    def _settled(self, blank: _LoopCopy, entry: Edge) -> _LoopCopy:
+        """Write a loop again and again, until what is guessed at its header is right."""
+        self.out.block = entry.block
+        rewind, returns = self.out.mark(), len(self._returns)
+        while not self._write_loop(loop := attrs.evolve(blank), entry):
             rewind()
             del self._returns[returns:]
-            if tests:
-                del tests.lines[lines:]
-
-    @contextlib.contextmanager
-    def _assuming(self, hoister: Hoister | None) -> Iterator[None]:
-        self._loops.append(_Loop([], []))
-        self._out.assumptions = hoister
-        try:
-            yield
-        finally:
-            self._out.assumptions = None
-            self._loops.pop()
+        return loop
 
     def _header_types(self, node: ast.stmt, edges: list[Edge], names: list[str]) -> dict[str, Type]:
         """Widen the types at a loop's header to hold what comes by these edges."""
@@ -393,87 +266,58 @@ class Statements:
             known[name] = variables.join(known.get(name, kind), kind)
         return {name: known[name] for name in names if name in known}
 
-    def _write_loop(
-        self,
-        node: ast.For | ast.While,
-        entry: Edge,
-        items: sequences.Sequence | None,
-        changed: list[str],
-        hoister: Hoister | None,
-        hint: str,
-    ) -> _Turns | None:
-        """None if the guess at the header was wrong."""
-        out = self._out
-        carried = [name for name in changed if name in entry.variables or name in self._now.unsure]
+    def _write_loop(self, loop: _LoopCopy, entry: Edge) -> bool:
+        """Return False if a guess at the header was wrong."""
+        out, node, items = self.out, loop.node, loop.items
+        head = node.target if isinstance(node, ast.For) else node.test
+        changed = variables.assigned_in([head, *node.body])
+        changed += [flag_of(name) for name in changed if name in self.unsure]
+        carried = [name for name in changed if name in entry.variables or name in self.unsure]
         kinds = self._header_types(node, [entry], carried)
-        first = variables.leave(out, entry, carried, kinds)
-        before, header = out.block, out.new_block()
-        out.jump(header)
-        phis = [out.name() for _ in first]
-        names = iter(phis)
-        inside = entry.variables | {
-            name: variables.rebuilt(kind, names) for name, kind in kinds.items()
-        }
-        counts = {
-            n: inside[n].ir
-            for n, kind in kinds.items()
-            if hoister
-            and kind == INT
-            and (node, n) not in self._uncounted
-            and type_of(entry.variables.get(n)) == kind
-        }
-        for name, phi in counts.items():
-            assert hoister
-            hoister.count(phi, entry.variables[name])
-        index = Scalar(
-            "i64", out.name(), True, 0, MOST - 1, integers.limit(items.count, -1) if items else None
+        index = python_int(out.name(), 0, MOST - 1, integers.limit(items.count if items else 0, -1))
+        loop.hoister = hoister = (
+            Hoister(out, items.count, index) if items and loop.is_quick else None
         )
-        if hoister:
-            hoister.index(index)
-        out.block = header
-        finished, again = self._turn(node, Edge(header, inside), items, index)
-        if self._header_types(node, again, carried) != kinds:
-            return None
-        if hoister and (
-            wrong := {
-                (node, n)
-                for n, phi in counts.items()
-                if phi in hoister.relied_on
-                and any(hoister.origin(operand(e.variables[n])) not in (phi, "") for e in again)
-            }
-        ):
-            self._uncounted |= wrong
-            return None
-        rows, labels = [[*first, ("i64", "0")]], [before.label]
+        first = variables.leave(out, entry, carried, kinds)
+        rows, labels, phis = [[*first, 0]], [out.block.label], [out.name() for _ in first]
+        out.jump(header := out.new_block())
+        inside = dict(zip(kinds, variables.rebuilt(tuple(kinds.values()), iter(phis)), strict=True))
+        for name, kind in kinds.items():
+            is_an_int = kind == type_of(entry.variables.get(name)) == INT
+            if hoister and is_an_int and (node, name) not in self._uncounted:
+                hoister.add_count(name, inside[name].ir, entry.variables[name])
+        out.block, self.variables = header, entry.variables | inside
+        self._turn(loop, index)
+        if self._header_types(node, again := loop.continues, carried) != kinds:
+            return False
+        if hoister and (wrong := list(hoister.wrong_counts([each.variables for each in again]))):
+            self._uncounted |= {(node, name) for name in wrong}
+            return False
         if again:
-            self._go_on(again)
-            last = variables.leave(out, self._edge(), changed, kinds)
-            rows.append([*last, ("i64", out.let(f"add nuw nsw i64 {index.ir}, 1"))])
+            self.go_on(again)
+            last = variables.leave(out, self.edge(), changed, kinds)
+            rows.append([*last, out.op("add nuw nsw", index, 1)])
             labels.append(out.block.label)
-            out.jump(header, hint)
-        columns = zip([*phis, index.ir], zip(*rows, strict=True), strict=True)
-        header.lines[:0] = [f"{name} = {variables.phi(each, labels)}" for name, each in columns]
-        return _Turns(self._loops[-1].breaks, finished)
+            out.jump(header, loop.hint)
+        columns = zip([*phis, index.ir], *rows, strict=True)
+        header.lines[:0] = [f"{name} = {phi(values, labels)}" for name, *values in columns]
+        return True
 
-    def _turn(
-        self,
-        node: ast.For | ast.While,
-        header: Edge,
-        items: sequences.Sequence | None,
-        index: Scalar,
-    ) -> tuple[list[Edge], list[Edge]]:
-        """Write a loop's test and its body. Return the edges that end it, and those that repeat."""
-
-        def body() -> None:
-            if isinstance(node, ast.For) and items:
+    def _turn(self, loop: _LoopCopy, index: Value) -> None:
+        """Write a loop's test and its body."""
+        out, node = self.out, loop.node
+        self._loops.append(loop)
+        out.assumptions = loop.hoister or Assumptions()
+        with contextlib.suppress(Unreachable):
+            if isinstance(node, ast.While):
+                taken, loop.finished = self.fork(node.test)
+                self.go_on(taken)
+            elif items := loop.items:
+                taken, loop.finished = self.split(out.test("slt", index, items.count))
+                self.go_on(taken)
                 self._assign(node.target, items.item(index))
             self._block(node.body)
-
-        if isinstance(node, ast.While):
-            taken, finished = self._tested([header], node.test)
-        else:
-            assert items
-            more = Scalar("bool", self._out.let(f"icmp slt i64 {index.ir}, {operand(items.count)}"))
-            taken, finished = ([Edge(each, header.variables)] for each in self._out.fork(more))
-        ends = [end for each in taken for end in self._from(each, body)]
-        return finished, [*ends, *self._loops[-1].continues]
+            loop.continues.insert(0, self.edge())
+        out.assumptions = Assumptions()
+        out.temporaries.clear()
+        self._loops.pop()

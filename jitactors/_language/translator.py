@@ -10,10 +10,11 @@ from typing import Any, TypeVar, cast
 
 from . import calls, expressions, operators, reductions, scalars, vocabulary, whole_arrays
 from .emitter import Emitter
-from .operations import OPERATIONS, OTHER_NAMES
+from .operations import OPERATIONS, OTHER_NAMES, arity_of
 from .reading import suggestion
 from .spelling import Expression, QuotedName
-from .types import Refused, Value, describe, is_array, is_number, is_scalar, kind_of
+from .types import Refused, Value, describe, is_array, is_number, is_numeric, is_scalar, kind_of
+from .vocabulary import REDUCTIONS
 
 CONSTANTS = {"pi": math.pi, "nan": math.nan, "inf": math.inf}
 MISSPELT = {"true": "True", "false": "False", "null": "None for a column, or nan for a number"}
@@ -25,19 +26,31 @@ _Result = TypeVar("_Result")
 
 
 def normalised(name: str) -> str:
-    """As Python's parser has it, so that the micro sign is a mu."""
+    """A name as Python's parser has it, so that the micro sign is a mu."""
     return unicodedata.normalize("NFKC", name)
 
 
+def near(name: str, known: list[str]) -> str:
+    """What to write for a name that is none of these."""
+    is_misspelt = name.lower() in MISSPELT
+    return f"; write {MISSPELT[name.lower()]}" if is_misspelt else suggestion(name, known)
+
+
 def _key(value: Value) -> object:
-    """Equal only for the same value: 1 is not 1.0, nor 0.0 -0.0."""
+    """A key that is equal only for the same value: 1 is not 1.0, nor 0.0 -0.0."""
+    if isinstance(value, slice):
+        return slice, _key((value.start, value.stop, value.step))
     if isinstance(value, tuple):
         return tuple(map(_key, value))
     return repr(value) if is_number(value) else value
 
 
+def _is_none(node: ast.expr) -> bool:
+    return isinstance(node, ast.Constant) and node.value is None
+
+
 class Translator(expressions.Evaluator):
-    """That of plain numbers and arrays. A query's gives the same operations nulls."""
+    """Translates formulas of numbers and arrays. A query's subclass gives them nulls."""
 
     other_functions: tuple[str, ...] = ()
 
@@ -72,26 +85,21 @@ class Translator(expressions.Evaluator):
             return self._names[name]
         if name in CONSTANTS and not isinstance(node, QuotedName):
             return CONSTANTS[name]
-        raise Refused(f"{name} is not in types{self.near(name, list(self._names))}")
-
-    @staticmethod
-    def near(name: str, known: list[str]) -> str:
-        is_misspelt = name.lower() in MISSPELT
-        return f"; write {MISSPELT[name.lower()]}" if is_misspelt else suggestion(name, known)
+        raise Refused(f"{name} is not in types{near(name, list(self._names))}")
 
     def apply(self, name: str, *values: Value) -> Value:
-        """The ufunc of this name, or "where"."""
+        """Apply the ufunc of this name, or "where"."""
         if name in _COUNTING and all(map(self.is_bool, values)):
             values = tuple(whole_arrays.apply(self.out, "multiply", each, 1) for each in values)
         return whole_arrays.apply(self.out, name, *values)
 
     def operate(self, name: str, *values: Value) -> Value:
-        """The same for an operator, which Python itself works out for its own numbers."""
-        folded = operators.folded(name, *values) if all(map(is_number, values)) else None
+        """Apply an operator, which Python itself works out for its own numbers."""
+        folded = operators.folded(name, *values)
         return self.once(self.apply, name, *values) if folded is None else folded
 
     def is_bool(self, value: Value) -> bool:
-        return (is_scalar(value) or is_array(value)) and kind_of(value) == "bool"
+        return is_numeric(value) and kind_of(value) == "bool"
 
     def join(self, stops_at: bool, a: Value, b: Value) -> Value:
         """Python's `or` if it stops at True, and otherwise its `and`."""
@@ -165,7 +173,7 @@ class Translator(expressions.Evaluator):
 
     def _compare(self, node: ast.Compare, operands: list[Value]) -> Value:
         if any(isinstance(each, ast.Is | ast.IsNot) for each in node.ops):
-            if [ast.dump(each) for each in node.comparators] != [ast.dump(ast.Constant(None))]:
+            if len(node.ops) > 1 or not _is_none(node.comparators[0]):
                 raise Refused("`is` compares only with None; write x is None, or ==")
             operands = [*operands, None]
         tests = []
@@ -218,17 +226,17 @@ class Translator(expressions.Evaluator):
                 advice = f"; to multiply, write {written}*(...)"
             raise Refused(f"there is no function {written}{advice}")
         if forms := vocabulary.defined(name):
-            return self._expand(forms[_counted(written, operands, *forms)], operands)
+            calls.check_count(written, operands, *forms)
+            return self._expand(forms[len(operands)], operands)
         if name == "Piecewise":
             return self._piecewise(operands)
         if name in ("minimum", "maximum") and len(operands) > 2:
             return functools.reduce(functools.partial(self.once, self.apply, name), operands)
-        if name in ("where", *OPERATIONS) and not (
-            written in ("min", "max") and len(operands) == 1
-        ):
-            _counted(written, operands, 3 if name == "where" else OPERATIONS[name].arity)
+        reduces = written in ("min", "max") and len(operands) == 1
+        if name in ("where", *OPERATIONS) and not reduces:
+            calls.check_count(written, operands, arity_of(name))
             return self.once(self.apply, name, *operands)
-        _counted(written, operands, 2 if name in ("dot", "complex") else 1)
+        calls.check_count(written, operands, 2 if name in ("dot", "complex") else 1)
         return self.once(self.of_arrays, written, *operands)
 
     def _expand(self, function: vocabulary.Defined, operands: list[Value]) -> Value:
@@ -270,13 +278,6 @@ class Translator(expressions.Evaluator):
             return reductions.reduce(out, name, value)
         return reductions.along(out, name, value, other)
 
-    def _key_of(self, node: ast.expr) -> Value:
-        if isinstance(node, ast.Slice):
-            return slice(*[e and self.value(e) for e in (node.lower, node.upper, node.step)])
-        return (
-            tuple(map(self._key_of, node.elts)) if isinstance(node, ast.Tuple) else self.value(node)
-        )
-
     def other(self, node: ast.expr, operands: list[Value]) -> Value:
         match node:
             case ast.List():
@@ -284,25 +285,17 @@ class Translator(expressions.Evaluator):
             case ast.Subscript(_, key) if is_scalar(operands[0]):
                 raise Refused('a number has no items; in `types`, give an array as "f64[n]"')
             case ast.Subscript(_, key):
-                index = self._key_of(key)
-                parts = index if isinstance(index, tuple) else (index,)
-                if any(isinstance(each, slice) for each in parts):  # which cannot be hashed
-                    return self._item(operands[0], index)
-                return self.once(self._item, operands[0], index)
-            case ast.Call(ast.Name(name), [_], [ast.keyword("axis", axis)]) if (
-                name in vocabulary.REDUCTIONS
-            ):
-                is_all = isinstance(axis, ast.Constant) and axis.value is None
-                return self.once(
-                    self.of_arrays, name, *operands, None if is_all else self.value(axis)
+                index, array = (
+                    self.value(key),
+                    self.once(whole_arrays.in_memory, self.out, operands[0]),
                 )
+                return self.once(expressions.subscript, self.out, array, index)
+            case ast.Slice(lower, upper, step):
+                return slice(*[each and self.value(each) for each in (lower, upper, step)])
+            case ast.Call(ast.Name(name), [_], [ast.keyword("axis", axis)]) if name in REDUCTIONS:
+                given = None if _is_none(axis) else self.value(axis)
+                return self.once(self.of_arrays, name, *operands, given)
         raise Refused(self.objection(node))
-
-    def _item(self, value: Value, key: Value) -> Value:
-        return expressions.subscript(self.out, self.once(self._in_memory, value), key)
-
-    def _in_memory(self, value: Value) -> Value:
-        return whole_arrays.in_memory(self.out, value)
 
     def objection(self, node: ast.expr) -> str:
         match node:
@@ -315,12 +308,3 @@ class Translator(expressions.Evaluator):
             case ast.Call():
                 return "only a function's name can be called; to multiply, write *"
         return f"a formula is arithmetic, and cannot have Python's {type(node).__name__}"
-
-
-def _counted(name: str, operands: list[Value], *counts: int) -> int:
-    if len(operands) not in counts:
-        allowed = " or ".join(map(str, counts))
-        raise Refused(
-            f"{name} takes {allowed} argument{'s' * (counts != (1,))}, not {len(operands)}"
-        )
-    return len(operands)

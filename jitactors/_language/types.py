@@ -22,8 +22,8 @@ LEAST, MOST = -(1 << 63), (1 << 63) - 1
 # An array's owner is a block of the heap, or else a small number: this, or an argument's from 1.
 CONSTANT, HEAP = 0, -1
 _RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
-_KINDS_OF_NUMBERS = {bool: "bool", int: "i64", float: "f64", complex: "c128"}
-_PYTHON_NAMES = {kind: each.__name__ for each, kind in _KINDS_OF_NUMBERS.items()}
+KINDS_OF_NUMBERS = {bool: "bool", int: "i64", float: "f64", complex: "c128"}
+_PYTHON_NAMES = {kind: each.__name__ for each, kind in KINDS_OF_NUMBERS.items()}
 
 
 class Refused(Exception):
@@ -47,6 +47,16 @@ class Scalar:
 
 
 Integer = Scalar | int
+
+
+def python_int(
+    ir: str, low: int = LEAST, high: int = MOST, limit: tuple[str, int] | None = None
+) -> Scalar:
+    return Scalar("i64", ir, True, low, high, limit)
+
+
+def bounds(value: Integer) -> tuple[int, int]:
+    return (value.low, value.high) if isinstance(value, Scalar) else (value, value)
 
 
 @attrs.define(eq=False)
@@ -88,7 +98,7 @@ class Static:
 
 @attrs.frozen
 class ScalarType:
-    """As the fields of a Scalar."""
+    """The type of a Scalar, whose fields these are."""
 
     kind: str
     is_weak: bool = False
@@ -100,7 +110,7 @@ INT = ScalarType("i64", True)
 
 @attrs.frozen
 class ArrayType:
-    """`is_packed` says that the last stride is 1."""
+    """The type of an Array. `is_packed` says that the last stride is 1."""
 
     kind: str
     ndim: int
@@ -115,15 +125,23 @@ Type = ScalarType | ArrayType | Static | tuple["Type", ...]
 
 
 def is_number(value: Value) -> bool:
-    return type(value) in _KINDS_OF_NUMBERS
+    return type(value) in KINDS_OF_NUMBERS
 
 
 def is_scalar(value: Value) -> bool:
-    return type(value) is Scalar or type(value) in _KINDS_OF_NUMBERS
+    return type(value) is Scalar or type(value) in KINDS_OF_NUMBERS
 
 
 def is_array(value: Value) -> bool:
     return type(value) in (Array, Fused)
+
+
+def is_numeric(value: Value) -> bool:
+    return is_scalar(value) or is_array(value)
+
+
+def is_bytes(value: Value) -> bool:
+    return getattr(value, "is_bytes", False)
 
 
 def is_weak(value: Value) -> bool:
@@ -131,7 +149,7 @@ def is_weak(value: Value) -> bool:
 
 
 def kind_of(value: Value) -> str:
-    if kind := _KINDS_OF_NUMBERS.get(type(value)) or getattr(value, "kind", None):
+    if kind := KINDS_OF_NUMBERS.get(type(value)) or getattr(value, "kind", None):
         return kind
     raise Refused(f"expected a number or an array, not {describe(value)}")
 
@@ -151,13 +169,21 @@ def limits(kind: str) -> tuple[int, int]:
     return (0, count - 1) if kind[0] == "u" else (-count // 2, count // 2 - 1)
 
 
+def extremes(kind: str) -> tuple[float, float]:
+    return (-math.inf, math.inf) if kind[0] == "f" else limits(kind)
+
+
+def numpy_name(kind: str) -> str:
+    return {"b": "b", "i": "int", "u": "uint", "f": "float", "c": "complex"}[kind[0]] + kind[1:]
+
+
 def fits(number: int, kind: str) -> bool:
     low, high = limits(kind)
     return low <= number <= high
 
 
 def rank(kind: str) -> int:
-    """Bools, integers, floats and complex numbers count from 0."""
+    """0 for bools, 1 for integers, 2 for floats and 3 for complex numbers."""
     return _RANKS[kind[0]]
 
 
@@ -188,9 +214,8 @@ def type_of(value: Value) -> Type:
         is_packed = value.strides[-1] == 1
         return ArrayType(value.kind, len(value.shape), is_packed, value.origins, value.is_bytes)
     if is_number(value):
-        fits_f32 = type(value) is float and (
-            math.isnan(value) or ctypes.c_float(value).value == value
-        )
+        is_float = type(value) is float
+        fits_f32 = is_float and (math.isnan(value) or ctypes.c_float(value).value == value)
         return ScalarType(kind_of(value), True, fits_f32)
     return tuple(map(type_of, value)) if isinstance(value, tuple) else Static(value)
 
@@ -213,7 +238,7 @@ def joined(one: Type, other: Type) -> Type | None:
 
 
 def _joined_scalars(one: ScalarType, other: ScalarType) -> ScalarType:
-    """A weak one comes second. It keeps its type where NumPy's rule could lose its value."""
+    """Join two types. A weak one comes second, and wins where NumPy's rule could lose its value."""
     if one.is_weak or not other.is_weak:
         return ScalarType(common_kind(one, other), one.is_weak)
     is_narrow = one.kind != "u64" and size_of(one.kind) < 8 and rank(one.kind) <= rank(other.kind)
@@ -235,8 +260,7 @@ def describe(value: Value) -> str:
     match value:
         case Array() | Fused() | ArrayType():
             ndim = value.ndim if isinstance(value, ArrayType) else len(value.shape)
-            is_bytes = getattr(value, "is_bytes", False)
-            return "bytes" if is_bytes else f"{value.kind}[{', '.join(':' * ndim)}]"
+            return "bytes" if is_bytes(value) else f"{value.kind}[{', '.join(':' * ndim)}]"
         case Scalar() | ScalarType():
             return _PYTHON_NAMES[value.kind] if value.is_weak else value.kind
         case tuple():

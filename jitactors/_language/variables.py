@@ -6,15 +6,14 @@ A value is passed and merged as its *leaves*, which are the IR values that its t
 import ast
 import functools
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import attrs
 
-from . import arrays, integers, scalars
-from .emitter import Block, Emitter, operand
+from . import arrays, scalars
+from .emitter import BasicBlock, Emitter, Unreachable, ir_type, operand, phi
 from .types import (
     INT,
-    IR_TYPES,
     Array,
     ArrayType,
     Refused,
@@ -23,8 +22,10 @@ from .types import (
     Static,
     Type,
     Value,
+    bounds,
     describe,
     joined,
+    python_int,
     type_of,
 )
 
@@ -43,7 +44,7 @@ class Conflict:
 class Edge(NamedTuple):
     """A block that lacks only its jump, and the variables at its end."""
 
-    block: Block
+    block: BasicBlock
     variables: Variables
 
 
@@ -54,21 +55,21 @@ def flag_of(name: str) -> str:
 
 def leaf_types(kind: Type) -> list[str]:
     if isinstance(kind, ScalarType):
-        return [IR_TYPES.get(kind.kind, kind.kind)]
+        return [ir_type(kind.kind)]
     if isinstance(kind, ArrayType):
         return ["ptr", "ptr", *["i64"] * (2 * kind.ndim - kind.is_packed)]
     return [] if isinstance(kind, Static) else [e for each in kind for e in leaf_types(each)]
 
 
-def leaves(out: Emitter, value: Value, kind: Type) -> list[tuple[str, str]]:
-    """Convert a value to a type that holds it. Return the type and the name of each leaf."""
+def leaves(out: Emitter, value: Value, kind: Type) -> list[Scalar]:
+    """Convert a value to a type that holds it, and return its leaves."""
     if value is ABSENT:
-        return [(each, "zeroinitializer") for each in leaf_types(kind)]
+        return [Scalar(each, "zeroinitializer") for each in leaf_types(kind)]
     if isinstance(kind, ScalarType):
-        return [(leaf_types(kind)[0], scalars.cast(out, value, kind.kind).ir)]
+        return [scalars.cast(out, value, kind.kind)]
     if isinstance(kind, ArrayType):
-        numbers = *value.shape, *value.strides[: kind.ndim - kind.is_packed]
-        return [("ptr", value.owner), ("ptr", value.data), *[("i64", operand(e)) for e in numbers]]
+        names = value.owner, value.data, *map(operand, (*value.shape, *value.strides))
+        return list(map(Scalar, leaf_types(kind), names))
     if isinstance(kind, Static):
         return []
     return [e for pair in zip(value, kind, strict=True) for e in leaves(out, *pair)]
@@ -80,15 +81,15 @@ def rebuilt(kind: Type, names: Iterator[str]) -> Value:
         return Scalar(kind.kind, next(names), kind.is_weak, fits_f32=kind.fits_f32)
     if isinstance(kind, ArrayType):
         owner, data = next(names), next(names)
-        shape = tuple([integers.length(next(names)) for _ in range(kind.ndim)])
-        strides = [Scalar("i64", next(names), True) for _ in range(kind.ndim - kind.is_packed)]
+        shape = tuple([python_int(next(names), 0) for _ in range(kind.ndim)])
+        strides = [python_int(next(names)) for _ in range(kind.ndim - kind.is_packed)]
         every: tuple[Scalar | int, ...] = (*strides, 1) if kind.is_packed else tuple(strides)
         return Array(kind.kind, owner, data, shape, every, kind.origins, kind.is_bytes)
     return kind.value if isinstance(kind, Static) else tuple([rebuilt(e, names) for e in kind])
 
 
 def join(one: Type, other: Type) -> Type:
-    """The type of a Conflict, if they have no other."""
+    """The type that holds both, which is that of a Conflict if there is no other."""
     for each in (one, other):
         if isinstance(each, Static) and isinstance(each.value, Conflict):
             return each
@@ -96,9 +97,10 @@ def join(one: Type, other: Type) -> Type:
     return Static(Conflict(describe(one), describe(other))) if found is None else found
 
 
-def type_of_all(values: Iterable[Value]) -> Type:
-    kind = functools.reduce(join, map(type_of, values))
-    check_no_conflict(getattr(kind, "value", None), "this")
+def one_type(kinds: Iterable[Type], subject: str = "this") -> Type:
+    """Join some types, which must not conflict."""
+    kind = functools.reduce(join, kinds)
+    check_no_conflict(getattr(kind, "value", None), subject)
     return kind
 
 
@@ -112,9 +114,9 @@ def check_no_conflict(value: Value, subject: str) -> None:
 
 def widened(out: Emitter, values: Sequence[Value]) -> list[Value]:
     """The values, each converted to the type of all."""
-    kind = type_of_all(values)
+    kind = one_type(map(type_of, values))
     return [
-        each if type_of(each) == kind else rebuilt(kind, (e for _, e in leaves(out, each, kind)))
+        each if type_of(each) == kind else rebuilt(kind, (e.ir for e in leaves(out, each, kind)))
         for each in values
     ]
 
@@ -131,31 +133,22 @@ def types_at(
     return found
 
 
-def leave(
-    out: Emitter, edge: Edge, names: Iterable[str], kinds: dict[str, Type]
-) -> list[tuple[str, str]]:
+def leave(out: Emitter, edge: Edge, names: Iterable[str], kinds: dict[str, Type]) -> list[Scalar]:
     """Go on in the edge's block: release the names that are dropped, and convert the rest."""
-    out.block, variables = edge
-    for name in names:
-        if isinstance(kinds.get(name, Static(None)), Static):
-            arrays.release(out, variables.get(name))
-    return [
-        e for name, kind in kinds.items() for e in leaves(out, variables.get(name, ABSENT), kind)
-    ]
+    out.block, given = edge
+    arrays.release(out, *[given.get(e) for e in names if isinstance(kinds.get(e), Static | None)])
+    return [e for name, kind in kinds.items() for e in leaves(out, given.get(name, ABSENT), kind)]
 
 
 def merge(out: Emitter, edges: Sequence[Edge], unsure: Collection[str]) -> Variables:
     """Join the edges in a new block, and return the variables there."""
-    if len(edges) == 1:
-        out.block = edges[0].block
-        return edges[0].variables
-    first = edges[0].variables
-    differing = {
-        n: None for e in edges[1:] for n, v in e.variables.items() if first.get(n, ABSENT) is not v
-    }
-    differing |= {
-        name: None for each in edges[1:] for name in sorted(first.keys() - each.variables.keys())
-    }
+    if not edges:
+        raise Unreachable
+    (out.block, first), *others = edges
+    if not others:
+        return first
+    differing = {n: None for _, e in others for n in e if first.get(n, ABSENT) is not e[n]}
+    differing |= {name: None for _, each in others for name in sorted(first.keys() - each.keys())}
     out.unit.spend(len(edges) * (len(differing) + len(first) // 100))
     kinds, done = types_at(edges, differing, unsure), out.new_block()
     rows, labels = [], []
@@ -172,24 +165,17 @@ def merge(out: Emitter, edges: Sequence[Edge], unsure: Collection[str]) -> Varia
     return merged
 
 
-def _phi(out: Emitter, column: Sequence[tuple[str, str]], labels: list[str]) -> str:
-    names = [name for _, name in column]
+def _phi(out: Emitter, column: Sequence[Scalar], labels: list[str]) -> str:
+    names = [each.ir for each in column]
     if len(set(names)) == 1 and names[0] != "zeroinitializer":
         return names[0]
-    name = out.let(phi(column, labels))
-    if out.assumptions:
-        out.assumptions.merged(name, names)
+    out.assumptions.merged(name := out.let(phi(column, labels)), names)
     return name
 
 
-def phi(column: Sequence[tuple[str, str]], labels: Sequence[str]) -> str:
-    pairs = [f"[{name}, {label}]" for (_, name), label in zip(column, labels, strict=True)]
-    return f"phi {column[0][0]} {', '.join(pairs)}"
-
-
 def _keep_bounds(merged: Value, values: list[Value]) -> None:
-    if all(type(each) is int or type_of(each) == INT for each in values):
-        ends = [end for each in values for end in integers.bounds(each)]
+    if all(type_of(each) == INT for each in values):
+        ends = [end for each in values for end in bounds(each)]
         merged.low, merged.high = min(ends), max(ends)
 
 
@@ -228,35 +214,34 @@ class Unsure:
             self._read(node.iter if isinstance(node, ast.For) else node.test, sure)
             outer, self._breaks, inside = self._breaks, [], set(sure)
             if isinstance(node, ast.For):
-                self._assign(node.target, inside)
+                inside.update(self._read(node.target, inside))
             self._block(node.body, inside)
             breaks, self._breaks = self._breaks, outer
             return [*self._block(node.orelse, sure), *breaks]
-        self._assign(node, sure)
+        sure.update(self._read(node, sure))
         self._breaks += [sure] * isinstance(node, ast.Break)
         return [] if isinstance(node, ast.Return | ast.Raise | ast.Break | ast.Continue) else [sure]
 
     def _read(self, node: ast.AST, sure: set[str]) -> list[str]:
-        """Return the names that it is sure to assign."""
+        """Note the names that a node reads, and return those that it is sure to assign."""
         nodes = list(ast.walk(node))
         updated = [each.target for each in nodes if isinstance(each, ast.AugAssign)]
         # A `:=` may be skipped, and an annotation alone assigns nothing.
-        maybe = [
-            e.target
-            for e in nodes
-            if isinstance(e, ast.NamedExpr) or (isinstance(e, ast.AnnAssign) and not e.value)
+        maybe: list[ast.expr] = [each.target for each in nodes if isinstance(each, ast.NamedExpr)]
+        maybe += [
+            each.target for each in nodes if isinstance(each, ast.AnnAssign) and not each.value
         ]
         names = [each for each in nodes if isinstance(each, ast.Name) and each not in maybe]
         self.names |= {e.id for e in names if isinstance(e.ctx, ast.Load) or e in updated} - sure
         return [each.id for each in names if isinstance(each.ctx, ast.Store)]
 
-    def _assign(self, node: ast.AST, sure: set[str]) -> None:
-        sure.update(self._read(node, sure))
 
-
-def arms_of(node: ast.If) -> tuple[list[ast.If], list[ast.stmt]]:
-    """An `if` with each `elif`, and the statements of the `else`. A long chain is deep."""
+def arms_of(node: Any) -> tuple[list[Any], Any]:
+    """Split a statement or an expression into its `if` with each `elif`, and its `else`."""
     arms = [node]
-    while len(rest := arms[-1].orelse) == 1 and isinstance(rest[0], ast.If):
-        arms.append(rest[0])
-    return arms, rest
+    while True:  # a long chain is too deep for recursion
+        match arms[-1].orelse:
+            case [ast.If() as arm] | (ast.IfExp() as arm):
+                arms.append(arm)
+            case otherwise:
+                return arms, otherwise

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 import attrs
 
-from . import arrays, integers, scalars
-from .emitter import LIKELY, PLAIN_LOOP, USUAL_LOOP, Emitter
+from .._protocol import graphs
+from . import arrays, scalars
+from .emitter import LIKELY, PLAIN_LOOP, USUAL_LOOP, Emitter, is_same
 from .types import (
     HEAP,
     Array,
@@ -19,6 +20,7 @@ from .types import (
     common_kind,
     describe,
     is_array,
+    is_bytes,
     is_integer,
 )
 
@@ -40,15 +42,14 @@ def apply(out: Emitter, name: str, *values: Value) -> Value:
 
 
 def fused(out: Emitter, compute: Callable[..., Value], *operands: Value) -> Fused:
-    if any(getattr(each, "is_bytes", False) for each in operands):
+    if any(map(is_bytes, operands)):
         raise Refused("bytes have no arithmetic; loop over them, or pass an array of np.uint8")
-    rewind = out.mark()
-    kind = compute(*[Scalar(e.kind, "poison") if is_array(e) else e for e in operands]).kind
-    rewind()
+    kind = out.tried(
+        compute, *[Scalar(e.kind, "poison") if is_array(e) else e for e in operands]
+    ).kind
     shapes = [each.shape for each in operands if is_array(each)]
-    return Fused(
-        kind, functools.reduce(functools.partial(_broadcast, out), shapes), compute, operands
-    )
+    shape = functools.reduce(functools.partial(_broadcast, out), shapes)
+    return Fused(kind, shape, compute, operands)
 
 
 def _broadcast(out: Emitter, one: Shape, other: Shape) -> Shape:
@@ -56,46 +57,35 @@ def _broadcast(out: Emitter, one: Shape, other: Shape) -> Shape:
     shape = list(longer)
     for axis in range(-len(shorter), 0):
         a, b = longer[axis], shorter[axis]
-        if not (b == 1 or integers.is_same(a, b)):
-            stretches = integers.compare(out, "eq", a, 1)
-            out.require(
-                integers.both(out, stretches, _stretches_to(out, b, a), "or"), *_MISMATCH, a, b
-            )
-            shape[axis] = integers.select(out, stretches, b, a)
+        if not (b == 1 or is_same(a, b)):
+            stretches = out.compare("eq", a, 1)
+            out.require(out.any(stretches, _stretches_to(out, b, a)), *_MISMATCH, a, b)
+            shape[axis] = out.select(stretches, b, a)
     return tuple(shape)
 
 
 def _stretches_to(out: Emitter, length: Integer, wanted: Integer) -> Value:
-    tests = [integers.compare(out, "eq", length, each) for each in (wanted, 1)]
-    return integers.both(out, tests[0], tests[1], "or")
+    return out.any(out.compare("eq", length, wanted), out.compare("eq", length, 1))
 
 
-def _operands_first(value: Value) -> list[Value]:
-    """Each once, and without recursion, since a long sum is deep."""
-    found: dict[int, Value] = {}
-    unvisited = [(value, False)]
-    while unvisited:
-        node, is_ready = unvisited.pop()
-        if is_ready or not isinstance(node, Fused):
-            found[id(node)] = node
-        elif id(node) not in found:
-            unvisited += [(node, True), *[(each, False) for each in node.operands[::-1]]]
-    return list(found.values())
+def _parts(value: Array | Fused) -> list[Array | Fused]:
+    """Each array in an expression, after its operands."""
+    return graphs.post_order([value], lambda each: filter(is_array, getattr(each, "operands", ())))
 
 
 def arrays_of(value: Value) -> list[Array]:
-    return [each for each in _operands_first(value) if isinstance(each, Array)]
+    return [each for each in _parts(value) if isinstance(each, Array)]
 
 
 def item(out: Emitter, value: Value, addresses: dict[Array, str]) -> Value:
-    items: dict[int, Value] = {}
-    for node in _operands_first(value):
-        if isinstance(node, Fused):
-            items[id(node)] = node.compute(*[items[id(each)] for each in node.operands])
-        else:
-            is_loaded = isinstance(node, Array)
-            items[id(node)] = arrays.load(out, node.kind, addresses[node]) if is_loaded else node
-    return items[id(value)]
+    """Compute an expression's item, given the address of that of each of its arrays."""
+    items: dict[Value, Value] = {}
+    for part in _parts(value):
+        if isinstance(part, Fused):
+            items[part] = part.compute(*[items[e] if is_array(e) else e for e in part.operands])
+        elif isinstance(part, Array):
+            items[part] = arrays.load(out, part.kind, addresses[part])
+    return items.get(value, value)
 
 
 def for_each(out: Emitter, shape: Shape, operands: list[Array], visit: Visit, run: int = 0) -> None:
@@ -106,10 +96,10 @@ def for_each(out: Emitter, shape: Shape, operands: list[Array], visit: Visit, ru
     """
     strides = {each: _stretched_strides(out, each, shape) for each in operands}
     doubtful = [e for e in operands if e.strides[-1] == 1 and isinstance(strides[e][-1], Scalar)]
-    tests = [integers.compare(out, "eq", each.shape[-1], shape[-1]) for each in doubtful]
+    tests = [out.compare("eq", each.shape[-1], shape[-1]) for each in doubtful]
     packed = strides | {each: (*strides[each][:-1], 1) for each in doubtful}
     out.either(
-        functools.reduce(functools.partial(integers.both, out), tests, True),
+        out.all(*tests),
         lambda: _nest(out, shape, packed, visit, run, USUAL_LOOP),
         lambda: _nest(out, shape, strides, visit, run, PLAIN_LOOP),
         LIKELY,
@@ -119,9 +109,7 @@ def for_each(out: Emitter, shape: Shape, operands: list[Array], visit: Visit, ru
 def _stretched_strides(out: Emitter, array: Array, shape: Shape) -> Shape:
     own = zip(array.shape, array.strides, shape[-len(array.shape) :], strict=True)
     strides = [
-        stride
-        if integers.is_same(length, wanted)
-        else integers.select(out, integers.compare(out, "eq", length, 1), 0, stride)
+        stride if is_same(length, wanted) else out.select(out.compare("eq", length, 1), 0, stride)
         for length, stride, wanted in own
     ]
     return *[0] * (len(shape) - len(strides)), *strides
@@ -149,9 +137,9 @@ def _runs(out: Emitter, length: Integer, run: int, hint: str) -> Iterator[tuple[
             yield index, index
         return
     with out.loop(length, PLAIN_LOOP, step=run) as start:
-        left = integers.extreme(out, "min", integers.wrapping(out, "sub", length, start), run)
+        left = out.extreme("min", out.op("sub", length, start), run)
         with out.loop(left, hint) as place:
-            yield integers.wrapping(out, "add nuw nsw", start, place), place
+            yield out.op("add nuw nsw", start, place), place
 
 
 def fill(out: Emitter, target: Array, value: Value) -> None:
@@ -179,57 +167,43 @@ def assign(out: Emitter, target: Array, value: Value) -> None:
         return
     if (extra := len(value.shape) - len(target.shape)) > 0:
         for length in value.shape[:extra]:
-            out.require(integers.compare(out, "eq", length, 1), *_MISMATCH, length, 1)
+            out.require(out.compare("eq", length, 1), *_MISMATCH, length, 1)
         value = in_memory(out, value)
         value = attrs.evolve(value, shape=value.shape[extra:], strides=value.strides[extra:])
     for length, wanted in zip(value.shape[::-1], target.shape[::-1], strict=False):
         out.require(_stretches_to(out, length, wanted), *_MISMATCH, length, wanted)
+
+    def by_a_copy() -> None:
+        fill(out, spare := arrays.allocate(out, target.kind, target.shape), value)
+        fill(out, target, spare)
+        arrays.release(out, out.temporaries.pop())
+
     tests = [_is_harmless(out, each, target) for each in arrays_of(value) if each is not target]
-    out.either(
-        functools.reduce(functools.partial(integers.both, out), tests, True),
-        lambda: fill(out, target, value),
-        lambda: _assign_a_copy(out, target, value),
-        LIKELY,
-    )
-
-
-def _assign_a_copy(out: Emitter, target: Array, value: Value) -> None:
-    spare = arrays.allocate(out, target.kind, target.shape)
-    for into, source in ((spare, value), (target, spare)):
-        fill(out, into, source)
-    arrays.release(out, out.temporaries.pop())
+    out.either(out.all(*tests), lambda: fill(out, target, value), by_a_copy, LIKELY)
 
 
 def _is_harmless(out: Emitter, source: Array, target: Array) -> Value:
     """Whether their memory lies apart, or each item is read just before it is written."""
-    if (HEAP in source.origins) != (HEAP in target.origins) and {HEAP} in (
-        source.origins,
-        target.origins,
-    ):
+    if {HEAP} in (source.origins, target.origins) and source.origins.isdisjoint(target.origins):
         return True
     (start, end), (other_start, other_end) = _extent(out, source), _extent(out, target)
-    before, after = (f"icmp ule ptr {a}, {b}" for a, b in ((end, other_start), (other_end, start)))
-    is_apart = Scalar("bool", out.let(f"or i1 {out.let(before)}, {out.let(after)}"))
+    is_before = out.condition(f"icmp ule ptr {end}, {other_start}")
+    is_apart = out.any(is_before, out.condition(f"icmp ule ptr {other_end}, {start}"))
     if (source.kind, len(source.shape)) != (target.kind, len(target.shape)):
         return is_apart
     pairs = zip((*source.shape, *source.strides), (*target.shape, *target.strides), strict=True)
-    tests = [integers.compare(out, "eq", a, b) for a, b in pairs]
-    is_in_step = Scalar("bool", out.let(f"icmp eq ptr {source.data}, {target.data}"))
-    return integers.both(
-        out,
-        is_apart,
-        functools.reduce(functools.partial(integers.both, out), tests, is_in_step),
-        "or",
-    )
+    tests = [out.compare("eq", a, b) for a, b in pairs]
+    is_in_step = out.all(out.condition(f"icmp eq ptr {source.data}, {target.data}"), *tests)
+    return out.any(is_apart, is_in_step)
 
 
 def _extent(out: Emitter, array: Array) -> Sequence[str]:
     """The lowest address of its memory, and the one past its highest."""
     ends = {"min": array.data, "max": arrays.address(out, array, 1)}
     for length, stride in zip(array.shape, array.strides, strict=True):
-        reach = integers.wrapping(out, "mul", integers.wrapping(out, "sub", length, 1), stride)
+        reach = out.op("mul", out.op("sub", length, 1), stride)
         for name, at in ends.items():
-            ends[name] = arrays.address(out, array, integers.extreme(out, name, reach, 0), at)
+            ends[name] = arrays.address(out, array, out.extreme(name, reach, 0), at)
     return list(ends.values())
 
 

@@ -1,183 +1,157 @@
-"""Reads a block of a column, in any of Arrow's layouts, where it lies."""
+"""Finds a column by its name, and reads a block of it where it lies, in any of Arrow's layouts."""
 
 from typing import NamedTuple
 
 import pyarrow as pa
 
-from .. import integers, scalars
-from ..emitter import operand
-from ..types import IR_TYPES, Refused, Scalar, Value
-from . import numbers, strings, ticks
-from .block import ROWS, RUN, Block, Layout, load, word
+from .. import scalars
+from ..translator import near, normalised
+from ..types import INTEGERS, Refused, Scalar, Value, numpy_name
+from . import strings, ticks
+from .block import ROWS, RUN, RowBlock, word
+from .storage import DATA, ITEMS, LIMIT, VALID, VIEWS, WORDS, is_time, storage_of
 from .strings import Strings
 from .ticks import Ticks
 
-# A column's words. The first two are indexed by row. A dictionary's entries have the last two in
-# their place. `DATA` has the bytes of strings, or for views the address of each buffer of those.
-# `LIMIT` is the last address from which eight of the bytes can be read.
-VALID, ITEMS, DATA, LIMIT, ENTRIES_VALID, ENTRIES = WORDS = range(6)
-OFFSET_BITS = {pa.string(): 32, pa.large_string(): 64}
+_MOST_LISTED = 12  # columns, in a message
 _MOST_INLINE = 12  # bytes, in a view
 _AHEAD = 2048  # bytes. Loops over wide items wait for memory, so they ask for it early
-KINDS = {
-    pa.bool_(): "bool",
-    **{pa.type_for_alias(f"int{n}"): f"i{n}" for n in (8, 16, 32, 64)},
-    **{pa.type_for_alias(f"uint{n}"): f"u{n}" for n in (8, 16, 32, 64)},
-    pa.float32(): "f32",
-    pa.float64(): "f64",
-}
+TYPES = {kind: pa.type_for_alias(numpy_name(kind)) for kind in ("bool", *INTEGERS, "f32", "f64")}
+_KINDS = {each.id: kind for kind, each in TYPES.items()}
+_STRINGS = pa.string(), pa.large_string(), pa.string_view()
+_SHARED = "i64", "i64", "i64", "bool"  # the parts of a string, and its validity
 
 
 class Opaque:
     """The value of a column that can only be passed through, or tested for nulls."""
 
 
-def values_type(kind: pa.DataType) -> pa.DataType:
-    return kind.value_type if pa.types.is_dictionary(kind) else kind
+class Columns:
+    """The columns of a schema, which a formula may spell as Python's parser does."""
 
+    def __init__(self, schema: pa.Schema) -> None:
+        self.schema = schema
+        self.names: list[str] = schema.names
+        self.used: list[str] = []
+        self.shares = False  # whether one step decodes the strings for all the others
+        self.shared: dict[str, list[int]] = {}  # the cells of each of those
+        self._spelt: dict[str, list[str]] = {}
+        for each in self.names:
+            self._spelt.setdefault(normalised(each), []).append(each)
 
-def item_bits(kind: pa.DataType) -> int:
-    """The size of each item of its second buffer, or 0 if a formula cannot read that."""
-    if pa.types.is_dictionary(kind):
-        return int(kind.index_type.bit_width)
-    if kind in OFFSET_BITS or pa.types.is_string_view(kind):
-        return OFFSET_BITS.get(kind, 128)
-    is_fixed = ticks.is_time(kind) or pa.types.is_decimal(kind) or kind in (*KINDS, pa.float16())
-    return int(kind.bit_width) if is_fixed and kind.bit_width <= 128 else 0
+    def find(self, name: str, is_exact: bool) -> str | None:
+        found = [e for e in self._spelt.get(normalised(name), ()) if e == name or not is_exact]
+        if len(set(found)) > 1:
+            raise Refused(f"{found[0]!a} and {found[1]!a} are one name to Python; use `backticks`")
+        if len(found) > 1:
+            raise Refused(f"{len(found)} columns are called {name}; rename them")
+        return found[0] if found else None
+
+    def missing(self, name: str) -> Refused:
+        listed = ", ".join(self.names[:_MOST_LISTED]) + ", ..." * (len(self.names) > _MOST_LISTED)
+        advice = near(name, self.names) or f"; there are {listed}"
+        return Refused(f"there is no column {name}{advice}")
+
+    def read(self, block: RowBlock, name: str) -> tuple[Value, Value]:
+        """Return a column's value, and where that is valid."""
+        self.used.append(name)
+        kind, space = self.schema.field(name).type, block.space
+        inner = kind.value_type if pa.types.is_dictionary(kind) else kind
+        if pa.types.is_null(inner):
+            return None, False
+        has_no_bitmap = pa.types.is_union(inner) or pa.types.is_run_end_encoded(inner)
+        if has_no_bitmap or hasattr(inner, "storage_type"):
+            raise Refused(f"{name} is {kind}, which a query can only pass through")
+        if name not in space.inputs:  # its own words, and those of a dictionary's entries
+            space.inputs[name] = space.add_words(*[0] * 2 * len(WORDS))
+        if not (self.shares and inner in _STRINGS):
+            return _decoded(block, kind, space.inputs[name])
+        if name not in self.shared:
+            self.shared[name] = [space.add_cell(bytes(8 * RUN)) for _ in _SHARED]
+        *parts, valid = map(block.load, _SHARED, self._places(block, name))
+        return Strings(*parts), valid
+
+    def share(self, block: RowBlock, name: str) -> None:
+        """Decode a column of strings into its cells."""
+        value, valid = _decoded(block, self.schema.field(name).type, block.space.inputs[name])
+        for part in zip(_SHARED, self._places(block, name), [*value, valid], strict=True):
+            block.store(*part)
+
+    def _places(self, block: RowBlock, name: str) -> list[str]:
+        return [block.plain.offset(block.cell(e), block.index, "i64") for e in self.shared[name]]
 
 
 class _Items(NamedTuple):
-    """Those of the block's rows; or, given `places`, those entries of a dictionary."""
+    """The items of a block's rows; or, given `places`, those entries of a dictionary."""
 
-    block: Block
+    block: RowBlock
     word: int
     bits: int
     places: Scalar | None = None
 
     def addresses(self) -> Scalar:
-        block = self.block
-        counting = Scalar("i64", block.counting())
-        places = self.places or block.op(
-            "add", Scalar("i64", block.spread("i64", block.row.ir)), counting
-        )
+        block, places = self.block, self.places
+        places = places or block.op("add", block.spread(block.row), block.intrinsic("stepvector"))
         return block.op("add", block.word(self.word), block.op("mul", places, self.bits // 8))
 
-    def read(self, skipped: int = 0) -> str:
+    def read(self, skipped: int = 0) -> Scalar:
         """Each item, or the one that is `skipped` further on."""
-        block, item = self.block, f"i{self.bits}"
-        if self.places and self.bits == 1:
-            bytes_at = block.op("add", block.word(self.word), block.op("lshr", self.places, 3))
-            byte = scalars.cast(block, Scalar("u8", block.gather("i8", bytes_at)), "i64")
-            return block.let(
-                f"trunc i64 {block.op('lshr', byte, block.op('and', self.places, 7)).ir} to i1"
-            )
-        if self.places:
-            return block.gather(item, block.op("add", self.addresses(), skipped * self.bits // 8))
-        at = block.at_row(self.word, item)
-        return block.load(item, block.plain.let(f"getelementptr {item}, ptr {at}, i64 {skipped}"))
+        block, op, item = self.block, self.block.op, "bool" if self.bits == 1 else f"i{self.bits}"
+        if not self.places:
+            at = block.at_row(self.word, item)
+            return block.load(item, block.plain.offset(at, skipped, item))
+        if self.bits > 1:
+            return block.gather(item, op("add", self.addresses(), skipped * self.bits // 8))
+        byte = block.gather("i8", op("add", block.word(self.word), op("lshr", self.places, 3)))
+        bits = op("lshr", block.convert("zext", byte, "i64"), op("and", self.places, 7))
+        return block.convert("trunc", bits, "bool")
 
     def as_kind(self, kind: str, skipped: int = 0) -> Value:
-        found = self.block.let(f"bitcast i{self.bits} {self.read(skipped)} to {IR_TYPES[kind]}")
-        return numbers.settled(self.block, Scalar(kind, found))
+        return scalars.as_item(self.block, self.block.convert("bitcast", self.read(skipped), kind))
 
     def halves(self) -> list[Scalar]:
-        """Those of items of 128 bits."""
-        block, pairs = self.block, f"<{2 * ROWS} x i64>"
+        """The lower and the upper halves of items of 128 bits."""
+        block, out = self.block, self.block.plain
         if self.places:
-            found = [block.gather("i64", block.op("add", self.addresses(), n)) for n in (0, 8)]
-        else:
-            both = load(block.plain, pairs, at := block.at_row(self.word, "[2 x i64]")).ir
-            for line in range(_AHEAD, _AHEAD + 16 * ROWS, 64):
-                later = block.plain.let(f"getelementptr i8, ptr {at}, i64 {line}")
-                block.plain.do(f"call void @llvm.prefetch.p0(ptr {later}, i32 0, i32 1, i32 1)")
-            found = [block.pick(pairs, both, both, range(n, 2 * ROWS, 2)) for n in (0, 1)]
-        return [Scalar("i64", each, True) for each in found]
+            return [block.gather("i64", block.op("add", self.addresses(), n)) for n in (0, 8)]
+        both = out.load(f"<{2 * ROWS} x i64>", at := block.at_row(self.word, "[2 x i64]"))
+        for line in range(_AHEAD, _AHEAD + 16 * ROWS, 64):
+            out.do(f"call void @llvm.prefetch.p0(ptr {out.offset(at, line)}, i32 0, i32 1, i32 1)")
+        return [block.shuffled(both, both, range(n, 2 * ROWS, 2), "i64") for n in (0, 1)]
 
 
-class Columns:
-    """Those that a query's formulas read. If it `shares`, one step decodes strings for the rest."""
-
-    def __init__(self, layout: Layout, schema: pa.Schema, shares: bool) -> None:
-        self.used: dict[str, int] = {}  # the first word of each
-        self.shared: dict[
-            str, list[int]
-        ] = {}  # the cells of each part of a string, and its validity
-        self.empty: list[str] = []  # those of the type null, which have nothing to read
-        self._layout = layout
-        self._schema = schema
-        self._shares = shares
-
-    def read(self, block: Block, name: str) -> tuple[Value, Value]:
-        """Its value, and where that is valid."""
-        kind = self._schema.field(name).type
-        if pa.types.is_null(inner := values_type(kind)):
-            self.empty.append(name)
-            return None, False
-        if (
-            pa.types.is_union(inner)
-            or pa.types.is_run_end_encoded(inner)
-            or hasattr(inner, "storage_type")
-        ):
-            raise Refused(f"{name} is {kind}, which a query can only pass through")
-        if name not in self.used:
-            self.used[name] = self._layout.add_words(len(WORDS))
-        if not (self._shares and (inner in OFFSET_BITS or pa.types.is_string_view(inner))):
-            return _decoded(block, kind, self.used[name])
-        if name not in self.shared:
-            self.shared[name] = [self._layout.add_cell(bytes(8 * RUN)) for _ in range(4)]
-        *parts, valid = self._places(block, name)
-        found = Strings(*[Scalar("i64", block.load("i64", each), True) for each in parts])
-        return found, block.load_bits(valid)
-
-    def share(self, block: Block, name: str) -> None:
-        value, valid = _decoded(block, self._schema.field(name).type, self.used[name])
-        parts = zip(["i64"] * 3 + ["i1"], self._places(block, name), [*value, valid], strict=True)
-        for item, at, each in parts:
-            block.store(item, at, operand(each))
-
-    def _places(self, block: Block, name: str) -> list[str]:
-        within = f"getelementptr i64, ptr {{}}, i64 {block.index.ir}"
-        return [block.plain.let(within.format(block.cell(each))) for each in self.shared[name]]
-
-
-def _decoded(block: Block, kind: pa.DataType, first: int) -> tuple[Value, Value]:
-    valid = block.load_bits(block.at_row(first + VALID, "i1"))
-    items = _Items(block, first + ITEMS, item_bits(kind))
+def _decoded(block: RowBlock, kind: pa.DataType, first: int) -> tuple[Value, Value]:
+    valid, places = block.load("bool", block.at_row(first + VALID, "bool")), None
     if pa.types.is_dictionary(kind):
-        places = scalars.where(
-            block,
-            valid,
-            items.as_kind(f"i{items.bits}" if items.bits == 64 else KINDS[kind.index_type]),
-            0,
-        )
-        kind, valid = kind.value_type, block.all(valid, _are_valid(block, first, places))
-        items = _Items(block, first + ENTRIES, item_bits(kind), places)
-    if not items.bits or pa.types.is_dictionary(kind):
+        bits = kind.index_type.bit_width
+        index_kind = "i64" if bits == 64 else _KINDS[kind.index_type.id]
+        places = block.select(valid, _Items(block, first + ITEMS, bits).as_kind(index_kind), 0)
+        kind, first = kind.value_type, first + len(WORDS)
+        valid = block.all(valid, _are_valid(block, first, places))
+    if not (storage := storage_of(kind)) or storage.bits > 128:
         return Opaque(), valid
-    if kind in OFFSET_BITS:
-        return _from_offsets(items, first, valid), valid
-    if pa.types.is_string_view(kind):
-        return _from_views(items, first, valid), valid
+    items = _Items(block, first + ITEMS, storage.bits, places)
+    if kind in _STRINGS:
+        return (_from_views if storage == VIEWS else _from_offsets)(items, first, valid), valid
     return _fixed(items, kind), valid
 
 
-def _are_valid(block: Block, first: int, places: Scalar) -> Scalar:
-    """Whether these entries of a dictionary are. One with no nulls has no bitmap."""
-    out, kind = block.plain, block.type("i1")
-    found = out.either(
-        integers.compare(out, "eq", word(out, first + ENTRIES_VALID), 0),
-        lambda: Scalar(kind, "splat (i1 true)"),
-        lambda: Scalar(kind, _Items(block, first + ENTRIES_VALID, 1, places).read()),
+def _are_valid(block: RowBlock, first: int, places: Scalar) -> Scalar:
+    """Whether these entries of a dictionary are valid. One with no nulls has no bitmap."""
+    has_none = block.plain.test("eq", word(block.plain, first + VALID), 0)
+    return block.branch(
+        has_none, "bool", lambda: True, _Items(block, first + VALID, 1, places).read
     )
-    return Scalar("bool", found.ir)
 
 
 def _fixed(items: _Items, kind: pa.DataType) -> Value:
-    if kind in KINDS:
-        return items.as_kind(KINDS[kind])
+    if kind.id in _KINDS:
+        return items.as_kind(_KINDS[kind.id])
     if kind == pa.float16():
-        halves = items.block.let(f"bitcast i16 {items.read()} to half")
-        return Scalar("f32", items.block.let(f"fpext half {halves} to float"))
+        convert = items.block.convert
+        return convert("fpext", convert("bitcast", items.read(), "half"), "f32")
+    if not (is_time(kind) or pa.types.is_decimal(kind)):
+        return Opaque()
     if items.bits < 128:
         return Ticks(items.as_kind(f"i{items.bits}"), None, kind)
     low, high = items.halves()
@@ -185,32 +159,29 @@ def _fixed(items: _Items, kind: pa.DataType) -> Value:
 
 
 def _from_offsets(items: _Items, first: int, valid: Value) -> Strings:
-    block = items.block
+    block, op = items.block, items.block.op
     start, end = (items.as_kind(f"i{items.bits}", n) for n in (0, 1))
-    length = scalars.weakened(scalars.where(block, valid, block.op("sub", end, start), 0))
-    address = block.op("add", block.word(first + DATA), start)
+    length = block.select(valid, op("sub", end, start), 0)
+    address = op("add", block.word(first + DATA), start)
     # Near the end of the buffer, read from further back and shift.
     safe = block.intrinsic("umin", address, block.word(first + LIMIT))
-    extra = block.op("and", block.op("shl", block.op("sub", address, safe), 3), 63)
-    front = block.op("lshr", Scalar("i64", block.gather("i64", safe)), extra)
+    extra = op("and", op("shl", op("sub", address, safe), 3), 63)
+    front = op("lshr", block.gather("i64", safe), extra)
     return strings.starting_with(block, front, address, length)
 
 
 def _from_views(items: _Items, first: int, valid: Value) -> Strings:
     """A view has a length, and then the bytes; or four of them, a buffer's number and an offset."""
-    block, (low, high) = items.block, items.halves()
-    length = scalars.weakened(scalars.where(block, valid, block.op("and", low, 0xFFFF_FFFF), 0))
-    is_outside, inside = (
-        block.test("ugt", length, _MOST_INLINE),
-        block.op("add", items.addresses(), 4),
-    )
+    block, op, (low, high) = items.block, items.block.op, items.halves()
+    length = block.select(valid, op("and", low, 0xFFFF_FFFF), 0)
+    is_outside, inside = block.test("ugt", length, _MOST_INLINE), op("add", items.addresses(), 4)
 
-    def anywhere() -> Scalar:
-        number = scalars.where(block, is_outside, block.op("and", high, 0xFFFF_FFFF), 0)
-        outside = block.op("add", block.look_up(first + DATA, number), block.op("lshr", high, 32))
-        return scalars.where(block, is_outside, outside, inside)
+    def anywhere() -> Value:
+        number = block.select(is_outside, op("and", high, 0xFFFF_FFFF), 0)
+        outside = op("add", block.look_up(first + DATA, number), op("lshr", high, 32))
+        return block.select(is_outside, outside, inside)
 
     address = block.if_any(is_outside, anywhere, inside)
-    inline = block.op("or", block.op("lshr", low, 32), block.op("shl", high, 32))
-    front = block.if_any(is_outside, lambda: Scalar("i64", block.gather("i64", address)), inline)
+    inline = op("or", op("lshr", low, 32), op("shl", high, 32))
+    front = block.if_any(is_outside, lambda: block.gather("i64", address), inline)
     return strings.starting_with(block, front, address, length)

@@ -5,63 +5,41 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import cast
 
-import pyarrow as pa
-
 from .. import operators, scalars, vocabulary
 from ..expressions import as_tuple
+from ..lanes import Fault
 from ..spelling import QuotedName
-from ..translator import CONSTANTS, Translator, normalised
+from ..translator import CONSTANTS, Translator
 from ..types import Refused, Value, describe
 from . import numbers, strings, values
-from .block import Block
+from .block import RowBlock
 from .columns import Columns
-from .values import NULL, NUMBER, STRING, Datum, Fault
+from .values import NULL, NUMBER, STRING, Datum
 
 AGGREGATES = "sum", "count", "min", "max", "mean"
 _ENDS = "startswith", "endswith"
 _LOGIC = {"bitwise_and": False, "bitwise_or": True}  # and where each stops
-_MOST_LISTED = 12
-
-
-class Names:
-    """The columns of a schema, which a formula may spell as Python's parser does."""
-
-    def __init__(self, schema: pa.Schema) -> None:
-        self.schema = schema
-        self.all: list[str] = schema.names
-        self._spelt: dict[str, list[str]] = {}
-        for each in self.all:
-            self._spelt.setdefault(normalised(each), []).append(each)
-
-    def find(self, name: str, is_exact: bool) -> str | None:
-        found = [e for e in self._spelt.get(normalised(name), ()) if e == name or not is_exact]
-        if len(set(found)) > 1:
-            raise Refused(f"{found[0]!a} and {found[1]!a} are one name to Python; use `backticks`")
-        if len(found) > 1:
-            raise Refused(f"{len(found)} columns are called {name}; rename them")
-        return found[0] if found else None
-
-    def missing(self, name: str) -> Refused:
-        listed = ", ".join([*self.all[:_MOST_LISTED], *["..."] * (len(self.all) > _MOST_LISTED)])
-        return Refused(
-            f"there is no column {name}{Translator.near(name, self.all) or f'; there are {listed}'}"
-        )
+_ONLY_OUTERMOST = "of a column must be the whole of an entry of select, with one argument"
+_WRONG_USES = {
+    **{name: f"{name} {_ONLY_OUTERMOST}{' or none' * (name == 'count')}" for name in AGGREGATES},
+    **{name: f"write x.{name}('text')" for name in _ENDS},
+    "coalesce": "write coalesce(x, default)",
+}
 
 
 class Rows(Translator):
-    """Each value is a Datum, or a tuple of those."""
+    """The translator of a query. Each value is a Datum, or a tuple of those."""
 
     other_functions = ("coalesce", "count", *_ENDS)
 
-    def __init__(self, block: Block, names: Names, columns: Columns) -> None:
+    def __init__(self, block: RowBlock, columns: Columns) -> None:
         super().__init__(block, {})
         self.block = block
-        self._schema = names
         self._columns = columns
         self._constants: dict[object, Datum] = {}
 
     def constant(self, node: ast.Constant) -> Datum:
-        """Equal ones are the same Datum, so that what is made of them is found again."""
+        """Give equal constants the same Datum, so that what is made of them is found again."""
         found = self._literal(node)
         return self._constants.setdefault((type(found.value), found.value, found.digits), found)
 
@@ -75,62 +53,54 @@ class Rows(Translator):
 
     def named(self, node: ast.Name) -> Datum:
         is_quoted = isinstance(node, QuotedName)
-        if (name := self._schema.find(node.id, is_quoted)) is not None:
+        if (name := self._columns.find(node.id, is_quoted)) is not None:
             return self.once(self._column, name)
         if node.id in CONSTANTS and not is_quoted:
             return self.once(Datum, CONSTANTS[node.id])
-        raise self._schema.missing(node.id)
+        raise self._columns.missing(node.id)
 
     def _column(self, name: str) -> Datum:
-        kind, found = self._schema.schema.field(name).type, self._columns.read(self.block, name)
+        kind, found = self._columns.schema.field(name).type, self._columns.read(self.block, name)
         return Datum(*found, column=f"{name} ({kind})", is_ranked=getattr(kind, "ordered", False))
 
     def is_bool(self, value: Value) -> bool:
         return isinstance(value, Datum) and value.is_bool
 
-    def _faults(self, *parts: tuple[Datum, Value]) -> dict[Fault, Value]:
-        """Those of each part, in the lanes where that part is used."""
-        found: dict[Fault, Value] = {}
-        for datum, is_used in parts:
-            for fault, lanes in datum.faults.items():
-                found[fault] = self.block.any(
-                    found.get(fault, False), self.block.all(lanes, is_used)
-                )
+    def _faults(self, *parts: tuple[Mapping[Fault, Value], Value]) -> dict[Fault, Value]:
+        """Join the faults of some parts, each in the lanes where that part is used."""
+        block, found = self.block, dict[Fault, Value]()
+        for faults, is_used in parts:
+            for fault, lanes in faults.items():
+                found[fault] = block.any(found.get(fault, False), block.all(lanes, is_used))
         return found
 
     def _result(self, value: Value, *operands: Datum) -> Datum:
-        """It is null where an operand is. It takes up the checks that have just been written."""
+        """Make a value null where an operand is, and give it the checks that were just written."""
         block, failed = self.block, self.block.faults
-        valid = block.all(*[each.valid for each in operands])
-        valid = block.all(valid, *[block.negated(e[2]) for e in failed if e[0] == numbers.BY_ZERO])
-        own = [
-            (Datum(None, faults={e[:2]: e[2]}), valid) for e in failed if e[0] != numbers.BY_ZERO
-        ]
+        nonzero = [block.negated(lanes) for fault, lanes in failed if fault == numbers.BY_ZERO]
+        valid = block.all(*[each.valid for each in operands], *nonzero)
+        own = [({fault: lanes}, valid) for fault, lanes in failed if fault != numbers.BY_ZERO]
         failed.clear()
-        return Datum(value, valid, self._faults(*[(each, True) for each in operands], *own))
+        return Datum(value, valid, self._faults(*[(each.faults, True) for each in operands], *own))
 
     def apply(self, name: str, *operands: Value) -> Datum:
         block, families = self.block, {single(each).family for each in operands}
         if name == "where":
-            return self._choice(*operands)
+            return self._either(self.once(self.holds, operands[0]), *operands)
         if name in _LOGIC and all(each.is_bool or each.family == NULL for each in operands):
             return self.join(_LOGIC[name], *operands)
         if name in scalars.COMPARISONS:
             self._check_comparison(*operands)
-            return self._result(
-                NULL not in families and values.compare(block, name, *operands), *operands
-            )
+            holds = NULL not in families and values.compare(block, name, *operands)
+            return self._result(holds, *operands)
         if NULL in families:
             return self._result(None, *operands)
         if name in ("minimum", "maximum") and not values.are_plain_numbers(*operands):
             is_first = values.compare(block, "less" if name == "minimum" else "greater", *operands)
             return self._result(values.chosen(block, is_first, *operands), *operands)
         if folded := values.folded(name, operands):
-            return (
-                folded
-                if all(e.is_plain for e in operands)
-                else self._result(folded.value, *operands)
-            )
+            are_plain = all(each.is_plain for each in operands)
+            return folded if are_plain else self._result(folded.value, *operands)
         given = [values.as_number(block, each, name) for each in operands]
         return self._result(numbers.apply(block, name, *given), *operands)
 
@@ -142,9 +112,8 @@ class Rows(Translator):
         if self._is_none(a) or self._is_none(b):
             raise Refused("a comparison with None is always null; write x is None")
         if all(each.is_plain and each.family == STRING for each in (a, b)):
-            raise Refused(
-                "both sides are strings; if one is a column's name, put it in `backticks`"
-            )
+            advice = "if one is a column's name, put it in `backticks`"
+            raise Refused(f"both sides are strings; {advice}")
 
     def holds(self, datum: Datum, truth: bool = True) -> Value:
         """Where it is true, or else where it is false. A null is neither."""
@@ -152,37 +121,33 @@ class Rows(Translator):
             return False
         if datum.family != NUMBER:
             raise Refused(f"{datum} is neither true nor false; compare it with something")
+        block = self.block
         value = (
-            datum.value
-            if datum.is_bool
-            else values.compare(self.block, "not_equal", datum, Datum(0))
+            datum.value if datum.is_bool else values.compare(block, "not_equal", datum, Datum(0))
         )
-        return self.block.all(datum.valid, value if truth else self.block.negated(value))
+        return block.all(datum.valid, value if truth else block.negated(value))
 
     def _either(self, is_first: Value, test: Datum, a: Datum, b: Datum) -> Datum:
-        """The faults of `test` count everywhere, and those of an arm where it is taken."""
+        """Choose an arm. The faults of `test` count everywhere, and an arm's where it is taken."""
         block = self.block
         if isinstance(is_first, bool) and not test.faults:
             return a if is_first else b
         is_other = block.negated(is_first)
         chosen = self._result(values.chosen(block, is_first, a, b))
         valid = block.any(block.all(is_first, a.valid), block.all(is_other, b.valid))
-        parts = (test, True), (a, is_first), (b, is_other), (chosen, valid)
+        parts = (test.faults, True), (a.faults, is_first), (b.faults, is_other)
         digits = next((e.digits for e in (a, b) if e.value is chosen.value), None)
-        return Datum(chosen.value, valid, self._faults(*parts), digits)
-
-    def _choice(self, test: Datum, a: Datum, b: Datum) -> Datum:
-        return self._either(self.once(self.holds, test), test, a, b)
+        return Datum(chosen.value, valid, self._faults(*parts, (chosen.faults, valid)), digits)
 
     def join(self, stops_at: bool, a: Value, b: Value) -> Datum:
-        """One operand that settles it is enough, even if the other is null."""
+        """SQL's `or` or `and`: one operand that settles it is enough, even beside a null."""
         block = self.block
         first, second = (self.once(self.holds, single(each), stops_at) for each in (a, b))
         valid = block.any(first, second, block.all(a.valid, b.valid))
         if not (a.is_bool and b.is_bool):
             chosen = self._either(first, a, a, b)
             return Datum(chosen.value, valid, chosen.faults)
-        faults = self._faults((a, True), (b, bool(b.faults) and block.negated(first)))
+        faults = self._faults((a.faults, True), (b.faults, bool(b.faults) and block.negated(first)))
         return Datum((block.any if stops_at else block.all)(a.value, b.value), valid, faults)
 
     def is_none(self, value: Value) -> Datum:
@@ -203,7 +168,7 @@ class Rows(Translator):
         return found if len(members) == len(items) else self.join(True, found, Datum(False, False))
 
     def _any(self, conditions: Sequence[Datum]) -> Datum:
-        """In the usual case they are null in the same rows, which spares three-valued logic."""
+        """Join conditions by `or`. If they are null in the same rows, two-valued logic does."""
         if len({each.valid for each in conditions}) == 1:
             return self._result(self.block.any(*[each.value for each in conditions]), *conditions)
         return functools.reduce(functools.partial(self.join, True), conditions or [Datum(False)])
@@ -236,25 +201,22 @@ class Rows(Translator):
 
     def call(self, written: str, operands: list[Value]) -> Value:
         if written == "coalesce" and operands:
-            return functools.reduce(self._or_else, map(single, operands))
+            return functools.reduce(
+                lambda a, b: self._either(a.valid, a, a, b), map(single, operands)
+            )
         if written == "clip" and len(operands) == 3 and any(map(self._is_none, operands[1:])):
             value, low, high = operands  # None is no bound
             value = value if self._is_none(low) else self.operate("maximum", value, low)
             return value if self._is_none(high) else self.operate("minimum", value, high)
         if written in _ENDS and len(operands) == 2:
             parts = operands[1] if isinstance(operands[1], tuple) else operands[1:]
-            return self._any(
-                [self.once(self._has_part, written, operands[0], each) for each in parts]
-            )
+            return self._any([self.once(self._has_part, written, operands[0], e) for e in parts])
         if written in self.other_functions:
-            raise Refused(_WRONG_USES.get(written, f"write x.{written}('text')"))
+            raise Refused(_WRONG_USES[written])
         return super().call(written, operands)
 
     def unmatched(self) -> Datum:
         return self.constant(ast.Constant(None))
-
-    def _or_else(self, a: Datum, b: Datum) -> Datum:
-        return self._either(a.valid, a, a, b)
 
     def _strings(self, datum: Value, use: str) -> strings.Strings:
         if single(datum).family not in (STRING, NULL):
@@ -269,17 +231,8 @@ class Rows(Translator):
 
     def of_arrays(self, name: str, value: Value, other: Value = None) -> Datum:
         if name != "len":
-            raise Refused(
-                _ONLY_OUTERMOST.format(name) if name in AGGREGATES else f"a query has no {name}"
-            )
+            raise Refused(_WRONG_USES.get(name, f"a query has no {name}"))
         return self._result(strings.characters(self.block, self._strings(value, name)), value)
-
-
-_ONLY_OUTERMOST = "{} of a column must be the whole of an entry of select, with one argument"
-_WRONG_USES: Mapping[str, str] = {
-    "count": _ONLY_OUTERMOST.format("count") + " or none",
-    "coalesce": "write coalesce(x, default)",
-}
 
 
 def single(value: Value) -> Datum:

@@ -1,17 +1,15 @@
 """A long list after `in`, as a cuckoo table: each member is in one of two places."""
 
-import functools
 import itertools
 import random
 import struct
 from array import array
 from collections.abc import Collection, Iterable
 
-from .. import integers, scalars
 from ..emitter import Emitter
 from ..types import Integer, Scalar, Value
 from . import strings
-from .block import Block, load, pointer, signed
+from .block import RowBlock, pointer, signed
 from .strings import Strings
 
 _WORD = (1 << 64) - 1
@@ -39,12 +37,12 @@ def _filled(keys: Collection[int], multipliers: list[int], bits: int) -> dict[in
     return table
 
 
-def _table(block: Block, items: Iterable[int]) -> int:
-    return block.layout.add_constant(array("q", items).tobytes())
+def _table(block: RowBlock, items: Iterable[int]) -> int:
+    return block.space.add_constant(array("q", items).tobytes())
 
 
-def _find(block: Block, key: Integer, keys: Collection[int]) -> tuple[Value, Integer, list[int]]:
-    """Whether it is one of the keys, its place if so, and the key in every place."""
+def _find(block: RowBlock, key: Integer, keys: Collection[int]) -> tuple[Value, Integer, list[int]]:
+    """Return whether a key is one of these, its place if so, and the key in every place."""
     for seed in itertools.count():
         multipliers, bits = _multipliers(seed), (3 * len(keys)).bit_length() + seed // 8
         if table := _filled(keys, multipliers, bits):
@@ -54,10 +52,10 @@ def _find(block: Block, key: Integer, keys: Collection[int]) -> tuple[Value, Int
     places = [block.op("lshr", block.op("mul", key, signed(e)), 64 - bits) for e in multipliers]
     at = _table(block, by_place)
     tests = [block.test("eq", block.look_up(at, each), key) for each in places]
-    return block.any(*tests), integers.select(block, tests[0], *places), by_place
+    return block.any(*tests), block.select(tests[0], *places), by_place
 
 
-def has_key(block: Block, key: Integer, keys: Collection[int]) -> Value:
+def has_key(block: RowBlock, key: Integer, keys: Collection[int]) -> Value:
     return bool(keys) and _find(block, key, keys)[0]
 
 
@@ -73,32 +71,26 @@ def _fingerprint(data: bytes, multiplier: int) -> int:
 
 
 def _hash(out: Emitter, address: Scalar, length: Scalar, multiplier: Scalar) -> Scalar:
-    op = functools.partial(integers.wrapping, out)
-    last = op("sub", length, 8)
+    op, last = out.op, out.op("sub", length, 8)
     with out.loop(length, step=8, carried=[length]) as index:
-        word = load(
-            out, "i64", pointer(out, address, "i8", scalars.apply(out, "minimum", index, last))
-        )
+        word = out.load("i64", pointer(out, address, "i8", out.intrinsic("smin", index, last)))
         state = op("mul", op("xor", out.carried[0], word), multiplier)
         out.carried = [op("xor", state, op("lshr", state, 32))]
     return op("or", out.carried[0], 0xFF)
 
 
-def has_string(block: Block, value: Strings, texts: Iterable[str]) -> Value:
+def has_string(block: RowBlock, value: Strings, texts: Iterable[str]) -> Value:
     members = dict.fromkeys(map(strings.encoded, texts))
     if all(len(each) <= strings.SHORT for each in members):
         return has_key(block, value.key, list(map(strings.key_of, members)))
     for multiplier, _ in map(_multipliers, itertools.count()):
-        if len(by_key := {_fingerprint(each, multiplier): each for each in members}) == len(
-            members
-        ):
+        by_key = {_fingerprint(each, multiplier): each for each in members}
+        if len(by_key) == len(members):
             break
     is_long = strings.is_long(block, value)
     hashed = block.each_lane("hash", _hash, is_long, *value[1:], signed(multiplier))
-    found, place, by_place = _find(
-        block, integers.select(block, is_long, hashed, value.key), by_key
-    )
-    starts = itertools.accumulate(map(len, members), initial=block.layout.keep(b"".join(members)))
+    found, place, by_place = _find(block, block.select(is_long, hashed, value.key), by_key)
+    starts = itertools.accumulate(map(len, members), initial=block.space.keep(b"".join(members)))
     addresses = dict(zip(by_key, starts, strict=False))
     tables = [addresses[each] for each in by_place], [len(by_key[each]) for each in by_place]
     is_unsure = block.all(found, is_long)

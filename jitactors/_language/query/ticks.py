@@ -10,9 +10,8 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from .. import scalars
-from ..emitter import operand
 from ..types import LEAST, MOST, Integer, Refused, Scalar, Value, fits, limits
-from .block import Block, signed
+from .block import RowBlock, signed
 
 MIRRORED = {"less": "greater", "less_equal": "greater_equal", "equal": "equal"}
 MIRRORED |= {other: name for name, other in MIRRORED.items()} | {"not_equal": "not_equal"}
@@ -26,15 +25,11 @@ Exact = Fraction | int
 
 
 class Ticks(NamedTuple):
-    """`high` has the upper half of 128 bits, or is None if `low` is the whole of it."""
+    """A number of ticks. `high` is the upper half of 128 bits, or None if `low` is all of it."""
 
     low: Integer
     high: Integer | None
     type: pa.DataType
-
-
-def is_time(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_date(kind) or pa.types.is_timestamp(kind))
 
 
 def is_wide(kind: pa.DataType) -> bool:
@@ -42,7 +37,7 @@ def is_wide(kind: pa.DataType) -> bool:
 
 
 def _unit(kind: pa.DataType) -> Fraction:
-    """That of a time is in seconds."""
+    """The size of a tick, which for a time is in seconds."""
     if pa.types.is_timestamp(kind):
         return Fraction(1, _PER_SECOND[kind.unit])
     if pa.types.is_date(kind):
@@ -64,7 +59,7 @@ def of_integer(value: Scalar) -> Ticks:
 
 
 def counts(numbers: Iterable[Exact], kind: pa.DataType) -> set[int]:
-    """The ticks of each of these that a value of this type can equal."""
+    """Convert numbers to ticks, and leave out those that no value of this type can equal."""
     (per, scale), (least, most) = _unit(kind).as_integer_ratio(), _range(kind)
     divided = [divmod(each.numerator * scale, each.denominator * per) for each in numbers]
     return {each for each, rest in divided if not rest and least <= each <= most}
@@ -81,15 +76,12 @@ def of_constant(number: Exact, kind: pa.DataType) -> Ticks | None:
 def instant(text: str, kind: pa.DataType) -> Fraction:
     """ISO text as seconds since 1970. Without an offset, it is in the type's own zone."""
     fraction, zone = _FRACTION.search(text := text.strip()), getattr(kind, "tz", None)
-    try:  # Python would take the sign in 2024-01-31+01:00 for the start of a time
-        moment = datetime.datetime.fromisoformat(
-            text if len(text) < 11 or text[10] not in "+-" else ""
-        )
-        moment = moment.replace(microsecond=0)
+    is_unclear = text[10:11] in ("+", "-")  # Python would take an offset there for a time
+    try:
+        moment = datetime.datetime.fromisoformat("" if is_unclear else text).replace(microsecond=0)
     except ValueError:
-        raise Refused(
-            f"{text[:40]!r} is no date; write it as '2024-01-31' or '2024-01-31 23:59:59'"
-        ) from None
+        advice = "write it as '2024-01-31' or '2024-01-31 23:59:59'"
+        raise Refused(f"{text[:40]!r} is no date; {advice}") from None
     seconds = (moment.replace(tzinfo=None) - _EPOCH) // datetime.timedelta(seconds=1)
     if (offset := moment.utcoffset()) is not None:
         if not zone:
@@ -109,11 +101,11 @@ def _in_zone(seconds: int, zone: str, text: str) -> int:
         raise Refused(f"give {text!r} an offset, such as +01:00: {error}") from None
 
 
-def high_half(block: Block, value: Ticks) -> Integer:
+def high_half(block: RowBlock, value: Ticks) -> Integer:
     return block.op("ashr", value.low, 63) if value.high is None else value.high
 
 
-def as_float(block: Block, value: Ticks) -> Scalar:
+def as_float(block: RowBlock, value: Ticks) -> Scalar:
     """A decimal's value. Where it has up to 15 digits, that is correctly rounded."""
     whole, unit = scalars.cast(block, value.low, "f64"), _unit(value.type)
     if value.high is not None:  # the low half was read as signed, so carry its sign
@@ -124,7 +116,7 @@ def as_float(block: Block, value: Ticks) -> Scalar:
     return scalars.apply(block, "divide", whole, float(1 / unit))
 
 
-def against(block: Block, name: str, value: Ticks, number: Exact) -> Value:
+def against(block: RowBlock, name: str, value: Ticks, number: Exact) -> Value:
     """Compare with a constant, by way of the nearest whole number of ticks."""
     exact = number / _unit(value.type)
     nearest = math.ceil(exact) if name in ("less", "greater_equal") else math.floor(exact)
@@ -137,7 +129,7 @@ def against(block: Block, name: str, value: Ticks, number: Exact) -> Value:
     return _by_halves(block, name, value, other)
 
 
-def _by_halves(block: Block, name: str, a: Ticks, b: Ticks) -> Value:
+def _by_halves(block: RowBlock, name: str, a: Ticks, b: Ticks) -> Value:
     predicate = scalars.COMPARISONS[name]
     if a.high is None and b.high is None:
         return block.test(predicate, a.low, b.low)
@@ -146,7 +138,7 @@ def _by_halves(block: Block, name: str, a: Ticks, b: Ticks) -> Value:
     return scalars.where(block, block.test("eq", *highs), by_low, block.test(predicate, *highs))
 
 
-def compare(block: Block, name: str, a: Ticks, b: Ticks) -> Value:
+def compare(block: RowBlock, name: str, a: Ticks, b: Ticks) -> Value:
     zones = {getattr(each.type, "tz", None) for each in (a, b)}
     if None in zones and not zones <= {None, "UTC", "Etc/UTC", "+00:00"}:
         raise Refused(f"{a.type} and {b.type} cannot be compared, since only one has a time zone")
@@ -155,13 +147,12 @@ def compare(block: Block, name: str, a: Ticks, b: Ticks) -> Value:
     pairs = (a, ratio.numerator), (b, ratio.denominator)
     bits = max(_range(each.type)[1] * factor for each, factor in pairs).bit_length() + 1
     wide = f"i{bits + -bits % 64}"
-    scaled = [block.let(f"mul {wide} {_widened(block, e, wide)}, {factor}") for e, factor in pairs]
-    return Scalar("bool", block.let(f"icmp {scalars.COMPARISONS[name]} {wide} {', '.join(scaled)}"))
+    scaled = [block.op("mul", _widened(block, e, wide), factor, wide) for e, factor in pairs]
+    return block.test(scalars.COMPARISONS[name], scaled[0], scaled[1], wide)
 
 
-def _widened(block: Block, value: Ticks, wide: str) -> str:
-    low = operand(value.low)
+def _widened(block: RowBlock, value: Ticks, wide: str) -> Scalar:
     if value.high is None:
-        return low if wide == "i64" else block.let(f"sext i64 {low} to {wide}")
-    high = block.let(f"shl {wide} {block.let(f'sext i64 {operand(value.high)} to {wide}')}, 64")
-    return block.let(f"or {wide} {high}, {block.let(f'zext i64 {low} to {wide}')}")
+        return block.convert("sext", value.low, wide)
+    high = block.op("shl", block.convert("sext", value.high, wide), 64, wide)
+    return block.op("or", high, block.convert("zext", value.low, wide), wide)

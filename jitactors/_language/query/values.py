@@ -8,27 +8,28 @@ from fractions import Fraction
 
 import attrs
 
-from .. import integers, operators, scalars, types
+from .. import operators, scalars, types
 from ..emitter import constant
-from ..types import Refused, Scalar, Value, is_integer, is_number, kind_of
+from ..lanes import Fault
+from ..types import Refused, Scalar, Value, is_integer, kind_of
 from . import numbers, sets, strings, ticks
-from .block import Block, signed
+from .block import RowBlock, signed
+from .storage import is_time
 from .strings import Strings
 from .ticks import Ticks
 
-Fault = tuple[str, str]  # the name of an exception, and its message
 NUMBER, STRING, TIME, NULL, OTHER = "a number", "a string", "a time", "None", "another type"
 _FEW = 12  # members, which are quicker to compare with one by one
 _DECIMALS = decimal.Context(100, Emin=-500, Emax=500, traps=[])
 _ON_DECIMALS = {
-    name: getattr(_DECIMALS, name) for name in ("add", "subtract", "multiply", "divide")
+    e: getattr(_DECIMALS, e) for e in ("add", "subtract", "multiply", "divide", "power")
 }
-_ON_DECIMALS |= {"negative": _DECIMALS.minus, "positive": _DECIMALS.plus, "power": _DECIMALS.power}
+_ON_DECIMALS |= {"negative": _DECIMALS.minus, "positive": _DECIMALS.plus}
 
 
 @attrs.define(eq=False)
 class Datum:
-    """`value` is a Python constant, a Scalar, Strings, Ticks or an Opaque."""
+    """A value that may be null: a Python constant, a Scalar, Strings, Ticks or an Opaque."""
 
     value: Value
     valid: Value = True
@@ -40,7 +41,7 @@ class Datum:
     @property
     def family(self) -> str:
         if isinstance(value := self.value, Ticks):
-            return TIME if ticks.is_time(value.type) else NUMBER
+            return TIME if is_time(value.type) else NUMBER
         if isinstance(value, Strings | str):
             return STRING
         return NULL if value is None else NUMBER if types.is_scalar(value) else OTHER
@@ -57,6 +58,10 @@ class Datum:
     @property
     def is_bool(self) -> bool:
         return types.is_scalar(self.value) and kind_of(self.value) == "bool"
+
+    def check_can_be_read(self) -> None:
+        if self.family == OTHER:
+            raise Refused(f"{self} can only be passed through, or tested with `is None`")
 
     def check_has_an_order(self) -> None:
         if self.is_ranked:
@@ -77,25 +82,21 @@ def of_float(value: float, spelling: str) -> Datum:
 
 def folded(name: str, operands: Sequence[Datum]) -> Datum | None:
     """An operator's result for constants. Their digits are kept, so 0.06 - 0.01 is still 0.05."""
-    given = [each.value for each in operands]
-    if name not in operators.NAMES.values() or not all(map(is_number, given)):
+    if (value := operators.folded(name, *[each.value for each in operands])) is None:
         return None
-    if (value := operators.folded(name, *given)) is None:
-        return None
-    has_digits = type(value) is float and name in _ON_DECIMALS
-    return Datum(
-        value, digits=_ON_DECIMALS[name](*map(Datum.exactly, operands)) if has_digits else None
-    )
+    if type(value) is float and name in _ON_DECIMALS:
+        return Datum(value, digits=_ON_DECIMALS[name](*map(Datum.exactly, operands)))
+    return Datum(value)
 
 
-def as_number(block: Block, datum: Datum, use: str) -> Value:
+def as_number(block: RowBlock, datum: Datum, use: str) -> Value:
     if datum.family != NUMBER:
         raise Refused(f"{use} needs a number, not {datum}")
     return ticks.as_float(block, datum.value) if isinstance(datum.value, Ticks) else datum.value
 
 
 def are_plain_numbers(*operands: Datum) -> bool:
-    """Whether they are, or whether a NaN or a column of floats makes a decimal into one."""
+    """Whether there is no decimal, string or time, or else a float that converts a decimal."""
     has_floats = any(isinstance(e.value, Scalar) and e.value.kind[0] == "f" for e in operands)
     has_floats |= any(each.is_constant and each.value != each.value for each in operands)
     return has_floats or all(types.is_scalar(each.value) for each in operands)
@@ -123,21 +124,19 @@ def _fraction(fixed: Datum, beside: Datum) -> ticks.Exact | None:
 def _check_families(a: Datum, b: Datum, verb: str) -> None:
     families = {a.family, b.family}
     is_dated = families == {TIME, STRING} and (a.is_constant or b.is_constant)
-    if OTHER in families:
-        raise Refused(
-            f"{a if a.family == OTHER else b} can only be passed through, or tested with `is None`"
-        )
+    a.check_can_be_read()
+    b.check_can_be_read()
     if len(families) > 1 and not is_dated:
         advice = "; write a date in quotes, as '2024-01-31'" * (families == {TIME, NUMBER})
         raise Refused(f"cannot {verb} {a} with {b}{advice}")
 
 
-def compare(block: Block, name: str, a: Datum, b: Datum) -> Value:
+def compare(block: RowBlock, name: str, a: Datum, b: Datum) -> Value:
     _check_families(a, b, "compare")
     for each in () if name in ("equal", "not_equal") else (a, b):
         each.check_has_an_order()
     if a.is_constant and b.is_constant:
-        return operators.folded(name, a.value, b.value)
+        return operators.ON_CONSTANTS[name](a.value, b.value)
     if a.is_constant:
         name, a, b = ticks.MIRRORED[name], b, a
     if a.family == STRING:
@@ -151,8 +150,8 @@ def compare(block: Block, name: str, a: Datum, b: Datum) -> Value:
     return numbers.compare(block, name, *[as_number(block, each, name) for each in (a, b)])
 
 
-def is_among(block: Block, item: Datum, members: Sequence[Datum]) -> Value | None:
-    """Look it up in a table, or return None if the members do not suit one."""
+def is_among(block: RowBlock, item: Datum, members: Sequence[Datum]) -> Value | None:
+    """Look an item up in a table, or return None if the members do not suit one."""
     if len(members) <= _FEW or item.is_constant or item.is_bool:
         return None
     if not all(each.is_plain for each in members):
@@ -173,34 +172,30 @@ def is_among(block: Block, item: Datum, members: Sequence[Datum]) -> Value | Non
     return block.all(found, is_narrow) if counts == keys else None
 
 
-def _among_floats(block: Block, item: Scalar, members: Sequence[float]) -> Value:
-    """By their bits. Adding zero makes the two zeros one."""
+def _among_floats(block: RowBlock, item: Scalar, members: Sequence[float]) -> Value:
+    """Look a float up by its bits. Adding zero makes the two zeros one."""
     rounded = [bytes.fromhex(constant(e + 0.0, item.kind)[2:]) for e in members if e == e]
     wide = scalars.cast(block, scalars.apply(block, "add", item, 0.0), "f64")
-    bits = Scalar("i64", block.let(f"bitcast double {wide.ir} to i64"))
+    bits = block.convert("bitcast", wide, "i64")
     return sets.has_key(block, bits, {struct.unpack(">q", each)[0] for each in rounded})
 
 
-def chosen(block: Block, condition: Value, a: Datum, b: Datum) -> Value:
+def chosen(block: RowBlock, condition: Value, a: Datum, b: Datum) -> Value:
     """The value of one or the other, in a type that holds both."""
     if NULL in (a.family, b.family):
         return b.value if a.value is None else a.value
     _check_families(a, b, "mix")
     if a.family == b.family == STRING:
         parts = zip(*[strings.in_lanes(block, each.value) for each in (a, b)], strict=True)
-        return Strings(*[integers.select(block, condition, *each) for each in parts])
+        return Strings(*[block.select(condition, *each) for each in parts])
     x, y = _of_same_type(a, b), _of_same_type(b, a)
     if x and y:
-        high = (
-            None
-            if x.high is None
-            else integers.select(block, condition, x.high, ticks.high_half(block, y))
-        )
-        return Ticks(integers.select(block, condition, x.low, y.low), high, x.type)
+        high = None if x.high is None or y.high is None else block.select(condition, x.high, y.high)
+        return Ticks(block.select(condition, x.low, y.low), high, x.type)
     if TIME in (a.family, b.family):
         raise Refused(f"cannot mix {a} with {b}, since one type does not hold both")
     arms = numbers.alike(block, "where", *[as_number(block, each, "a choice") for each in (a, b)])
-    return numbers.settled(block, scalars.where(block, condition, *arms))
+    return scalars.as_item(block, scalars.where(block, condition, *arms))
 
 
 def _of_same_type(datum: Datum, other: Datum) -> Ticks | None:
