@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from ..._protocol.patterns import pattern
 from . import lexer
@@ -180,27 +180,20 @@ class Instruction:
     def has_bundles(self) -> bool:
         return ' [ "' in self.text
 
-    def with_call(self, callee: str, arguments: list[str] | None = None) -> str:
+    def with_call(self, callee: str, arguments: Sequence[str] = (), group: str = "") -> str:
+        """Its text with this callee, and with other arguments or attributes if they are given."""
         before, after = self._around_callee()
-        if arguments is not None:
-            after = ", ".join(arguments) + after[len(", ".join(self.arguments)) :]
-        return f"{before}{callee}({after}"
+        old = ", ".join(self.arguments)
+        rest = after[len(old) + 1 :]
+        if group:
+            rest = f" {group}{GROUP.sub('', rest)}"
+        return f"{before}{callee}({', '.join(arguments) or old}){rest}"
 
     @property
     def group(self) -> int | None:
         """The number of a call's attribute group."""
-        found = GROUP.match(self._around_group()[1])
+        found = GROUP.search(self.text)
         return int(found[1]) if found else None
-
-    def with_group(self, number: int) -> str:
-        before, after = self._around_group()
-        found = GROUP.match(after)
-        return f"{before} #{number}{after[found.end() if found else 0 :]}"
-
-    def _around_group(self) -> tuple[str, str]:
-        """The text up to the end of the arguments, and the rest."""
-        end = len(self.text) - len(self._around_callee()[1]) + len(", ".join(self.arguments)) + 1
-        return self.text[:end], self.text[end:]
 
     def _around_callee(self) -> tuple[str, str]:
         found = _CALLEE.search(self.text)

@@ -1,4 +1,4 @@
-"""Prototypes and the sizes of types."""
+"""Prototypes, and the questions that passes ask about types."""
 
 import functools
 import re
@@ -25,10 +25,6 @@ _WIDE_INTEGER, _LONG_VECTOR, _LONG_ARRAY = map(
 )
 _ADDRESS_ARITHMETIC = pattern(r" = getelementptr .*")
 _COUNT_OR_ALIGNMENT = pattern(r" al(?:loca \w+, i|ign \d{3})")
-
-
-def layout(index: Index) -> DataLayout:
-    return index.layout
 
 
 def as_function(ifunc: Entity) -> Entity:

@@ -28,11 +28,10 @@ def rename_locals(source: Source) -> None:
         is_pinned = entity.name in source.assembly.words or entity.token in implied
         if entity.linkage == "internal" and is_pinned:
             source.rule_out(DIRECT)
-        elif needs_one(old, entity.linkage, is_function):
+        elif (is_usual := needs_one(old, entity.linkage, is_function)) or old in sections:
             index.rename(entity, index.fresh_name(stem(old, is_function, number)))
-        elif entity.linkage == "internal" and old in sections:
-            source.rule_out(DIRECT)
-            index.rename(entity, index.fresh_name(stem(old, is_function, number)))
+            if not is_usual:  # the direct route knows of no sections
+                source.rule_out(DIRECT)
 
 
 def needs_one(name: str, linkage: str, is_function: bool) -> bool:

@@ -94,4 +94,4 @@ def _offering(index: Index, call: Instruction, routines: list[Routine]) -> str:
     listed = ",".join(f"_ZGV_LLVM_N{e.lanes}{'v' * count}_{callee}({e.name})" for e in routines)
     # The routines do not set errno, so the call may not be relied on to.
     attributes = index.attributes(call).plus(f'nounwind memory(none) {_VARIANTS}="{listed}"')
-    return Instruction(call.with_call(f"@{callee}")).with_group(index.add_group(attributes))
+    return call.with_call(f"@{callee}", group=f"#{index.add_group(attributes)}")

@@ -21,11 +21,6 @@ from ...ir.index import Index
 from ...ir.instructions import Instruction
 from .escapes import Tracer
 
-INTRINSICS = {
-    "llvm.memcpy.p0.p0.i64": "declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)",
-    "llvm.assume": "declare void @llvm.assume(i1)",
-}
-
 
 def declare_intrinsics(index: Index) -> None:
     """Declare those that a continuation may call."""
