@@ -1,7 +1,6 @@
 """Measure jitactors beside its peers, in alternating rounds, and write docs/performance.md."""
 
 import argparse
-import statistics
 from collections import defaultdict
 
 from tqdm import tqdm
@@ -19,15 +18,16 @@ from . import (
 )
 from .fresh import measure
 
+# Each with its number of rounds.
 GROUPS = {
-    "programs": program_tables,
-    "tiering": tiering_tables,
-    "small": small_tables,
-    "kernels": kernel_tables,
-    "ufuncs": ufunc_tables,
-    "queries": query_tables,
-    "hosting": hosting_tables,
-    "tenants": tenant_tables,
+    "programs": (program_tables, 3),
+    "tiering": (tiering_tables, 5),
+    "small": (small_tables, 5),
+    "kernels": (kernel_tables, 5),
+    "ufuncs": (ufunc_tables, 5),
+    "queries": (query_tables, 3),
+    "hosting": (hosting_tables, 3),
+    "tenants": (tenant_tables, 3),
 }
 
 
@@ -38,19 +38,18 @@ def medians(plan: report.Plan, once: report.Plan, rounds: int) -> report.Medians
     for label, step in tqdm([*steps, *once.items()], disable=None):
         for key, value in (step() if callable(step) else measure(*step)).items():
             samples[f"{label} {key}"].append(value)
-    return {key: statistics.median(values) for key, values in samples.items()}
+    return {key: report.Figure(values) for key, values in samples.items()}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--only", choices=GROUPS)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, help="in place of each group's own number")
     options = parser.parse_args()
-    machine = f"Measured on {report.machine()}, as the median of {options.rounds} rounds."
-    report.publish("machine", machine)
+    report.publish("machine", f"Measured on {report.machine()}.")
     for name in [options.only] if options.only else GROUPS:
-        group = GROUPS[name]
-        found = medians(group.PLAN, group.ONCE, options.rounds)
+        group, rounds = GROUPS[name]
+        found = medians(group.PLAN, group.ONCE, options.rounds or rounds)
         for section, text in group.sections(found).items():
             report.publish(section, text)
             print(text, end="\n\n")

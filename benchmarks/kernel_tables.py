@@ -1,34 +1,45 @@
 """What to measure of Python functions, and the tables that show it."""
 
 from statistics import geometric_mean
+from typing import Any
 
-from .report import Medians, Plan, at_most, duration, table
+from . import report
+from .report import Medians, Plan, at_most, duration, summary, table
 
 PLAN: Plan = {"run": ("kernels.running",)}
 PLAN |= {each: ("kernels.first_results", each) for each in ("ours", "numba", "tiered")}
 ONCE: Plan = {f"memory {each}": ("kernels.memory", each) for each in ("ours", "numba")}
 
 
-def _loops(m: Medians) -> str:
+_HEADER = "Run, small", "Run, large", "First result, O2", "First result, tiered"
+
+
+def _ratios(m: Medians) -> dict[str, list[Any]]:
+    """Those of each loop, in the order of the header."""
     names = [key.split()[1] for key in m if key.startswith("numba ")]
-    ratios = {
+    return {
         name: [
             *[m[f"run {name} {size} ours"] / m[f"run {name} {size} numba"] for size in (0, 1)],
             *[m[f"{each} {name}"] / m[f"numba {name}"] for each in ("ours", "tiered")],
         ]
         for name in names
     }
-    header = "Run, small", "Run, large", "First result, O2", "First result, tiered"
-    columns = list(zip(header, zip(*ratios.values(), strict=True), strict=True))
-    rows = [[f"`{name}`", *[f"{e:.2f}×" for e in each]] for name, each in ratios.items()]
-    for title, summary, limits in (
+
+
+def _loops(m: Medians) -> str:
+    columns, rows = list(zip(*_ratios(m).values(), strict=True)), []
+    for title, summarise, limits in (
         ("Geometric mean", geometric_mean, (0.6, 0.6, 0.22, 0.1)),
         ("Worst", max, (1.3, 1.3, None, None)),
     ):
-        pairs = zip(limits, columns, strict=True)
-        cells = [at_most(limit, f"{title}: {what}", summary(e)) for limit, (what, e) in pairs]
-        rows.append([f"**{title}**", *cells])
-    return table(["Time, as a multiple of numba's", *header], rows)
+        cells = zip(limits, _HEADER, columns, strict=True)
+        rows.append(
+            [
+                title,
+                *[at_most(n, f"{title}: {what}", summary(summarise, e)) for n, what, e in cells],
+            ]
+        )
+    return table(["Time, as a multiple of numba's", *_HEADER], rows)
 
 
 def _others(m: Medians) -> str:
@@ -48,3 +59,16 @@ def _others(m: Medians) -> str:
 
 def sections(m: Medians) -> dict[str, str]:
     return {"kernels": _loops(m), "kernels others": _others(m)}
+
+
+def plots(m: Medians) -> None:
+    ratios = _ratios(m)
+    drawing, axes = report.figure(len(_HEADER), height=4.5)
+    for axis, title, column in zip(axes, _HEADER, zip(*ratios.values(), strict=True), strict=True):
+        axis.bar_label(axis.barh(list(ratios), column), fmt=" %.2f")
+        axis.axvline(1, color="silver", zorder=0)
+        axis.invert_yaxis()
+        axis.set(title=title, xticks=[1], xticklabels=["numba"], xlim=(0, 2.2))
+        axis.spines[["top", "right", "bottom"]].set_visible(False)
+        axis.label_outer(remove_inner_ticks=True)
+    drawing.savefig(report.DOCS / "kernels.png", dpi=80)

@@ -28,7 +28,7 @@ _AIMS = {"lua": 0.2, "sqlite": 0.12}  # of stock's time, on 16 workers
 
 # A title; the target; our figure and stock's.
 _RATIOS = [
-    ("`compile(opt=0)`, against stock O0", 1.3, "ours0 seconds", "stock0 seconds"),
+    ("`compile(opt=0)`, against stock O0", 1.0, "ours0 seconds", "stock0 seconds"),
     ("`compile(opt=2)`, against stock O2", 0.67, "ours2 seconds", "stock2 seconds"),
     ("That code's run time, against stock O2's", 1.05, "run ours2 0", "run stock2 0"),
     ("The same, on a second workload", 1.05, "run ours2 1", "run stock2 1"),

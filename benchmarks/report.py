@@ -4,7 +4,8 @@ import os
 import pathlib
 import platform
 import re
-from collections.abc import Sequence
+import statistics
+from collections.abc import Callable, Sequence
 from importlib import metadata
 from typing import Any
 
@@ -13,20 +14,49 @@ DOCS = pathlib.Path(__file__).parent.parent / "docs"
 Medians = dict[str, float]
 Plan = dict[str, Any]  # by label: what `measure` takes, or a function that measures
 
+
+class Figure(float):
+    """The median of some rounds. A ratio of two pairs their rounds, which ran back to back."""
+
+    rounds: list[float]
+
+    def __new__(cls, rounds: list[float]) -> "Figure":
+        made = super().__new__(cls, statistics.median(rounds))
+        made.rounds = rounds
+        return made
+
+    def __truediv__(self, other: float) -> float:
+        if len(getattr(other, "rounds", ())) != len(self.rounds):
+            return float(self) / other
+        return Figure([a / b for a, b in zip(self.rounds, other.rounds, strict=True)])
+
+
+def summary(summarise: Callable[[Sequence[float]], float], figures: Sequence[Figure]) -> Figure:
+    return Figure([summarise(each) for each in zip(*[e.rounds for e in figures], strict=True)])
+
+
+def times(ratio: float) -> str:
+    """With its spread, if it has several rounds: half of their interquartile range."""
+    if len(rounds := getattr(ratio, "rounds", ())) < 3 or not ratio:
+        return f"{ratio:.2f}×"
+    low, _, high = statistics.quantiles(rounds, method="inclusive")
+    return f"{ratio:.2f}±{(high - low) / 2:.2f}×"
+
+
 targets: list[list[str]] = []  # the rows of a table that is printed, and not published
 
 
 def at_most(limit: float | None, what: str, ratio: float) -> str:
     """Record a target, if there is one, and return the ratio as text."""
     if limit:
-        targets.append([what, f"{ratio:.2f}", f"≤ {limit:g}", "yes" if ratio <= limit else "NO"])
-    return f"{ratio:.2f}×"
+        targets.append([what, times(ratio), f"≤ {limit:g}", "yes" if ratio <= limit else "NO"])
+    return times(ratio)
 
 
 def at_least(limit: float | None, what: str, ratio: float) -> str:
     if limit:
-        targets.append([what, f"{ratio:.2f}", f"≥ {limit:g}", "yes" if ratio >= limit else "NO"])
-    return f"{ratio:.2f}×"
+        targets.append([what, times(ratio), f"≥ {limit:g}", "yes" if ratio >= limit else "NO"])
+    return times(ratio)
 
 
 def machine() -> str:
@@ -48,9 +78,8 @@ def duration(seconds: float) -> str:
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    return "\n".join(
-        "| " + " | ".join(row) + " |" for row in [header, ["---"] * len(header), *rows]
-    )
+    lines = ["| " + " | ".join(row) + " |" for row in [header, *rows]]
+    return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])
 
 
 def publish(section: str, text: str) -> None:
@@ -60,13 +89,15 @@ def publish(section: str, text: str) -> None:
     page.write_text(before + start + text + "\n" + end + rest.partition(end)[2])
 
 
-def figure(columns: int) -> tuple[Any, Any]:
+def figure(columns: int, height: float = 3) -> tuple[Any, Any]:
     import matplotlib
 
     matplotlib.use("Agg")
     from matplotlib import pyplot
 
-    return pyplot.subplots(1, columns, figsize=(min(4 * columns + 2, 11), 3), layout="constrained")
+    return pyplot.subplots(
+        1, columns, figsize=(min(4 * columns + 2, 11), height), layout="constrained"
+    )
 
 
 def bar_charts(name: str, charts: dict[str, dict[str, float]]) -> None:

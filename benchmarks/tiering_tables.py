@@ -42,19 +42,17 @@ _RATIOS = [
     ("The same, on a second workload", 0.92, "run tiered 1", "run stock2 1"),
     ("After a restart: the first call, against O2", 1.1, "again first call", "run stock2 0"),
     ("After a restart: workers' CPU, against the first run's", 0.25, "again cpu 1", "cpu 1"),
-    ("The start, against a compile at O0", 1.5, "start tiered seconds", "start stock seconds"),
+    ("The start, against a compile at O0", 1.6, "start tiered seconds", "start stock seconds"),
     ("Workers' CPU, against a compile at O2", 0.45, "cpu 0", "stock2 seconds"),
     ("The same, after both workloads", None, "cpu 1", "stock2 seconds"),
 ]
-_HAVE_NO_TARGET = {("jsoncpp", "cpu 0")}
+_OWN_TARGETS = {("sqlite", "cpu 0"): 0.4, ("jsoncpp", "cpu 0"): 0.7}
 
 
 def _real_programs(m: Medians) -> str:
     def cell(name: str, title: str, limit: float | None, ours: str, *stock: str) -> str:
         ratio = m[f"{name} {ours}"] / min(m[f"{name} {each}"] for each in stock)
-        return at_most(
-            None if (name, ours) in _HAVE_NO_TARGET else limit, f"{name}: {title}", ratio
-        )
+        return at_most(_OWN_TARGETS.get((name, ours), limit), f"{name}: {title}", ratio)
 
     rows = [[each[0], *[cell(name, *each) for name in TITLES]] for each in _RATIOS]
     counts = [f"{m[f'{e} promoted 0']:.0f}, then {m[f'{e} promoted 1']:.0f}" for e in TITLES]

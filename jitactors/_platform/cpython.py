@@ -17,7 +17,6 @@ from .records import fields, offset_of, structure
 _Class = TypeVar("_Class", bound=type)
 
 shared = structure(Shared)(doorbell=-1)
-OFFSETS: dict[str, int] = {}
 
 _T_ULONGLONG, _T_PYSSIZET, _READONLY = 18, 19, 1
 _PY_TP_CALL, _PY_TP_DOC, _PY_TP_MEMBERS = 50, 56, 72
@@ -98,7 +97,7 @@ def keep_forever(*objects: object) -> None:
     api("Py_IncRef", None, ctypes.py_object)(objects)
 
 
-def native(layout: Any, *_: str, **__: Any) -> Callable[[_Class], _Class]:
+def native(layout: Any) -> Callable[[_Class], _Class]:
     """Make a class that has `__slots__` start with the fields of a layout, for native code to read.
 
     If one of those is `_thunk`, calling an instance runs the vectorcall function at that address,
@@ -108,7 +107,6 @@ def native(layout: Any, *_: str, **__: Any) -> Callable[[_Class], _Class]:
     def rebuild(given: Any) -> Any:
         if unsupported():
             return given
-        layout = getattr(objects, given.__name__)
         own = {name: kind for name, kind in fields(layout).items() if name not in ("head", "type")}
         held = sorted(name for name, kind in own.items() if kind != "int")
         words = [(name, _T_ULONGLONG, offset_of(layout, name), 0) for name in own.keys() - held]
@@ -141,12 +139,6 @@ def _from_spec(like: type, base: type, members: list[Any], size: int, flags: int
     keep_forever(spec, table, names)
     make = api("PyType_FromSpecWithBases", ctypes.py_object, ctypes.c_void_p, ctypes.py_object)
     return make(ctypes.addressof(spec), (base,))
-
-
-def record(*_: str) -> Any:
-    from .layouts import Range
-
-    return structure(Range)
 
 
 def builtin(name: str, address: int) -> Callable[..., Any]:

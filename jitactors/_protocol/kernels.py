@@ -10,4 +10,3 @@ ALLOCATE, FREE, RAISE, FLOOR = (KERNEL_RUNTIME + e for e in ("allocate", "free",
 OF_THE_LIBRARY = RUNTIME + "library."
 MOST_ARGUMENTS = 255  # an array's owner is a block if it is above this
 BLOCK_OVERHEAD = 96  # a `layouts.Block`, with room to align the items
-CALL_FIELDS = {"globals": 48}

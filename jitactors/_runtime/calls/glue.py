@@ -15,9 +15,8 @@ from ..._errors import LinkError
 from ..._link import call_frames, code_map, debugger, patch, symbols, unwind
 from ..._memory import code_ranges
 from ..._memory.allocation import Allocation, InFlightAllocation, Need
-from ..._platform import cpython, fork, layouts
+from ..._platform import cpython, fork
 from ..._platform.host import SYSTEM
-from ..._platform.records import offset_of
 from ..._protocol import glue_keys
 from ..._protocol.image import Description, Image
 from ..guards import frames, stateless, traps
@@ -25,14 +24,9 @@ from ..loading import loader, signature_keys
 from . import arguments, call_leases, callbacks, columns, kernels
 
 _ALIGNMENT = 64
-MOST_PASSED = layouts.MOST_PASSED
 _PER_SIGNATURE = glue_keys.THUNK, glue_keys.CALLBACK
 
 addresses: dict[str, int] = {}  # by key and by symbol; a file of routines has address 0
-cells: dict[str, Any] = {
-    name: ctypes.c_size_t.from_buffer(cpython.shared, offset_of(layouts.Shared, name))
-    for name in ("refusal", "ending_threads")
-}
 
 # Each image in memory, with whether it has been shown to a debugger.
 _loaded = weakref.WeakKeyDictionary[Allocation, bool]()
