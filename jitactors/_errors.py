@@ -91,3 +91,12 @@ def _invalid_argument(*args: object) -> InvalidArgument:
 # Nobody can import it, so a traceback shows the name to catch it by.
 InvalidArgument.__name__ = InvalidArgument.__qualname__ = ValueError.__name__
 InvalidArgument.__module__ = ValueError.__module__
+
+
+def copy_of(error: Exception) -> Exception:
+    """Copy an error for one of several tasks to raise, since an exception gathers their frames."""
+    import copy  # which a worker need not wait for
+
+    twin = copy.copy(error)
+    twin.__cause__ = error.__cause__
+    return twin

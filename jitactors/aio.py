@@ -2,14 +2,14 @@
 
 import contextvars
 import functools
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import TYPE_CHECKING, Any, Self
 
-from ._api import jit as _jit
+from ._api import opening
 from ._api.advice import only_async_with
 from ._api.loop_thread import LoopThread, takes_options_of
 from ._api.methods import Methods, Tenants
-from ._api.waiting import Request
+from ._api.waiting import Pending
 from ._protocol.tenants import THE_JIT, Tenant
 
 if TYPE_CHECKING:
@@ -31,21 +31,20 @@ class Jit(Methods, Tenants):
     def _serving(self, tenant: Tenant) -> Self:
         return type(self)(self._thread, tenant)
 
-    async def _ask(self, message: object) -> Any:
+    async def _request(self, message: object) -> Any:
         import asyncio
 
-        soon = asyncio.get_running_loop().call_soon_threadsafe
-        request = Request(functools.partial(soon, context=contextvars.copy_context()))
         await asyncio.sleep(0)  # a cancellation that is already pending stops it here
-        self._thread.check_caller()
-        self._thread.ask(request, message, self._tenant)
-        return await _wait(self._thread, request)
+        request = self._thread.checked_jit()._from_thread(message, self._tenant)
+        soon = asyncio.get_running_loop().call_soon_threadsafe
+        request.start(functools.partial(soon, context=contextvars.copy_context()))
+        return await _wait(request, request.cancel)
 
     def __repr__(self) -> str:
         return self._thread.describe(__name__, self._tenant)
 
 
-@takes_options_of(_jit.open_jit)
+@takes_options_of(opening.open_jit)
 @only_async_with
 async def open_jit(**options: Any) -> AsyncIterator[Jit]:
     """Open a Jit for an `async with` block. It takes the options of `jitactors.open_jit`.
@@ -58,19 +57,19 @@ async def open_jit(**options: Any) -> AsyncIterator[Jit]:
         asyncio.get_running_loop()
     except RuntimeError:
         raise RuntimeError("this needs asyncio; under trio, use jitactors.open_jit") from None
-    thread = LoopThread(options)
+    thread = LoopThread(opening.with_defaults(options))
     try:
-        await _wait(thread, thread.opening)
+        await _wait(thread.opening, thread.stop)
         yield Jit(thread)
     finally:
         if thread.stop():
             try:
-                await _wait(thread, thread.closing)
+                await _wait(thread.closing, thread.stop)
             finally:
                 thread.join()
 
 
-async def _wait(thread: LoopThread, request: Request) -> Any:
+async def _wait(request: Pending, cancel: Callable[[], object]) -> Any:
     """Pass on any cancellation, and wait to learn whether it came in time."""
     import asyncio
 
@@ -83,7 +82,7 @@ async def _wait(thread: LoopThread, request: Request) -> Any:
             await asyncio.wait([done])
         except asyncio.CancelledError as error:
             cancellation = error.args
-            thread.cancel(request)
+            cancel()
     if cancellation is not None:
         if not request.values:
             raise asyncio.CancelledError(*cancellation)

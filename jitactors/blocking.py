@@ -8,10 +8,9 @@ import weakref
 from collections.abc import Callable, Coroutine
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
-from ._api import jit as _jit
+from ._api import opening
 from ._api.loop_thread import LoopThread, takes_options_of
 from ._api.methods import Methods, Tenants
-from ._api.waiting import Request
 from ._errors import ClosedError
 from ._protocol.tenants import THE_JIT, Tenant
 
@@ -32,7 +31,7 @@ class _Threads:
 
     @property
     def thread(self) -> LoopThread | None:
-        """A forked child opens its own, unless it is inside its parent's `with` block."""
+        """This process's. A forked child has its parent's only inside that one's `with` block."""
         latest = next(reversed([*self._threads.values()]), None)
         return latest if self.is_in_block or self.is_closed else self._threads.get(os.getpid())
 
@@ -50,8 +49,8 @@ class _Threads:
         return thread
 
     def _usable(self) -> dict[str, Any]:
-        """An executor's threads are not in a forked child, and its pipes are the parent's."""
-        if self._pid == os.getpid() or self._options.get("executor") is None:
+        """The options, less an executor in a forked child: its threads are the parent's."""
+        if self._pid == os.getpid() or self._options["executor"] is None:
             return self._options
         logging.getLogger("jitactors").warning(
             "building locally: the executor belongs to the parent of this forked process"
@@ -65,26 +64,10 @@ class _Threads:
             _close(thread) if waits else thread.stop()
 
 
-class _Waiting(Methods):
-    """Its coroutines block the thread, and so never suspend."""
-
-    def __init__(self, threads: _Threads, tenant: Tenant) -> None:
-        self.threads = threads
-        self._tenant = tenant
-
-    def ask(self, message: object) -> Any:
-        (thread := self.threads.opened()).check_caller()
-        request = Request()
-        return _wait(thread, request, lambda: thread.ask(request, message, self._tenant))
-
-    async def _ask(self, message: object) -> Any:
-        return self.ask(message)
-
-
 def _open(options: dict[str, Any]) -> LoopThread:
     thread = LoopThread(options)
     try:
-        _wait(thread, thread.opening)
+        thread.opening.block(lambda: None, thread.stop)
     except BaseException:
         _close(thread)
         raise
@@ -103,7 +86,7 @@ def _blocking(
     @functools.wraps(method)
     def call(self: "Jit", /, *args: _P.args, **options: _P.kwargs) -> _R:
         try:
-            method(self._waiting, *args, **options).send(None)
+            method(cast(Methods, self), *args, **options).send(None)
         except StopIteration as finished:
             return cast(_R, finished.value)
         raise AssertionError("a blocking request was suspended")
@@ -120,7 +103,7 @@ class Jit(Tenants):
     def __init__(
         self, threads: _Threads, tenant: Tenant = THE_JIT, whole: "Jit | None" = None
     ) -> None:
-        self._threads, self._waiting = threads, _Waiting(threads, tenant)
+        self._threads, self._tenant = threads, tenant
         self._whole = whole  # which a tenant keeps open, and cannot close
         if whole is None:
             # A drop can happen on any thread, so it does not wait. At exit, workers die with us.
@@ -143,7 +126,12 @@ class Jit(Tenants):
         return type(self)(self._threads, tenant, self._whole or self)
 
     def _ask(self, message: object) -> Any:
-        return self._waiting.ask(message)
+        request = self._threads.opened().checked_jit()._from_thread(message, self._tenant)
+        return request.block(request.start, request.cancel)
+
+    async def _request(self, message: object) -> Any:
+        """Block the thread, so that a method's coroutine runs to its end in one step."""
+        return self._ask(message)
 
     def close(self) -> None:
         """End its workers and its thread, unless it is a tenant. Handles keep working."""
@@ -152,7 +140,7 @@ class Jit(Tenants):
 
     def __enter__(self) -> Self:
         try:
-            self._threads.opened().check_caller()
+            self._threads.opened().checked_jit()
             self._threads.is_in_block |= self._whole is None
         except KeyboardInterrupt:
             self.close()
@@ -164,19 +152,14 @@ class Jit(Tenants):
 
     def __repr__(self) -> str:
         if thread := self._threads.thread:
-            return thread.describe(__name__, self._waiting._tenant)
+            return thread.describe(__name__, self._tenant)
         return f"<{'closed' if self._threads.is_closed else 'unopened'} {__name__}.Jit>"
 
 
-@takes_options_of(_jit.open_jit)
+@takes_options_of(opening.open_jit)
 def open_jit(**options: Any) -> Jit:
     """A Jit that opens in a `with` block, or at its first request. See `jitactors.open_jit`.
 
     It closes at the end of that block, on `close`, or when it is dropped. Handles keep working.
     """
-    _jit.open_jit(**options)  # this opens nothing, but it reports a misspelt option now
-    return Jit(_Threads(options))
-
-
-def _wait(thread: LoopThread, request: Request, start: Callable[[], None] = lambda: None) -> Any:
-    return request.block(start, functools.partial(thread.cancel, request))
+    return Jit(_Threads(opening.with_defaults(options)))

@@ -7,7 +7,8 @@ from collections.abc import AsyncIterator, Generator
 import pytest
 import pytest_trio
 
-from ._api.jit import Jit, open_jit
+from ._api.jit import Jit
+from ._api.opening import open_jit
 from ._api.requests import ListModuleNames
 
 __all__ = ["jit"]

@@ -1,5 +1,7 @@
 """The frozen records that requests return."""
 
+from collections.abc import Callable
+
 import attrs
 
 
@@ -82,6 +84,9 @@ class RequestRecord:
     error: str | None  # the name of its exception
     tenant: str | None
     cpu_seconds: float  # of workers
+
+
+OnRequest = Callable[[RequestRecord], object]
 
 
 def statistics(

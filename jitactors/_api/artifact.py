@@ -14,7 +14,7 @@ import attrs
 from .._errors import InvalidArgument, SignatureError
 from .._link import vector_routines
 from .._platform.host import HOST
-from .._protocol.orders import Compiled, Surroundings, Target
+from .._protocol.orders import Compiled, CompileUnit, Surroundings, Target
 from .._runtime.loading.spec import ModuleSpec
 from . import options
 
@@ -114,11 +114,9 @@ def _decode(header: dict[str, Any], body: bytes, offset: int) -> Artifact:
     return Artifact(spec, not_builtin, header["toolchain"], header["processor"], body[offset:])
 
 
-def make(
-    spec: ModuleSpec, not_builtin: tuple[str, ...], target: Target, compiled: Compiled
-) -> Artifact:
+def make(spec: ModuleSpec, unit: CompileUnit, target: Target, compiled: Compiled) -> Artifact:
     image = marshal.dumps(compiled.pack(), 2)  # later versions' bytes depend on reference counts
-    return Artifact(spec, not_builtin, target.toolchain, target.processor, image)
+    return Artifact(spec, unit.not_builtin, target.toolchain, target.processor, image)
 
 
 def usable_build(artifact: Artifact, around: Surroundings, target: Target) -> Compiled | None:

@@ -24,7 +24,8 @@ from .._platform.systems import DEBUG, GUARD
 from .._protocol.value_types import Type
 from .._runtime.calls.function import Function
 from .._version import VERSION
-from .jit import Jit, open_jit
+from .jit import Jit
+from .opening import open_jit
 
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 _NEGATIVE_NUMBER = re.compile(r"-(\.?\d|inf|nan)", re.IGNORECASE)

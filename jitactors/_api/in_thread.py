@@ -6,17 +6,16 @@ Cancellation sets a byte, which the code may poll, and tells the thread's guards
 import contextlib
 import contextvars
 import ctypes
+import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, NoReturn
-
-import trio
 
 from .._runtime.guards import frames
 
 
 class _Stop:
-    """The call's thread is within it, and any other may ask."""
+    """Lets any thread ask a call to stop. The call's own thread runs it in a `with` block."""
 
     def __init__(self) -> None:
         self.flag = ctypes.c_uint64()  # a whole word, since a thunk needs an even address
@@ -57,7 +56,7 @@ async def run(call: Callable[[int], Any]) -> Any:
             errors.append(error)
 
     try:
-        result = await (_under_trio if trio.lowlevel.in_trio_task() else _under_asyncio)(work, stop)
+        result = await _waiter()(work, stop)
         if errors:
             raise errors[0]
         return result
@@ -65,8 +64,19 @@ async def run(call: Callable[[int], Any]) -> Any:
         errors.clear()  # a traceback leads back to this list
 
 
-@trio.lowlevel.enable_ki_protection
+def _waiter() -> Callable[[Callable[[], Any], _Stop], Awaitable[Any]]:
+    """Choose for the running event loop. To import trio just to ask it would stall asyncio's."""
+    if "trio" in sys.modules:
+        import trio
+
+        if trio.lowlevel.in_trio_task():
+            return trio.lowlevel.enable_ki_protection(_under_trio)
+    return _under_asyncio
+
+
 async def _under_trio(call: Callable[[], Any], stop: _Stop) -> Any:
+    import trio
+
     task, token = trio.lowlevel.current_task(), trio.lowlevel.current_trio_token()
     interruptions: list[Callable[[], NoReturn]] = []
 

@@ -1,7 +1,10 @@
-"""The methods of a Jit, written once for every front. Each is one message."""
+"""The methods of a Jit, written once for every front.
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Self
+Each sends one of the `requests`, whose fields are that method's parameters.
+"""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import Any, Self, cast
 
 from .._actors.records import Inspection, Statistics
 from .._protocol.tenants import Tenant
@@ -10,10 +13,9 @@ from .._runtime.loading.spec import Opt
 from . import requests
 from .advice import explaining
 from .artifact import Artifact
-from .options import Imports, Libraries, Scalar, Source
+from .options import Imports, Libraries, Progress, Scalar, Source
 from .query import Query
 from .settings import check_tenant
-from .tracing import Progress
 
 
 class Tenants:
@@ -38,9 +40,9 @@ class Tenants:
 
 
 class Methods:
-    """A front supplies `_ask`."""
+    """A front supplies `_request`."""
 
-    async def _ask(self, message: object) -> Any:
+    async def _request(self, message: object) -> Any:
         raise NotImplementedError
 
     async def compile(
@@ -64,20 +66,7 @@ class Methods:
         up while it runs if it is `nogil` or `in_thread`. `progress` is called with (done, total).
         Cancelling leaves no memory in use.
         """
-        message = requests.Compile(
-            source,
-            opt,
-            signatures,
-            imports,
-            libraries,
-            name,
-            namespace,
-            inline_from,
-            guard,
-            progress,
-        )
-        module: Module = await self._ask(message)
-        return module
+        return cast(Module, await _send(requests.Compile, locals()))
 
     async def reoptimize(
         self, module: Module, opt: Opt = 3, *, progress: Progress | None = None
@@ -87,7 +76,7 @@ class Methods:
         After `free_generated_code` it starts the program afresh. If it fails or is cancelled,
         nothing has changed.
         """
-        await self._ask(requests.Reoptimize(module, opt, progress))
+        await _send(requests.Reoptimize, locals())
 
     async def replace(
         self,
@@ -108,20 +97,7 @@ class Methods:
         Every export must remain, with its signature. Options left out are inherited. If it fails
         or is cancelled, nothing has changed.
         """
-        await self._ask(
-            requests.Replace(
-                module,
-                source,
-                opt,
-                signatures,
-                imports,
-                libraries,
-                name,
-                inline_from,
-                guard,
-                progress,
-            )
-        )
+        await _send(requests.Replace, locals())
 
     async def free_generated_code(self, modules: Iterable[Module]) -> list[Module]:
         """Free the code of these modules, keep their IR, and return those that were freed.
@@ -129,8 +105,7 @@ class Methods:
         It skips a member of a namespace, and a module that is imported, or has a live pointer or
         variable. If it is cancelled, none was freed.
         """
-        freed: list[Module] = await self._ask(requests.FreeGeneratedCode(modules))
-        return freed
+        return cast(list[Module], await _send(requests.FreeGeneratedCode, locals()))
 
     @explaining("inline_from", "namespace", "guard")
     async def build(
@@ -148,9 +123,7 @@ class Methods:
 
         `imports` lists the names that `load` will supply. Cancelling leaves nothing behind.
         """
-        message = requests.Build(source, opt, signatures, imports, libraries, name, progress)
-        artifact: Artifact = await self._ask(message)
-        return artifact
+        return cast(Artifact, await _send(requests.Build, locals()))
 
     @explaining("inline_from")
     async def load(
@@ -168,9 +141,7 @@ class Methods:
 
         Options left out come from the artifact. Cancelling leaves no memory in use.
         """
-        message = requests.Load(artifact, signatures, imports, libraries, name, namespace, guard)
-        module: Module = await self._ask(message)
-        return module
+        return cast(Module, await _send(requests.Load, locals()))
 
     async def vectorize(self, what: Scalar | Sequence[Scalar], *, name: str | None = None) -> Any:
         """A numpy.ufunc that maps a Function or a Formula over arrays.
@@ -178,7 +149,7 @@ class Methods:
         A list gives a loop for each, which NumPy tries in order. The ufunc holds its code, as a
         handle does. Cancelling leaves no memory in use.
         """
-        return await self._ask(requests.Vectorize(what, name))
+        return await _send(requests.Vectorize, locals())
 
     async def query(
         self,
@@ -192,27 +163,29 @@ class Methods:
         `where` is a condition. `select` maps names to formulas, or lists columns; the default is
         all. It needs pyarrow. Cancelling leaves no memory in use.
         """
-        query: Query = await self._ask(requests.Query(schema, where, select))
-        return query
+        return cast(Query, await _send(requests.Query, locals()))
 
     async def namespace(self, *, on_missing: Callable[[str], Any] | None = None) -> Namespace:
         """A new, empty Namespace, for the `namespace` and `imports` options.
 
         When a call reaches a name that it lacks, `on_missing(name)` may return a source for that.
         """
-        namespace: Namespace = await self._ask(requests.CreateNamespace(on_missing))
-        return namespace
+        return cast(Namespace, await _send(requests.CreateNamespace, locals()))
 
     async def inspect(self, module: Module | Artifact) -> Inspection:
         """The optimised `.ir`, the `.assembly` and LLVM's `.remarks`, at the level now running."""
-        inspection: Inspection = await self._ask(requests.Inspect(module))
-        return inspection
+        return cast(Inspection, await _send(requests.Inspect, locals()))
 
     async def wait_idle(self) -> None:
         """Return once background builds, destructors and pending frees are done."""
-        await self._ask(requests.WaitIdle())
+        await _send(requests.WaitIdle, locals())
 
     async def statistics(self) -> Statistics:
         """A frozen record that reflects every drop made before this call."""
-        statistics: Statistics = await self._ask(requests.GetStatistics())
-        return statistics
+        return cast(Statistics, await _send(requests.GetStatistics, locals()))
+
+
+def _send(kind: Any, arguments: dict[str, Any]) -> Awaitable[Any]:
+    """Make a request of this kind from a method's arguments, and give it to that method's Jit."""
+    jit: Methods = arguments["self"]
+    return jit._request(kind(*[arguments[name] for name in kind.__match_args__]))

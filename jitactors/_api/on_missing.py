@@ -1,7 +1,5 @@
 """Compile a function into a namespace, for a call that has reached its name and is waiting."""
 
-import contextvars
-import functools
 import os
 import threading
 import weakref
@@ -11,7 +9,6 @@ from typing import Any
 import attrs
 import trio
 
-from .._actors.tasks import run_soon
 from .._errors import ClosedError, InvalidArgument, JitError
 from .._platform import fork
 from .._runtime.guards import frames
@@ -19,16 +16,17 @@ from .._runtime.handles import Namespace
 from .._runtime.lifetime import under_construction
 from .._runtime.namespace.namespaces import NamespaceState
 from . import requests
-from .waiting import Ask, Request
+from .thread_request import ThreadRequest
 
 
 class Supplier:
-    """Made on the Jit's thread, and called on others."""
+    """Calls `on_missing`, and compiles what that returns. Make it on the Jit's thread."""
 
-    def __init__(self, on_missing: Callable[[str], Any], ask: Ask) -> None:
+    def __init__(
+        self, on_missing: Callable[[str], Any], from_thread: Callable[[object], ThreadRequest]
+    ) -> None:
         self._on_missing = on_missing
-        self._ask = ask
-        self._token = trio.lowlevel.current_trio_token()
+        self._from_thread = from_thread
         self._place = os.getpid(), threading.get_ident()
         self._locks = weakref.WeakValueDictionary[str, Any]()  # of names being compiled
 
@@ -44,7 +42,8 @@ class Supplier:
         under_construction.check_is_free(space.membership.id, "the namespace")
         with lock:
             if name not in space.definers and (found := self._on_missing(name)) is not None:
-                self._compile(_into(space, found))
+                request = self._from_thread(_into(space, found))
+                request.block(request.start, request.cancel)
 
     def _check_thread(self, name: str) -> None:
         if self._place[1] == threading.get_ident() and trio.lowlevel.in_trio_run():
@@ -52,25 +51,6 @@ class Supplier:
                 f"{name} must be compiled first, which cannot happen while this call blocks the "
                 "Jit's own thread; use `await function.in_thread(...)`"
             )
-
-    def _compile(self, message: requests.Compile) -> None:
-        request, context = Request(), contextvars.copy_context()
-        answer = functools.partial(request.answer, self._ask, [message])
-
-        def start() -> None:
-            request.has_started = True
-            try:
-                trio.lowlevel.spawn_system_task(answer, context=context)
-            except RuntimeError:  # the run is ending
-                request.fail(ClosedError("the Jit is closed"))
-
-        def soon(function: Callable[[], None]) -> None:
-            try:
-                run_soon(self._token, function)
-            except trio.RunFinishedError:
-                request.fail(ClosedError("the Jit is closed"))
-
-        request.block(lambda: soon(start), lambda: soon(request.cancel))
 
 
 def _into(space: NamespaceState, found: Any) -> requests.Compile:

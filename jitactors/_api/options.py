@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 from .._errors import CompileError, JitError
@@ -31,9 +31,11 @@ Scalar = Function | Formula | Kernel
 Copied = tuple[tuple[str | bytes, ...], tuple[str, ...]]  # the sources, and their labels
 Imports = Mapping[str, Any] | Namespace | None
 Libraries = Iterable[str | os.PathLike[str]]
+Progress = Callable[[int, int], object]
 
 
 def names_files(source: Source) -> bool:
+    """Whether reading it may wait for a disk."""
     parts = source if isinstance(source, list | tuple) else [source]
     return any(isinstance(each, os.PathLike) for each in parts)
 

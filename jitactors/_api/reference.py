@@ -4,32 +4,27 @@ import contextvars
 import time
 from typing import Any
 
-import attrs
 import trio
 
 from .._actors import messages as m
-from .._actors.mailbox import Mailbox, unpack
+from .._actors.mailbox import unpack
 from .._actors.ticket import Note, Ticket
-from .._protocol.tenants import THE_JIT, Tenant
+from .._protocol.tenants import Tenant
 from . import requests, tracing
-from .admission import Admission, lane_of
-from .on_missing import Supplier
-from .request_table import Finish, RequestTable, Subscriber, finished
+from .admission import Admission, Edge, lane_of
+from .request_table import OpenRequest
 from .requests import Reply
-from .tracing import Caller, Trace
+from .thread_request import ThreadRequest
+from .tracing import Caller
 
 
-@attrs.frozen(eq=False, repr=False)
 class ActorRef:
     """A Jit, one of its compilers, or its allocator. Use it from the Jit's own trio run."""
 
-    _table: RequestTable
-    _admission: Admission
-    _dispatcher: Mailbox
-    _tenant: Tenant = THE_JIT
-
-    def _serving(self, tenant: Tenant) -> "ActorRef":
-        return ActorRef(self._table, self._admission, self._dispatcher, tenant)
+    def __init__(self, edge: Edge, subject: int | str, tenant: Tenant) -> None:
+        self._edge = edge
+        self._subject = subject  # a compiler's number, "jit" or "allocator"
+        self._tenant = tenant
 
     async def ask(self, message: object) -> Any:
         """Send a request, and return its result or raise its error.
@@ -42,32 +37,29 @@ class ActorRef:
     async def _ask(self, message: object, caller: Caller) -> Any:
         self._check(message)
         await trio.lowlevel.checkpoint_if_cancelled()
-        table, trace, box = self._table, self._trace(message, caller), []
+        table, box = self._edge.table, []
         send, receive = channel = table.channels.take()
-        request = Ticket(send, self._tenant, trace is not None)
+        request = self._open(message, caller, send)
         try:
-            finish = await self._submit(message, request, caller, trace)
+            await self._submit(request)
             try:
-                box = await _reply(request, receive, trace)
+                box = await _reply(request, receive)
             except (trio.Cancelled, KeyboardInterrupt) as error:
+                self._cancel(request)
                 # Whoever has the job answers at once, since no actor waits for anything.
-                if not table.closed:
-                    self._dispatcher.send(m.Cancel(request))
                 with trio.CancelScope(shield=True):
-                    box = await _reply(request, receive, trace)
+                    box = await _reply(request, receive)
                 # If it has taken effect, say so. The next checkpoint raises Cancelled.
                 if isinstance(box[-1], Exception) or isinstance(error, KeyboardInterrupt):
                     box.clear()
                     raise
         except BaseException as error:
-            table.conclude(request, trace, error)
+            table.conclude(request, error)
             raise
         finally:
-            table.remove(request)
             # Once the Jit has closed, an actor's reply may follow the table's.
             table.channels.give_back(channel, has_reply=bool(box) and not table.closed)
-        box[-1] = finished(box[-1], finish)
-        table.conclude(request, trace, box[-1])
+        box[-1] = table.conclude(request, box[-1])
         return unpack(box)
 
     @trio.lowlevel.enable_ki_protection
@@ -82,73 +74,78 @@ class ActorRef:
         if not isinstance(reply_to, trio.MemorySendChannel):
             raise TypeError(f"reply_to must be a trio.MemorySendChannel, not {reply_to!r}")
         await trio.lowlevel.checkpoint_if_cancelled()
+        table, clone = self._edge.table, reply_to.clone()
         caller = Caller(time.perf_counter(), contextvars.copy_context().run)
-        trace = self._trace(message, caller)
-        subscriber = Subscriber(message, reply_to.clone(), reply_to, trace)
-        request = Ticket(self._table.replies, self._tenant, trace is not None)
+        request = self._open(message, caller, table.replies)
         try:
-            finish = await self._submit(message, request, caller, trace)
-            self._table.subscribe(request, subscriber._replace(finish=finish))
+            await self._submit(request)
+            table.subscribe(request, clone, reply_to)
         except BaseException as error:
-            self._table.remove(request)
-            if self._table.closed or not isinstance(error, Exception):
-                subscriber.channel.close()
+            if table.closed or not isinstance(error, Exception):
+                table.remove(request)
+                clone.close()
                 raise
-            self._table.deliver(request, subscriber, error)
+            table.deliver(request, error, clone, reply_to)
         await trio.lowlevel.cancel_shielded_checkpoint()
 
-    def _trace(self, message: object, caller: Caller) -> Trace | None:
-        hooks = self._table.on_request, getattr(message, "progress", None)
-        is_heard = hooks[0] is not None or hooks[1] is not None or tracing.is_logged()
-        if not (is_heard and isinstance(message, requests.ABOUT_CODE)):
-            return None
-        kind, name = type(message).__name__.removesuffix("Native"), getattr(message, "name", None)
-        return Trace(caller, kind, self._tenant.account.name, name, *hooks)
-
-    async def _submit(
-        self, message: Any, request: Ticket, caller: Caller, trace: Trace | None
-    ) -> Finish | None:
-        """If this raises, no job was sent."""
-        modules = self._admission.modules_of(message)
-        if modules is not None:
-            # Now, or a later request could overtake while this waits for room or reads a file.
-            ids = tuple([each.membership.id for each in modules])
-            self._dispatcher.send(m.TakeTurn(request, ids))
-            if trace and modules and not getattr(message, "name", None):
-                trace.hear(Note(name=next(iter(modules)).name))
-        try:
-            await self._table.admit(request, lane_of(message), caller, trace)
-            job, finish = await self._admission.job(message, request, modules or {})
-            self._table.check_open()
-        except BaseException:
-            if modules is not None and not self._table.closed:
-                self._dispatcher.send(m.Cancel(request))
-            raise
-        if isinstance(job, m.NewNamespace) and message.on_missing is not None:
-            job = m.NewNamespace(request, Supplier(message.on_missing, self._ask))
-        self._dispatcher.send(job)
-        return self._table.completing(job.account) if isinstance(job, m.Survey) else finish
+    def _from_thread(self, message: object, tenant: Tenant | None = None) -> ThreadRequest:
+        """Make a request that another thread can start, and wait for."""
+        asked = ActorRef(self._edge, self._subject, tenant or self._tenant)
+        return ThreadRequest(self._edge.dispatcher.ingress.token, asked._ask, message)
 
     def _check(self, message: object) -> None:
-        self._table.check_open()
-        self._admission.check_kind(message)
-        if trio.lowlevel.current_trio_token() is not self._dispatcher.ingress.token:
+        self._edge.table.check_open()
+        if self._subject == "allocator" and not isinstance(message, requests.GetStatistics):
+            raise TypeError(f"the allocator takes only GetStatistics, not {type(message).__name__}")
+        if not isinstance(message, requests.KINDS):
+            raise TypeError(f"expected a request from jitactors.messages, not {message!r}")
+        if trio.lowlevel.current_trio_token() is not self._edge.dispatcher.ingress.token:
             raise RuntimeError("a Jit can be asked only from the trio run that opened it")
 
+    def _open(
+        self, message: object, caller: Caller, replies: trio.MemorySendChannel[Any]
+    ) -> OpenRequest:
+        tenant = self._tenant
+        trace = tracing.trace_of(message, caller, tenant.account.name, self._edge.table.on_request)
+        return OpenRequest(message, Ticket(replies, tenant, trace is not None), caller, trace)
+
+    async def _submit(self, request: OpenRequest) -> None:
+        """Admit a request, and send its job. If this raises, no job was sent."""
+        edge, admission = (
+            self._edge,
+            Admission(self._edge, self._subject, request, self._from_thread),
+        )
+        if (modules := admission.modules) is not None:
+            # Now, or a later request could overtake while this waits for room or reads a file.
+            ids = tuple([each.membership.id for each in modules])
+            edge.dispatcher.send(m.TakeTurn(request.ticket, ids))
+            if request.trace and modules and not getattr(request.message, "name", None):
+                request.trace.hear(Note(name=next(iter(modules)).name))
+        try:
+            await edge.table.admit(request, lane_of(request.message))
+            job = await admission.job()
+            edge.table.check_open()
+        except BaseException:
+            if modules is not None:
+                self._cancel(request)
+            raise
+        edge.dispatcher.send(job)
+
+    def _cancel(self, request: OpenRequest) -> None:
+        if not self._edge.table.closed:
+            self._edge.dispatcher.send(m.Cancel(request.ticket))
+
     def __repr__(self) -> str:
-        subject = self._admission.subject
-        name = f"compiler {subject}" if isinstance(subject, int) else subject
-        closed = "closed " if self._table.closed else ""
-        return f"<{closed}jitactors {name}>"
+        name = f"compiler {self._subject}" if isinstance(self._subject, int) else self._subject
+        return f"<{'closed ' if self._edge.table.closed else ''}jitactors {name}>"
 
 
-async def _reply(
-    request: Ticket, channel: trio.MemoryReceiveChannel[Any], trace: Trace | None
-) -> list[Any]:
+async def _reply(request: OpenRequest, channel: trio.MemoryReceiveChannel[Any]) -> list[Any]:
+    """Return the box with a request's reply, and pass the notes before that to its trace."""
     while True:
         box: list[Any] = await channel.receive()
-        if box[0] is request and type(box[-1]) is not Note:
+        if box[0] is request.ticket and type(box[-1]) is not Note:
             return box
-        if box[0] is request and trace:
-            trace.hear(box[-1])
+        if box[0] is request.ticket and request.trace:
+            request.trace.hear(box[-1])
         box.clear()  # which may also be for an earlier request

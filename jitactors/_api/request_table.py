@@ -1,38 +1,39 @@
-"""The open requests of one Jit, on the callers' side. No actor sees it."""
+"""The open requests of one Jit, on the callers' side. No actor sees them."""
 
 import contextlib
 import time
 import weakref
 from collections import deque
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import attrs
 import trio
 
 from .._actors.mailbox import ReplyChannels, open_channel
-from .._actors.records import Statistics
+from .._actors.records import OnRequest, Statistics
 from .._actors.tasks import as_failure, unexpected
 from .._actors.ticket import Note, Ticket
 from .._errors import ClosedError
 from .._protocol.tenants import Account, Tally
 from .requests import Reply
-from .tracing import Caller, OnRequest, Trace
+from .tracing import Caller, Trace
 
 CAPACITY = 512  # of each lane
 
-Finish = Callable[[Any], Any]  # from a job's result to the request's
-_Lane = tuple[Account, object]
+_Replies = trio.MemorySendChannel[Reply]
 
 
-class Subscriber(NamedTuple):
-    """Where the reply to a `send` goes."""
+@attrs.define(eq=False)
+class OpenRequest:
+    """A request, from when it is made until it has its reply."""
 
-    request: object
-    channel: trio.MemorySendChannel[Reply]  # a clone of the user's
-    original: object
+    message: Any
+    ticket: Ticket
+    caller: Caller
     trace: Trace | None
-    finish: Finish | None = None
+    lane: trio.Semaphore | None = None  # in which it has a place
+    finish: Callable[[Any], Any] | None = None  # from its job's result to its own
 
 
 class RequestTable:
@@ -46,12 +47,10 @@ class RequestTable:
         self.on_request = on_request
         self.closed: str | None = None  # the reason
         self._tally = Tally()
-        self._admitted: dict[_Lane, int] = {}
-        self._outside: dict[_Lane, trio.lowlevel.ParkingLot] = {}  # those that wait for room
-        self._open: dict[Ticket, _Lane | None] = {}
-        self._subscribers: dict[Ticket, Subscriber] = {}
+        self._lanes = weakref.WeakKeyDictionary[Account, dict[object, trio.Semaphore]]()
+        self._open: dict[Ticket, OpenRequest] = {}
+        self._subscribers: dict[Ticket, tuple[_Replies, _Replies]] = {}  # for `deliver`
         self._in_threads: set[trio.CancelScope] = set()
-        self._planners = weakref.WeakKeyDictionary[Account, trio.Lock]()
         self.channels = ReplyChannels()  # for `ask`
         self.replies, self._replies = open_channel()  # those to every `send`, in order
 
@@ -59,39 +58,28 @@ class RequestTable:
         if self.closed:
             raise ClosedError(self.closed)
 
-    async def admit(
-        self, request: Ticket, kind: object, caller: Caller, trace: Trace | None
-    ) -> None:
-        """A request of the kind None needs no room."""
-        lane = None if kind is None else (request.tenant.account, kind)
-        try:
-            if lane and (count := self._admitted.get(lane, 0)) < CAPACITY:
-                self._admitted[lane] = count + 1
-            elif lane:
-                await self._wait_for_room(lane)
-        finally:
-            if lane:
-                self._tally.add(lane[0], "seconds", waited := time.perf_counter() - caller.started)
-                if trace:
-                    trace.hear(Note(waited=waited))
+    def lane(self, account: Account, kind: object, places: int = CAPACITY) -> trio.Semaphore:
+        """The places for a tenant's requests of one kind."""
+        lanes = self._lanes.setdefault(account, {})
+        return lanes.get(kind) or lanes.setdefault(kind, trio.Semaphore(places))
+
+    async def admit(self, request: OpenRequest, kind: object) -> None:
+        """Wait for a place in the lane of this kind. The kind None needs no place."""
+        if kind is not None:
+            lane = self.lane(account := request.ticket.tenant.account, kind)
+            try:
+                lane.acquire_nowait() if lane.value else await lane.acquire()
+                request.lane = lane
+            finally:
+                waited = time.perf_counter() - request.caller.started
+                self._tally.add(account, "seconds", waited)
+                if request.trace:
+                    request.trace.hear(Note(waited=waited))
         self.check_open()
-        self._open[request] = lane
-
-    async def _wait_for_room(self, lane: _Lane) -> None:
-        """`remove` hands on its place."""
-        lot = self._outside.setdefault(lane, trio.lowlevel.ParkingLot())
-        try:
-            await lot.park()
-        finally:
-            if not lot and self._outside.get(lane) is lot:
-                del self._outside[lane]
-
-    def planner(self, account: Account) -> trio.Lock:
-        """A tenant plans one query at a time, since that takes the GIL from everyone."""
-        return self._planners.setdefault(account, trio.Lock())
+        self._open[request.ticket] = request
 
     async def in_thread(self, function: Callable[[Any], Any], argument: Any) -> Any:
-        """A step of admission that may wait for a slow file. `close` abandons it."""
+        """Run a step of admission that may wait for a slow file. `close` abandons it."""
         # Not under trio's default limiter, which slow files or the application may have used up.
         limiter = trio.CapacityLimiter(1)
         self._in_threads.add(scope := trio.CancelScope())
@@ -107,71 +95,69 @@ class RequestTable:
         finally:
             self._in_threads.remove(scope)
 
-    def remove(self, request: Ticket) -> None:
-        if lane := self._open.pop(request, None):
-            if lot := self._outside.get(lane):
-                lot.unpark()
-            elif self._admitted[lane] > 1:
-                self._admitted[lane] -= 1
-            else:
-                del self._admitted[lane]
+    def remove(self, request: OpenRequest) -> None:
+        self._open.pop(request.ticket, None)
+        if request.lane:
+            request.lane.release()
 
-    def conclude(self, request: Ticket, trace: Trace | None, outcome: object) -> None:
-        if has_failed := isinstance(outcome, Exception):
-            self._tally.add(request.tenant.account, "failed")
-        if trace:
-            was_cancelled = isinstance(outcome, BaseException) and not has_failed
-            trace.end(
-                type(outcome).__name__ if has_failed else "Withdrawn" if was_cancelled else None
-            )
+    def conclude(self, request: OpenRequest, outcome: Any) -> Any:
+        """Remove a request, and report how it ended. Return its result or error, from its job's."""
+        self.remove(request)
+        if request.finish and not isinstance(outcome, BaseException):
+            try:
+                outcome = request.finish(outcome)
+            except Exception as error:
+                outcome = as_failure(error)
+        ending = "Withdrawn" if isinstance(outcome, BaseException) else None
+        if isinstance(outcome, Exception):
+            ending = type(outcome).__name__
+            self._tally.add(request.ticket.tenant.account, "failed")
+        if request.trace:
+            request.trace.end(ending)
+        return outcome
 
-    def subscribe(self, request: Ticket, subscriber: Subscriber) -> None:
-        self._subscribers[request] = subscriber
+    def complete(self, account: Account | None, found: Statistics) -> Statistics:
+        """Add the figures that no actor sees: failures, and the wait for room."""
+        own = self._tally.of(account)
+        waited = found.queue_seconds + own["seconds"]
+        return attrs.evolve(found, failed_requests=own["failed"], queue_seconds=waited)
+
+    def subscribe(self, request: OpenRequest, channel: _Replies, original: _Replies) -> None:
+        """Have `forward_replies` deliver this request's reply."""
+        self._subscribers[request.ticket] = channel, original
 
     @trio.lowlevel.enable_ki_protection
     async def forward_replies(self) -> None:
-        """Until `close`."""
+        """Pass on the replies to `send`, until `close`."""
         with trio.CancelScope(shield=True), contextlib.suppress(trio.EndOfChannel):
             while True:
                 self._forward(await self._replies.receive())
 
     def _forward(self, box: list[Any]) -> None:
-        outcome, request = box.pop(), box.pop()
-        if (subscriber := self._subscribers.get(request)) is None:
-            return
-        if subscriber.trace and type(outcome) is Note:
-            subscriber.trace.hear(outcome)
+        outcome, ticket = box.pop(), box.pop()
+        if ticket in self._subscribers:
+            request = self._open[ticket]
+            if request.trace and type(outcome) is Note:
+                request.trace.hear(outcome)
+            else:
+                self.deliver(request, outcome, *self._subscribers.pop(ticket))
+
+    def deliver(
+        self, request: OpenRequest, outcome: Any, channel: _Replies, original: _Replies
+    ) -> None:
+        """Conclude a request, and put its Reply on `channel`, which is a clone of `original`."""
+        if isinstance(outcome := self.conclude(request, outcome), Exception):
+            outcome.__traceback__ = outcome.__context__ = None
+            _put(Reply(request.message, None, outcome), channel, original)
         else:
-            del self._subscribers[request]
-            self.remove(request)
-            self.deliver(request, subscriber, outcome)
-
-    def deliver(self, request: Ticket, subscriber: Subscriber, outcome: Any) -> None:
-        self.conclude(request, subscriber.trace, outcome := finished(outcome, subscriber.finish))
-        _deliver(subscriber, outcome)
-
-    def completing(self, account: Account | None) -> Finish:
-        """Add what only the edge sees: failures, and the wait for room."""
-
-        def complete(found: object) -> object:
-            if not isinstance(found, Statistics):
-                return found
-            own = self._tally.of(account)
-            return attrs.evolve(
-                found,
-                failed_requests=own["failed"],
-                queue_seconds=found.queue_seconds + own["seconds"],
-            )
-
-        return complete
+            _put(Reply(request.message, outcome), channel, original)
 
     def close(self) -> None:
+        """Answer every open request. Each then hands its place to one that waits, and fails."""
         if not self.closed:
             self.closed = "the Jit is closed"
-            for request in list(self._open):
-                request.give(ClosedError("the Jit was closed before it could answer"))
-            for lot in self._outside.values():
-                lot.unpark_all()
+            for ticket in self._open:
+                ticket.give(ClosedError("the Jit was closed before it could answer"))
             for scope in self._in_threads:
                 scope.cancel()
         self.replies.close()
@@ -180,28 +166,12 @@ class RequestTable:
         self.closed = "the Jit belongs to the parent of this forked process"
 
 
-# The replies that wait for room, for each full channel.
-_late: dict[object, deque[tuple[trio.MemorySendChannel[Reply], Reply]]] = {}
+# For each of the application's channels that is full, the replies that wait for room.
+_late: dict[_Replies, deque[tuple[_Replies, Reply]]] = {}
 
 
-def finished(outcome: Any, finish: Finish | None) -> Any:
-    """A request's result or error, from its job's."""
-    if finish is None or isinstance(outcome, Exception):
-        return outcome
-    try:
-        return finish(outcome)
-    except Exception as error:
-        return as_failure(error)
-
-
-def _deliver(subscriber: Subscriber, outcome: Any) -> None:
-    """The user's channel may be full, or have no receiver left."""
-    request, channel, original, *_ = subscriber
-    if isinstance(outcome, Exception):
-        outcome.__traceback__ = outcome.__context__ = None
-        reply = Reply(request, None, outcome)
-    else:
-        reply = Reply(request, outcome)
+def _put(reply: Reply, channel: _Replies, original: _Replies) -> None:
+    """Send a reply without waiting, though the channel may be full or have no receiver left."""
     if original not in _late:
         try:
             with contextlib.suppress(trio.BrokenResourceError):
@@ -211,11 +181,11 @@ def _deliver(subscriber: Subscriber, outcome: Any) -> None:
         except trio.WouldBlock:
             _late[original] = deque()
             # A system task, so that the reply can still arrive after the Jit has closed.
-            trio.lowlevel.spawn_system_task(_deliver_late, original)
+            trio.lowlevel.spawn_system_task(_put_late, original)
     _late[original].append((channel, reply))
 
 
-async def _deliver_late(original: object) -> None:
+async def _put_late(original: _Replies) -> None:
     replies = _late[original]
     try:
         while replies:

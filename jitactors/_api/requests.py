@@ -5,12 +5,11 @@ from typing import Any
 
 import attrs
 
-from .._actors.tasks import copy_of
+from .._errors import copy_of
 from .._runtime.handles import Module, Namespace
 from .._runtime.loading.spec import Opt
 from .artifact import Artifact
-from .options import Imports, Libraries, Scalar, Source
-from .tracing import Progress
+from .options import Imports, Libraries, Progress, Scalar, Source
 
 
 @attrs.frozen

@@ -1,13 +1,13 @@
-"""The arguments of `open_jit`, checked."""
+"""Check the options of `open_jit` and of `tenant`. This runs before any worker has started."""
 
+import inspect
 import math
 import os
 import re
 import sys
 from concurrent.futures import Executor
+from types import SimpleNamespace
 from typing import Any
-
-import attrs
 
 from .._errors import InvalidArgument, JitError
 from .._platform import cpython, folders, interpreter, processes, systems
@@ -15,77 +15,54 @@ from .._platform.host import HOST, SUPPORTED, require, unsupported
 from .._protocol.orders import WorkerSettings
 from .._protocol.tenants import Tenant, account_of
 
-_MAX_DEFAULT_COMPILERS = 8
-_MAX_MEMORY_LIMIT = 1 << 30
-_MIN_COMPILER_MEMORY = 64 << 20
+_MAX_DEFAULT_COMPILERS = 8  # about as many as one event loop can keep busy
+_MAX_MEMORY_LIMIT = 1 << 30  # an arena is twice this, and code reaches 2 GiB
+_MIN_COMPILER_MEMORY = 64 << 20  # a worker needs most of this to start
+_MAX_COMPILER_MEMORY = 1 << 62  # setrlimit takes a signed word
 _MOST_WEIGHT = 10**6
 _FOREVER = 1e8  # seconds; the system's timers take no infinity
 
 
-@attrs.frozen
-class Settings:
-    """As `open_jit` names them."""
-
-    compilers: int
-    memory_limit: int
-    compile_timeout: float
-    compiler_memory_limit: int
-    cache_dir: str | None
-    cpu: str
-    perf_map: bool
-    debug: bool
-    python: str | None
-
-    def for_worker(self) -> WorkerSettings:
-        return WorkerSettings(
-            self.cpu,
-            self.compile_timeout,
-            self.compiler_memory_limit,
-            self.memory_limit,
-            self.cache_dir,
-            self.debug,
-            python=self.python,
-        )
+def check(given: SimpleNamespace) -> tuple[int, WorkerSettings]:
+    """Check the options of `open_jit`. Return the number of compilers, and what workers need."""
+    _check_host(given)
+    if not (isinstance(given.cpu, str) and re.fullmatch(r"(?!help)[\w.-]+", given.cpu, re.ASCII)):
+        raise unknown_cpu(given.cpu)
+    if not isinstance(given.executor, Executor | None):
+        hint = "; pass its .get_executor()" if hasattr(given.executor, "get_executor") else ""
+        kind = type(given.executor).__name__
+        raise TypeError(f"executor must be a concurrent.futures.Executor, not {kind}{hint}")
+    check_hook("on_request", given.on_request)
+    if (compilers := given.compilers) is None:
+        compilers = min(usable_cores(), _MAX_DEFAULT_COMPILERS)
+    heap = _whole("compiler_memory_limit", given.compiler_memory_limit, _MIN_COMPILER_MEMORY)
+    return _whole("compilers", compilers, 1), WorkerSettings(
+        cpu=str(given.cpu),
+        compile_timeout=_timeout(given.compile_timeout),
+        memory_limit=min(heap, _MAX_COMPILER_MEMORY),
+        image_limit=_whole("memory_limit", given.memory_limit, 1, _MAX_MEMORY_LIMIT),
+        cache_dir=None if given.cache_dir is None else _cache_folder(given.cache_dir),
+        debug=bool(given.debug),
+        python=None if given.python is None else os.fsdecode(given.python),
+    )
 
 
-def check(
-    compilers: Any,
-    memory_limit: Any,
-    compile_timeout: Any,
-    compiler_memory_limit: Any,
-    cache_dir: Any,
-    cpu: Any,
-    perf_map: Any,
-    debug: Any,
-    executor: Any,
-    python: Any,
-) -> Settings:
+def _check_host(given: SimpleNamespace) -> None:
     if platform := unsupported():
         raise JitError(f"jitactors does not run on {platform}; it supports {SUPPORTED}")
     cpython.check_layouts()
     interpreter.check_threads_are_real()
-    for feature, is_wanted in ((systems.PERF_MAP, perf_map), (systems.DEBUG, debug)):
-        if is_wanted:
-            require(feature)
-    if compilers is None:
-        compilers = min(usable_cores(), _MAX_DEFAULT_COMPILERS)
-    if not (isinstance(cpu, str) and re.fullmatch(r"(?!help)[\w.-]+", cpu, re.ASCII)):
-        raise unknown_cpu(cpu)
-    if not isinstance(executor, Executor | None):
-        hint = "; pass its .get_executor()" if hasattr(executor, "get_executor") else ""
-        kind = type(executor).__name__
-        raise TypeError(f"executor must be a concurrent.futures.Executor, not {kind}{hint}")
-    return Settings(
-        _whole("compilers", compilers, 1),
-        _whole("memory_limit", memory_limit, 1, _MAX_MEMORY_LIMIT),
-        _timeout(compile_timeout),
-        min(_whole("compiler_memory_limit", compiler_memory_limit, _MIN_COMPILER_MEMORY), 1 << 62),
-        None if cache_dir is None else _cache_folder(cache_dir),
-        str(cpu),
-        bool(perf_map),
-        bool(debug),
-        None if python is None else os.fsdecode(python),
-    )
+    if given.perf_map:
+        require(systems.PERF_MAP)
+    if given.debug:
+        require(systems.DEBUG)
+
+
+def check_hook(name: str, hook: object) -> None:
+    if not (hook is None or callable(hook)):
+        raise TypeError(f"{name} must be callable, not {type(hook).__name__}")
+    if hook is not None and inspect.iscoroutinefunction(hook):
+        raise TypeError(f"{name} cannot be async")
 
 
 def check_tenant(name: Any, weight: Any, memory_limit: Any, compile_timeout: Any) -> Tenant:

@@ -1,6 +1,5 @@
 """What a request's caller hears of it: its progress, its record, and the log."""
 
-import inspect
 import logging
 import time
 from collections.abc import Callable
@@ -8,28 +7,18 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from .._actors.records import RequestRecord
+from .._actors.records import OnRequest, RequestRecord
 from .._actors.tasks import traceback_text
 from .._actors.ticket import Note
+from . import requests
+from .options import Progress
 
-Progress = Callable[[int, int], object]
-OnRequest = Callable[[RequestRecord], object]
-Run = Callable[..., object]  # it calls `function(*arguments)` in the caller's context, in order
+_SUMMARY = (
+    "%(request)s of %(module_name)r by route %(route)s: waited %(wait_seconds).4f s, "
+    "ran %(build_seconds).4f s"
+)
 
 _log = logging.getLogger("jitactors")
-
-
-def check_hook(name: str, hook: object) -> None:
-    if hook is None:
-        return
-    if not callable(hook):
-        raise TypeError(f"{name} must be callable, not {type(hook).__name__}")
-    if inspect.iscoroutinefunction(hook):
-        raise TypeError(f"{name} cannot be async")
-
-
-def is_logged() -> bool:
-    return _log.isEnabledFor(logging.DEBUG)
 
 
 def _directly(function: Callable[..., object], *arguments: object) -> None:
@@ -40,7 +29,7 @@ class Caller(NamedTuple):
     """When a request was made, and how to get back to whoever made it."""
 
     started: float
-    run: Run = _directly
+    run: Callable[..., object] = _directly  # it calls a function in the caller's context, in order
 
 
 @attrs.define
@@ -76,14 +65,23 @@ class Trace:
         rest = time.perf_counter() - self._caller.started - self._waited
         named = self._request, self._name, self._route
         record = RequestRecord(*named, self._waited, rest, error, self._tenant, self._cpu_seconds)
-        if is_logged():
-            text = (
-                "%(request)s of %(module_name)r by route %(route)s: waited %(wait_seconds).4f s, "
-            )
-            text += "ran %(build_seconds).4f s" + ", ended in %(error)s" * bool(error)
-            _log.debug(text, fields := attrs.asdict(record), extra=fields)
+        if _log.isEnabledFor(logging.DEBUG):
+            fields = attrs.asdict(record)
+            _log.debug(_SUMMARY + ", ended in %(error)s" * bool(error), fields, extra=fields)
         if self._on_request is not None:
             _call("on_request", self._on_request, record)
+
+
+def trace_of(
+    message: Any, caller: Caller, tenant: str | None, on_request: OnRequest | None
+) -> Trace | None:
+    """Start the trace of a request about code, unless no hook or log would hear of it."""
+    progress = getattr(message, "progress", None)
+    is_heard = on_request is not None or progress is not None or _log.isEnabledFor(logging.DEBUG)
+    if not (is_heard and isinstance(message, requests.ABOUT_CODE)):
+        return None
+    kind = type(message).__name__.removesuffix("Native")
+    return Trace(caller, kind, tenant, getattr(message, "name", None), on_request, progress)
 
 
 def _call(name: str, hook: Callable[..., object], *arguments: Any) -> None:

@@ -1,5 +1,6 @@
 """Hooks around `os.fork`, and the lock that keeps a fork out of a critical section."""
 
+import logging  # noqa: F401 - a fork then takes our lock before its own, as a holder that logs does
 import os
 import threading
 from collections.abc import Callable
@@ -7,6 +8,8 @@ from collections.abc import Callable
 # A fork waits for this. Hold it while code is written, or while a child must inherit no descriptor.
 # Finalizers never take it.
 lock = threading.RLock()
+
+_under_lock: list[tuple[Callable[[], object], Callable[[bool], object]]] = []
 
 
 def on_fork(**hooks: Callable[[], object]) -> None:
@@ -16,7 +19,14 @@ def on_fork(**hooks: Callable[[], object]) -> None:
 
 
 def hold_lock_during_fork(before: Callable[[], object], after: Callable[[bool], object]) -> None:
-    """Run hooks under `lock`. `after` is told whether it runs in the child."""
-    on_fork(before=before, after_in_parent=lambda: after(False), after_in_child=lambda: after(True))
-    # Later hooks run earlier before a fork, and later after it. A C method cannot be interrupted.
-    on_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+    """Run hooks under `lock`, even in a fork that already waits. `after` gets True in the child."""
+    _under_lock.append((before, after))
+
+
+on_fork(
+    before=lambda: [before() for before, _ in _under_lock],
+    after_in_parent=lambda: [after(False) for _, after in _under_lock],
+    after_in_child=lambda: [after(True) for _, after in _under_lock],
+)
+# Later hooks run earlier before a fork, and later after it. A C method cannot be interrupted.
+on_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)

@@ -169,7 +169,7 @@ async def test_background_builds_take_turns_by_tenant(caplog):
 
 async def test_a_dropped_tenant_leaves_nothing(jit):
     tenant = jit.tenant("passing", memory_limit=1 << 20)
-    account = weakref.ref(tenant._dispatcher._tenant.account)
+    account = weakref.ref(tenant._tenant.account)
     gc.disable()
     try:
         module = await tenant.compile(constant(1), opt="tiered")
