@@ -75,13 +75,6 @@ async def cache(count: int) -> Figures:
     return figures
 
 
-async def start_up() -> Figures:
-    start = time.perf_counter()
-    async with jitactors.open_jit(compilers=2) as jit:
-        assert (await jit.compile(sources.tiny(3)))["f"](1, 1) == 6
-        return {"seconds": time.perf_counter() - start}
-
-
 async def memory(count: int) -> Figures:
     async with jitactors.open_jit(compilers=2) as jit:
         kept = await compile_all(jit, map(sources.tiny, range(-1000, 0)), 0)

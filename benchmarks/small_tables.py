@@ -1,6 +1,6 @@
 """What to measure of small sources and of calls, and the tables and plots that show it."""
 
-from . import row
+from . import row, start_up
 from .fresh import conda_python, measure
 from .report import Medians, Plan, at_least, at_most, bar_charts, duration, table
 
@@ -38,8 +38,7 @@ PLAN |= {
     "first lljit": ("stock.latency", "kernel", 3, 40),
     "first ours": ("ours.latency", "kernel", "tiered", 40),
     "rested ours": ("ours.latency", "kernel", "tiered", 40, True),
-    "start lljit": ("stock.start_up",),
-    "start ours": ("ours.start_up",),
+    "start": start_up.first_results,
     "memory lljit": ("stock.memory", "lljit", 1000),
     "memory ours": ("ours.memory", 10_000),
     "lateness tiny0": ("ours.lateness", "tiny", 0, 5000),
@@ -75,7 +74,7 @@ def _compiling(m: Medians) -> list[list[str]]:
         best, peer = max((m[f"{key} {each} rate"], COMPILERS[each]) for each in ("lljit", "mcjit"))
         rows.append(row.rates(what, ours, peer, best, WORKLOADS[key][-1]))
         rows.append(row.rates(what, ours, "process pool", m[f"{key} pool rate"], 1))
-    stock = m["latency lljit seconds"]
+    stock, whole = m["latency lljit seconds"], "A whole process to its first result, "
     return [
         *rows,
         row.time("Application CPU for a tiny compile", m["tiny0 ours cpu"], "LLJIT", stock, 0.17),
@@ -91,10 +90,9 @@ def _compiling(m: Medians) -> list[list[str]]:
         row.faster(
             "Cached load of a kernel", m["cache load"], "compiling at O2", m["cache compile"], 30
         ),
-        row.time(
-            "`open_jit` to first call",
-            *(m["start ours seconds"], "import and first compile", m["start lljit seconds"], 1.4),
-        ),
+        row.time(whole + "blocking", m["start blocking"], "LLJIT", m["start lljit"], 2.7),
+        row.time(whole + "under trio", m["start trio"], "LLJIT", m["start lljit"], 2.7),
+        row.time(whole + "`native`", m["start native"], "numba", m["start numba"], 0.6),
         row.alone("Event-loop lateness, p99, tiny at O0", m["lateness tiny0 seconds"], 3),
         row.alone("Event-loop lateness, p99, kernels at O2", m["lateness kernel2 seconds"], 10),
         row.alone("Cancelled hang to next result", m["cancellation seconds"], 500),

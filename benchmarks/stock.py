@@ -37,14 +37,6 @@ def latency(kind: str, opt: int, count: int) -> Figures:
     return {"seconds": sorted(times)[count // 2]}
 
 
-def start_up() -> Figures:
-    start = time.perf_counter()
-    from .peers import Lljit
-
-    assert Lljit().compile(sources.tiny(3), 2)(1, 1) == 6
-    return {"seconds": time.perf_counter() - start}
-
-
 def memory(peer: str, count: int) -> Figures:
     from .peers import PEERS
 

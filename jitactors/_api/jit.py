@@ -8,6 +8,7 @@ from typing import Self
 import trio
 
 from .._actors.system import System
+from .._platform import supervision
 from .._protocol.orders import WorkerSettings
 from .._protocol.tenants import THE_JIT, Tenant
 from .._runtime.calls import function
@@ -50,12 +51,15 @@ for _returned in (Artifact, function.Function, Jit, Module, Namespace, Query):
 
 @contextlib.asynccontextmanager
 async def running(
-    given: SimpleNamespace, compilers: int, worker: WorkerSettings
+    given: SimpleNamespace,
+    compilers: int,
+    worker: WorkerSettings,
+    launched: list[supervision.Child],
 ) -> AsyncIterator[Jit]:
     """Run the actors for the length of a block. The options have been checked."""
     await self_test.run(worker.python)
     table = RequestTable(given.on_request)
-    system = System(compilers, worker, bool(given.perf_map), given.executor, table.disown)
+    system = System(compilers, worker, bool(given.perf_map), given.executor, table.disown, launched)
     raised: list[BaseException] = []  # kept out of the nursery, which would put it in a group
     try:
         async with trio.open_nursery(strict_exception_groups=True) as nursery:

@@ -12,8 +12,9 @@ from concurrent.futures import Executor
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
+from .._actors.compiler.launch import launch
 from .._actors.records import OnRequest
-from .._platform import fork
+from .._platform import fork, supervision
 from . import settings
 from .advice import only_async_with
 
@@ -67,6 +68,16 @@ def launching(options: dict[str, Any]) -> Iterator[contextlib.AbstractAsyncConte
     The Jit must open on this thread, since workers die with the thread that started them.
     """
     compilers, worker = settings.check(given := SimpleNamespace(**options))
-    with fork.lock:  # a child that was forked during an import could never finish that
-        from . import jit
-    yield jit.running(given, compilers, worker)
+    launched: list[supervision.Child] = []  # each compiler takes one out
+    try:
+        for _ in range(compilers):
+            launched.append(launch(worker))
+        with fork.lock:  # a child that was forked during an import could never finish that
+            from . import jit
+        yield jit.running(given, compilers, worker, launched)
+    finally:
+        for child in launched:
+            with child.socket, child.errors:
+                child.popen.kill()
+                child.popen.wait()
+                child.finish()
