@@ -38,7 +38,7 @@ _INHERITED: dict[str, Callable[[Any], object]] = {
 }
 
 
-class Edge(NamedTuple):
+class Connection(NamedTuple):
     """What all the references to one Jit's actors share."""
 
     table: RequestTable
@@ -53,12 +53,16 @@ class Admission:
 
     def __init__(
         self,
-        edge: Edge,
+        connection: Connection,
         subject: int | str,
         request: OpenRequest,
         from_thread: Callable[[object], ThreadRequest],
     ) -> None:
-        self._table, self._jit, self._target = edge.table, edge.identity, edge.target
+        self._table, self._jit, self._target = (
+            connection.table,
+            connection.identity,
+            connection.target,
+        )
         self._subject, self._compiler = subject, subject if isinstance(subject, int) else None
         self._request, self._ticket = request, request.ticket
         self._from_thread = from_thread

@@ -37,7 +37,10 @@ def state_of(handle: Handle[_State], jit: object) -> _State:
 
 
 def state_to_call(handle: Handle[_State], jit: object) -> _State:
-    """Another Jit could swap a module without telling its importers, but not from a parent."""
+    """Open a handle to import from, which may also come from the parent of a forked process.
+
+    Another Jit of this process could swap its module, and would not tell our importers.
+    """
     module = handle._open()
     if module.owner.jit is not jit and module.owner.pid == os.getpid():
         raise InvalidArgument(f"{handle!r} belongs to another Jit")
@@ -99,7 +102,7 @@ def _take_mapping(given: Mapping[str, Any], jit: object) -> Offer:
 
 
 def builtin_names(names: Iterable[str]) -> tuple[str, ...]:
-    """The names that change how a source is compiled. The others matter only to the linker."""
+    """Pick the imports that change how a source is compiled. Others matter only to the linker."""
     if isinstance(names, str | bytes):
         raise TypeError(f"imports must be a collection of names, such as [{names!r}]")
     if isinstance(names, Namespace):
@@ -137,7 +140,7 @@ def _offer(name: str, value: Any) -> Offered:
 
 
 def _weakly(target: Any) -> Callable[[], Any]:
-    """What can have no weak reference is simply kept."""
+    """Return a weak reference, or a strong one if the target can have none."""
     try:
         return _SameMethod(target) if inspect.ismethod(target) else _SameObject(target)
     except TypeError:

@@ -14,7 +14,7 @@ from .._protocol.tenants import THE_JIT, Tenant
 from .._runtime.calls import function
 from .._runtime.handles import Module, Namespace
 from . import in_thread, self_test, settings
-from .admission import Edge
+from .admission import Connection
 from .artifact import Artifact
 from .methods import Methods, Tenants
 from .query import Query
@@ -27,18 +27,20 @@ function.run_in_thread = in_thread.run
 class Jit(ActorRef, Methods, Tenants):
     """What `open_jit` yields. Use it from tasks of the trio run that opened it."""
 
-    def __init__(self, edge: Edge, tenant: Tenant = THE_JIT) -> None:
-        super().__init__(edge, "jit", tenant)
-        self.allocator = ActorRef(edge, "allocator", tenant)
-        self.compilers = tuple([ActorRef(edge, each, tenant) for each in range(edge.compilers)])
+    def __init__(self, connection: Connection, tenant: Tenant = THE_JIT) -> None:
+        super().__init__(connection, "jit", tenant)
+        self.allocator = ActorRef(connection, "allocator", tenant)
+        self.compilers = tuple(
+            [ActorRef(connection, each, tenant) for each in range(connection.compilers)]
+        )
 
     _request = ActorRef.ask
 
     def _serving(self, tenant: Tenant) -> Self:
-        return type(self)(self._edge, tenant)
+        return type(self)(self._connection, tenant)
 
     def __repr__(self) -> str:
-        closed = "closed " if self._edge.table.closed else ""
+        closed = "closed " if self._table.closed else ""
         name = self._tenant.account.name
         tenant = "" if name is None else f", tenant {name!r}"
         return f"<{closed}jitactors.Jit, compilers={len(self.compilers)}{tenant}>"
@@ -68,7 +70,7 @@ async def running(
                 nursery.start_soon(table.forward_replies)
                 if not (target := await system.start_workers()).processor:
                     raise settings.unknown_cpu(worker.cpu)
-                yield Jit(Edge(table, system.dispatcher, system.identity, target, compilers))
+                yield Jit(Connection(table, system.dispatcher, system.identity, target, compilers))
             except BaseException as error:
                 raised.append(error)
             nursery.cancel_scope.shield = True

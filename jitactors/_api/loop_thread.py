@@ -59,11 +59,11 @@ class LoopThread:
     def has_lost_descriptors(self) -> bool:
         """Whether the application has closed them, so that nothing can wake the thread."""
         is_open_here = self._pid == os.getpid() and hasattr(self, "_jit")
-        return is_open_here and self._jit._edge.dispatcher.ingress.is_cut_off()
+        return is_open_here and self._jit._dispatcher.ingress.is_cut_off()
 
     def checked_jit(self) -> "Jit":
         """Return the open Jit, or raise if the calling thread cannot ask it."""
-        self._jit._edge.table.check_open()
+        self._jit._table.check_open()
         interpreter.check_threads_are_real()
         if threading.current_thread() is self._thread:
             raise RuntimeError("a log handler or finalizer on the Jit's own thread cannot ask it")

@@ -11,7 +11,7 @@ from .._actors.mailbox import unpack
 from .._actors.ticket import Note, Ticket
 from .._protocol.tenants import Tenant
 from . import requests, tracing
-from .admission import Admission, Edge, lane_of
+from .admission import Admission, Connection, lane_of
 from .request_table import OpenRequest
 from .requests import Reply
 from .thread_request import ThreadRequest
@@ -21,8 +21,9 @@ from .tracing import Caller
 class ActorRef:
     """A Jit, one of its compilers, or its allocator. Use it from the Jit's own trio run."""
 
-    def __init__(self, edge: Edge, subject: int | str, tenant: Tenant) -> None:
-        self._edge = edge
+    def __init__(self, connection: Connection, subject: int | str, tenant: Tenant) -> None:
+        self._connection = connection
+        self._table, self._dispatcher = connection.table, connection.dispatcher
         self._subject = subject  # a compiler's number, "jit" or "allocator"
         self._tenant = tenant
 
@@ -37,7 +38,7 @@ class ActorRef:
     async def _ask(self, message: object, caller: Caller) -> Any:
         self._check(message)
         await trio.lowlevel.checkpoint_if_cancelled()
-        table, box = self._edge.table, []
+        table, box = self._table, []
         send, receive = channel = table.channels.take()
         request = self._open(message, caller, send)
         try:
@@ -74,7 +75,7 @@ class ActorRef:
         if not isinstance(reply_to, trio.MemorySendChannel):
             raise TypeError(f"reply_to must be a trio.MemorySendChannel, not {reply_to!r}")
         await trio.lowlevel.checkpoint_if_cancelled()
-        table, clone = self._edge.table, reply_to.clone()
+        table, clone = self._table, reply_to.clone()
         caller = Caller(time.perf_counter(), contextvars.copy_context().run)
         request = self._open(message, caller, table.replies)
         try:
@@ -90,54 +91,51 @@ class ActorRef:
 
     def _from_thread(self, message: object, tenant: Tenant | None = None) -> ThreadRequest:
         """Make a request that another thread can start, and wait for."""
-        asked = ActorRef(self._edge, self._subject, tenant or self._tenant)
-        return ThreadRequest(self._edge.dispatcher.ingress.token, asked._ask, message)
+        asked = ActorRef(self._connection, self._subject, tenant or self._tenant)
+        return ThreadRequest(self._dispatcher.ingress.token, asked._ask, message)
 
     def _check(self, message: object) -> None:
-        self._edge.table.check_open()
+        self._table.check_open()
         if self._subject == "allocator" and not isinstance(message, requests.GetStatistics):
             raise TypeError(f"the allocator takes only GetStatistics, not {type(message).__name__}")
         if not isinstance(message, requests.KINDS):
             raise TypeError(f"expected a request from jitactors.messages, not {message!r}")
-        if trio.lowlevel.current_trio_token() is not self._edge.dispatcher.ingress.token:
+        if trio.lowlevel.current_trio_token() is not self._dispatcher.ingress.token:
             raise RuntimeError("a Jit can be asked only from the trio run that opened it")
 
     def _open(
         self, message: object, caller: Caller, replies: trio.MemorySendChannel[Any]
     ) -> OpenRequest:
         tenant = self._tenant
-        trace = tracing.trace_of(message, caller, tenant.account.name, self._edge.table.on_request)
+        trace = tracing.trace_of(message, caller, tenant.account.name, self._table.on_request)
         return OpenRequest(message, Ticket(replies, tenant, trace is not None), caller, trace)
 
     async def _submit(self, request: OpenRequest) -> None:
         """Admit a request, and send its job. If this raises, no job was sent."""
-        edge, admission = (
-            self._edge,
-            Admission(self._edge, self._subject, request, self._from_thread),
-        )
+        admission = Admission(self._connection, self._subject, request, self._from_thread)
         if (modules := admission.modules) is not None:
             # Now, or a later request could overtake while this waits for room or reads a file.
             ids = tuple([each.membership.id for each in modules])
-            edge.dispatcher.send(m.TakeTurn(request.ticket, ids))
+            self._dispatcher.send(m.TakeTurn(request.ticket, ids))
             if request.trace and modules and not getattr(request.message, "name", None):
                 request.trace.hear(Note(name=next(iter(modules)).name))
         try:
-            await edge.table.admit(request, lane_of(request.message))
+            await self._table.admit(request, lane_of(request.message))
             job = await admission.job()
-            edge.table.check_open()
+            self._table.check_open()
         except BaseException:
             if modules is not None:
                 self._cancel(request)
             raise
-        edge.dispatcher.send(job)
+        self._dispatcher.send(job)
 
     def _cancel(self, request: OpenRequest) -> None:
-        if not self._edge.table.closed:
-            self._edge.dispatcher.send(m.Cancel(request.ticket))
+        if not self._table.closed:
+            self._dispatcher.send(m.Cancel(request.ticket))
 
     def __repr__(self) -> str:
         name = f"compiler {self._subject}" if isinstance(self._subject, int) else self._subject
-        return f"<{'closed ' if self._edge.table.closed else ''}jitactors {name}>"
+        return f"<{'closed ' if self._table.closed else ''}jitactors {name}>"
 
 
 async def _reply(request: OpenRequest, channel: trio.MemoryReceiveChannel[Any]) -> list[Any]:

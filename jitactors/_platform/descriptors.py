@@ -4,7 +4,7 @@ import os
 
 
 class Descriptor:
-    """Its number may come to name one of the application's files, so ask before each use."""
+    """Check `is_open` before each use, since its number may come to name another file."""
 
     def __init__(self, number: int) -> None:
         self.number = number
@@ -17,7 +17,7 @@ class Descriptor:
             return False
 
     def close(self) -> None:
-        """Idempotent."""
+        """Close it, unless it has been closed already."""
         was_open, number, self.number = self.is_open(), self.number, -1
         if was_open:
             os.close(number)

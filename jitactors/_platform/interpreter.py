@@ -10,12 +10,12 @@ _NEEDED = "thread", "select", "socket", "subprocess", "queue"
 
 
 def is_frozen() -> bool:
-    """PyInstaller, cx_Freeze and py2exe set the first. Nuitka defines the second."""
+    """Whether this application is bundled: by PyInstaller, cx_Freeze or py2exe, or else Nuitka."""
     return bool(getattr(sys, "frozen", False)) or "__compiled__" in globals()
 
 
 def find() -> str:
-    """A Python like this one. Where a server embeds Python, sys.executable is the server."""
+    """Find a Python like this one. Where a server embeds Python, sys.executable is the server."""
     if is_frozen():
         raise JitError(
             "a frozen application has no Python to run workers with: pass open_jit(python=...) "
@@ -38,7 +38,7 @@ def find() -> str:
 
 
 def version() -> str:
-    """As in the name of its executable."""
+    """Return this Python's version, as the name of its executable has it."""
     return "{}.{}".format(*sys.version_info) + "t" * ("free-threading" in sys.version)
 
 

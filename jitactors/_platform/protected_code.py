@@ -6,7 +6,7 @@ from .pages import PAGE_SIZE, write_data
 
 
 class ProtectedCode:
-    """No thread may run in a page meanwhile, so each block has whole pages to itself."""
+    """Each block has whole pages to itself, since no thread may run in one that is written."""
 
     grain = PAGE_SIZE
 

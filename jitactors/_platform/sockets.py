@@ -11,7 +11,7 @@ NO_SIGNAL: int = getattr(socket, "MSG_NOSIGNAL", 0)  # the application may not i
 def pair(
     ours: contextlib.ExitStack, theirs: contextlib.ExitStack
 ) -> tuple[socket.socket, socket.socket]:
-    """Only the second end blocks, whatever socket.setdefaulttimeout says."""
+    """Open a pair of sockets. Only the second blocks, whatever socket.setdefaulttimeout says."""
     near, far = socket.socketpair()
     ours.enter_context(near).setblocking(False)
     theirs.enter_context(far).setblocking(True)
@@ -19,7 +19,7 @@ def pair(
 
 
 class ThreadTimer:
-    """It becomes readable when its time is up. That is real time."""
+    """A timer of real time, whose descriptor becomes readable when it expires."""
 
     def __init__(self) -> None:
         self.closed = False
@@ -41,7 +41,7 @@ class ThreadTimer:
             self._changed.notify()
 
     def has_expired(self) -> bool:
-        """It says so once."""
+        """Whether it has expired since this was last asked."""
         with contextlib.suppress(BlockingIOError):
             return bool(self._reader.recv(64))
         return False
@@ -60,7 +60,7 @@ class ThreadTimer:
             self._changed.notify()
 
     def disown(self) -> None:
-        """In a forked child, where its lock may be held for good."""
+        """Close it without its lock, which in a forked child may be held for good."""
         self.closed = True
         self._reader.close()
         self._writer.close()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 GUARD, DEBUG, PERF_MAP, EXCEPTIONS = "guard", "debug", "perf_map", "C++ exception handling"
 
 
-class System(NamedTuple):
+class OperatingSystem(NamedTuple):
     """One operating system, with its C library and its ABI."""
 
     name: str
@@ -56,7 +56,7 @@ define internal i32 @start.threads(ptr %key, ptr %end, ptr %mutex, ptr %lock, pt
 }
 """
 
-LINUX = System(
+LINUX = OperatingSystem(
     name="Linux",
     back_end="linux",
     features=(GUARD, DEBUG, PERF_MAP, EXCEPTIONS),
@@ -75,7 +75,7 @@ LINUX = System(
     start_threads=_START_POSIX_THREADS,
     has_dso_handles=True,
 )
-MACOS = System(
+MACOS = OperatingSystem(
     name="macOS",
     back_end="posix",
     features=(),
@@ -88,7 +88,7 @@ MACOS = System(
     start_threads=_START_POSIX_THREADS,
     needs_self_test=True,
 )
-WINDOWS = System(
+WINDOWS = OperatingSystem(
     name="Windows",
     back_end="windows",
     features=(),

@@ -19,7 +19,7 @@ def start(is_orphaned: Callable[[], bool], is_too_large: Callable[[], bool]) -> 
 
 
 def die_after(seconds: float, of_cpu_time: bool) -> None:
-    """Zero disarms it."""
+    """Have this process end after so many seconds. Zero cancels that."""
     global _deadline
     clock = time.process_time if of_cpu_time else time.monotonic
     _deadline = clock, clock() + (seconds or math.inf)

@@ -38,7 +38,7 @@ class Parameter(NamedTuple):
 
     @property
     def is_argument(self) -> bool:
-        """Whether Python passes it."""
+        """Whether Python passes it, and not the thunk."""
         return self.role not in ("length", "cancel")
 
     def __str__(self) -> str:
@@ -66,7 +66,7 @@ class Signature(NamedTuple):
 
     @property
     def outputs(self) -> tuple[Type, ...]:
-        """Those of its ufunc."""
+        """The types of the outputs of its ufunc."""
         return self.result.fields if self.result.kind == "tuple" else (self.result,)
 
     @property

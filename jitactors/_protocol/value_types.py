@@ -119,6 +119,7 @@ class Type(NamedTuple):
         return self.ir == actual.ir
 
     def passed_as(self, actual: "Type") -> "Type":
+        """The IR's type that this one `fits`, with the signs that were declared."""
         if self.kind in _AGGREGATES and self.kind != "tuple":
             return self
         fields = tuple(map(Type.passed_as, self.fields, actual.fields))
@@ -153,7 +154,7 @@ _IR_NAMES = {"float": "f32", "double": "f64"}
 
 
 def declared(text: str, is_result: bool = False) -> Type:
-    """Raise ValueError if it is none."""
+    """Read a type as a signature declares it, or raise ValueError."""
     if is_result and text == "bytes":
         return Type("bytes", 1, fields=(item("u8"),))
     if is_result and (found := _NEW_ARRAY.fullmatch(text)):
@@ -175,7 +176,7 @@ def declared(text: str, is_result: bool = False) -> Type:
 
 
 def item(text: str) -> Type:
-    """That of an array."""
+    """Read the type of an array's items, or raise ValueError."""
     if text.startswith(("{", "(", "<")):
         raise ValueError(f"there are no arrays of structs such as {text}; pass the buffer as a ptr")
     if (found := _ONLY_ITEMS.get(text)) is None:
@@ -198,7 +199,7 @@ def arrow_item(text: str) -> Type:
 
 
 def from_ir(text: str) -> Type:
-    """Raise ValueError, with a noun for the type, if Python has no value for it."""
+    """Read a type of the IR. If Python has no value for it, raise ValueError with a noun for it."""
     if found := _IR_STACK_ALIGNED.fullmatch(text):
         if not ((plain := from_ir(found[1])).memory or plain.fields):
             raise ValueError(text)

@@ -13,7 +13,7 @@ _PR_SET_PDEATHSIG = 1
 
 
 def confine(parent: int, memory_limit: int, niceness: int) -> None:
-    """This process is killed when the thread that started it ends."""
+    """Limit this process, and have it killed when the thread that started it ends."""
     libc().prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
     if os.getppid() != parent:  # it ended before we asked
         os._exit(1)
@@ -32,7 +32,7 @@ def confine(parent: int, memory_limit: int, niceness: int) -> None:
 
 
 def die_after(seconds: float, of_cpu_time: bool) -> None:
-    """Zero disarms it."""
+    """Have this process end after so many seconds. Zero cancels that."""
     signal.setitimer(signal.ITIMER_PROF if of_cpu_time else signal.ITIMER_REAL, seconds)
 
 

@@ -21,7 +21,7 @@ _RTLD_DL_SYMENT, _RTLD_DL_LINKMAP, _RTLD_DI_LINKMAP = 1, 2, 2
 _STT_OBJECT = _MFD_CLOEXEC = 1
 
 
-class Definition(NamedTuple):
+class _Location(NamedTuple):
     """Where an address lies."""
 
     library: int  # as `_identity` gives it
@@ -50,7 +50,7 @@ def interposes(first: int, found: int, handle: int) -> bool:
     It must where everything else uses it: a preloaded malloc, or the executable's copy of a
     variable. Only a listed library's own definitions override the rest of the process.
     """
-    winner, loser = _definition_at(first), _definition_at(found)
+    winner, loser = _locate(first), _locate(found)
     if winner is None or loser is None:
         return False
     return (
@@ -63,23 +63,23 @@ def interposes(first: int, found: int, handle: int) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def is_thread_local(address: int) -> bool:
-    """For what `find_symbol` found: each thread's copy lies outside every library's file."""
-    return _definition_at(address) is None
+    """Whether `find_symbol` found a thread-local, whose copies lie outside every library."""
+    return _locate(address) is None
 
 
 def is_function(address: int) -> bool:
-    found = _definition_at(address)
+    found = _locate(address)
     return bool(found and not found.is_data)
 
 
 def defines(handle: int, name: str) -> bool:
-    """Whether the library itself has it, and not just one that it links to."""
-    found = _definition_at(find_symbol(handle, name))
+    """Whether the library itself defines a name, and not just one that it links to."""
+    found = _locate(find_symbol(handle, name))
     return bool(found and found.library == _identity(handle))
 
 
 def open_from_memory(contents: bytes) -> int:
-    """Its file stays open, under a path that a debugger can read."""
+    """Open a library from bytes. Its file stays open, under a path that a debugger can read."""
     file = checked(libc().memfd_create(b"jitactors debugger", _MFD_CLOEXEC))
     try:
         os.write(file, contents)
@@ -96,14 +96,14 @@ def _identity(handle: int) -> int:
     return entry.value
 
 
-def _definition_at(address: int) -> Definition | None:
-    """None if no library's file covers the address, as for a thread-local."""
+def _locate(address: int) -> _Location | None:
+    """Find the library and the symbol at an address, or return None if no library covers it."""
     info, library, symbol = (ctypes.c_size_t * 4)(), ctypes.c_size_t(), ctypes.c_size_t()
     if not libc().dladdr1(address, info, ctypes.byref(library), _RTLD_DL_LINKMAP):
         return None
     libc().dladdr1(address, info, ctypes.byref(symbol), _RTLD_DL_SYMENT)
     kind = ctypes.string_at(symbol.value, 5)[4] & 15 if symbol.value else None
-    return Definition(library.value, kind == _STT_OBJECT)
+    return _Location(library.value, kind == _STT_OBJECT)
 
 
 def library_at(address: int) -> int:

@@ -46,8 +46,8 @@ def _write_at(descriptor: int, offset: int, data: bytes) -> None:
         data, offset = data[written:], offset + written
 
 
-class _Code:
-    """Blocks share its pages, since it writes to them while threads run there."""
+class _CodePages:
+    """Pages that are written through a file while threads run there, so blocks can share them."""
 
     grain = 16
     _file: Descriptor
@@ -58,7 +58,7 @@ class _Code:
         self._after_write = [] if call is None else [_instruction_barrier(call)]
 
     def write(self, address: int, data: bytes) -> None:
-        """Any thread may run it once this returns."""
+        """Write code, which any thread may run once this returns."""
         if not data:
             return
         _write_at(self._descriptor(), address - self._origin, data)
@@ -77,7 +77,7 @@ class _Code:
         raise NotImplementedError
 
 
-class SharedCode(_Code):
+class SharedCode(_CodePages):
     """Read-and-execute pages backed by a memory file. Writes go to the file, never to a mapping."""
 
     def __init__(self, address: int, size: int) -> None:
@@ -92,7 +92,7 @@ class SharedCode(_Code):
             raise
 
     def _open(self, snapshot: list[tuple[int, bytes]]) -> None:
-        """Fill a new file before it is mapped, since threads may be running the code."""
+        """Move to a new file. It is filled before it is mapped, since threads may be running."""
         # Through libc: a Python that was built against an old one has no os.memfd_create.
         self._file = Descriptor(checked(libc().memfd_create(b"jitactors", _MFD_CLOEXEC)))
         try:
@@ -105,7 +105,7 @@ class SharedCode(_Code):
             raise
 
     def _reopen(self) -> None:
-        """The mapping outlives the descriptor, so copy the code from there."""
+        """Replace a file that the application has closed, with a copy of what is still mapped."""
         offsets = range(0, self._end, PAGE_SIZE)
         copies = ((each, ctypes.string_at(self._origin + each, PAGE_SIZE)) for each in offsets)
         self._open([(offset, page) for offset, page in copies if page.strip(b"\0")])
@@ -119,7 +119,7 @@ class SharedCode(_Code):
         checked(libc().mmap(self._origin + offset, size, access, flags, self._file.number, offset))
 
     def _cope_with_emulators(self) -> None:
-        """One may keep its translation of code after the file changes. Test for that."""
+        """Test whether an emulator keeps its translation of code after the file changes."""
         start = self._origin
         no_error = ctypes.c_size_t.from_buffer_copy(ctypes.pythonapi["PyErr_Occurred"]).value
         for code in (HOST.thread_pointer, HOST.trampoline(0, no_error)):  # not null, and then null
@@ -158,7 +158,7 @@ class SharedCode(_Code):
         self._open(snapshot)
 
 
-class AnonymousCode(_Code):
+class AnonymousCode(_CodePages):
     """Read-and-execute pages with no file, written as a debugger writes them.
 
     `perf` consults a perf map only for such pages. Hardened kernels forbid the writes.

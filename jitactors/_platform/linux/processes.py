@@ -16,12 +16,12 @@ from ..posix.processes import set_thread_value as set_thread_value
 
 
 def usable_cores() -> int:
-    """What affinity and CPU quotas allow."""
+    """Count the cores that affinity and CPU quotas allow."""
     return min([len(os.sched_getaffinity(0)), *cpu_quotas()])
 
 
 def cpu_quotas(groups: str = "/proc/self/cgroup", root: str = "/sys/fs/cgroup") -> Iterator[int]:
-    """In whole cores, for this process's control groups and all above them."""
+    """Yield the quota, in whole cores, of each control group that contains this process."""
     for line in _text(groups).splitlines():
         _, controllers, path = line.split(":", 2)
         parts = path.rstrip("/").split("/")

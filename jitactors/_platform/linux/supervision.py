@@ -14,7 +14,7 @@ from ..posix.supervision import is_fault as is_fault
 
 
 class Timer(io.FileIO):
-    """It becomes readable when its time is up. That is real time."""
+    """A timer of real time, whose descriptor becomes readable when it expires."""
 
     def __init__(self) -> None:
         flags = os.O_CLOEXEC | os.O_NONBLOCK
@@ -26,7 +26,7 @@ class Timer(io.FileIO):
         checked(libc().timerfd_settime(self.fileno(), 0, setting, None))
 
     def has_expired(self) -> bool:
-        """It says so once."""
+        """Whether it has expired since this was last asked."""
         return bool(self.read(8))
 
     def disown(self) -> None:
@@ -38,7 +38,7 @@ def is_timeout(status: int) -> bool:
 
 
 def cpu_time(pid: int) -> int | None:
-    """Another process's, in nanoseconds, or None if the system does not say."""
+    """Return a process's CPU time in nanoseconds, or None if the system does not say."""
     clock = ctypes.c_int()
     with contextlib.suppress(OSError):
         if not libc().clock_getcpuclockid(pid, ctypes.byref(clock)):

@@ -5,7 +5,7 @@ import select
 
 
 class Channel:
-    """It is inherited, and `name` is its number."""
+    """An inherited socket. `name` is the number of its descriptor."""
 
     def __init__(self, name: str) -> None:
         self._descriptor = int(name)

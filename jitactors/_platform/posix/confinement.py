@@ -12,7 +12,7 @@ _MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
 def confine(parent: int, memory_limit: int, niceness: int) -> None:
-    """macOS enforces no limit on a process's memory."""
+    """Limit this process. A thread watches its memory, since macOS enforces no limit on that."""
     os.nice(niceness)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     ceiling = private_bytes() + memory_limit
@@ -20,7 +20,7 @@ def confine(parent: int, memory_limit: int, niceness: int) -> None:
 
 
 def private_bytes() -> int:
-    """POSIX gives only the most that has ever been resident."""
+    """Return the most memory that has ever been resident, which is all that POSIX tells."""
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _MAXRSS_UNIT
 
 

@@ -14,7 +14,7 @@ COMPANIONS: dict[str, tuple[str, ...]] = {}
 
 
 def find_symbol(handle: int, name: str) -> int:
-    """Its address, or 0. A name that IR gives as the assembler has it may start with one more _."""
+    """Return a symbol's address, or 0. A name in the assembler's form may have one more _."""
     handle, encoded = (handle or libc()._handle) % 2**64, name.encode(errors="surrogateescape")
     address: int = libc().dlsym(handle, encoded)
     if not address and SYSTEM.mangling == "m:o" and name.startswith("_"):

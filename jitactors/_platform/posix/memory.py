@@ -34,11 +34,11 @@ def unmap(address: int, size: int) -> None:
 
 
 def commit(address: int, size: int) -> None:
-    """Mapped pages are ready for use."""
+    """Do nothing, since mapped pages are ready for use."""
 
 
 def discard_pages(address: int, size: int) -> None:
-    """They read as zero afterwards, which no advice to the kernel promises."""
+    """Map fresh pages over these, since no advice to the kernel promises that they read as zero."""
     if _map(address, size, MAP_FIXED) == -1:
         libc().mprotect(address, size, mmap.PROT_READ | mmap.PROT_WRITE)
         zero_data(address, size)

@@ -11,7 +11,7 @@ def usable_cores() -> int:
 
 
 def hardware_capabilities() -> tuple[int, int]:
-    """The kernel's two words of them, on Linux. Elsewhere nothing asks."""
+    """Return Linux's AT_HWCAP and AT_HWCAP2. No other system needs them."""
     return (libc().getauxval(16), libc().getauxval(26)) if hasattr(libc(), "getauxval") else (0, 0)
 
 
@@ -28,11 +28,10 @@ def set_thread_value(key: int, value: int) -> None:
 
 
 def environment() -> int:
-    """The address of the C library's array of strings."""
+    """Return the address of the C library's array of environment strings."""
     if hasattr(libc(), "_NSGetEnviron"):  # macOS, where only an executable can name the variable
-        return int(
-            ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_size_t))(("_NSGetEnviron", libc()))()[0]
-        )
+        place = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_size_t))(("_NSGetEnviron", libc()))
+        return int(place()[0])
     return ctypes.c_size_t.in_dll(libc(), "environ").value
 
 
@@ -41,5 +40,5 @@ def flush_c_streams() -> None:
 
 
 def stack_extent() -> tuple[int, int]:
-    """The calling thread's stack is not known here."""
+    """Return zeros, which say that the calling thread's stack is not known."""
     return 0, 0

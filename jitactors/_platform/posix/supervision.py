@@ -16,7 +16,7 @@ class Child:
     """A process, a socket to it, and a socket with its standard error that ends when it does."""
 
     def __init__(self, command: list[str]) -> None:
-        """The name of its channel is added to the command."""
+        """Run the command, with the number of its socket as one more argument."""
         with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
             self.socket, remote = sockets.pair(ours, theirs)
             self.errors, remote_errors = sockets.pair(ours, theirs)
@@ -35,7 +35,7 @@ class Child:
             ours.pop_all()
 
     def finish(self) -> None:
-        """Once it has ended: have all of its words reach `errors`."""
+        """Once the process has ended, wait for all its output to reach `errors`."""
 
 
 def is_timeout(status: int) -> bool:
@@ -43,10 +43,10 @@ def is_timeout(status: int) -> bool:
 
 
 def is_fault(status: int) -> bool:
-    """Whether it ended by itself, and was not killed from outside."""
+    """Whether a worker ended by itself, and was not killed from outside."""
     return status > 0 or any(-status == getattr(signal, name) for name in _OWN_FAULTS)
 
 
 def cpu_time(pid: int) -> int | None:
-    """macOS does not say."""
+    """Return None, since macOS does not tell another process's CPU time."""
     return None

@@ -17,7 +17,7 @@ _NO_DIALOGUES = 0x8003  # for a crash, which would keep the worker waiting
 
 
 class Channel:
-    """A socket cannot be inherited, so its description comes on standard input."""
+    """The worker's socket. It cannot be inherited, so its description comes on standard input."""
 
     def __init__(self, name: str) -> None:
         self._socket = socket.fromshare(sys.stdin.buffer.read())

@@ -24,9 +24,8 @@ def open_library(name: str) -> int:
     """Open a library by path, file name or linker name. It is never closed."""
     if name in _IN_THE_C_LIBRARY:
         name = SYSTEM.runtime_libraries[0]
-    return ctypes.CDLL(
-        name if os.path.splitext(name)[1] else SYSTEM.library_file.format(name)
-    )._handle
+    file = name if os.path.splitext(name)[1] else SYSTEM.library_file.format(name)
+    return ctypes.CDLL(file)._handle
 
 
 def is_absent(error: OSError) -> bool:

@@ -2,6 +2,7 @@
 
 import ctypes
 
+from ..posix.processes import stack_extent as stack_extent
 from ..posix.processes import usable_cores as usable_cores
 from .kernel import checked, kernel
 
@@ -19,19 +20,13 @@ def set_thread_value(key: int, value: int) -> None:
 
 
 def environment() -> int:
-    """The address of the C library's array of strings."""
-    ctypes.CDLL("ucrtbase").getenv(b"PATH")  # which makes that array, if there is none yet
-    place = ctypes.CFUNCTYPE(ctypes.POINTER(ctypes.c_size_t))(
-        ("__p__environ", ctypes.CDLL("ucrtbase"))
-    )
+    """Return the address of the C library's array of environment strings."""
+    library = ctypes.CDLL("ucrtbase")
+    library.getenv(b"PATH")  # which makes that array, if there is none yet
+    place = ctypes.CFUNCTYPE(ctypes.POINTER(ctypes.c_size_t))(("__p__environ", library))
     return int(place()[0])
 
 
 def flush_c_streams() -> None:
     for library in ("ucrtbase", "msvcrt"):
         ctypes.CDLL(library).fflush(None)
-
-
-def stack_extent() -> tuple[int, int]:
-    """The calling thread's stack is not known here."""
-    return 0, 0

@@ -48,19 +48,19 @@ class Child:
             ours.pop_all()
 
     def _forward(self, errors: socket.socket) -> None:
-        """An event loop cannot wait for a pipe."""
+        """Copy the process's output to a socket, since an event loop cannot wait for a pipe."""
         with errors, self.popen.stdout as pipe, contextlib.suppress(OSError):
             while words := pipe.read1():
                 errors.sendall(words)
 
     def finish(self) -> None:
-        """Once it has ended: have all of its words reach `errors`."""
+        """Once the process has ended, wait for all its output to reach `errors`."""
         kernel.CloseHandle(self._job)
         self._forwarder.join(1)
 
 
 def _new_job(stack: contextlib.ExitStack) -> int:
-    """Its processes end when its last handle closes, as it does when this process ends."""
+    """Make a job object, whose processes end when this one does and so closes its handle."""
     stack.callback(kernel.CloseHandle, job := checked(kernel.CreateJobObjectW(0, 0)))
     limits = (ctypes.c_uint64 * 18)(0, 0, _KILL_ON_CLOSE)
     checked(kernel.SetInformationJobObject(job, _EXTENDED_LIMITS, limits, ctypes.sizeof(limits)))
@@ -68,5 +68,5 @@ def _new_job(stack: contextlib.ExitStack) -> int:
 
 
 def is_fault(status: int) -> bool:
-    """Whoever kills a process picks its status, so this can only guess. Python fails with 1."""
+    """Guess whether a worker ended by itself: a killer picks the status. Python fails with 1."""
     return status in (1, _ABORTED) or status >= _FIRST_EXCEPTION
