@@ -1,5 +1,6 @@
 """The Jit for asyncio. Its actors run under trio in a thread; its handles are the usual ones."""
 
+import contextlib
 import contextvars
 import functools
 from collections.abc import AsyncIterator, Callable
@@ -76,17 +77,25 @@ async def _wait(request: Pending, cancel: Callable[[], object]) -> Any:
     task = asyncio.current_task()
     assert task is not None
     earlier, cancellation = task.cancelling(), None
-    done = asyncio.wrap_future(request.done)
-    while not done.done():
+    loop, done = task.get_loop(), asyncio.Event()
+
+    def wake() -> None:  # after the request's hooks, which take the same way
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(done.set)
+
+    request.wake = wake
+    if request.has_finished:
+        wake()
+    while not done.is_set():
         try:
-            await asyncio.wait([done])
+            await done.wait()
         except asyncio.CancelledError as error:
             cancellation = error.args
             cancel()
     if cancellation is not None:
         if not request.values:
             raise asyncio.CancelledError(*cancellation)
-        task.get_loop().call_soon(_cancel_again, task, earlier, cancellation)
+        loop.call_soon(_cancel_again, task, earlier, cancellation)
     return request.take()
 
 

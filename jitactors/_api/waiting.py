@@ -7,20 +7,19 @@ handle would outlive its drop, and an error would form a cycle with its tracebac
 import functools
 import queue
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import Any
 
 
 class Pending:
-    """`done` always ends. By then there is a value or an error, or else nothing took effect."""
+    """It always finishes. By then there is a value or an error, or else nothing took effect."""
 
     def __init__(self) -> None:
-        self.done: Future[None] = Future()
-        self.done.set_running_or_notify_cancel()  # so that asyncio cannot cancel it
         self.values: list[Any] = []
         self.errors: list[BaseException] = []
         self.has_finished = False
         self._hooks: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
+        # An event loop puts its own here, and then checks `has_finished`. So one sees the other.
+        self.wake: Callable[[], object] = functools.partial(self._hooks.put, None)
 
     # In the Jit's thread
 
@@ -29,10 +28,8 @@ class Pending:
         self._hooks.put(functools.partial(function, *arguments))
 
     def finish(self) -> None:
-        if not self.has_finished:
-            self.has_finished = True
-            self.done.set_result(None)
-            self._hooks.put(None)
+        self.has_finished = True
+        self.wake()
 
     # In the caller's
 
@@ -49,7 +46,7 @@ class Pending:
         return self.take()
 
     def _wait(self) -> None:
-        # Not on `done`, whose lock is written in Python, where Ctrl-C can break it.
+        # Not on a threading.Event, whose lock is written in Python, where Ctrl-C can break it.
         while not (self.has_finished and self._hooks.empty()):
             if hook := self._hooks.get():
                 hook()
