@@ -123,9 +123,10 @@ def _take_call(
     body: Body, block: BasicBlock, start: int, end: int
 ) -> tuple[Instruction, BasicBlock]:
     """End the block before a call. Return the call, and the block that its result goes to."""
-    start, end = block.start + start, block.start + end
+    end += block.start
     is_last = end == len(block.lines)
     join = body.split_normal_edge(block) if is_last else body.split({block: end})[block]
+    start += block.start  # only now: a split rewrites the phis of a block that loops to itself
     call, block.lines = Instruction(block.lines[start:]), block.lines[: start - len("\n  ")]
     return call, join
 
