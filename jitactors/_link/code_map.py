@@ -73,7 +73,6 @@ class LoadedImage:
         return Frame.of(name, file, line) if line else Frame.of(name)
 
 
-Code = LoadedImage
 _NO_CODE = LoadedImage(0, 0, Description((), []))
 
 

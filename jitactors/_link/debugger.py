@@ -55,9 +55,6 @@ class SymbolFile:
         _change(_UNREGISTER, self)
 
 
-Entry = SymbolFile
-
-
 def register(image: Image, bases: Sequence[int]) -> list[SymbolFile]:
     """Show an image to debuggers, once its code has been written."""
     files = [
