@@ -89,7 +89,7 @@ class _Letter:
 
 
 class Ingress:
-    """Finalizers and other threads cannot await, so they post here. It forwards in order."""
+    """A queue for finalizers and other threads, which cannot await. It forwards in order."""
 
     def __init__(self) -> None:
         self.token = trio.lowlevel.current_trio_token()
@@ -210,11 +210,10 @@ fork.on_fork(after_in_child=_reset_in_child)
 class Mailbox:
     """An actor's address: the sending end of its channel."""
 
-    __slots__ = ("_channel", "_replies", "ingress")
+    __slots__ = ("_channel", "ingress")
 
     def __init__(self, channel: trio.MemorySendChannel[Any], ingress: Ingress) -> None:
         self._channel = channel
-        self._replies = ReplyChannels()
         self.ingress = ingress
 
     def send(self, message: object) -> None:
@@ -231,15 +230,10 @@ class Mailbox:
 
     async def ask(self, make: Callable[..., object], *arguments: object) -> Any:
         """Send `make(reply_to, *arguments)`, and return or raise the reply."""
-        channel, box = self._replies.take(), []
-        try:
-            self.send(make(request := ReplyTo(channel[0]), *arguments))
-            while (received := await channel[1].receive())[0] is not request:
-                received.clear()  # a second reply to an earlier one
-            box = received
-        finally:
-            self._replies.give_back(channel, has_reply=bool(box))
-        return unpack(box)
+        send, receive = open_channel()
+        with receive:
+            self.send(make(ReplyTo(send), *arguments))
+            return unpack(await receive.receive())
 
 
 async def wait_for_thread(

@@ -31,16 +31,6 @@ async def _protected(
         unexpected(error)
 
 
-async def reply_with(
-    give: Callable[[object], None], function: Callable[..., Awaitable[object]], *args: Any
-) -> None:
-    """Give what the function returns, or else its failure."""
-    try:
-        give(await function(*args))
-    except Exception as error:
-        give(as_failure(error))
-
-
 async def all_of(*steps: Callable[[], Awaitable[object]]) -> None:
     """Run them side by side. The first exception cancels the rest, and is raised by itself."""
     failures: list[Exception] = []
@@ -74,7 +64,7 @@ async def sleep_in_real_time(seconds: float) -> None:
 
 
 def traceback_text(error: Exception) -> str:
-    """For the log. A record may be kept, and the traceback itself has frames that hold handles."""
+    """Format a traceback for the log, which may keep a record: its frames would hold handles."""
     return "".join(traceback.format_exception(error)).rstrip()
 
 
@@ -88,7 +78,7 @@ def unexpected(error: Exception) -> JitError:
 
 
 def as_failure(error: Exception) -> JitError:
-    """The error for a request, whatever it met. It holds no frames."""
+    """Return the JitError for a request that met this exception. It holds no frames."""
     if not isinstance(error, JitError):
         return unexpected(error)
     error.__traceback__ = error.__context__ = None

@@ -8,6 +8,7 @@ overwrite each other's entry lose only some speed.
 """
 
 import contextlib
+import hashlib
 import marshal
 import os
 import zlib
@@ -22,7 +23,6 @@ from .._protocol.patterns import pattern
 from .._protocol.profiles import Sample
 
 SIZE_LIMIT = 256 << 20
-PROMOTIONS, _PROFILE = "promotions", "profile"  # kinds of entry
 
 _ENTRY_LIMIT = SIZE_LIMIT // 4
 _CHECKSUM_SIZE = 32
@@ -34,9 +34,6 @@ class Cache:
     """One folder, as one worker uses it."""
 
     def __init__(self, folder: str, target: Target, warn: Callable[[str], None]) -> None:
-        import hashlib  # a few milliseconds that workers with no cache are spared
-
-        self._sha256 = hashlib.sha256
         self._folder = folder
         self._salt = target.toolchain, target.processor, sorted(vector_routines.lacking())
         self._warn = warn
@@ -45,7 +42,10 @@ class Cache:
 
     def key(self, unit: CompileUnit, kind: str = "build") -> str:
         # Version 2 has no back-references, whose use depends on reference counts.
-        return self._sha256(marshal.dumps((*self._salt, kind, *unit), 2)).hexdigest() + ".jit"
+        return hashlib.sha256(marshal.dumps((*self._salt, kind, *unit), 2)).hexdigest() + ".jit"
+
+    def promotions_key(self, unit: CompileUnit) -> str:
+        return self.key(unit, "promotions")
 
     def find(self, key: str) -> Cached | None:
         packed = self.get(key)
@@ -70,13 +70,13 @@ class Cache:
         return list(map(Compiled.unpack, self.get(key) or []))
 
     def recall(self, unit: CompileUnit) -> History:
-        promotions = self._promotions(self.key(unit, PROMOTIONS))
-        heat, *_ = (promotions and self.get(self.key(unit, _PROFILE))) or (0,)
+        promotions = self._promotions(self.promotions_key(unit))
+        heat, *_ = (promotions and self.get(self.key(unit, "profile"))) or (0,)
         return History(heat, promotions)
 
     def exchange_profile(self, unit: CompileUnit, sample: Sample) -> list[tuple[bytes, Any]]:
         """Store a sample if it is the fullest. Otherwise return that one's words and addresses."""
-        key = self.key(unit, _PROFILE)
+        key = self.key(unit, "profile")
         if (stored := self.get(key)) and stored[0] > sample.heat:
             return [(zlib.decompress(stored[1]), stored[2])]
         self.put(key, (sample.heat, zlib.compress(sample.words, 1), sample.addresses))
@@ -85,7 +85,7 @@ class Cache:
     # Entries
 
     def _checksum(self, name: str, payload: bytes) -> bytes:
-        return self._sha256(name.encode() + payload).digest()
+        return hashlib.sha256(name.encode() + payload).digest()
 
     def _opened(self) -> contextlib.closing[folders.Folder]:
         """Open the folder afresh, so that its permissions are checked at each use."""

@@ -14,7 +14,6 @@ from .._protocol.image import DIRECT, MERGED, PARTITIONED
 from .._protocol.orders import Compiled, CompileUnit, Failure, Split
 from .._protocol.profiles import Sample
 from . import build, passes
-from .cache import PROMOTIONS, Cache
 from .ir import intake, sources
 from .llvm.binding import Context, tidy
 from .passes import libraries
@@ -36,15 +35,18 @@ _T = TypeVar("_T")
 
 
 class Server:
-    """Answers one worker's orders. It imports a route at first need, so that it starts sooner."""
+    """Answers one worker's orders. It imports a part at first need, so that it starts sooner."""
 
     def __init__(self, settings: orders.WorkerSettings) -> None:
         self._is_background = settings.background
         self._warnings: list[str] = []
         self._bugs: list[str] = []
         self.context = _context_for(settings)
-        folder, warn = settings.cache_dir, self._warnings.append
-        self._cache = Cache(folder, self.context.target, warn) if folder else None
+        self._cache = None
+        if settings.cache_dir:
+            from .cache import Cache
+
+            self._cache = Cache(settings.cache_dir, self.context.target, self._warnings.append)
         self._promoter: Any = None
         self._promoter_bytes = 0  # what keeping its source may take, which is no leak
         gc.freeze()
@@ -190,7 +192,7 @@ class Server:
         earlier = self._cache.exchange_profile(unit, sample) if self._cache else []
         continued, hot = promoter.splits(sample, earlier)
         if self._cache and hot:
-            hot = hot._replace(cache_key=self._cache.key(unit, PROMOTIONS))
+            hot = hot._replace(cache_key=self._cache.promotions_key(unit))
         return [continued, hot]
 
     def _read_library(self, key: bytes, unit: CompileUnit) -> bool:

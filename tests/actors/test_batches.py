@@ -22,12 +22,12 @@ def run_out_of_time(monkeypatch):
     """Ring the worker's own timer as it is sent certain orders, and list those orders."""
 
     def when(is_slow):
-        def send_ahead(process, order):
+        def exchange(process, order, patience):
             if is_slow(order.order):
                 slow.append(order.order)
                 stopped.append(process)
                 os.kill(process.pid, signal.SIGSTOP)
-            real(process, order)
+            return real(process, order, patience)
 
         async def receive(process, patience):  # not sooner, or it could seem to have died idle
             if process in stopped:
@@ -36,8 +36,8 @@ def run_out_of_time(monkeypatch):
                     os.kill(process.pid, number)
             return await real_receive(process, patience)
 
-        slow, stopped, real, real_receive = [], [], Process.send_ahead, Process._receive
-        monkeypatch.setattr(Process, "send_ahead", send_ahead)
+        slow, stopped, real, real_receive = [], [], Process.exchange, Process._receive
+        monkeypatch.setattr(Process, "exchange", exchange)
         monkeypatch.setattr(Process, "_receive", receive)
         return slow
 
@@ -87,13 +87,13 @@ async def test_slow_glue_fails_only_the_source_that_needs_it(run_out_of_time):
 
 
 async def test_many_thunks_are_shared_among_the_workers(monkeypatch):
-    def send_ahead(process, order):
+    def exchange(process, order, patience):
         if "i23" in str(keys := getattr(order.order, "keys", ())):
             sizes.append(len(keys))
-        real(process, order)
+        return real(process, order, patience)
 
-    sizes, real, widths = [], Process.send_ahead, range(2, 42)
-    monkeypatch.setattr(Process, "send_ahead", send_ahead)
+    sizes, real, widths = [], Process.exchange, range(2, 42)
+    monkeypatch.setattr(Process, "exchange", exchange)
     source = "".join(f"define i64 @f{n}(i23, i{n}, i29) {{ ret i64 {n} }}" for n in widths)
     async with jitactors.open_jit(compilers=2) as jit:
         module = await jit.compile(source, opt=0)

@@ -86,17 +86,18 @@ def test_ctrl_c_just_after_the_event_loops_lock_is_taken_leaves_it_free():
 def test_a_fork_while_a_worker_starts_inherits_none_of_its_ends():
     """A child that kept the pipe on which Popen waits would stop the Jit for as long as it ran."""
     output = run_script("""
-        import os, subprocess, threading, time, warnings, jitactors
+        import os, subprocess, threading, warnings, jitactors
         from tests.support import PATIENCE, constant
         warnings.simplefilter("ignore")
 
         def start_slowly(*arguments):
             starting.set()
-            time.sleep(0.1)
+            assert forking.wait(PATIENCE)
             return start(*arguments)
 
-        starting, (wait, release) = threading.Event(), os.pipe()
+        starting, forking, (wait, release) = threading.Event(), threading.Event(), os.pipe()
         with jitactors.blocking.open_jit(compilers=1) as jit:
+            os.register_at_fork(before=forking.set)  # which runs before the library's own hook
             start, subprocess._fork_exec = subprocess._fork_exec, start_slowly
             subprocess._USE_POSIX_SPAWN = False
             module = jit.compile(constant(1), opt="tiered")

@@ -3,7 +3,9 @@
 Between a swap and its reply there is no await. So one that fails or is cancelled changed nothing.
 """
 
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Executor
+from typing import Any
 
 import trio
 
@@ -12,13 +14,13 @@ from ..._protocol.orders import CompileUnit, Target, WorkerSettings
 from ..._protocol.tenants import Account, Tally
 from ..._runtime.lifetime.lifetimes import Membership, Owner
 from .. import messages as m
+from ..jobs import JobGroup
 from ..mailbox import Inbox, Mailbox, ReplyTo
 from ..records import CompilerStatistics
 from ..remote.transport import Transport
-from ..tasks import reply_with, spawn
+from ..tasks import as_failure, spawn
 from ..ticket import Ticket
 from .building import Building
-from .jobs import JobGroup
 from .module_set import ModuleSet
 from .new_programs import NewPrograms
 from .pipeline import Pipeline
@@ -76,10 +78,9 @@ class Compiler:
                 self._modules.forget(message.id)
             case m.Assign(jobs, worker):
                 self._new_programs.start(JobGroup(self._groups, jobs), self._runners[worker])
-            case m.Work(order=order, worker=worker, is_shared=is_shared):
-                group, runner = JobGroup(self._groups, [message]), self._runners[worker]
-                runner.begin(order, [message], group)
-                spawn(self._nursery, _finish_work, group, runner, is_shared)
+            case m.Work(worker=worker):
+                group = JobGroup(self._groups, [message])
+                spawn(self._nursery, _do_work, message, group, self._runners[worker])
             case m.ModuleJob(request) | m.InspectUnit(request) | m.RemoteWork(request):
                 spawn(self._nursery, self._carry_out, JobGroup(self._groups, [message]), request)
             case m.Cancel(request) if request in self._groups:
@@ -100,11 +101,11 @@ class Compiler:
                 self._modules.renew_leases(modules)
                 reply_to.give(None)
             case m.Report(reply_to, account):
-                spawn(self._nursery, reply_with, reply_to.give, self._report, account)
+                spawn(self._nursery, _reply, reply_to, self._report, account)
             case m.ListModules(reply_to):
                 reply_to.give(self._modules.names())
             case m.Start(reply_to, worker):
-                spawn(self._nursery, reply_with, reply_to.give, self._target, worker)
+                spawn(self._nursery, _reply, reply_to, self._target, worker)
 
     def _withdraw(self, group: JobGroup, request: ReplyTo) -> None:
         group.withdraw(request)
@@ -181,7 +182,15 @@ class Compiler:
             worker.disown()
 
 
-async def _finish_work(group: JobGroup, runner: JobRunner, is_shared: bool) -> None:
-    for request, outcome in (await runner.finish(is_shared)).items():
-        group.answer(request, outcome)
+async def _reply(reply_to: ReplyTo, ask: Callable[[Any], Awaitable[object]], about: object) -> None:
+    try:
+        reply_to.give(await ask(about))
+    except Exception as error:
+        reply_to.give(as_failure(error))
+
+
+async def _do_work(work: m.Work, group: JobGroup, runner: JobRunner) -> None:
+    if group:
+        outcomes = await runner.run(work.order, group, [work.reply_to], work.is_shared)
+        group.answer(work.reply_to, outcomes.get(work.reply_to))
     runner.release()

@@ -21,11 +21,10 @@ from ..._runtime.linking.link_context import LinkContext
 from ..._runtime.linking.program_loader import Loaded
 from ..._runtime.loading import exports
 from .. import messages as m
+from ..jobs import JobGroup
 from ..mailbox import ReplyTo
 from ..tasks import as_failure, spawn
-from ..ticket import Ticket
 from .building import Building
-from .jobs import JobGroup
 from .module_set import ModuleSet
 from .pipeline import Pipeline, compiled_from
 from .runner import JobRunner
@@ -52,18 +51,19 @@ class NewPrograms:
         self._nursery = nursery
 
     def start(self, group: JobGroup, runner: JobRunner) -> None:
-        """Set the worker going at once, and leave the rest to a task."""
-        unbuilt = [job for job in group.values() if job.outcome is None]
-        if unbuilt and unbuilt[0].unit.is_large:  # which never has company
-            spawn(self._nursery, self._build_large, group, unbuilt[0].reply_to, runner)
-            return
-        if unbuilt:
-            runner.begin(BuildUnits([job.unit for job in unbuilt]), unbuilt, group)
-        spawn(self._nursery, self._build_small, group, runner)
+        job = next(iter(group.values()))
+        is_large = job.outcome is None and job.unit.is_large  # such a one never has company
+        build = self._build_large if is_large else self._build_small
+        spawn(self._nursery, build, group, list(group), runner)
 
-    async def _build_small(self, group: JobGroup, runner: JobRunner) -> None:
+    async def _build_small(self, group: JobGroup, given: list[ReplyTo], runner: JobRunner) -> None:
+        # Identical jobs wait to hear of each, even if it has been withdrawn already.
+        outcomes: _Outcomes = {request: None for request in given if request not in group}
         early = self._order_early_glue(group)
-        outcomes = await runner.finish()
+        if units := {request: job.unit for request, job in group.items() if job.outcome is None}:
+            outcomes |= await runner.run(
+                BuildUnits([*units.values()]), group, units, len(units) > 1
+            )
         with group:
             try:
                 ready = self._check(
@@ -72,17 +72,18 @@ class NewPrograms:
             finally:
                 self._builders.dispatcher.send(m.Built(tuple(outcomes.items())))
                 runner.release()
-                del outcomes
+                del outcomes, units
             await self._load(group, ready)
 
-    async def _build_large(self, group: JobGroup, request: Ticket, runner: JobRunner) -> None:
+    async def _build_large(self, group: JobGroup, given: list[ReplyTo], runner: JobRunner) -> None:
         """Build a large unit in steps, which go to whichever workers are free."""
+        [request] = given
         outcomes: _Outcomes = {request: None}
         runner.release()
         with group:
             try:
                 if job := group.get(request):
-                    builders = self._builders.serving(job.tenant, request)
+                    builders = self._builders.serving(job.tenant, job.reply_to)
                     building = Building(builders, job.unit, job.spec if job.imports else None)
                     outcomes[request] = await building.run(is_urgent=True)
             except Exception as error:  # which identical requests share

@@ -2,7 +2,6 @@
 
 import contextlib
 import signal
-from collections.abc import Iterator
 from typing import Any
 
 import trio
@@ -53,7 +52,6 @@ class Process:
         self.has_stalled = False
         self._reader = wire.FrameReader(copies_bytes=False)
         self._words = b""
-        self._unsent: tuple[memoryview, Iterator[bytes]] | None = None
         self._patience: float | None = None  # how long it may use no CPU, while it owes an answer
         self._stalled_for = 0.0
         self._cpu_time: int | None = None
@@ -72,28 +70,13 @@ class Process:
                 raise
         return self.target
 
-    def send_ahead(self, order: TimedOrder) -> None:
-        """Send what the socket takes at once. `exchange` does the rest."""
-        self._words = b""
-        frames = wire.frames(order, order.is_small)
-        data = memoryview(next(frames))
-        try:
-            sent = self._socket.send(data, NO_SIGNAL)
-        except OSError:
-            sent = 0
-        self._unsent = data[sent:], frames
-
     async def exchange(self, order: TimedOrder, patience: float) -> Answer:
         """Return the answer, or raise Died. A worker that uses no CPU for `patience` is killed."""
-        if self._unsent is None:
-            self.send_ahead(order)
-        assert self._unsent
-        (data, frames), self._unsent = self._unsent, None
+        self._words = b""
         self._expect(patience)
-        if data:
-            await self._send(data)
-        for frame in frames:
-            await trio.lowlevel.checkpoint()
+        for number, frame in enumerate(wire.frames(order, order.is_small)):
+            if number:
+                await trio.lowlevel.checkpoint()
             await self._send(memoryview(frame))
         answer: Answer = await self._receive(patience)
         return answer
@@ -144,7 +127,7 @@ class Process:
             self.kill()
 
     async def keep_time(self) -> None:
-        """Return when the worker has been killed. An idle worker has no ticks."""
+        """Kill the worker if it stalls or is doomed, and return. An idle worker has no ticks."""
         try:
             with contextlib.suppress(trio.ClosedResourceError):
                 while not (self._ending.locked() or self._timer.closed or self.has_stalled):
@@ -174,7 +157,7 @@ class Process:
                 await trio.lowlevel.wait_readable(self._errors)
 
     def _read_words(self) -> bool:
-        """Return whether there may be more."""
+        """Read some of its standard error, and return whether there may be more."""
         try:
             data = self._errors.recv(_READ_SIZE)
         except BlockingIOError:

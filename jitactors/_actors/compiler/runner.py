@@ -1,6 +1,6 @@
 """Run the dispatcher's jobs on one worker, and charge their tenants for it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import attrs
@@ -9,10 +9,10 @@ from ..._errors import CompileTimeout
 from ..._protocol.orders import Cached, Compiled, History, Order, TimedOrder
 from ..._protocol.tenants import Tally, Tenant
 from .. import messages as m
+from ..jobs import JobGroup
 from ..mailbox import Mailbox, ReplyTo
 from ..tasks import as_failure
 from ..ticket import Ticket
-from .jobs import JobGroup
 from .worker import RESTART_SECONDS, Worker
 
 
@@ -26,43 +26,37 @@ class _Payer(NamedTuple):
 
 
 class JobRunner:
-    """One of a compiler's three workers. Its users call `begin`, `finish` and `release` in turn."""
+    """One of a compiler's three workers. Whoever is given jobs for it must `release` it."""
 
     def __init__(
         self, worker: Worker, place: tuple[int, int], dispatcher: Mailbox, tally: Tally
     ) -> None:
         """`place` has the compiler's number, and m.FOREGROUND, m.BACKGROUND or m.SPARE."""
-        self.worker = worker
+        self._worker = worker
         self._place = place
         self._is_spare = place[1] == m.SPARE
         self._dispatcher = dispatcher
         self._tally = tally
-        self._begun: tuple[JobGroup, TimedOrder, list[_Payer]] | None = None
+        self._group: JobGroup | None = None  # that it is busy for
         self._returned: list[m.NewProgram | m.Work] = []
         self._seconds = 0.0
 
-    def begin(
-        self, order: Order[object], jobs: Sequence[m.NewProgram | m.Work], group: JobGroup
-    ) -> None:
-        """Set the worker going at once, on an order with a result for each of the jobs."""
-        limit = jobs[0].tenant.compile_timeout or self.worker.settings.compile_timeout
-        timed = TimedOrder(order, min(limit, m.SPARE_TIME_LIMIT) if self._is_spare else limit)
-        self.worker.begin(timed)
-        payers = [_Payer(e.reply_to, e.tenant, e.request, max(e.cost, 1)) for e in jobs]
-        self._begun = group, timed, payers
-
     def abandon(self, group: JobGroup) -> None:
         """Hurry the worker, if it is busy for this group, whose jobs have all been withdrawn."""
-        if self._begun and self._begun[0] is group:
-            self.worker.hurry()
+        if self._group is group:
+            self._worker.hurry()
 
-    async def finish(self, is_shared: bool = False) -> dict[ReplyTo, Any]:
-        """Return each job's result or error. A job that must be tried again leaves its group."""
-        if not self._begun:
-            return {}
-        group, order, payers = self._begun
-        results = await self._results(order, payers, is_shared or len(payers) > 1)
-        self._begun, outcomes = None, {}
+    async def run(
+        self, order: Order[object], group: JobGroup, requests: Collection[ReplyTo], is_shared: bool
+    ) -> dict[ReplyTo, Any]:
+        """Return the result or error for each request. One to try again leaves the group."""
+        jobs = map(group.__getitem__, requests)
+        payers = [_Payer(e.reply_to, e.tenant, e.request, max(e.cost, 1)) for e in jobs]
+        limit = payers[0].tenant.compile_timeout or self._worker.settings.compile_timeout
+        timed = TimedOrder(order, min(limit, m.SPARE_TIME_LIMIT) if self._is_spare else limit)
+        self._group = group
+        results = await self._results(timed, payers, is_shared)
+        self._group, outcomes = None, {}
         for payer, result in zip(payers, results, strict=True):
             if result is None and payer.job in group:
                 # A job that was alone already comes back only from the spare worker.
@@ -78,18 +72,18 @@ class JobRunner:
         self._returned, self._seconds = [], 0.0
 
     async def _results(self, order: TimedOrder, payers: list[_Payer], is_shared: bool) -> list[Any]:
-        restarts = self.worker.restarts
+        restarts = self._worker.restarts
         try:
-            return await self.worker.finish(order, is_shared or self._is_spare)
+            return await self._worker.carry_out(order, is_shared or self._is_spare)
         except Exception as error:
             failure, is_too_slow = as_failure(error), isinstance(error, CompileTimeout)
             may_pass = isinstance(error, m.Withdrawn) or (self._is_spare and is_too_slow)
             return [None] * len(payers) if may_pass or len(payers) > 1 else [failure]
         finally:
-            self._charge(payers, self.worker.restarts - restarts)
+            self._charge(payers, self._worker.restarts - restarts)
 
     def _charge(self, payers: list[_Payer], restarts: int) -> None:
-        worker, whole = self.worker, sum([each.cost for each in payers])
+        worker, whole = self._worker, sum([each.cost for each in payers])
         for _, tenant, request, cost in payers:
             self._tally.add(tenant.account, "seconds", worker.seconds * cost / whole)
             if request and request.is_traced:

@@ -79,14 +79,8 @@ class Worker:
         assert target is not None
         return target
 
-    def begin(self, order: TimedOrder) -> None:
-        """Start on an order, if that needs no waiting. The caller must `finish` it."""
-        if self._process and self._process.target and not self._turn.locked():
-            with contextlib.suppress(Exception):  # `finish` tries again
-                self._process.send_ahead(order)
-
     def hurry(self) -> None:
-        """Nobody wants the order that has begun: let it finish soon, or stop it."""
+        """Give the running order, which nobody wants, a moment to finish, and then stop it."""
         if self._hurried is None:
             self._hurried = trio.Event()
         if self._busy:
@@ -96,7 +90,7 @@ class Worker:
         if self._hurried is not None:
             await self._hurried.wait()
 
-    async def finish(self, order: TimedOrder, is_shared: bool = False) -> list[Any]:
+    async def carry_out(self, order: TimedOrder, is_shared: bool = False) -> list[Any]:
         """Return the order's results, or raise CompileError, or Withdrawn if it was stopped.
 
         An order that `is_shared` may run out of time through no fault of its jobs: it has several,
@@ -108,18 +102,19 @@ class Worker:
             await self._turn.acquire()
         self.seconds = self.cpu_seconds = 0.0
         try:
-            return await self._carry_out(order, is_shared)
+            return await self._with_libraries(order, is_shared)
         finally:
             self._turn.release()
             if self._hurried is not None:
                 self._hurried.set()
             self._busy = self._hurried = None
 
-    async def _carry_out(self, order: TimedOrder, is_shared: bool) -> list[Any]:
+    async def _with_libraries(self, order: TimedOrder, is_shared: bool) -> list[Any]:
+        """Send the order, after any library that the worker says it lacks."""
         while wanted := (answer := await self._attempt(order, is_shared)).missing_library:
             reading = orders.ReadLibrary(wanted, _library_unit(order.order, wanted))
             timed = TimedOrder(reading, self.settings.compile_timeout)
-            [result] = await self._carry_out(timed, is_shared)
+            [result] = await self._with_libraries(timed, is_shared)
             if isinstance(result, Failure):
                 raise result.error()
         return answer.results
@@ -234,7 +229,7 @@ class Worker:
                 _log.warning("%s", str(error))
 
     async def _recycle(self, old: Process) -> None:
-        """Start the successor first, so that no caller waits for it."""
+        """Replace a worn process. Its successor starts first, so that no caller waits for that."""
         try:
             successor = self._spawn()
             await successor.greet()

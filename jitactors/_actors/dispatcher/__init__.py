@@ -2,6 +2,6 @@
 
 `actor` is its message loop. `states` follows each request, and `turns` keeps each module's order.
 `backlog` holds what waits for a worker, `pool` gives it out, and `tier_turns` gives out turns for
-background builds. Both divide time among tenants by `shares`.
+background builds. Both divide time among tenants by `shares`, and `tuning` has their constants.
 `import_graph` refuses cycles, and says whose leases a replacement affects.
 """

@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, cast
 
 import attrs
@@ -13,18 +13,18 @@ from ..._runtime import doorbell
 from ..._runtime.lifetime.lifetimes import ModuleId
 from .. import messages as m
 from ..destructors import wait_for_destructors
+from ..jobs import JobGroup
 from ..mailbox import CHUNK, Inbox, Mailbox, ReplyTo, wait_for_thread
 from ..records import Statistics, statistics
 from ..tasks import as_failure, sleep_in_real_time, spawn
+from . import tuning
 from .import_graph import ImportGraph
 from .pool import WorkerPool
 from .states import RequestStates, State
 from .tier_turns import TierTurns
 from .turns import Turns
-from .waits import Waits
 
 _ROUNDS_OF_RETIREMENT = 8
-_BEFORE_ANOTHER_SPARE = 5.0  # seconds, after one could not start
 
 _log = logging.getLogger("jitactors")
 
@@ -50,12 +50,11 @@ class Dispatcher:
         self._nursery = nursery
         self._states = RequestStates()
         self._turns = Turns()
-        self._waits = Waits()
         self._foreground = WorkerPool(len(compilers))
         self._background = WorkerPool(len(compilers), m.BACKGROUND)
         self._is_starting_a_spare = self._will_look_again = False
         self._tiers = TierTurns(compilers, nursery)
-        self._reports: dict[ReplyTo, trio.CancelScope] = {}
+        self._reports: dict[ReplyTo, JobGroup] = {}
         self._imports = ImportGraph()
         # The leases of these and their importers need renewing. A replacement may wait for that.
         self._stale: dict[ModuleId, ReplyTo | None] = {}
@@ -72,31 +71,33 @@ class Dispatcher:
     def _handle(self, message: object) -> None:
         match message:
             case m.NewProgram():
-                self._states.move(message.reply_to, State.QUEUED)
-                self._waits.begin(message.reply_to, message.reply_to)
-                self._foreground.backlog.add(message)
+                self._queue(message, self._foreground)
             case m.Built(outcomes):
                 for leader, outcome in outcomes:
                     self._foreground.backlog.settle(leader, outcome)
             case m.WorkerFree():
                 self._release(message)
+            case m.Work(worker=m.BACKGROUND):
+                self._queue(message, self._background)
             case m.Work():
-                self._queue(message)
+                self._queue(message, self._foreground)
+                self._foreground.prefer(message.owner)
             case m.RemoteWork():
                 self._compilers[0].send(message)  # which has the executor
             case m.TakeTurn(reply_to, modules):
                 self._states.move(reply_to, State.ADMITTING)
                 self._turns.join(reply_to, modules)
-            case m.ModuleJob() | m.FreeCode():
-                self._states.move(message.reply_to, State.BLOCKED)
-                self._states.blocked[message.reply_to] = message
-                self._waits.begin(message.reply_to, message.reply_to)
-                self._start_if_due(message.reply_to)
+            case m.ModuleJob(request) | m.FreeCode(request):
+                self._states.move(request, State.BLOCKED, waiter=request)
+                self._states.blocked[request] = message
+                self._start_if_due(request)
             case m.InspectUnit():
                 self._states.move(message.reply_to, State.ASSIGNED)
                 self._compilers[message.compiler].send(message)
             case m.Finished(request):
                 self._finish(request)
+            case m.Cancel(request) if request in self._reports:
+                self._reports[request].withdraw(request)
             case m.Cancel():
                 self._cancel(message)
             case m.WantsTierUp(compiler, tenant):
@@ -114,28 +115,23 @@ class Dispatcher:
             case m.NewNamespace():
                 self._has_namespaces = True
                 self._registrar.send(message)
-            case m.Survey(reply_to, subject, account):
-                self._start_report(reply_to, self._survey, subject, account)
-            case m.AwaitIdle(reply_to):
-                self._start_report(reply_to, self._until_idle)
+            case m.Survey() | m.AwaitIdle():
+                spawn(self._nursery, self._report, message, JobGroup(self._reports, [message]))
 
     # Workers
 
-    def _queue(self, work: m.Work) -> None:
-        self._states.move(work.reply_to, State.QUEUED)
-        if work.request and work.is_first:
-            self._waits.begin(work.reply_to, work.request)
-        if work.worker == m.BACKGROUND:
-            self._background.backlog.add(work, work.cost == m.URGENT)
-        else:
-            self._foreground.backlog.add(work, work.cost == m.URGENT)
-            self._foreground.prefer(work.owner)
+    def _queue(
+        self, job: m.NewProgram | m.Work, pool: WorkerPool, has_waited: bool = False
+    ) -> None:
+        """Queue a job. The later steps of a large build do not count as its request's wait."""
+        is_first = isinstance(job, m.NewProgram) or job.is_first
+        self._states.move(job.reply_to, State.QUEUED, waiter=job.request if is_first else None)
+        pool.backlog.add(job, urgent=has_waited or job.cost == m.URGENT)
 
     def _assign(self) -> None:
         for (compiler, worker), jobs in (*self._foreground.assign(), *self._background.assign()):
             for job in jobs:
                 self._states.move(job.reply_to, State.ASSIGNED)
-                self._waits.end(job.reply_to)
             if isinstance(work := jobs[0], m.Work):
                 given = work if work.worker == worker else attrs.evolve(work, worker=worker)
                 self._compilers[compiler].send(given)
@@ -164,7 +160,7 @@ class Dispatcher:
             self._foreground.has_spare = True
         except Exception as error:
             _log.warning("cheap requests wait, for want of a spare worker: %s", str(error))
-            await trio.sleep(_BEFORE_ANOTHER_SPARE)
+            await trio.sleep(tuning.BEFORE_ANOTHER_SPARE)
         self._is_starting_a_spare = False
         self._inbox.mailbox.send(None)
 
@@ -179,10 +175,7 @@ class Dispatcher:
                 pool.backlog.remove(job.reply_to)
             else:
                 requests.remove(job.reply_to)
-                self._states.move(job.reply_to, State.QUEUED)
-                if isinstance(job, m.NewProgram):
-                    self._waits.begin(job.reply_to, job.reply_to)
-                pool.backlog.add(job, urgent=True)
+                self._queue(job, pool, has_waited=True)
         for request in requests:
             self._states.forget(request)
 
@@ -191,7 +184,6 @@ class Dispatcher:
     def _start_if_due(self, request: ReplyTo) -> None:
         if self._states[request] is State.BLOCKED and self._turns.has_turn(request):
             job = self._states.blocked.pop(request)
-            self._waits.end(request)
             if isinstance(job, m.ModuleJob):
                 self._states.move(request, State.ASSIGNED)
                 self._compilers[job.compiler].send(job)
@@ -210,11 +202,8 @@ class Dispatcher:
             case State.ADMITTING | State.BLOCKED | State.QUEUED:
                 self._foreground.backlog.remove(request)
                 self._background.backlog.remove(request)
-                self._waits.end(request)
                 self._finish(request)
                 request.give(m.Withdrawn())
-            case State.REPORTING:
-                self._reports[request].cancel()
             case State.ASSIGNED | State.NEW as state:  # a new program may still be loading
                 if state is State.ASSIGNED:
                     self._states.move(request, State.CANCELLING)
@@ -242,7 +231,7 @@ class Dispatcher:
             spawn(self._nursery, self._renew)
 
     async def _renew(self) -> None:
-        """Until an importer's lease is renewed it keeps more than it needs, which is safe."""
+        """Renew stale leases. Until then an importer keeps more than it needs, which is safe."""
         while self._stale:
             stale, self._stale = self._stale, {}
             try:
@@ -257,25 +246,11 @@ class Dispatcher:
 
     # Reports
 
-    def _start_report(
-        self, request: ReplyTo, make: Callable[..., Awaitable[Any]], *args: Any
-    ) -> None:
-        self._states.move(request, State.REPORTING)
-        self._reports[request] = trio.CancelScope()
-        spawn(self._nursery, self._report, request, make, *args)
-
-    async def _report(
-        self, request: ReplyTo, make: Callable[..., Awaitable[Any]], *args: Any
-    ) -> None:
-        outcome: Any = m.Withdrawn()
-        with self._reports[request]:
-            try:
-                outcome = await make(*args)
-            except Exception as error:
-                outcome = as_failure(error)
-        del self._reports[request]
-        self._states.forget(request)
-        request.give(outcome)
+    async def _report(self, job: m.Survey | m.AwaitIdle, group: JobGroup) -> None:
+        with group:
+            if group:
+                gathering = self._survey(job) if isinstance(job, m.Survey) else self._until_idle()
+                group.answer(job.reply_to, await gathering)
 
     async def _await_destructors(self) -> bool:
         # A drop can retire a member, whose end can end a change of type, which retires another.
@@ -292,10 +267,11 @@ class Dispatcher:
         memory = await self._allocator.ask(m.Report, account)
         compilers, remote_builds = zip(*reports, strict=True)
         running = sum(account in (None, e.tenant.account) for e in self._foreground.requests())
-        own = *self._waits.figures(account), running
+        own = *self._states.waits(account), running
         return statistics(memory, compilers, sum(remote_builds), *own)
 
-    async def _survey(self, subject: int | str, account: Account | None) -> object:
+    async def _survey(self, job: m.Survey) -> object:
+        subject, account = job.subject, job.account
         if subject == "names":
             return [name for each in self._compilers for name in await each.ask(m.ListModules)]
         await self._await_destructors()

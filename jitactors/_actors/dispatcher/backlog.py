@@ -15,15 +15,8 @@ from ..._protocol.orders import CompileUnit, size_class
 from ..._protocol.tenants import Account, Tenant
 from ..mailbox import ReplyTo
 from ..messages import NewProgram, Outcome, Work
+from . import tuning
 from .shares import Shares
-
-# Small sources go to a worker together. These bound how long one can hold the others up.
-_MAX_BATCH_JOBS = 32
-_MAX_BATCH_BYTES, _IF_OTHERS_WAIT = 24 << 10, 8 << 10
-# In the units of `CompileUnit.cost`. The second is a second or two.
-_FIXED_COST, _MOST_COST = 4000, 1 << 24
-_SECONDS_FOR_A_UNIT = 1e-7
-_CHEAP = 200_000  # some 10 kB of IR at O2
 
 Job = NewProgram | Work
 _Queue = OrderedDict[ReplyTo, tuple[Job, int]]  # with what each is charged
@@ -54,7 +47,7 @@ class Lane(_Queue):
 
 
 class _Lanes(dict[_LaneKey, Lane]):
-    """Those of one tenant."""
+    """The lanes of one tenant."""
 
     clock = 0
 
@@ -67,7 +60,7 @@ class Assignment(NamedTuple):
 
 
 class Backlog:
-    """Of a tenant's identical jobs, one leads, and the rest await its outcome."""
+    """The jobs that wait. Of a tenant's identical ones, one leads, and the rest await it."""
 
     def __init__(self, compilers: int) -> None:
         self.shares = Shares()
@@ -87,11 +80,11 @@ class Backlog:
         return len(self._tenants)
 
     def add(self, job: Job, urgent: bool = False) -> None:
-        """An urgent job has waited once already, or is the next step of one that has."""
+        """Queue a job. It is urgent if it has waited once, or is the next step of one that has."""
         if (queue := self._behind_a_leader(job)) is None:
             queue = self._lane(job, -1 if urgent else size_class(job.cost))
             self._counts[job.compiler] += 1
-        queue[job.reply_to] = job, min(job.cost // job.parts, _MOST_COST) + _FIXED_COST
+        queue[job.reply_to] = job, min(job.cost // job.parts, tuning.MOST_COST) + tuning.FIXED_COST
         self._places[job.reply_to] = queue
 
     def _lane(self, job: Job, size: int) -> Lane:
@@ -136,7 +129,7 @@ class Backlog:
                 self.add(attrs.evolve(follower, outcome=outcome), urgent=True)
 
     def next_lanes(self, compiler: int, suits: Callable[[Lane], bool]) -> Iterator[Lane]:
-        """The lane whose first job is next, again and again, as those are taken.
+        """Yield the lane whose first job is next, again and again, as those are taken.
 
         It stays with a tenant for as long as it can, since a batch's time is only known in all.
         """
@@ -152,11 +145,14 @@ class Backlog:
                     yield min(lanes, key=_priority)
 
     def take(self, compiler: int, suits: Callable[[Lane], bool] = bool) -> Assignment:
-        """An order, or a batch of new programs, which may be empty."""
+        """Remove and return one order, or a batch of new programs, which may be empty."""
         # Leave the other compilers their share.
-        most = min(self._counts[None] / self._compilers + self._counts[compiler], _MAX_BATCH_JOBS)
+        most = min(
+            self._counts[None] / self._compilers + self._counts[compiler],
+            tuning.MOST_JOBS_IN_A_BATCH,
+        )
         batch, guesses = taken = Assignment([], {})
-        room = _MAX_BATCH_BYTES if len(self._tenants) == 1 else _IF_OTHERS_WAIT
+        room = tuning.BYTES_IN_A_BATCH if len(self._tenants) == 1 else tuning.BYTES_IF_OTHERS_WAIT
         for lane in self.next_lanes(compiler, suits):
             job, charge = next(iter(lane.values()))
             if isinstance(job, NewProgram):
@@ -168,7 +164,7 @@ class Backlog:
                 lanes.clock = lane.start = max(lanes.clock, lane.start + charge)
             self._take_out(job.reply_to)
             batch.append(job)
-            guesses[job.tenant] = guesses.get(job.tenant, 0) + charge * _SECONDS_FOR_A_UNIT
+            guesses[job.tenant] = guesses.get(job.tenant, 0) + charge * tuning.SECONDS_FOR_A_UNIT
             if len(batch) >= most:
                 break
         return taken
@@ -178,9 +174,9 @@ _NO_LANES = _Lanes()
 
 
 def _is_cheap(job: Job) -> bool:
-    """A large source is built in steps, whatever it costs."""
+    """Whether it is cheap enough for the spare worker. A large source, built in steps, is not."""
     is_in_steps = isinstance(job, NewProgram) and job.outcome is None and job.unit.is_large
-    return job.cost <= _CHEAP and not (job.is_slow or is_in_steps)
+    return job.cost <= tuning.CHEAP and not (job.is_slow or is_in_steps)
 
 
 def _priority(lane: Lane) -> int:

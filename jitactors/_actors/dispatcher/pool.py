@@ -10,14 +10,10 @@ from ..._protocol.tenants import Account, Tenant
 from ..mailbox import ReplyTo
 from ..messages import FOREGROUND, SPARE
 from ..ticket import Ticket
+from . import tuning
 from .backlog import Assignment, Backlog, Job, Lane
 
-# Which cheap jobs the spare worker takes.
-_STUCK = 0.25  # seconds that every other worker has been on its order, after which it takes any
-_FEW_JOBS, _FEW_TENANTS = 8, 32  # before then, only those of a short lane, among few tenants
-_DISTRUST = 10.0  # seconds
-
-Slot = tuple[int, int]  # a compiler, and one of its workers
+_Place = tuple[int, int]  # a compiler, and one of its workers
 _THE_SPARE = 0, SPARE
 
 
@@ -40,7 +36,7 @@ class WorkerPool:
         self._worker = worker
         self._distrusted = weakref.WeakKeyDictionary[Account, float]()  # until when
         self._idle = list(range(compilers))
-        self._busy: dict[Slot, _Given] = {}
+        self._busy: dict[_Place, _Given] = {}
 
     def prefer(self, compiler: int) -> None:
         if compiler in self._idle:
@@ -51,7 +47,7 @@ class WorkerPool:
         return {each for given in self._busy.values() for each in given.requests if each}
 
     def release(self, compiler: int, worker: int, seconds: float) -> list[ReplyTo]:
-        """Return the jobs that the worker had."""
+        """Charge for a worker's real time, make it idle, and return the jobs that it had."""
         if worker != SPARE:
             self._idle.insert(0, compiler)
         given = self._busy.pop((compiler, worker))
@@ -60,7 +56,7 @@ class WorkerPool:
             self.backlog.shares.charge(tenant, error * guess)
         return given.jobs
 
-    def assign(self) -> Iterator[tuple[Slot, list[Job]]]:
+    def assign(self) -> Iterator[tuple[_Place, list[Job]]]:
         for compiler in list(self._idle):
             if self.backlog and (taken := self.backlog.take(compiler)).jobs:
                 self._idle.remove(compiler)
@@ -69,44 +65,48 @@ class WorkerPool:
         if is_wanted and (taken := self.backlog.take(0, self._suits_the_spare)).jobs:
             yield self._give(_THE_SPARE, taken)
 
-    def _give(self, slot: Slot, taken: Assignment) -> tuple[Slot, list[Job]]:
+    def _give(self, place: _Place, taken: Assignment) -> tuple[_Place, list[Job]]:
         jobs, guesses = taken
         for tenant, guess in guesses.items():
             self.backlog.shares.charge(tenant, guess)
         requests = [job.request for job in jobs]
         addresses, size = [job.reply_to for job in jobs], size_class(jobs[0].cost)
-        self._busy[slot] = _Given(time.perf_counter(), addresses, requests, size, guesses)
-        return slot, jobs
+        self._busy[place] = _Given(time.perf_counter(), addresses, requests, size, guesses)
+        return place, jobs
 
     # The spare
 
     @property
     def seconds_until_stuck(self) -> float:
-        latest = max([e.since for slot, e in self._busy.items() if slot != _THE_SPARE], default=0.0)
-        return latest + _STUCK - time.perf_counter()
+        latest = max(
+            [e.since for place, e in self._busy.items() if place != _THE_SPARE], default=0.0
+        )
+        return latest + tuning.STUCK - time.perf_counter()
 
     def distrust(self, tenant: Tenant) -> None:
-        """One of its jobs has overrun on the spare, and a flood may have more of the same."""
-        self._distrusted[tenant.account] = time.perf_counter() + _DISTRUST
+        """Keep the tenant's flood from the spare for a while, since one of its jobs overran."""
+        self._distrusted[tenant.account] = time.perf_counter() + tuning.DISTRUST
 
     def wants_a_spare(self) -> bool:
-        is_worth_a_look = self.backlog.tenants <= _FEW_TENANTS or self.seconds_until_stuck <= 0
+        is_worth_a_look = (
+            self.backlog.tenants <= tuning.FEW_TENANTS or self.seconds_until_stuck <= 0
+        )
         return is_worth_a_look and any(self.backlog.next_lanes(0, self._suits_the_spare))
 
     def _suits_the_spare(self, lane: Lane) -> bool:
-        """A flood must not get a further worker, or there would be none for the quiet."""
+        """Whether the spare may serve a lane. A flood must not take it from quiet tenants."""
         if not lane.is_cheap:
             return False
-        is_long = len(lane) > _FEW_JOBS
+        is_long = len(lane) > tuning.FEW_JOBS
         if self.seconds_until_stuck <= 0:
             return not is_long or self._distrusted.get(lane.account, 0) < time.perf_counter()
-        if is_long or self.backlog.tenants > _FEW_TENANTS:
+        if is_long or self.backlog.tenants > tuning.FEW_TENANTS:
             return False
         # To start it takes a while, so only another tenant's work is reason enough for that.
         size = size_class(lane.first.cost)
         return not any(
             tenant.account is lane.account and (not self.has_spare or given.size == size)
-            for slot, given in self._busy.items()
-            if slot != _THE_SPARE
+            for place, given in self._busy.items()
+            if place != _THE_SPARE
             for tenant in given.guesses
         )

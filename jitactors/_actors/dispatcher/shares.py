@@ -6,7 +6,7 @@ from ..._protocol.tenants import Account, Tenant
 
 
 class Shares:
-    """A tenant that has been idle rejoins level with the others: it saves no credit."""
+    """The time that each tenant has had. One that was idle rejoins level: it saves no credit."""
 
     def __init__(self) -> None:
         self._clock = 0.0
@@ -21,7 +21,7 @@ class Shares:
         self._others[account] = self._waiting.pop(account)
 
     def in_order(self) -> list[Account]:
-        """Those that wait, from the one that has had least."""
+        """Return the tenants that wait, from the one that has had least."""
         if order := sorted(self._waiting, key=self._waiting.__getitem__):
             self._clock = max(self._clock, self._waiting[order[0]])
         return order

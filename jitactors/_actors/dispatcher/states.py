@@ -1,9 +1,12 @@
-"""Where each open request is, as one state machine."""
+"""Where each open request is, as one state machine, and how long it has waited."""
 
 import enum
+import time
 
+from ..._protocol.tenants import Account, Tally
 from ..mailbox import ReplyTo
-from ..messages import Job, Work
+from ..messages import FreeCode, ModuleJob
+from ..ticket import Ticket
 
 
 class State(enum.IntEnum):
@@ -15,18 +18,16 @@ class State(enum.IntEnum):
     QUEUED = enum.auto()  # for a worker
     ASSIGNED = enum.auto()  # a compiler has it
     CANCELLING = enum.auto()  # a compiler has it, and has been told to stop
-    REPORTING = enum.auto()  # it changes nothing, so it can stop at any point
     COMMITTED = enum.auto()  # it takes effect in several steps, and has begun to
 
 
 TRANSITIONS = {
-    State.NEW: {State.ADMITTING, State.QUEUED, State.ASSIGNED, State.REPORTING},
+    State.NEW: {State.ADMITTING, State.QUEUED, State.ASSIGNED},
     State.ADMITTING: {State.BLOCKED},
     State.BLOCKED: {State.ASSIGNED, State.COMMITTED},
     State.QUEUED: {State.ASSIGNED},
     State.ASSIGNED: {State.QUEUED, State.CANCELLING},
     State.CANCELLING: set(),
-    State.REPORTING: set(),
     State.COMMITTED: set(),
 }
 
@@ -36,16 +37,34 @@ class RequestStates:
 
     def __init__(self) -> None:
         self._states: dict[ReplyTo, State] = {}
-        self.blocked: dict[ReplyTo, Job | Work] = {}
+        self.blocked: dict[ReplyTo, ModuleJob | FreeCode] = {}
+        self._waiting: dict[ReplyTo, tuple[Ticket, float]] = {}  # who waits for each, since when
+        self._waited = Tally()
 
     def __getitem__(self, request: ReplyTo) -> State:
         return self._states.get(request, State.NEW)
 
-    def move(self, request: ReplyTo, state: State) -> None:
+    def move(self, request: ReplyTo, state: State, waiter: Ticket | None = None) -> None:
+        """Change a state. The time until the next change counts as a wait of `waiter`'s."""
         if state not in TRANSITIONS[self[request]]:
             raise AssertionError(f"a request cannot go from {self[request]} to {state}")
         self._states[request] = state
+        self._end_wait(request)
+        if waiter:
+            self._waiting[request] = waiter, time.perf_counter()
 
     def forget(self, request: ReplyTo) -> State:
         self.blocked.pop(request, None)
+        self._end_wait(request)
         return self._states.pop(request, State.NEW)
+
+    def _end_wait(self, request: ReplyTo) -> None:
+        if wait := self._waiting.pop(request, None):
+            waiter, waited = wait[0], time.perf_counter() - wait[1]
+            self._waited.add(waiter.tenant.account, "seconds", waited)
+            waiter.tell(waited=waited)
+
+    def waits(self, account: Account | None) -> tuple[int, float]:
+        """Return how many wait now, and the seconds of the waits that have ended."""
+        count = sum(account in (None, each.tenant.account) for each, _ in self._waiting.values())
+        return count, float(self._waited.of(account)["seconds"])

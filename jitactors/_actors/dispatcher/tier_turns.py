@@ -9,9 +9,8 @@ from ..._protocol.tenants import Account, Tenant
 from .. import messages as m
 from ..mailbox import Mailbox
 from ..tasks import spawn
+from . import tuning
 from .shares import Shares
-
-_GUESS = 0.1  # seconds, which a turn is charged until it has ended
 
 
 class TierTurns:
@@ -60,11 +59,11 @@ class TierTurns:
         if not self._wanting[account]:
             del self._wanting[account]
             self._shares.leave(account)
-        self._shares.charge(tenant, _GUESS)
+        self._shares.charge(tenant, tuning.BACKGROUND_TURN)
         started = time.perf_counter()
         if await self._compilers[compiler].ask(m.TierUp, account):
             self._want(compiler, tenant)
-        self._shares.charge(tenant, time.perf_counter() - started - _GUESS)
+        self._shares.charge(tenant, time.perf_counter() - started - tuning.BACKGROUND_TURN)
 
     async def _choose(self, account: Account) -> int:
         if len(wanting := list(self._wanting[account])) == 1:

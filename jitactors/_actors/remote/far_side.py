@@ -77,6 +77,6 @@ async def _result(worker: Worker, toolchain: str, order: TimedOrder | None) -> A
     if (ours := (await worker.target()).toolchain) != toolchain:
         raise JitError(f"it has another toolchain: {ours}, against {toolchain}")
     try:
-        return (await worker.finish(order))[0] if order else None
+        return (await worker.carry_out(order))[0] if order else None
     except CompileError as error:  # an abort or a hang, which any machine would have
         return Failure.of(error)

@@ -80,7 +80,7 @@ def groups(candidates: Mapping[int, Candidate]) -> list[dict[int, Candidate]]:
 
 
 def build_together(context: Context, candidates: list[Candidate]) -> list[Compiled | None]:
-    """None stands for a module that could not be cut out, and must be built alone."""
+    """Return each one's build, or None if it could not be cut out and must be built alone."""
     types = {
         name: each
         for candidate in candidates
@@ -115,7 +115,7 @@ def _text_of(source: Source, number: int, builtins: Collection[str], declared: s
 
 
 def _in_own_section(entity: Entity, number: int, token: str) -> str:
-    """With a COMDAT, LLVM picks the right kind of section, and makes one for jump tables too."""
+    """Place an entity apart. With a COMDAT, LLVM picks the section, and one for jump tables."""
     if not entity.is_defined or entity.kind == "alias":
         return entity.text()
     if entity.is_function and "\n  switch " not in entity.body:
@@ -126,7 +126,7 @@ def _in_own_section(entity: Entity, number: int, token: str) -> str:
 
 
 def _owner(section: str) -> int | None:
-    """The number in the first part of its name that is like `m12`."""
+    """Return the number of a section's source, from the part of its name that is like `m12`."""
     parts = section.split(".")[1:-1]
     return next((int(e[1:]) for e in parts if e[:1] == "m" and e[1:].isdecimal()), None)
 
@@ -144,7 +144,7 @@ class _Part(NamedTuple):
 
 
 def _parts(graph: LinkGraph, count: int, unwinds: bool) -> list[_Part]:
-    """This gives each section of code an unwind table of its own."""
+    """Share out the sections and symbols, and give each section of code its own unwind table."""
     parts, owners = [_Part([], {}) for _ in range(count)], {}
     for index, section in enumerate(graph.sections):
         if section.content is not Content.UNLOADED and (owner := _owner(section.name)) is not None:

@@ -15,8 +15,8 @@ from ..passes.private_names import original_name
 from ..passes.source import Source
 from ..passes.support_code import Support
 from ..passes.tiering import instrumentation
-from . import slices, wrappers
-from .partitions import MOST_TO_COPY, Splitter
+from . import slices, tuning, wrappers
+from .partitions import Splitter
 
 
 def split(source: Source) -> Split:
@@ -34,7 +34,7 @@ def split(source: Source) -> Split:
 
 def _pieces(source: Source) -> list[Piece]:
     unit, graph, places = source.unit, source.call_graph(), source.places
-    copied = graph.inlinable(MOST_TO_COPY if unit.opt else 0)
+    copied = graph.inlinable(tuning.MOST_TO_COPY if unit.opt else 0)
     splitter = Splitter(
         source, copied, () if places else copied, wrappers.find(source.index, graph, copied)
     )

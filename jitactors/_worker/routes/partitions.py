@@ -12,13 +12,7 @@ from ..ir import pieces
 from ..ir.call_graph import passes_constants
 from ..ir.entities import HIDDEN, Entity
 from ..passes.source import Source
-
-MOST_TO_COPY = 140  # instructions of a function, as estimated. LLVM then decides what to inline
-# A partition of this size takes LLVM about three seconds at O2. Smaller ones lose more inlining,
-# and repeat more work. That is worth some of each only while a module has few of them.
-_INSTRUCTIONS_IN_A_PARTITION = 20_000
-_FEW, _INSTRUCTIONS_IF_FEW = 16, 14_000
-_MOST_TEXT_OF_A_COPIED_CONSTANT = 1 << 15
+from . import tuning
 
 
 class Partition:
@@ -31,7 +25,7 @@ class Partition:
 
 
 class Splitter:
-    """Callers get a copy of what is `copied`. What is `private` needs no symbol of its own."""
+    """Makes partitions. Callers get a copy of what is `copied`; what is `private` has no symbol."""
 
     def __init__(
         self,
@@ -69,7 +63,7 @@ class Splitter:
         return function in self._private and function in self._copied
 
     def split(self, functions: Collection[Entity], least: int) -> list[Partition]:
-        """Into at least `least` partitions, given functions enough. The largest is first."""
+        """Return at least `least` partitions, if there are functions enough, largest first."""
         clusters = {
             each: Partition([each], self._size_with_copies(each))
             for each in functions
@@ -125,7 +119,7 @@ class Splitter:
         return partition
 
     def variables(self) -> Partition:
-        """Everything that is not a function, or beside one."""
+        """Return the partition of all that is neither a function nor defined beside one."""
         entities = self._index.entities.values()
         partition = Partition(
             e for e in entities if e.is_defined and e.kind != "define" and not self._host_of(e)
@@ -167,11 +161,11 @@ class Splitter:
 
     def _is_foldable(self, entity: Entity) -> bool:
         is_constant = entity.kind == "constant" and entity.linkage == "weak_odr"
-        is_short = len(entity.after) < _MOST_TEXT_OF_A_COPIED_CONSTANT
+        is_short = len(entity.after) < tuning.MOST_TEXT_OF_A_COPIED_CONSTANT
         return is_constant and is_short and self._source.unit.opt > 0
 
     def entities(self, partition: Partition) -> list[Entity]:
-        """Call this once every partition has been made."""
+        """Return what a partition's text has. Call this once every partition has been made."""
         return [*map(self._definition, partition.own), *partition.stand_ins]
 
     def _definition(self, entity: Entity) -> Entity:
@@ -183,8 +177,8 @@ class Splitter:
 
 
 def _partition_count(size: int, least: int) -> int:
-    """An even number suits two workers, the fewest that gain."""
-    if size <= _INSTRUCTIONS_IN_A_PARTITION:
+    """Choose the number of partitions. An even number suits two workers, the fewest that gain."""
+    if size <= tuning.PARTITION:
         return least
-    usual = 2 * round(size / (2 * _INSTRUCTIONS_IN_A_PARTITION))
-    return max(usual, min(2 * (size // (2 * _INSTRUCTIONS_IF_FEW)), _FEW))
+    usual = 2 * round(size / (2 * tuning.PARTITION))
+    return max(usual, min(2 * (size // (2 * tuning.PARTITION_IF_FEW)), tuning.FEW_PARTITIONS))

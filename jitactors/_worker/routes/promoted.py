@@ -19,9 +19,9 @@ from ..passes.tiering.counts import Counts, Evidence
 from ..passes.tiering.exits import makes_tail_calls
 from ..passes.tiering.guesses import Guesser
 from ..passes.tiering.sites import Sites
-from . import wrappers
+from . import tuning, wrappers
 from .partitioned import to_share_out
-from .partitions import MOST_TO_COPY, Partition, Splitter
+from .partitions import Partition, Splitter
 
 
 class Promoter:
@@ -38,7 +38,7 @@ class Promoter:
         self.graph = graph = source.call_graph()
         self.functions = {e.name: e for e in source.index.functions() if e.name in source.places}
         self.tiny, self.small, self.medium = map(
-            graph.inlinable, (tiering.TINY, MOST_TO_COPY, tiering.MEDIUM)
+            graph.inlinable, (tiering.TINY, tuning.MOST_TO_COPY, tiering.MEDIUM)
         )
         self.wrappers = wrappers.find(source.index, graph, self.small)
         self.guesser = Guesser(source, self.functions)
@@ -111,7 +111,7 @@ class _Round:
         return copy.copy(after=copy.with_metadata("prof", count))
 
     def promotion(self, hot: list[Entity], needed: Collection[Entity]) -> list[Piece]:
-        """One that only hot functions call gets no slot of its own, unless it is `needed`."""
+        """Partition the hot functions. One that only they call has no slot, unless `needed`."""
         graph, wanted = self._promoter.graph, set(hot)
         private = {
             each

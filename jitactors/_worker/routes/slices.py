@@ -6,12 +6,11 @@ Code generation sees one function at a time. So unlike a smaller partition, a sl
 from ..ir import lexer, pieces
 from ..ir.entities import HIDDEN, Entity
 from ..ir.index import Index
-
-_INSTRUCTIONS_IN_A_SLICE = 3000  # LLVM takes about a third of a second over so many
+from . import tuning
 
 
 def cut(printed: str, prefix: str) -> list[str]:
-    """The largest is first. There are none if it is best left whole.
+    """Return the text of each slice, largest first, or none if the partition is best left whole.
 
     Local symbols get names that start with `prefix`, to link by.
     """
@@ -29,11 +28,11 @@ def cut(printed: str, prefix: str) -> list[str]:
 
 
 def _grouped(index: Index) -> list[list[Entity]]:
-    """In the order of the text, so that neighbours stay near. Other data goes with the first."""
+    """Group functions in the text's order, so that neighbours stay near. Data joins the first."""
     slices: list[list[Entity]] = [[]]
     places, size = dict[str, list[Entity]](), 0
     for function in [each for each in index.functions() if each.is_defined]:
-        if size and size + function.size > _INSTRUCTIONS_IN_A_SLICE:
+        if size and size + function.size > tuning.SLICE:
             slices.append([])
             size = 0
         places[function.token], size = slices[-1], size + function.size
@@ -53,7 +52,7 @@ def _host(index: Index, entity: Entity) -> str:
 
 
 def _declarations(index: Index, own: list[Entity]) -> list[Entity]:
-    """Of all else that they use."""
+    """Return a declaration of everything else that these use."""
     found = {each.token: each for each in own}
     for user in (used := list(own)):
         for token in [each for each in user.references if each not in found]:

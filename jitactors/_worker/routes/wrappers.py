@@ -10,9 +10,7 @@ from ..ir import instructions
 from ..ir.call_graph import CallGraph, optimised_size
 from ..ir.entities import Entity
 from ..ir.index import Index
-
-_MOST_INSTRUCTIONS = 30  # with all that is inlined into it; below LLVM's own threshold
-_MOST_BYTES_OF_STACK = 256
+from . import tuning
 
 # LLVM inlines only between functions that agree on these, unless it is told `alwaysinline`.
 _MUST_AGREE = (
@@ -23,7 +21,7 @@ _MUST_AGREE = (
 
 
 def find(index: Index, graph: CallGraph, inlinable: set[Entity]) -> set[Entity]:
-    """Not the graph's roots: a pointer to one could reach a caller that is not known here."""
+    """Return the wrappers. No root is one, since a pointer could take it to an unknown caller."""
 
     @functools.cache
     def must_agree(group: int | None) -> list[str]:
@@ -40,7 +38,7 @@ def find(index: Index, graph: CallGraph, inlinable: set[Entity]) -> set[Entity]:
             if callee in sizes
         )
         if (
-            size <= _MOST_INSTRUCTIONS
+            size <= tuning.LARGEST_WRAPPER
             and _has_a_small_frame(function, index.layout)
             and all(
                 must_agree(e.group) == must_agree(function.group) for e in graph.callers[function]
@@ -51,11 +49,10 @@ def find(index: Index, graph: CallGraph, inlinable: set[Entity]) -> set[Entity]:
 
 
 def _has_a_small_frame(function: Entity, layout: DataLayout) -> bool:
-    """Or a recursive caller would need far more stack."""
     total = 0
     for alloca in instructions.having(function.body, " = alloca "):
         kind, *count = alloca.operands
         if count:
             return False
         total += layout.of(kind)[0]
-    return total <= _MOST_BYTES_OF_STACK
+    return total <= tuning.MOST_BYTES_OF_A_WRAPPERS_FRAME

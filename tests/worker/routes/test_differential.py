@@ -24,7 +24,7 @@ from jitactors._version import IMAGE_REVISION
 from jitactors._worker import build, passes
 from jitactors._worker.llvm.binding import Context
 from jitactors._worker.passes.source import Source
-from jitactors._worker.routes import partitioned, slices
+from jitactors._worker.routes import partitioned, tuning
 
 from ...support import PATIENCE, c_library, constant, linux_only, native_only, x86_only
 from ..passes import test_passes
@@ -209,7 +209,7 @@ class FromTrio:
 @pytest.fixture(scope="module")
 def with_an_executor():
     """While it is open, every new worker makes a slice of each function."""
-    tiny = "from jitactors._worker.routes import slices; slices._INSTRUCTIONS_IN_A_SLICE = 1; from "
+    tiny = "from jitactors._worker.routes import tuning; tuning.SLICE = 1; from "
     with (
         mock.patch.object(launch, "_PROGRAM", launch._PROGRAM.replace("from ", tiny)),
         ThreadPoolExecutor(1) as executor,
@@ -280,7 +280,7 @@ def digest_of_images():
             objects = [partitioned.emit(portable, each) for each in split.pieces]
             linked = partitioned.link(portable, split.link_inputs, objects)
             digest.update(marshal.dumps(linked.pack(), 2))
-            with mock.patch.object(slices, "_INSTRUCTIONS_IN_A_SLICE", 1):
+            with mock.patch.object(tuning, "SLICE", 1):
                 cut = partitioned.emit(portable, split.pieces[0])
             digest.update(marshal.dumps(cut if isinstance(cut, bytes) else [*map(tuple, cut)], 2))
     return digest.hexdigest()

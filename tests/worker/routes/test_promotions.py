@@ -8,6 +8,8 @@ import pytest
 import trio
 
 import jitactors
+from jitactors._actors.compiler.building import Building
+from jitactors._actors.compiler.pipeline import Pipeline
 
 from ... import large
 from ...support import COUNTER, address_of, code_bytes, eventually
@@ -159,10 +161,22 @@ async def test_swaps_leave_and_return_to_the_promoted_code(jit):
     assert (module.opt, module["bump"]()) == (0, 1)
 
 
-async def test_a_module_can_go_while_it_is_promoted(jit):
-    for pause in (0, 0.02, 0.3):
-        (await jit.compile(SOURCE, opt="tiered"))["threes"](HOT)
-        await trio.sleep(pause)
+@pytest.mark.parametrize(
+    ("owner", "step"),
+    [(None, None), (Building, "begin"), (Building, "finish"), (Pipeline, "load_later_build")],
+)
+async def test_a_module_can_go_while_it_is_promoted(jit, monkeypatch, owner, step):
+    def drop_first(*arguments, **options):
+        held.clear()
+        return real(*arguments, **options)
+
+    held = [await jit.compile(SOURCE, opt="tiered")]
+    held[0]["threes"](HOT)
+    if owner:
+        real = getattr(owner, step)
+        monkeypatch.setattr(owner, step, drop_first)
+        await eventually(lambda: not held)
+    held.clear()
     await jit.wait_idle()
     assert await code_bytes(jit) == 0
 

@@ -1,13 +1,13 @@
-"""The jobs that a compiler holds, each of which it must answer exactly once."""
+"""The jobs that an actor holds, each of which it must answer exactly once."""
 
 from collections.abc import Iterable
 from typing import Any
 
 import trio
 
-from ..mailbox import ReplyTo
-from ..messages import Withdrawn
-from ..tasks import as_failure, copy_of
+from .mailbox import ReplyTo
+from .messages import Withdrawn
+from .tasks import as_failure, copy_of
 
 
 class JobGroup(dict[ReplyTo, Any]):
@@ -20,7 +20,7 @@ class JobGroup(dict[ReplyTo, Any]):
     _is_committed = False
 
     def __init__(self, groups: dict[ReplyTo, "JobGroup"], jobs: Iterable[Any]) -> None:
-        """`groups` is the compiler's index of all its open jobs, which this keeps up to date."""
+        """`groups` is the actor's index of all its open jobs, which this keeps up to date."""
         super().__init__({job.reply_to: job for job in jobs})
         self._groups = groups
         groups.update(dict.fromkeys(self, self))
