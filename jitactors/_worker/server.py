@@ -38,7 +38,7 @@ class Server:
     """Answers one worker's orders. It imports a part at first need, so that it starts sooner."""
 
     def __init__(self, settings: orders.WorkerSettings) -> None:
-        self._is_background = settings.background
+        self._is_background, self._memory_limit = settings.background, settings.memory_limit
         self._warnings: list[str] = []
         self._bugs: list[str] = []
         self.context = _context_for(settings)
@@ -209,7 +209,7 @@ class Server:
     def tidy(self, stays_idle: Callable[[float], bool]) -> None:
         """Free LLVM's garbage, and weigh the process.
 
-        Trim the heap only after a small build or a pause, since a large build reuses it.
+        A large build reuses the heap, so trimming it waits for a pause, unless memory is short.
         """
         tidy()
         self._weigh(stays_idle)
@@ -231,7 +231,9 @@ class Server:
             self._overweight_since = None
             return
         self._overweight_since = self._overweight_since or now
-        if self._was_small or stays_idle(_PAUSE) or now > self._overweight_since + _BUSY_FOR_LONG:
+        is_overdue = now > self._overweight_since + _BUSY_FOR_LONG
+        is_near_limit = confinement.private_bytes() > self._memory_limit // 2
+        if self._was_small or is_overdue or is_near_limit or stays_idle(_PAUSE):
             confinement.return_free_memory()
             self._needs_recycling = self._is_overweight()
             self._overweight_since = None

@@ -75,7 +75,7 @@ async def test_a_background_worker_that_keeps_a_source_is_still_recycled(monkeyp
         "from jitactors._worker import server; leak = []; read = server.Server._split_hot_code\n"
         "server.Server._split_hot_code = lambda *a: (leak.append(b'x' * (30 << 20)), read(*a))[1]",
     )
-    async with jitactors.open_jit(compilers=1) as jit:
+    async with jitactors.open_jit(compilers=1, compiler_memory_limit=2 << 30) as jit:
         seen = set()
 
         async def has_a_successor():
