@@ -36,12 +36,19 @@ class Withdrawn(JitError):
     """The reply to a request that was cancelled in time."""
 
 
+@attrs.frozen(eq=False)
+class Question:
+    """A message that gets one reply."""
+
+    reply_to: ReplyTo
+
+
 # Jobs: requests that were admitted, checked and made independent of the caller's objects.
 
 
 @attrs.frozen(eq=False)
 class NewProgram:
-    """Compile, Build or Load. The compiler that is given it becomes the module's owner."""
+    """Build a new program, and usually load it. The compiler that gets this owns the module."""
 
     reply_to: Ticket
     compiler: int | None  # None for whichever is idle first
@@ -121,26 +128,22 @@ class FreeCode:
 
 
 @attrs.frozen(eq=False)
-class Survey:
-    """Gather figures."""
+class Survey(Question):
+    """Gather the statistics of the Jit or of one actor, or the names of all modules."""
 
-    reply_to: ReplyTo
     subject: int | str  # a compiler's number, "jit", "allocator" or "names"
     account: Account | None  # whose figures they are, or None for everyone's
 
 
 @attrs.frozen(eq=False)
-class AwaitIdle:
+class AwaitIdle(Question):
     """Reply when no background work is left."""
-
-    reply_to: ReplyTo
 
 
 @attrs.frozen(eq=False)
-class NewNamespace:
-    """The registrar replies with a handle."""
+class NewNamespace(Question):
+    """Make a namespace. The registrar replies with its handle."""
 
-    reply_to: ReplyTo
     on_missing: OnMissing | None
 
 
@@ -150,25 +153,23 @@ Job = NewProgram | ModuleJob | InspectUnit | FreeCode | Survey | AwaitIdle | New
 
 
 @attrs.frozen(eq=False)
-class TakeTurn:
+class TakeTurn(Question):
     """Keep a place in these modules' order, for a job that is still being admitted."""
 
-    reply_to: ReplyTo
     modules: tuple[ModuleId, ...]
 
 
 @attrs.frozen(eq=False)
 class Cancel:
-    """Whoever has the job replies `Withdrawn`, unless it has taken effect."""
+    """Withdraw a request. Whoever has its job replies `Withdrawn`, unless it has taken effect."""
 
     request: ReplyTo
 
 
 @attrs.frozen(eq=False)
-class Work:
+class Work(Question):
     """An order for any compiler's worker. The reply is its result."""
 
-    reply_to: ReplyTo
     owner: int
     order: Order[object]
     worker: int  # FOREGROUND, which the dispatcher may change to SPARE; or BACKGROUND
@@ -184,10 +185,9 @@ class Work:
 
 
 @attrs.frozen(eq=False)
-class RemoteWork:
+class RemoteWork(Question):
     """An order for the executor. The reply is its result, or None to do it locally."""
 
-    reply_to: ReplyTo
     order: Order[object]
     cost: int  # of its whole unit, or URGENT
     tenant: Tenant
@@ -238,13 +238,12 @@ class Replaced:
 
 
 @attrs.frozen(eq=False)
-class ClaimImports:
+class ClaimImports(Question):
     """Count these as `importer`'s while a source loads, or two loads at once could make a cycle.
 
     The reply is False, and nothing is claimed, if they lead back to the importer.
     """
 
-    reply_to: ReplyTo
     module: ModuleId  # the importer itself, or a member of it
     importer: ModuleId
     imports: tuple[ModuleId, ...]
@@ -276,18 +275,16 @@ class Used:
 
 
 @attrs.frozen(eq=False)
-class CountCalls:
-    """The reply is the number of calls to the module that `TierUp` would choose."""
+class CountCalls(Question):
+    """Ask for the number of calls to the module that `TierUp` would choose."""
 
-    reply_to: ReplyTo
     account: Account
 
 
 @attrs.frozen(eq=False)
-class TierUp:
+class TierUp(Question):
     """Make one background build. The reply says whether more of the account's modules wait."""
 
-    reply_to: ReplyTo
     account: Account
 
 
@@ -308,55 +305,48 @@ class Assign:
 
 
 @attrs.frozen(eq=False)
-class Unload:
+class Unload(Question):
     """Free these modules' code. The reply lists the modules that had some to free."""
 
-    reply_to: ReplyTo
     modules: tuple[ModuleState, ...]
 
 
 @attrs.frozen(eq=False)
-class RenewLeases:
+class RenewLeases(Question):
     """Give each module a new lease, imports first."""
 
-    reply_to: ReplyTo
     modules: tuple[ModuleId, ...]
 
 
 @attrs.frozen(eq=False)
-class Start:
+class Start(Question):
     """Start a worker. The reply is its Target."""
 
-    reply_to: ReplyTo
     worker: int = FOREGROUND
 
 
 @attrs.frozen(eq=False)
-class Report:
-    """The reply is an actor's statistics. A compiler adds the number of its remote builds.
+class Report(Question):
+    """Ask for an actor's statistics. A compiler adds the number of its remote builds.
 
     The registrar's reply is whether it has retired anything.
     """
 
-    reply_to: ReplyTo
     account: Account | None = None
 
 
 @attrs.frozen(eq=False)
-class ListModules:
-    """The reply is the name of each module that the compiler owns."""
-
-    reply_to: ReplyTo
+class ListModules(Question):
+    """Ask for the name of each module that the compiler owns."""
 
 
 # To the registrar.
 
 
 @attrs.frozen(eq=False)
-class Link:
+class Link(Question):
     """Wait for a namespace's turn. The reply is the NewEntries for the sender to write."""
 
-    reply_to: ReplyTo
     space: NamespaceState
     request: LinkRequest
 
@@ -369,43 +359,39 @@ class Overdue:
 
 
 @attrs.frozen(eq=False)
-class Open:
+class Open(Question):
     """Hand over the written entries. The reply is a Linkage and a Preview."""
 
-    reply_to: ReplyTo
     space: NamespaceState
     written: list[Allocation]
 
 
 @attrs.frozen(eq=False)
-class ShowEntries:
+class ShowEntries(Question):
     """Lead a joining member's new entries to its own code, which its constructors may call."""
 
-    reply_to: ReplyTo
     space: NamespaceState
     entries: Sequence[int]  # where each export runs
 
 
 @attrs.frozen(eq=False)
-class ListNames:
-    """The reply is a copy of the names that a namespace defines."""
+class ListNames(Question):
+    """Ask for a copy of the names that a namespace defines."""
 
-    reply_to: ReplyTo
     space: NamespaceState
 
 
 @attrs.frozen(eq=False)
-class Join:
+class Join(Question):
     """Make a loaded module a member, and end its turn. The reply is for its handles to hold."""
 
-    reply_to: ReplyTo
     space: NamespaceState
     member: LoadedMember
 
 
 @attrs.frozen(eq=False)
 class Leave:
-    """A link request wants no turn any more, if it still has or awaits one."""
+    """Give up a link request's turn in a namespace, or its place in the queue for one."""
 
     space: NamespaceState
     request: int
@@ -425,19 +411,17 @@ class MemberChanged:
 
 
 @attrs.frozen(eq=False)
-class Reserve:
-    """The reply has an InFlightAllocation or a JitError for each load."""
+class Reserve(Question):
+    """Ask for memory. The reply has an InFlightAllocation or a JitError for each load."""
 
-    reply_to: ReplyTo
     loads: list[list[list[Need]]]  # for each load, for each of its Allocations
     tenants: Sequence[Tenant]  # who is charged for each load
 
 
 @attrs.frozen(eq=False)
-class ReserveGlue:
-    """The reply is an InFlightAllocation for code that the whole process shares."""
+class ReserveGlue(Question):
+    """Ask for an InFlightAllocation, for code that the whole process shares."""
 
-    reply_to: ReplyTo
     needs: list[list[Need]]
 
 

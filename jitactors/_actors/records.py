@@ -97,6 +97,7 @@ def statistics(
     queue_seconds: float,
     running: int,
 ) -> Statistics:
+    """Add up the figures of all the actors."""
     totals = {
         name: sum(getattr(each, name) for each in compilers)
         for name in attrs.fields_dict(CompilerStatistics)
