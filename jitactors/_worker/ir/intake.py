@@ -22,6 +22,7 @@ _WIDE_ENCODINGS = (  # UTF-32's little-endian mark starts with UTF-16's, so it c
 _UNDECODED = pattern("[\ud800-\udfff]")
 _FILE_NAME = pattern(r"[^\n;{}=]+\.(?:ll|bc)\s*")
 _C_SOURCE = pattern(r"^(?:#include\b|(?:int|long|void|double) \w+\()", re.MULTILINE)
+_PYTHON_SOURCE = pattern(r"^[ \t]*(?:def \w+\(|lambda\b[^:\n]*: )", re.MULTILINE)
 _SYSTEM_WORDS = pattern(
     r"linux|windows|win32|mingw|cygwin|darwin|macos|ios|bsd|solaris|fuchsia|uefi|x32|ilp32"
 )
@@ -199,6 +200,8 @@ def _located(text: str, error: ParseError) -> CompileError:
         )
     if "top-level entity" in error.message and _C_SOURCE.search(text):
         error.message += "; this looks like C, which `clang -c -emit-llvm` turns into IR"
+    elif "define " not in text and _PYTHON_SOURCE.search(text):
+        error.message += "; this looks like Python, so pass the function to jitactors.kernel()"
     if error.line is None or error.column is None:
         return CompileError(error.message)
     lines = text.split("\n")

@@ -148,6 +148,9 @@ async def test_refusals_name_the_cause(jit):
         ("kernels/add.ll", r"pathlib.Path\('kernels/add.ll'\)"),
         (b"add.bc", "file name"),
         ("#include <stdio.h>\nint main() {}", "looks like C"),
+        ("def f(x):\n    return x", r"looks like Python.*jitactors.kernel\(\)"),
+        ("\n    @cache\n    def f(x): return x", "looks like Python"),
+        ("lambda x: x + 1", "looks like Python"),
     ]:
         assert re.search(cause, str(await refusal(jit, source))), source
 
