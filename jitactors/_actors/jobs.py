@@ -5,9 +5,10 @@ from typing import Any
 
 import trio
 
+from .._errors import copy_of
 from .mailbox import ReplyTo
 from .messages import Withdrawn
-from .tasks import as_failure, copy_of
+from .tasks import as_failure
 
 
 class JobGroup(dict[ReplyTo, Any]):

@@ -78,42 +78,27 @@ class System:
             _running.discard(self)
 
     def _start_actors(self, nursery: trio.Nursery) -> None:
-        count = len(self._to_compilers)
-        for number, inbox in enumerate(self._inboxes[3:]):
-            report_use = functools.partial(_report_use, inbox.mailbox)
-            owner = Owner(self.identity, os.getpid(), number, report_use)
-            memory = MemoryManager(self._to_allocator, self._load_options)
-            compiler = Compiler(
-                inbox,
-                owner,
-                Builders(self.dispatcher, number, count, self._executor is not None, memory),
-                self._settings,
-                None if number else self._executor,
-                self._to_registrar,
-                nursery,
-            )
-            self._compilers.append(compiler)
+        for_dispatcher, _, for_registrar, *for_compilers = self._inboxes
+        for number, inbox in enumerate(for_compilers):
+            self._compilers.append(compiler := self._new_compiler(number, inbox, nursery))
             compiler.start_worker(self._launched)
             spawn(nursery, compiler.run)
-        dispatcher = Dispatcher(
-            self._inboxes[0],
-            self._to_compilers,
-            self._to_allocator,
-            self._to_registrar,
-            self.identity,
-            nursery,
-        )
-        spawn(nursery, dispatcher.run)
+        others = self._to_compilers, self._to_allocator, self._to_registrar
+        spawn(nursery, Dispatcher(for_dispatcher, *others, self.identity, nursery).run)
         nobody = Owner(self.identity, os.getpid(), -1, lambda _: None)  # a namespace awaits no use
-        registrar = Registrar(
-            self._inboxes[2],
-            nobody,
-            self.dispatcher,
-            self._to_compilers,
-            self._settings.compile_timeout,
-        )
+        patience = self._settings.compile_timeout
+        registrar = Registrar(for_registrar, nobody, self.dispatcher, self._to_compilers, patience)
         spawn(nursery, registrar.run)
         spawn(nursery, self._allocator.run)
+
+    def _new_compiler(self, number: int, inbox: Inbox, nursery: trio.Nursery) -> Compiler:
+        report_use = functools.partial(_report_use, inbox.mailbox)
+        owner = Owner(self.identity, os.getpid(), number, report_use)
+        memory = MemoryManager(self._to_allocator, self._load_options)
+        count, has_executor = len(self._to_compilers), self._executor is not None
+        builders = Builders(self.dispatcher, number, count, has_executor, memory)
+        executor, settings = None if number else self._executor, self._settings
+        return Compiler(inbox, owner, builders, settings, executor, self._to_registrar, nursery)
 
     @trio.lowlevel.enable_ki_protection
     async def start_workers(self) -> Target:

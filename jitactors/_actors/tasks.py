@@ -1,18 +1,18 @@
 """How actors start tasks, and what becomes of an exception that nobody expected."""
 
 import contextlib
-import copy
 import logging
 import sys
 import traceback
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import trio
 
 from .._errors import JitError
 from .._platform import supervision
 
+_T = TypeVar("_T")
 _log = logging.getLogger("jitactors")
 
 
@@ -31,24 +31,31 @@ async def _protected(
         unexpected(error)
 
 
-async def all_of(*steps: Callable[[], Awaitable[object]]) -> None:
-    """Run them side by side. The first exception cancels the rest, and is raised by itself."""
+async def all_of(*steps: Callable[[], Awaitable[_T]]) -> list[_T]:
+    """Start the steps in order, run them side by side, and return their results.
+
+    The first exception cancels the rest, and is raised by itself.
+    """
+    results: dict[int, _T] = {}
     failures: list[Exception] = []
+    waiting = enumerate(steps)  # since trio starts tasks in any order
 
     @trio.lowlevel.enable_ki_protection
-    async def run(step: Callable[[], Awaitable[object]]) -> None:
+    async def run_next() -> None:
+        number, step = next(waiting)
         try:
-            await step()
+            results[number] = await step()
         except Exception as error:
             failures.append(error)
             nursery.cancel_scope.cancel()
 
     async with trio.open_nursery() as nursery:
-        for each in steps:
-            nursery.start_soon(run, each)
+        for _ in steps:
+            nursery.start_soon(run_next)
     try:
         if failures:
             raise failures[0]
+        return [results[number] for number in range(len(steps))]
     finally:
         failures.clear()  # or they would be in a cycle with this frame
 
@@ -83,13 +90,6 @@ def as_failure(error: Exception) -> JitError:
         return unexpected(error)
     error.__traceback__ = error.__context__ = None
     return error
-
-
-def copy_of(error: Exception) -> Exception:
-    """A copy for one of several tasks to raise, since an exception gathers their frames."""
-    twin = copy.copy(error)
-    twin.__cause__ = error.__cause__
-    return twin
 
 
 def run_soon(

@@ -21,7 +21,7 @@ class Note:
 
 @attrs.frozen(eq=False, repr=False, weakref_slot=False)
 class Ticket(ReplyTo):
-    """Notes are sent only if `is_traced`, since each wakes the caller."""
+    """A public request's address. It gets notes only if `is_traced`, since each wakes a task."""
 
     tenant: Tenant
     is_traced: bool

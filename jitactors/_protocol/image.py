@@ -16,13 +16,8 @@ SLOT = 4  # the slot of a function, in the program's first build
 CHECKPOINT = 5  # the arena's word that stops one thread at its next call to the outside
 
 # How an image was built.
-WHOLE, MERGED, DIRECT, PARTITIONED, PROMOTED = (
-    "whole",
-    "merged",
-    "direct",
-    "partitioned",
-    "promoted",
-)
+WHOLE, MERGED, DIRECT, PARTITIONED = "whole", "merged", "direct", "partitioned"
+PROMOTED = "promoted"  # it has only a program's hot functions
 CONTINUED = "continued"  # it has continuations, for frames that move up
 
 STACK_MAPS = "__LLVM_StackMaps"  # the symbol of the section that LLVM writes for collectors
@@ -41,7 +36,7 @@ class Description(NamedTuple):
     continuations: tuple[int, ...] = ()  # the offsets of those functions that carry on a frame
 
     def pack(self) -> bytes:
-        """The tables' count and offsets come first, where a signal handler can read them."""
+        """Encode it, with the tables' count and offsets first, for a signal handler to read."""
         tables = struct.pack(f"<{len(self.frames) + 1}I", len(self.frames), *self.frames)
         # The bytes of later versions depend on reference counts.
         return tables + marshal.dumps(self[1:], 2)
@@ -54,7 +49,7 @@ class Description(NamedTuple):
 
 
 class Image(NamedTuple):
-    """Its fields are plain values, so it crosses the worker's socket as a tuple."""
+    """A build that is laid out. Its fields are plain values, which artifacts store in order."""
 
     code: bytes  # instructions and everything read-only
     code_alignment: int

@@ -11,8 +11,7 @@ import trio
 
 import jitactors
 from jitactors import messages
-from jitactors._actors.dispatcher.states import TRANSITIONS, RequestStates, State
-from jitactors._actors.dispatcher.turns import Turns
+from jitactors._actors.dispatcher.states import TRANSITIONS, RequestStates, State, Turns
 from jitactors._actors.mailbox import Inbox, Ingress
 
 from ..support import EMULATED, HANG, PATIENCE, constant, eventually, posix_only, with_startup

@@ -3,14 +3,12 @@
 Between a swap and its reply there is no await. So one that fails or is cancelled changed nothing.
 """
 
-from collections.abc import Awaitable, Callable
 from concurrent.futures import Executor
-from typing import Any
 
 import trio
 
 from ..._platform import supervision
-from ..._protocol.orders import CompileUnit, Target, WorkerSettings
+from ..._protocol.orders import CompileUnit, WorkerSettings
 from ..._protocol.tenants import Account, Tally
 from ..._runtime.lifetime.lifetimes import Membership, Owner
 from .. import messages as m
@@ -18,7 +16,7 @@ from ..jobs import JobGroup
 from ..mailbox import Inbox, Mailbox, ReplyTo
 from ..records import CompilerStatistics
 from ..remote.transport import Transport
-from ..tasks import as_failure, spawn
+from ..tasks import spawn
 from ..ticket import Ticket
 from .building import Building
 from .module_set import ModuleSet
@@ -81,8 +79,9 @@ class Compiler:
             case m.Work(worker=worker):
                 group = JobGroup(self._groups, [message])
                 spawn(self._nursery, _do_work, message, group, self._runners[worker])
-            case m.ModuleJob(request) | m.InspectUnit(request) | m.RemoteWork(request):
-                spawn(self._nursery, self._carry_out, JobGroup(self._groups, [message]), request)
+            case m.ModuleJob() | m.InspectUnit() | m.RemoteWork() | m.Report() | m.Start():
+                group = JobGroup(self._groups, [message])
+                spawn(self._nursery, self._carry_out, group, message.reply_to)
             case m.Cancel(request) if request in self._groups:
                 self._withdraw(self._groups[request], request)
             case m.Used(module):
@@ -100,12 +99,8 @@ class Compiler:
             case m.RenewLeases(reply_to, modules):
                 self._modules.renew_leases(modules)
                 reply_to.give(None)
-            case m.Report(reply_to, account):
-                spawn(self._nursery, _reply, reply_to, self._report, account)
             case m.ListModules(reply_to):
                 reply_to.give(self._modules.names())
-            case m.Start(reply_to, worker):
-                spawn(self._nursery, _reply, reply_to, self._target, worker)
 
     def _withdraw(self, group: JobGroup, request: ReplyTo) -> None:
         group.withdraw(request)
@@ -125,8 +120,13 @@ class Compiler:
                 group.answer(request, result)
         self._builders.dispatcher.send(m.Finished(request))
 
-    async def _result_of(self, job: m.ModuleJob | m.InspectUnit | m.RemoteWork) -> object:
+    async def _result_of(self, job: object) -> object:
         match job:
+            case m.Start(_, worker):
+                self._pipeline.target = await self._workers[worker].target()
+                return self._pipeline.target
+            case m.Report(_, account):
+                return await self._report(account)
             case m.RemoteWork():
                 result = await self._transport.carry_out(job, self._pipeline.target)
                 self._tally.add(job.tenant.account, "remote", result is not None)
@@ -147,12 +147,6 @@ class Compiler:
         builders = self._builders.serving(request.tenant, request)
         return await Building(builders, unit._replace(tiered=False)).inspect()
 
-    # Reports, and the end
-
-    async def _target(self, worker: int) -> Target:
-        self._pipeline.target = await self._workers[worker].target()
-        return self._pipeline.target
-
     async def _report(self, account: Account | None) -> tuple[CompilerStatistics, int]:
         for worker in self._workers:
             await worker.wait_if_hurried()
@@ -168,6 +162,8 @@ class Compiler:
         )
         return statistics, own["remote"]
 
+    # The end
+
     async def close(self) -> None:
         """Call this once the actor's tasks have ended."""
         self._groups.clear()  # jobs hold handles
@@ -180,13 +176,6 @@ class Compiler:
     def disown(self) -> None:
         for worker in self._workers:
             worker.disown()
-
-
-async def _reply(reply_to: ReplyTo, ask: Callable[[Any], Awaitable[object]], about: object) -> None:
-    try:
-        reply_to.give(await ask(about))
-    except Exception as error:
-        reply_to.give(as_failure(error))
 
 
 async def _do_work(work: m.Work, group: JobGroup, runner: JobRunner) -> None:

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import itertools
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from ..._errors import CompileError
@@ -99,26 +99,31 @@ class Building(NamedTuple):
         def advance() -> None:  # the split and the link are a step each
             self.builders.tell(progress=(next(counting), len(pieces) + 2))
 
-        async def emit(piece: Piece) -> list[bytes]:
-            made = await self._objects(cost, 1, piece)
-            advance()
-            return made
-
         advance()
-        objects = await _gather(emit, pieces)
+        objects = await self._objects(pieces, cost, 1, advance)
         async with self._making_glue(split.exports):
             return await self._link(split, objects)
 
-    async def _objects(self, cost: int, parts: int, piece: Piece) -> list[bytes]:
-        """Emit a piece. Slices share their partition's cost, so they queue behind partitions."""
-        order, whole = orders.EmitPiece(piece), cost if cost == m.URGENT else self.unit.cost
-        if self.unit.is_large and (made := await self.builders.try_remotely(order, whole)):
-            self.builders.tell(route="remote")
-        else:
-            made = await self.builders.submit(order, cost, parts=parts).value()
-        if isinstance(made, list):
-            return await _gather(functools.partial(self._objects, cost, len(made)), made)
-        return [made]
+    async def _objects(
+        self, pieces: Sequence[Piece], cost: int, parts: int, on_each: Callable[[], None]
+    ) -> list[bytes]:
+        """Emit pieces. Slices share their partition's cost, so they queue behind partitions."""
+
+        async def emit(piece: Piece) -> list[bytes]:
+            order, whole = orders.EmitPiece(piece), cost if cost == m.URGENT else self.unit.cost
+            if self.unit.is_large and (made := await self.builders.try_remotely(order, whole)):
+                self.builders.tell(route="remote")
+            else:
+                made = await self.builders.submit(order, cost, parts=parts).value()
+            if isinstance(made, list):
+                objects = await self._objects(made, cost, len(made), lambda: None)
+            else:
+                objects = [made]
+            on_each()
+            return objects
+
+        made = await all_of(*[functools.partial(emit, each) for each in pieces])
+        return [each for objects in made for each in objects]
 
     async def _link(self, split: Split, objects: list[bytes]) -> m.Outcome:
         order = orders.LinkObjects(split.link_inputs, split.cache_key, objects)
@@ -140,29 +145,15 @@ class Building(NamedTuple):
             await ordered.install(self.builders.memory)
 
     async def inspect(self) -> Inspection:
-        async def listing(piece: Piece) -> list[tuple[str, str, list[Any]]]:
+        async def listing(piece: Piece) -> tuple[str, str, list[Any]]:
             cost = self.unit.cost // len(pieces)
-            return [await self.builders.submit(orders.ListPiece(piece), cost).value()]
+            return await self.builders.submit(orders.ListPiece(piece), cost).value()
 
         pieces = await self.begin(orders.SplitForListing(self.unit)).value()
-        irs, assemblies, remarks = zip(*await _gather(listing, pieces), strict=True)
+        listings = await all_of(*[functools.partial(listing, each) for each in pieces])
+        irs, assemblies, remarks = zip(*listings, strict=True)
         records = tuple(Remark(*each) for piece in remarks for each in piece)
         return Inspection("\n".join(irs), "\n".join(assemblies), records)
-
-
-async def _gather(
-    step: Callable[[Piece], Awaitable[list[_T]]], pieces: Sequence[Piece]
-) -> list[_T]:
-    """Take the step for all the pieces at once, and join the results in order."""
-    results: list[list[_T]] = [[] for _ in pieces]
-    waiting = enumerate(pieces)  # trio starts tasks in any order, and the largest is first
-
-    async def take_next() -> None:
-        number, piece = next(waiting)
-        results[number] = await step(piece)
-
-    await all_of(*[take_next] * len(pieces))
-    return [each for result in results for each in result]
 
 
 async def _value_or_none(work: PendingWork[_T]) -> _T | None:

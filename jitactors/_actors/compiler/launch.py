@@ -14,8 +14,8 @@ from ..._protocol.orders import WorkerSettings
 from ..._version import VERSION
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
-# To import `jitactors` the usual way would import trio and attrs, and double the time that a
-# worker takes to start. So this stands an empty package in its place.
+# The worker must run these very files, and put no folder of the application's ahead of the standard
+# library. So an empty package stands in for `jitactors`, with this folder as its path.
 _PROGRAM = """
 import sys
 _, folder, llvmlite, parent, ours, channel = sys.argv

@@ -34,7 +34,7 @@ class MemoryManager:
         self._options = options
 
     async def load(self, contexts: list[LinkContext]) -> list[Loaded | JitError]:
-        """Each load succeeds or fails by itself. A failure or cancellation keeps no memory."""
+        """Write builds, each of which succeeds or fails by itself. A failure keeps no memory."""
         if not signal_handlers.stubs and any(each.spec.guard for each in contexts):
             await self.write_glue(signal_handlers.HandlerStubs())
         loads = [ProgramLoader(each, self._options) for each in contexts]

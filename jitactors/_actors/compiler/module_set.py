@@ -119,7 +119,7 @@ class ModuleSet:
         return bool(space)
 
     def release_imports(self, member: ModuleId) -> None:
-        """A member's imports no longer count as its namespace's."""
+        """Stop counting a member's imports as its namespace's."""
         if member in self._importers:
             self._dispatcher.send(m.ReleaseImports(member))
 

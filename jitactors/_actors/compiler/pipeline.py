@@ -3,18 +3,17 @@
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 
-from ..._errors import JitError
+from ..._errors import JitError, copy_of
 from ..._protocol import orders
 from ..._protocol.orders import Compiled, Failure, Target
 from ..._runtime.lifetime.lifetimes import Program
 from ..._runtime.linking.link_context import LinkContext, check_runs_here
 from ..._runtime.linking.program_loader import Loaded
-from ..._runtime.loading.builds import Kind
+from ..._runtime.loading.builds import BuildKind
 from ..._runtime.loading.spec import ModuleSpec
 from ..._runtime.namespace.namespaces import NamespaceState
 from .. import messages as m
 from ..mailbox import Mailbox
-from ..tasks import copy_of
 from .work import Builders
 
 
@@ -37,7 +36,7 @@ class Pipeline:
         spec: ModuleSpec,
         link: Callable[[Compiled], LinkContext],
     ) -> AsyncIterator[Loaded]:
-        """Build, check and load. The `with` block puts the result into effect."""
+        """LoadedBuild, check and load. The `with` block puts the result into effect."""
         async with self.loading(link(self.check(await building(), spec))) as loaded:
             yield loaded
 
@@ -90,7 +89,7 @@ class Pipeline:
         self,
         outcome: m.Outcome,
         program: Program,
-        kind: Kind = Kind.WHOLE,
+        kind: BuildKind = BuildKind.WHOLE,
         worker: int = m.FOREGROUND,
     ) -> Loaded:
         """Load another build of a program, which has neither imports nor constructors to see to."""
@@ -110,7 +109,7 @@ class Pipeline:
         return loaded
 
     def _may_have_history(self, context: LinkContext) -> bool:
-        return self._has_cache and context.kind is Kind.COUNTING
+        return self._has_cache and context.kind is BuildKind.COUNTING
 
     async def _start(self, loaded: Loaded) -> None:
         """Give a new program the promotions of earlier runs, and run its constructors."""
@@ -127,7 +126,7 @@ class Pipeline:
         order = orders.RecallHistory(program.later_unit(orders.TOP_LEVEL)._replace(tiered=True))
         history = await self.builders.serving(program.spec.tenant).submit(order, m.URGENT).value()
         for compiled in history.promotions:
-            loaded = await self.load_later_build(compiled, program, Kind.PARTIAL)
+            loaded = await self.load_later_build(compiled, program, BuildKind.PARTIAL)
             program.run([program.add(loaded.build)])
             program.profile.resume(history.heat, loaded.build.bodies)
 

@@ -12,7 +12,7 @@ from ..._protocol.orders import TOP_LEVEL, Interface, Split, SplitHotCode
 from ..._protocol.profiles import Sample
 from ..._protocol.tenants import Account, Tally
 from ..._runtime.lifetime.lifetimes import ModuleId, ModuleState, Program
-from ..._runtime.loading.builds import Build, Kind
+from ..._runtime.loading.builds import BuildKind, LoadedBuild
 from ..._runtime.loading.profile import LiveProfile
 from .. import messages as m
 from ..mailbox import ReplyTo
@@ -166,7 +166,7 @@ class _BackgroundBuild:
 
     async def optimise_whole(self) -> None:
         if not (build := self.program.whole_build(TOP_LEVEL)):
-            build, _ = await self._add(await self._building.run(), Kind.WHOLE)
+            build, _ = await self._add(await self._building.run(), BuildKind.WHOLE)
         self._modules.switch(module := self._module, [build])
         _log.info("module %r now runs at O%d", module.name, TOP_LEVEL)
 
@@ -195,7 +195,7 @@ class _BackgroundBuild:
             return
         try:
             outcome = await self._building.finish(split, is_urgent=True)
-            build, interface = await self._add(outcome, Kind.CONTINUING)
+            build, interface = await self._add(outcome, BuildKind.CONTINUING)
         except JitError as error:  # which need not cost the promotion
             names = ", ".join(sample.loops)
             _log.warning("module %r cannot move up in %s: %s", self._module.name, names, str(error))
@@ -205,7 +205,7 @@ class _BackgroundBuild:
     async def _land_promotion(self, split: Split | None, sample: Sample, tally: Tally) -> None:
         if not split:
             return
-        build, interface = await self._add(await self._building.finish(split), Kind.PARTIAL)
+        build, interface = await self._add(await self._building.finish(split), BuildKind.PARTIAL)
         module = self._module
         is_whole = self._profile.is_small and module.level != TOP_LEVEL
         self._modules.switch(module, [build])
@@ -221,11 +221,11 @@ class _BackgroundBuild:
             _log.info(message, module.name, len(names), TOP_LEVEL, shown)
         self._move_up(build, interface, sample)
 
-    async def _add(self, outcome: m.Outcome, kind: Kind) -> tuple[Build, Interface]:
+    async def _add(self, outcome: m.Outcome, kind: BuildKind) -> tuple[LoadedBuild, Interface]:
         loaded = await self._pipeline.load_later_build(outcome, self.program, kind, m.BACKGROUND)
         return self.program.add(loaded.build), loaded.context.interface
 
-    def _move_up(self, build: Build, interface: Interface, sample: Sample) -> None:
+    def _move_up(self, build: LoadedBuild, interface: Interface, sample: Sample) -> None:
         """Give the loops any continuations that this build has."""
         made = interface.continuations.items()
         if addresses := {loop: build.bodies[name] for name, loops in made for loop in loops}:

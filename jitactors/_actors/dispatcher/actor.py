@@ -20,9 +20,8 @@ from ..tasks import as_failure, sleep_in_real_time, spawn
 from . import tuning
 from .import_graph import ImportGraph
 from .pool import WorkerPool
-from .states import RequestStates, State
+from .states import RequestStates, State, Turns
 from .tier_turns import TierTurns
-from .turns import Turns
 
 _ROUNDS_OF_RETIREMENT = 8
 

@@ -1,9 +1,12 @@
-"""Where each open request is, as one state machine, and how long it has waited."""
+"""Where each open request is: its state, its wait so far, and its place in its modules' order."""
 
 import enum
 import time
+from collections import OrderedDict
+from collections.abc import Sequence
 
 from ..._protocol.tenants import Account, Tally
+from ..._runtime.lifetime.lifetimes import ModuleId
 from ..mailbox import ReplyTo
 from ..messages import FreeCode, ModuleJob
 from ..ticket import Ticket
@@ -68,3 +71,37 @@ class RequestStates:
         """Return how many wait now, and the seconds of the waits that have ended."""
         count = sum(account in (None, each.tenant.account) for each, _ in self._waiting.values())
         return count, float(self._waited.of(account)["seconds"])
+
+
+class Turns:
+    """Keeps operations in order. A request's turn comes when it is first for all its modules."""
+
+    def __init__(self) -> None:
+        self._lines: dict[ModuleId, OrderedDict[ReplyTo, None]] = {}
+        self._modules: dict[ReplyTo, Sequence[ModuleId]] = {}
+        self._behind: dict[ReplyTo, int] = {}  # in how many lines
+
+    def join(self, request: ReplyTo, modules: Sequence[ModuleId]) -> None:
+        self._modules[request] = modules
+        self._behind[request] = sum(each in self._lines for each in modules)
+        for each in modules:
+            self._lines.setdefault(each, OrderedDict())[request] = None
+
+    def has_turn(self, request: ReplyTo) -> bool:
+        return not self._behind[request]
+
+    def leave(self, request: ReplyTo) -> list[ReplyTo]:
+        """Return the requests whose turn it is because this one has gone."""
+        self._behind.pop(request, None)
+        started = []
+        for module in self._modules.pop(request, ()):
+            line = self._lines[module]
+            was_first = next(iter(line)) is request
+            del line[request]
+            if not line:
+                del self._lines[module]
+            elif was_first:
+                self._behind[following := next(iter(line))] -= 1
+                if self.has_turn(following):
+                    started.append(following)
+        return started

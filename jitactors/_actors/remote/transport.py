@@ -1,9 +1,13 @@
 """Send orders to the executor while it is well, and learn by probes when it is well again."""
 
+import contextlib
 import functools
 import logging
+import queue
+import threading
 import time
-from concurrent.futures import Executor
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
 from typing import Any
 
 import trio
@@ -12,7 +16,7 @@ from ..._protocol.orders import Target, TimedOrder, WorkerSettings
 from ..mailbox import Mailbox, open_channel
 from ..messages import RemoteWork
 from ..tasks import sleep_in_real_time, spawn
-from .submitter import Call, Submitter
+from . import far_side
 
 _GRACE = 3.0  # seconds past compile_timeout, for the far side to start a worker and to answer
 _LONGEST_QUEUE = 10  # times that patience, for an order that waits while others are answered
@@ -21,6 +25,70 @@ _CHEAP = 1 << 23  # a `CompileUnit.cost` of about a second
 _TIME_TO_CANCEL = 1.0  # when the Jit closes
 
 _log = logging.getLogger("jitactors")
+
+
+class _Call:
+    """One request to the far side. Some thread gives `finish` its result, or an exception."""
+
+    def __init__(self, request: object, finish: Callable[[object], None]) -> None:
+        self.request: object = request  # None once it has been sent, or is not wanted
+        self.finish = finish
+        self.packed = b""  # once it has been sent
+
+
+class _Submitter:
+    """The one thread that calls an executor, whose methods may block. These return at once."""
+
+    def __init__(self, executor: Executor) -> None:
+        self._steps: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._executor = executor
+        # Equal calls share a future: Dask would give them one task, and cancel it for both.
+        self._sent: dict[bytes, tuple[Future[bytes], set[_Call]]] = {}
+        self.thread = threading.Thread(target=self._run, name="jitactors executor", daemon=True)
+        self.thread.start()
+
+    def submit(self, call: _Call) -> None:
+        self._steps.put(functools.partial(self._send, call))
+
+    def cancel(self, call: _Call) -> None:
+        call.request = None
+        self._steps.put(functools.partial(self._cancel, call))
+
+    def stop(self) -> None:
+        self._steps.put(None)
+
+    def _run(self) -> None:
+        while step := self._steps.get():
+            step()
+            del step
+
+    def _send(self, call: _Call) -> None:
+        request, call.request = call.request, None
+        try:
+            if request:
+                if (packed := far_side.pack(request)) not in self._sent:
+                    self._sent[packed] = self._executor.submit(far_side.carry_out, packed), set()
+                call.packed, (future, calls) = packed, self._sent[packed]
+                calls.add(call)
+                future.add_done_callback(functools.partial(_deliver, call.finish))
+        except Exception as error:
+            call.finish(error.with_traceback(None))
+
+    def _cancel(self, call: _Call) -> None:
+        if call.packed:
+            future, calls = self._sent[call.packed]
+            calls.remove(call)
+            if not calls:
+                del self._sent[call.packed]
+                with contextlib.suppress(Exception):  # a closed cluster has nothing to cancel
+                    future.cancel()
+
+
+def _deliver(finish: Callable[[object], None], future: Future[bytes]) -> None:
+    try:
+        finish(far_side.unpack(future.result()))
+    except BaseException as error:  # which the far side raised, so Ctrl-C there is no matter here
+        finish(RuntimeError(f"{type(error).__name__}: {error}".removesuffix(": ")))
 
 
 class Transport:
@@ -37,8 +105,8 @@ class Transport:
         self._settings = settings
         self._compiler = compiler
         self._nursery = nursery
-        self._submitter: Submitter | None = None
-        self._calls: dict[Call, tuple[float, int]] = {}  # when each was sent, and its cost
+        self._submitter: _Submitter | None = None
+        self._calls: dict[_Call, tuple[float, int]] = {}  # when each was sent, and its cost
         self._last_heard = 0.0
         self._is_down = self._is_watching = False
         self._pause = _FIRST_PAUSE
@@ -75,12 +143,12 @@ class Transport:
         """Return the far side's answer, or the exception that came in its place."""
         assert self._executor is not None
         try:
-            submitter = self._submitter = self._submitter or Submitter(self._executor)
+            submitter = self._submitter = self._submitter or _Submitter(self._executor)
         except RuntimeError as error:  # no thread could start
             return error.with_traceback(None)
         send, receive = open_channel()
         finish = functools.partial(self._compiler.ingress.post, send)
-        submitter.submit(call := Call(request, finish))
+        submitter.submit(call := _Call(request, finish))
         self._calls[call] = time.monotonic(), cost
         if not self._is_watching:
             self._is_watching = True
@@ -130,7 +198,7 @@ class Transport:
             self._is_down = False
 
     async def close(self) -> None:
-        """Call this once the nursery has ended."""
+        """_Call this once the nursery has ended."""
         if self._submitter:
             self._submitter.stop()
             join, limiter = self._submitter.thread.join, trio.CapacityLimiter(1)
