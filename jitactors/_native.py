@@ -92,6 +92,10 @@ class Native:
         """Drop its code. Idempotent, never blocks, and safe from any thread."""
         self._compiled, self._table = None, dispatch.table()
 
+    def __get__(self, instance: object, owner: object = None) -> Any:
+        """Bind to an instance, as a function does."""
+        return self if instance is None else types.MethodType(self, instance)
+
     def __reduce__(self) -> str:
         return self.__qualname__
 

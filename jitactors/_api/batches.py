@@ -149,9 +149,8 @@ class Batch:
         return pa.Array.from_buffers(column.type, count, [validity, *buffers])
 
     def _take(self, form: Storage, words: list[int], mask: int, items: int, data: int = 0) -> None:
-        self._code[form.routine].nogil(
-            array("Q", [*words, mask, self._count_of_words, items, data])
-        )
+        given = array("Q", [*words, mask, self._count_of_words, items, data])
+        self._code[form.routine].nogil(given)
 
     def _taken_bits(self, bits: int, count: int) -> pa.Buffer:
         found = pa.allocate_buffer(8 * _words_for(count))

@@ -3,7 +3,7 @@
 import functools
 import importlib
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 from .._errors import InvalidArgument, JitError
 from .._protocol.orders import Target
@@ -33,8 +33,13 @@ class Query(Handle[Callable[[Any, int], Any]]):
         return Query(self._open())
 
     def __repr__(self) -> str:
-        return (
-            f"<jitactors.Query -> {self._module}>" if self._module else "<closed jitactors.Query>"
+        scan = self._module
+        return f"<jitactors.Query -> {scan}>" if scan else "<closed jitactors.Query>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a Query points into this process and cannot be pickled or copied; use clone(), or "
+            "send its schema and formulas to Jit.query()"
         )
 
 

@@ -24,6 +24,11 @@ from .._runtime.namespace.namespaces import Held, NamespaceState
 from . import imports, options, requests
 
 _LEVEL = 2
+_ADVICE = {
+    str: "; pass text through jitactors.formula()",
+    types.FunctionType: "; pass it through jitactors.kernel()",
+    Module: '; use module["name"]',
+}
 
 
 def plan(
@@ -34,11 +39,8 @@ def plan(
     name = options.check_name(message.name) or _name(scalars[0])
     signatures = list(map(_signature, scalars))
     ufuncs.check(name, signatures)
-    libraries = list[InlinedModule]()
-    written = [
-        _loops(number, scalar, typed, libraries, jit, target)
-        for number, (scalar, typed) in enumerate(zip(scalars, signatures, strict=True))
-    ]
+    libraries = [_library(each, jit) for each in scalars if isinstance(each, Function)]
+    written = [_loops(scalars, number, typed, target) for number, typed in enumerate(signatures)]
     guard = any(each.program.guard for each in libraries)
     doc, recipe = "\n".join(map(repr, scalars)), None if libraries else (tuple(scalars), name)
 
@@ -63,23 +65,19 @@ def _name(scalar: options.Scalar) -> str:
 
 
 def _loops(
-    number: int,
-    scalar: options.Scalar,
-    typed: Signature,
-    libraries: list[InlinedModule],
-    jit: object,
-    target: Target,
+    scalars: list[options.Scalar], number: int, typed: Signature, target: Target
 ) -> tuple[tuple[str, str], str, bool]:
     """Return two loops' names, which a Trap shows; their IR; and if the first takes any steps."""
+    scalar = scalars[number]
     names = f"vector loop {number} of {_name(scalar)}", f"strided loop {number} of {_name(scalar)}"
     if isinstance(scalar, Formula) and scalar._signature:
         find_routine = functools.partial(vector_routines.widest, target.features)
         bits = vector_routines.register_bits(target.features)
         return names, *ufunc_loops.of_formula(names, scalar, typed, bits, find_routine)
     if isinstance(scalar, Function):
-        callee = library_names.qualified(len(libraries), scalar.__name__)
+        library = sum(isinstance(each, Function) for each in scalars[:number])
+        callee = library_names.qualified(library, scalar.__name__)
         definition = ufunc_loops.declaration(callee, typed)
-        libraries.append(_library(scalar, jit))
     else:
         callee, definition = scalar._name, scalar.ir.replace("define ", "define internal ", 1)
     return names, definition + ufunc_loops.of_function(names, callee, typed), False
@@ -108,14 +106,10 @@ def _listed(what: object) -> list[options.Scalar]:
     scalars: list[Any] = list(what) if isinstance(what, list | tuple) else [what]
     for each in scalars:
         if not isinstance(each, Function | Formula | Kernel):
-            advice = {
-                str: "; pass text through jitactors.formula()",
-                types.FunctionType: "; pass it through jitactors.kernel()",
-                Module: '; use module["name"]',
-            }
+            kind = types.FunctionType if hasattr(each, "__wrapped__") else type(each)
             raise TypeError(
                 "vectorize takes a Function, a Formula, a Kernel or a list of these, "
-                f"not {type(each).__name__}{advice.get(type(each), '')}"
+                f"not {type(each).__name__}{_ADVICE.get(kind, '')}"
             )
     if not scalars:
         raise InvalidArgument("the list to vectorize is empty")

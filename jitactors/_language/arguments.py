@@ -92,10 +92,8 @@ def _buffer_of(value: Any) -> memoryview:
 
 def translate(function: Any, arguments: Arguments) -> Translation:
     """Translate a function that takes its arguments flattened, and then its global arrays."""
-    count = len(flattened(arguments.kinds))
-    functions = Functions(
-        is_kernel=True, first_global=count + 1, read_only=set(arguments.read_only)
-    )
+    first, read_only = len(flattened(arguments.kinds)) + 1, set(arguments.read_only)
+    functions = Functions(is_kernel=True, first_global=first, read_only=read_only)
     definition = functions.scopes.exported(function)
     # Nobody looks the export up, so one that needs another name can have it.
     export = Export(functions, definition.name + ".kernel" * bool(TAKEN.fullmatch(definition.name)))
@@ -106,4 +104,4 @@ def translate(function: Any, arguments: Arguments) -> Translation:
         return export.take_as(name, kind)
 
     pairs = zip(definition.signature.parameters, arguments.kinds, strict=True)
-    return export.write_def(definition, {name: take(name, kind) for name, kind in pairs}, None)
+    return export.write_def(definition, {name: take(name, kind) for name, kind in pairs})

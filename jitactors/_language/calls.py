@@ -62,6 +62,7 @@ _CONSTANTS: dict[str, Value] = {
     for name in ("pi", "e", "inf", "nan", "tau")
 } | {"np.newaxis": None}
 _NUMBAS = "; write a loop, or leave this function to numba"
+_INSTEAD = dict.fromkeys(("print", "input", "open", "breakpoint"), "; do that in its caller")
 _METHODS = *reductions.NAMES, "dot", "copy", "astype", "fill", "conj", "conjugate", "clip"
 
 
@@ -121,7 +122,7 @@ def _part(out: Emitter, name: str, value: Value) -> Value:
 
 def call(out: Emitter, name: str, arguments: list[Value], keywords: Mapping[str, Value]) -> Value:
     if (function := _FUNCTIONS.get(name)) is None:
-        advice = "" if _exists(name) else reading.suggestion(name, NAMES)
+        advice = _INSTEAD.get(name, "") if _exists(name) else reading.suggestion(name, NAMES)
         raise Refused(f"a kernel has no {name}{advice or _NUMBAS}")
     is_numpys_reduction = "." in name and name.rpartition(".")[2] in reductions.NAMES
     if "axis" in keywords or (is_numpys_reduction and len(arguments) > 1):
@@ -205,7 +206,8 @@ def _abs(out: Emitter, value: Value, /) -> Value:
 def _extreme(name: str, out: Emitter, first: Value, /, *others: Value) -> Value:
     """Python's `min` or `max`, which keeps the earlier of two unless the later is better."""
     if not (others or isinstance(first, tuple)):
-        return out.unit.call_prelude(out, f"{name}_of", whole_arrays.in_memory(out, first))
+        items, if_empty = whole_arrays.in_memory(out, first), f"{name}() arg is an empty sequence"
+        return out.unit.call_prelude(out, "extreme_of", items, Builtin(name), if_empty)
     if not (values := (first, *others) if others else first):
         raise Refused(f"{name}() of an empty tuple")
     best = _number(values[0])

@@ -46,7 +46,7 @@ class NumpyGlobal:
     obj: Any
 
 
-@attrs.frozen(eq=False, slots=False)
+@attrs.frozen(eq=False)
 class Definition:
     """A function to translate. `function` is None if it came as text, and then has `names`."""
 
@@ -73,10 +73,9 @@ class Definition:
         kinds += [kind.KEYWORD_ONLY] * len(given.kwonlyargs)
         defaults = [*[None] * (len(positional) - len(given.defaults)), *given.defaults]
         listed = zip(parameters(self.node), kinds, [*defaults, *given.kw_defaults], strict=True)
+        found = [kind(each.arg, how, default=value or kind.empty) for each, how, value in listed]
         try:
-            return inspect.Signature(
-                [kind(e.arg, k, default=d or kind.empty) for e, k, d in listed]
-            )
+            return inspect.Signature(found)
         except ValueError as error:
             raise self.text.error_at(self.node, str(error)) from None
 
@@ -123,7 +122,7 @@ def _imported(text: reading.Text, node: ast.Import | ast.ImportFrom) -> dict[str
 def prelude() -> dict[str, Definition]:
     path = os.path.join(os.path.dirname(__file__), "prelude.py")
     source = str(__loader__.get_data(path), "utf-8")  # type: ignore[name-defined]  # it may be zipped
-    return of_text(re.sub("from typing .*", "", source), "prelude")
+    return of_text(re.sub("from typing .*", "", source), reading.PRELUDE)
 
 
 class Scopes:

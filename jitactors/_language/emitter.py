@@ -12,7 +12,19 @@ import attrs
 
 from .._platform.layouts import Call
 from .._platform.records import offset_of
-from .types import IR_TYPES, Integer, Refused, Scalar, Value, bounds, fits, kind_of, python_int
+from .types import (
+    IR_TYPES,
+    LEAST,
+    MOST,
+    Integer,
+    Refused,
+    Scalar,
+    Value,
+    bounds,
+    fits,
+    kind_of,
+    python_int,
+)
 
 _MOST_STEPS = 400_000  # instructions, with those that are written again once types are known
 # Lower numbers are left for the loops that a ufunc adds.
@@ -60,6 +72,7 @@ class Unit:
     name: str = "formula"  # of its export
     is_precise: bool = False
     zeroes_memory: bool = False
+    memory_limit: int = MOST  # the bytes that its arrays may hold
     others: dict[str, str] = attrs.Factory(dict)  # declarations and definitions, by name
     read_only: set[int] = attrs.Factory(set)  # owners of arrays
     written: set[int] = attrs.Factory(set)
@@ -129,18 +142,18 @@ class Emitter:
     # Instructions, with no checks. A kind may also be a type of the IR.
 
     def op(self, opcode: str, a: Integer, b: Integer, kind: str = "i64") -> Scalar:
-        return Scalar(
-            kind, self.let(f"{opcode} {kind} {operand(a, kind)}, {operand(b, kind)}"), True
-        )
+        name = self.let(f"{opcode} {kind} {operand(a, kind)}, {operand(b, kind)}")
+        return Scalar(kind, name, True)
 
     def intrinsic(self, name: str, *values: Integer) -> Scalar:
         return python_int(self.let(f"call i64 @llvm.{name}.i64({typed(*values)})"))
 
     def call(self, kind: str, name: str, *values: Value, attributes: str = "nounwind") -> Scalar:
         """Call a function, and declare it if the module lacks it."""
-        listed = ", ".join([ir_type(kind_of(each)) for each in values])
-        callee = self.declare(name, f"declare {ir_type(kind)} @({listed}) {attributes}")
-        return Scalar(kind, self.let(f"call {ir_type(kind)} {callee}({typed(*values)})"))
+        if name not in self.unit.others:
+            listed = ", ".join([ir_type(kind_of(each)) for each in values])
+            self.declare(name, f"declare {ir_type(kind)} @({listed}) {attributes}")
+        return Scalar(kind, self.let(f"call {ir_type(kind)} @{name}({typed(*values)})"))
 
     def convert(self, opcode: str, value: Value, kind: str) -> Scalar:
         """A cast, which is left out if the value has that type in the IR."""
@@ -153,6 +166,9 @@ class Emitter:
         for number, each in enumerate(fields):
             whole.ir = self.let(f"insertvalue {typed(whole, each)}, {number}")
         return whole
+
+    def member(self, whole: Scalar, number: int, kind: str = "") -> Scalar:
+        return Scalar(kind, self.let(f"extractvalue {typed(whole)}, {number}"))
 
     def condition(self, instruction: str) -> Scalar:
         return Scalar("bool", self.let(instruction), True)
@@ -192,11 +208,8 @@ class Emitter:
     def select(self, test: Value, a: Integer, b: Integer) -> Value:
         if isinstance(test, bool):
             return a if test else b
-        chosen, ends = (
-            f"select i1 {test.ir}, i64 {operand(a)}, i64 {operand(b)}",
-            bounds(a) + bounds(b),
-        )
-        return python_int(self.let(chosen), min(ends), max(ends))
+        ends = bounds(a) + bounds(b)
+        return python_int(self.let(f"select {typed(test, a, b)}"), min(ends), max(ends))
 
     def extreme(self, name: str, a: Integer, b: Integer) -> Integer:
         """The "min" or the "max" of two ints."""
@@ -284,10 +297,8 @@ class Emitter:
         self.carried = values = [python_int(self.name()) for _ in carried]
         self.block, done = self.fork(self.test("ult", index, count))
         yield index
-        later, labels = (
-            [self.op("add nuw", index, step), *self.carried],
-            (before.label, self.block.label),
-        )
+        later = [self.op("add nuw", index, step), *self.carried]
+        labels = before.label, self.block.label
         self.jump(header, hint)
         phis = zip([index, *values], [0, *carried], later, strict=False)
         header.lines[:0] = [f"{each.ir} = {phi(incoming, labels)}" for each, *incoming in phis]
@@ -298,7 +309,8 @@ class Emitter:
 
         Up to two numbers fill the braces of a message. A list is the arguments as they are.
         """
-        if (condition := self.any(self.unless, condition)) is not True:
+        if condition is not True:
+            condition = self.any(self.unless, condition) if self.unless else condition
             text = self.unit.data(json.dumps([error, message]).encode() + b"\0")
             self.failures.append((self.block.label, text, *map(operand, numbers), "0", "0"))
             passed = self.new_block()
@@ -334,20 +346,18 @@ class Emitter:
 
     def define(self, head: str, *after_failure: str) -> str:
         """Return the function's text. A failure is written to the call's record."""
-        blocks = [
-            BasicBlock(self.first.label, self.entry.lines + self.first.lines),
-            *self.blocks[2:],
-        ]
+        self.first.lines[:0], blocks = self.entry.lines, self.blocks[1:]
         if self.failures:
-            blocks.append(failed := BasicBlock("%.failed"))
-            self.block, (labels, *columns) = failed, zip(*self.failures, strict=False)
-            for (name, kind), column in zip(_FAILURE.items(), columns, strict=False):
-                value = Scalar(kind, self.name())
-                failed.lines.insert(
-                    0, f"{value.ir} = {phi([Scalar(kind, e) for e in column], labels)}"
-                )
-                self.store(kind, self.field(name), value)
-            failed.lines += after_failure
+            self.block = BasicBlock("%.failed")
+            labels, *columns = zip(*self.failures, strict=False)
+            values = [
+                Scalar(kind, self.let(phi([Scalar(kind, each) for each in column], labels)))
+                for kind, column in zip(_FAILURE.values(), columns, strict=False)
+            ]
+            for name, value in zip(_FAILURE, values, strict=True):
+                self.store(value.kind, self.field(name), value)
+            self.block.lines += after_failure
+            blocks.append(self.block)
         body = "".join([f"{e.label[1:]}:\n  " + "\n  ".join(e.lines) + "\n" for e in blocks])
         return f"define {head} {{\n{body}}}"
 
@@ -360,6 +370,8 @@ def operand(value: Value, kind: str = "i64") -> str:
     """A Scalar, a bool or an int of this kind, as the IR has it."""
     if isinstance(value, Scalar):
         return value.ir
+    if type(value) is int and LEAST <= value <= MOST:
+        return str(value)
     return constant(value, "bool" if isinstance(value, bool) else kind)
 
 

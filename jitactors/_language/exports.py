@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from .._errors import CompileError, SignatureError
 from .._protocol import kernels, signature, value_types
-from .._protocol.signature import MAX_PARAMETERS, Parameter, Signature
+from .._protocol.signature import Parameter, Signature
 from . import Kernel, arrays, calls, definitions, scalars, variables
 from .definitions import Binding, Definition
 from .emitter import CALL, BasicBlock, Emitter, Unreachable, quoted, typed
@@ -16,7 +16,7 @@ from .functions import Functions
 from .types import (
     INT,
     IR_TYPES,
-    MOST,
+    READ_AS_INT,
     Array,
     ArrayType,
     Builtin,
@@ -49,6 +49,8 @@ class Translation(NamedTuple):
 def translate(function: Any, types: Mapping[str, str], memory_limit: int | None) -> Kernel:
     """Translate a function or its text, for declared types. Global arrays become constants."""
     functions = Functions(is_kernel=True, zeroes_memory=isinstance(function, str))
+    if memory_limit is not None:
+        functions.unit.memory_limit = min(memory_limit, functions.unit.memory_limit)
     definition = functions.scopes.exported(function)
     export, given = Export(functions, definition.name), {}
     parameters = definition.signature.parameters
@@ -63,7 +65,7 @@ def translate(function: Any, types: Mapping[str, str], memory_limit: int | None)
                 raise Refused(f"give it in `types` or as an annotation, {_EXAMPLE}")
         except (Refused, SignatureError) as error:
             raise definition.text.error_at(node, f"the type of {node.arg}: {error}") from None
-    return export.write_def(definition, given, memory_limit).kernel
+    return export.write_def(definition, given).kernel
 
 
 def _entry_of(annotation: ast.expr) -> str:
@@ -89,9 +91,8 @@ def _parsed(entry: str, number: int) -> tuple[Parameter, Type]:
     if item not in IR_TYPES or ndim > arrays.MOST_AXES:
         allowed = f"{', '.join(IR_TYPES)}, and up to {arrays.MOST_AXES} dimensions"
         raise Refused(f"a kernel's arrays have {allowed}")
-    return parameter, ArrayType(
-        item, ndim, parameter.role == "array", frozenset([number]), is_bytes
-    )
+    is_packed = parameter.role == "array"
+    return parameter, ArrayType(item, ndim, is_packed, frozenset([number]), is_bytes)
 
 
 def _type_of(declared: value_types.Type) -> Type:
@@ -101,9 +102,7 @@ def _type_of(declared: value_types.Type) -> Type:
         return Static(None)
     if (kind := str(declared)) not in IR_TYPES:
         raise Refused(f"a kernel has no {kind}; use {', '.join(IR_TYPES)}")
-    return (
-        INT if kind[0] in "iu" and kind != "u64" else ScalarType(kind, kind not in ("f32", "u64"))
-    )
+    return INT if kind in READ_AS_INT else ScalarType(kind, kind not in ("f32", "u64"))
 
 
 def _spelling(kind: Type) -> str:
@@ -113,11 +112,10 @@ def _spelling(kind: Type) -> str:
         return describe(kind)
     if isinstance(kind, tuple):
         return f"({', '.join(map(_spelling, kind))}{',' * (len(kind) == 1)})"
-    if kind.value is None:
-        return "none"
-    raise Refused(
-        f"a kernel cannot take or return {describe(kind)}; use numbers, tuples and arrays"
-    )
+    if kind.value is not None:
+        advice = "use numbers, tuples and arrays"
+        raise Refused(f"a kernel cannot take or return {describe(kind)}; {advice}")
+    return "none"
 
 
 class Export:
@@ -127,9 +125,7 @@ class Export:
         functions.unit.name = name
         self._functions = functions
         self._out = Emitter(functions.unit)
-        self._prologue = BasicBlock(
-            ""
-        )  # which comes before the entry's loads from the call's record
+        self._prologue = BasicBlock("")  # it fills the call's record, which the entry may read
         self._parameters: dict[str, Parameter] = {}  # by their names in the IR
         self._arguments: dict[str, str] = {}  # the name of each in the IR
 
@@ -160,9 +156,7 @@ class Export:
 
     def _number(self, declared: value_types.Type, kind: Type, ir: str) -> Value:
         if isinstance(kind, tuple):
-            fields = [
-                self._out.let(f"extractvalue {declared.ir} {ir}, {n}") for n in range(len(kind))
-            ]
+            fields = [self._out.member(Scalar(declared.ir, ir), n).ir for n in range(len(kind))]
             return tuple(map(self._number, declared.fields, kind, fields))
         if kind == INT:
             return scalars.as_int(self._out, Scalar(str(declared), ir))
@@ -174,10 +168,8 @@ class Export:
         if kind.is_packed:
             data, strides = ir, arrays.packed_strides(out, shape)
         else:  # it points to the address of the data, and the strides follow that
-            data, places = out.load("ptr", ir).ir, range(1, kind.ndim + 1)
-            strides = tuple(
-                python_int(out.load("i64", out.offset(ir, n, "i64")).ir) for n in places
-            )
+            words = [out.load("i64", out.offset(ir, 1 + n, "i64")) for n in range(kind.ndim)]
+            data, strides = out.load("ptr", ir).ir, tuple(map(scalars.weakened, words))
         return Array(kind.kind, owner, data, shape, strides, kind.origins, kind.is_bytes)
 
     def _length(self, name: str) -> Scalar:
@@ -186,9 +178,7 @@ class Export:
         self._parameters.setdefault(ir, Parameter("length", value_types.declared("i64"), name))
         return python_int(ir, 0)
 
-    def write_def(
-        self, definition: Definition, given: Variables, memory_limit: int | None
-    ) -> Translation:
+    def write_def(self, definition: Definition, given: Variables) -> Translation:
         """`given` has what `take` returned for each parameter. The rest take their defaults."""
         functions = self._functions
 
@@ -199,20 +189,20 @@ class Export:
             if TAKEN.fullmatch(functions.unit.name):
                 raise Refused(f"generated code needs the name {functions.unit.name}; use another")
             try:
-                kernel = self.write(body, memory_limit)
+                kernel = self.write(body)
             except RecursionError:
                 raise Refused("this is nested too deeply; split it up") from None
         passed = tuple(each.obj for each in functions.passed.values())
         return Translation(kernel, tuple(functions.scopes.bindings.values()), passed)
 
-    def write(self, write_body: Callable[[Emitter], Value], memory_limit: int | None) -> Kernel:
+    def write(self, write_body: Callable[[Emitter], Value]) -> Kernel:
         out, result = self._out, value_types.VOID
         with contextlib.suppress(Unreachable):
             if (value := write_body(out)) is not None:
                 result = value_types.declared(_spelling(type_of(value)), is_result=True)
             out.do("ret void" if value is None else f"ret {typed(self._packed(value, result))}")
         with out.at(self._prologue):
-            self._make_record(memory_limit)
+            self._make_record()
         out.entry.lines[:0] = self._prologue.lines
         return self._kernel(result)
 
@@ -226,29 +216,25 @@ class Export:
             return out.aggregate(declared.ir, *map(self._packed, value or (), declared.fields))
         return scalars.cast(out, value, str(declared))
 
-    def _make_record(self, memory_limit: int | None) -> None:
+    def _make_record(self) -> None:
         """Make the call's record, once it is known what that must hold."""
         out, functions = self._out, self._functions
         out.do(f"{CALL.ir} = alloca [{functions.record_size} x i8], align 8")
         out.store("ptr", out.field("blocks"), Scalar("ptr", "null"))
         if kernels.ALLOCATE in functions.unit.others:
-            room = MOST if memory_limit is None else min(memory_limit, MOST)
-            out.store("i64", out.field("room"), room)
+            out.store("i64", out.field("room"), functions.unit.memory_limit)
         if functions.has_recursion:
             out.store("i64", out.field("floor"), out.call("i64", kernels.FLOOR))
         for each in functions.passed.values():
-            leaves = variables.leaves(
-                out, self.take_as(f"global.{each.offset}", each.kind), each.kind
-            )
+            array = self.take_as(f"global.{each.offset}", each.kind)
+            leaves = variables.leaves(out, array, each.kind)
             for place, leaf in zip(each.places(out), leaves, strict=True):
                 out.store(*place, leaf)
 
     def _kernel(self, result: value_types.Type) -> Kernel:
         out, unit, parameters = self._out, self._functions.unit, self._parameters
-        if len(parameters) > MAX_PARAMETERS:
-            raise Refused(
-                f"with the lengths of its arrays, it has over {MAX_PARAMETERS} parameters"
-            )
+        if len(parameters) > (most := signature.MAX_PARAMETERS):
+            raise Refused(f"with the lengths of its arrays, it has over {most} parameters")
         for owner, ir in enumerate(self._arguments.values(), 1):
             if owner in unit.written - unit.read_only:
                 parameters[ir] = parameters[ir]._replace(mutable=True)
@@ -269,9 +255,8 @@ class Export:
 
 def prototype_of(declared: Signature) -> str:
     """The IR prototype of an export that has this signature."""
-    return (
-        f"{_passed(declared.result)}({', '.join(_passed(e.native) for e in declared.parameters)})"
-    )
+    listed = ", ".join(_passed(each.native) for each in declared.parameters)
+    return f"{_passed(declared.result)}({listed})"
 
 
 def _passed(declared: value_types.Type) -> str:

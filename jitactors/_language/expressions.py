@@ -3,7 +3,6 @@
 import ast
 import contextlib
 import functools
-import itertools
 import types
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, Protocol
@@ -52,6 +51,7 @@ _UNSUPPORTED: dict[type, str] = {
 }
 
 Fork = tuple[list[Edge], list[Edge]]  # those on which a test is true, and false
+_Write = Callable[[Any], Value]  # writes a part of the syntax
 
 
 class Evaluator:
@@ -101,22 +101,15 @@ class Callees(Protocol):
 
 
 class Expressions(Evaluator):
-    """Writes the expressions of a function. `unsure` has the variables that may lack a value."""
+    """Writes the expressions of a function."""
 
-    def __init__(
-        self,
-        out: Emitter,
-        kernel: Callees,
-        definition: Definition,
-        local: Collection[str] = (),
-        unsure: Collection[str] = (),
-    ) -> None:
+    def __init__(self, out: Emitter, kernel: Callees, definition: Definition) -> None:
         super().__init__(out)
         self._kernel = kernel
         self._definition = definition
-        self._local = local
-        self.unsure = unsure
-        self.variables: Variables = {flag_of(name): False for name in sorted(unsure)}
+        self._local: Collection[str] = ()
+        self.unsure: Collection[str] = ()  # the variables that may be read with no value
+        self.variables: Variables = {}
 
     def stored(self, node: ast.expr) -> Value:
         """An expression's value, in a form that a variable can keep."""
@@ -203,9 +196,8 @@ class Expressions(Evaluator):
         if name not in self._local:
             return self._kernel.adopt(self.out, self._kernel.scopes.look_up(self._definition, name))
         if name in self.unsure:
-            self.out.require(
-                self.variables[flag_of(name)], "UnboundLocalError", _UNBOUND.format(name)
-            )
+            has_a_value = self.variables[flag_of(name)]
+            self.out.require(has_a_value, "UnboundLocalError", _UNBOUND.format(name))
         if name not in self.variables:
             self.out.end()
         variables.check_no_conflict(value := self.variables[name], name)
@@ -301,9 +293,7 @@ class Expressions(Evaluator):
         self.out.temporaries.append(result)
         return result
 
-    def conditional(
-        self, node: ast.If | ast.IfExp, fork: Callable[[Any], Fork], write: Callable[[Any], Value]
-    ) -> Value:
+    def conditional(self, node: ast.If | ast.IfExp, fork: _Write, write: _Write) -> Value:
         """Write an `if`, given how to write a test and an arm, and return the arm's value."""
         if not self._is_short(node):
             arms, otherwise = variables.arms_of(node)
@@ -329,8 +319,8 @@ class Expressions(Evaluator):
     def _is_short(self, node: ast.If | ast.IfExp) -> bool:
         """Whether its arms are a little arithmetic on ints, in which only overflow can fail."""
         _, *arms = ast.iter_child_nodes(node)
-        nodes = list(itertools.islice((e for arm in arms for e in ast.walk(arm)), _MOST_SHORT + 1))
-        are_plain = len(nodes) <= _MOST_SHORT and all(map(self._is_plain, nodes))
+        nodes = enumerate(each for arm in arms for each in ast.walk(arm))
+        are_plain = all(count < _MOST_SHORT and self._is_plain(each) for count, each in nodes)
         return are_plain and not variables.assigned_in([node.test])
 
     def _is_plain(self, node: ast.AST) -> bool:
@@ -344,9 +334,7 @@ class Expressions(Evaluator):
                 return isinstance(op, _PLAIN) or (isinstance(op, _DIVIDING) and is_nonzero)
         return isinstance(node, ast.Assign | ast.operator | ast.expr_context)
 
-    def _short_circuit(
-        self, parts: list[Any], write: Callable[[Any], Value], stops_at: bool
-    ) -> Value:
+    def _short_circuit(self, parts: list[Any], write: _Write, stops_at: bool) -> Value:
         """Write each part until the truth of one is `stops_at`, and return the last value."""
         self._settle()
         with self._choice() as arm:

@@ -11,7 +11,7 @@ from .emitter import Emitter
 from .exports import Export
 from .functions import Functions
 from .spelling import Expression, QuotedName
-from .translator import CONSTANTS, MISSPELT, Translator, normalised
+from .translator import Translator, is_reserved, normalised
 from .types import Refused, ScalarType, Value, is_array
 
 _NUMBERS = "bool", "i32", "i64", "f32", "f64", "c128"
@@ -33,21 +33,16 @@ def translate(text: str, types: Mapping[str, str] | None, precise: bool) -> Kern
         return result
 
     with source.blamed(source.root):
-        return export.write(body, None)
+        return export.write(body)
 
 
 def _names_in(source: Expression) -> dict[str, str]:
     nodes = list(ast.walk(source.root))
     called = {each.func for each in nodes if isinstance(each, ast.Call)}
-    names = [
-        each
-        for each in nodes
-        if isinstance(each, ast.Name) and each not in called
-        if isinstance(each, QuotedName) or not (each.id in CONSTANTS or each.id.lower() in MISSPELT)
-    ]
-    names.sort(key=lambda each: (each.lineno, each.col_offset))
+    names = [each for each in nodes if isinstance(each, ast.Name) and each not in called]
+    names = [each for each in names if isinstance(each, QuotedName) or not is_reserved(each.id)]
     found: dict[str, str] = {}
-    for each in names:
+    for each in sorted(names, key=lambda each: (each.lineno, each.col_offset)):
         if (other := found.setdefault(normalised(each.id), each.id)) != each.id:
             raise source.error_at(each, f"{other!a} and {each.id!a} are the same name to Python")
     return dict.fromkeys(found.values(), "f64")

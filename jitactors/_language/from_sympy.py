@@ -9,13 +9,13 @@ import sympy
 from sympy.printing.str import StrPrinter
 
 from .._errors import CompileError
-from .translator import CONSTANTS, MISSPELT
+from .translator import is_reserved
 
 
 class _Printer(StrPrinter):
     def _print_Symbol(self, symbol: Any) -> str:
         name = str(symbol)
-        is_taken = name in CONSTANTS or name.lower() in MISSPELT or keyword.iskeyword(name)
+        is_taken = is_reserved(name) or keyword.iskeyword(name)
         is_plain = name.isidentifier() and name.isascii() and not is_taken
         return name if is_plain else f"`{name.replace('`', '``')}`"
 

@@ -15,7 +15,18 @@ from .definitions import Definition, NumpyGlobal, Scopes
 from .emitter import CALL, Emitter, Unit, Unreachable, quoted, typed
 from .expressions import Expressions
 from .statements import Statements
-from .types import INT, IR_TYPES, ArrayType, Refused, Scalar, ScalarType, Type, Value, type_of
+from .types import (
+    INT,
+    IR_TYPES,
+    READ_AS_INT,
+    ArrayType,
+    Refused,
+    Scalar,
+    ScalarType,
+    Type,
+    Value,
+    type_of,
+)
 from .variables import Variables
 
 _MOST_DEPTH = 40  # of calls, as they are translated
@@ -134,10 +145,11 @@ class Functions:
         values = tuple(self.with_defaults(out, callee, given).values())
         version = self._version(callee, kinds := tuple(map(type_of, values)))
         listed, returned = typed(CALL, *variables.leaves(out, values, kinds)), version.returned
-        result = out.let(f"{'notail ' * version.is_open}call {returned} {version.name}({listed})")
-        fields = (out.let(f"extractvalue {returned} {result}, {n}") for n in itertools.count(1))
+        call = f"{'notail ' * version.is_open}call {returned} {version.name}({listed})"
+        result = Scalar(returned, out.let(call))
+        fields = (out.member(result, number).ir for number in itertools.count(1))
         if version.may_fail:
-            out.pass_on_failure(out.condition(f"extractvalue {returned} {result}, 0"))
+            out.pass_on_failure(out.member(result, 0, "bool"))
         if version.result is None:
             out.end()
         out.temporaries.append(value := variables.rebuilt(version.result, fields))
@@ -165,11 +177,10 @@ class Functions:
         out, guessed = Emitter(self.unit), version.result
         parameters = [Scalar(each, out.name()) for each in variables.leaf_types(kinds)]
         values = variables.rebuilt(kinds, (each.ir for each in parameters))
+        given = dict(zip(callee.signature.parameters, values, strict=True))
         out.block = start = out.new_block()
         with contextlib.suppress(Unreachable):
-            result = self.body(
-                out, callee, dict(zip(callee.signature.parameters, values, strict=True))
-            )
+            result = self.body(out, callee, given)
             found = [type_of(result)] if guessed is None else [guessed, type_of(result)]
             version.result = variables.one_type(found, f"the result of {callee.name}")
             fields = True, *variables.leaves(out, result, version.result)
@@ -199,7 +210,7 @@ def numpy_type(obj: Any, owner: int) -> ArrayType | ScalarType:
     if kind not in IR_TYPES:
         raise Refused(f"a kernel has no dtype {dtype}; convert it with astype")
     if isinstance(obj, numpy.generic):
-        return INT if kind[0] in "iu" and kind != "u64" else ScalarType(kind)
+        return INT if kind in READ_AS_INT else ScalarType(kind)
     if type(obj) not in (numpy.ndarray, numpy.memmap):
         unmasked = "its .filled(...), or its data and its mask"
         advice = unmasked if hasattr(obj, "mask") else "np.asarray(...) of it"

@@ -104,10 +104,8 @@ class Hoister(Assumptions):
         """Write the tests, before the loop. Return whether all that was assumed holds."""
         out, tests = self._out, self._tests
         out.block.lines += self._block.lines
-        for phi in sorted(self._relied_on):
-            tests.append(
-                integers.within(out, self._starts[phi][1], -_LARGEST_START, _LARGEST_START)
-            )
+        for _, start in [self._starts[phi] for phi in sorted(self._relied_on)]:
+            tests.append(integers.within(out, start, -_LARGEST_START, _LARGEST_START))
         if self._growth:
             tests.append(out.compare("sle", self._count, _LARGEST_START // self._growth))
         return out.all(*tests)

@@ -38,9 +38,9 @@ def arithmetic(out: Emitter, opcode: str, a: Integer, b: Integer, is_safe: bool 
 
 def with_overflow(out: Emitter, opcode: str, a: Integer, b: Integer, name: str) -> Value:
     """Give the result this name, and return whether it is exact."""
-    pair = out.let(f"call {{ i64, i1 }} @llvm.s{opcode}.with.overflow.i64({typed(a, b)})")
-    out.do(f"{name} = extractvalue {{ i64, i1 }} {pair}, 0")
-    return out.negated(out.condition(f"extractvalue {{ i64, i1 }} {pair}, 1"))
+    pair = out.call("{ i64, i1 }", f"llvm.s{opcode}.with.overflow.i64", a, b)
+    out.do(f"{name} = extractvalue {typed(pair)}, 0")
+    return out.negated(out.member(pair, 1, "bool"))
 
 
 def within(out: Emitter, value: Integer, low: int, high: int) -> Value:

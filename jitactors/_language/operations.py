@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 
 class Operation(NamedTuple):
-    """With no code for integers, it takes them as f64. With none for bools, it refuses them."""
+    """A ufunc's code. With none for integers it takes them as floats; for bools it refuses them."""
 
     arity: int
     floats: str
@@ -36,7 +36,7 @@ def _from_library(name: str, count: int = 1) -> Operation:
 
 
 def _odd(plain: Operation) -> Operation:
-    """LLVM would make f(-x) into a new call, with no vector routine. So pass it the magnitude."""
+    """Call an odd function on the magnitude. LLVM would give f(-x) no vector routine."""
     return plain._replace(
         floats=f"""
   %size = call T @llvm.fabs.S(T %a)
@@ -50,6 +50,11 @@ def _comparison(ordered: str, signed: str, unsigned: str) -> Operation:
     codes = f"fcmp {ordered}", f"icmp {signed}", f"icmp {unsigned}"
     floats, integers, bools = (f"{each} T %a, %b" for each in codes)
     return Operation(2, floats, integers, bools, bools, gives_bool=True)
+
+
+def _extreme(name: str, bools: str) -> Operation:
+    floats, signed, unsigned = (_intrinsic(e, 2) for e in (f"{name}imum", f"s{name}", f"u{name}"))
+    return Operation(2, floats, signed, bools, unsigned)
 
 
 def _is_in_class(mask: int) -> Operation:
@@ -179,12 +184,8 @@ OPERATIONS = {
     "less_equal": _comparison("ole", "sle", "ule"),
     "greater": _comparison("ogt", "sgt", "ugt"),
     "greater_equal": _comparison("oge", "sge", "uge"),
-    "minimum": Operation(
-        2, _intrinsic("minimum", 2), _intrinsic("smin", 2), _AND, _intrinsic("umin", 2)
-    ),
-    "maximum": Operation(
-        2, _intrinsic("maximum", 2), _intrinsic("smax", 2), _OR, _intrinsic("umax", 2)
-    ),
+    "minimum": _extreme("min", _AND),
+    "maximum": _extreme("max", _OR),
     "abs": Operation(1, _intrinsic("fabs"), "call T @llvm.abs.S(T %a, i1 false)", SAME, SAME),
     "sign": Operation(
         1, _FLOAT_SIGN, "call T @llvm.scmp.S.S(T %a, T 0)", "", "call T @llvm.umin.S(T %a, T 1)"
@@ -210,7 +211,6 @@ OPERATIONS = {
 }
 _ODD = "sin", "tan", "sinh", "tanh", "arcsinh", "arctanh", "erf"
 OPERATIONS |= {name: _odd(OPERATIONS[name]) for name in _ODD}
-# The prelude has these.
 OF_COMPLEX_NUMBERS = (
     *("add", "subtract", "multiply", "divide", "power", "square", "negative", "positive", "abs"),
     *("conjugate", "exp", "sqrt", "equal", "not_equal", "isnan", "isinf", "isfinite"),

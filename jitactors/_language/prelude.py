@@ -56,22 +56,13 @@ def sum_of(items: Any) -> Any:
     return total
 
 
-def min_of(items: Any) -> Any:
+def extreme_of(items: Any, pick: Any, message: str) -> Any:
     if len(items) == 0:
-        raise ValueError("min() arg is an empty sequence")
-    least = items[0]
+        raise ValueError(message)
+    best = items[0]
     for each in items:
-        least = min(least, each)
-    return least
-
-
-def max_of(items: Any) -> Any:
-    if len(items) == 0:
-        raise ValueError("max() arg is an empty sequence")
-    most = items[0]
-    for each in items:
-        most = max(most, each)
-    return most
+        best = pick(best, each)
+    return best
 
 
 def are_equal_bytes(a: bytes, b: bytes) -> bool:
@@ -79,14 +70,6 @@ def are_equal_bytes(a: bytes, b: bytes) -> bool:
     while i < len(a) == len(b) and a[i] == b[i]:
         i += 1
     return i == len(a) == len(b)
-
-
-def complex_add(a: complex, b: complex) -> complex:
-    return complex(a.real + b.real, a.imag + b.imag)
-
-
-def complex_subtract(a: complex, b: complex) -> complex:
-    return complex(a.real - b.real, a.imag - b.imag)
 
 
 def complex_multiply(a: complex, b: complex) -> complex:
@@ -139,43 +122,3 @@ def complex_sqrt(a: complex) -> complex:
     small = abs(a.imag) / (2 * large)
     real, imag = (large, small) if a.real >= 0 else (small, large)
     return complex(real, math.copysign(imag, a.imag))
-
-
-def complex_square(a: complex) -> complex:
-    return a * a
-
-
-def complex_negative(a: complex) -> complex:
-    return complex(-a.real, -a.imag)
-
-
-def complex_positive(a: complex) -> complex:
-    return a
-
-
-def complex_conjugate(a: complex) -> complex:
-    return complex(a.real, -a.imag)
-
-
-def complex_abs(a: complex) -> float:
-    return math.hypot(a.real, a.imag)
-
-
-def complex_equal(a: complex, b: complex) -> bool:
-    return (a.real == b.real) & (a.imag == b.imag)
-
-
-def complex_not_equal(a: complex, b: complex) -> bool:
-    return (a.real != b.real) | (a.imag != b.imag)
-
-
-def complex_isnan(a: complex) -> bool:
-    return math.isnan(a.real) | math.isnan(a.imag)
-
-
-def complex_isinf(a: complex) -> bool:
-    return math.isinf(a.real) | math.isinf(a.imag)
-
-
-def complex_isfinite(a: complex) -> bool:
-    return math.isfinite(a.real) & math.isfinite(a.imag)

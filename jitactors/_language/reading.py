@@ -12,6 +12,7 @@ from .types import Refused
 
 MAX_LENGTH = 100_000
 MAX_DEPTH = 2500  # of operations within operations. A sum of n terms is n deep
+PRELUDE = "<prelude>"  # the label of our own text
 _SHOWN = 60  # characters on each side of a mistake
 _MOST_RETRIES = 20
 
@@ -44,7 +45,7 @@ class Text:
         return text
 
     def statements(self) -> list[ast.stmt]:
-        """They may all be indented."""
+        """Parse the text as statements, which may all be indented."""
         first = next((each for each in self._lines if each.partition("#")[0].strip()), "")
         is_indented = first[:1].isspace()
         try:
@@ -56,7 +57,7 @@ class Text:
         return [*tree.body[0].body, *tree.body[1:]] if is_indented else list(tree.body)
 
     def _parsed(self, lines: list[str], mode: str) -> Any:
-        """The first line is ours, and is not counted."""
+        """Parse some lines, and check their depth. The first is ours, and is not counted."""
         level: list[ast.AST] = []
         with contextlib.suppress(RecursionError, MemoryError):
             level = [tree := parse("\n".join(lines), mode)]
@@ -87,6 +88,8 @@ class Text:
         try:
             yield
         except Refused as error:
+            if self.label == PRELUDE:  # the user's call is to blame
+                raise Refused(*error.args) from None
             raise self.error_at(error.node or node, str(error)) from None
 
     def _error(self, message: str, line: int, column: int) -> CompileError:
@@ -94,9 +97,8 @@ class Text:
         shown = self._lines[line - 1][start : column + _SHOWN]
         shown = "".join([each if each.isprintable() else " " for each in shown])
         caret = "^".rjust(column - start)
-        return CompileError(
-            f"{self.label}:{line}:{column}: {message}\n{shown}\n{caret}", line, column
-        )
+        where = f"{self.label}:{line}:{column}"
+        return CompileError(f"{where}: {message}\n{shown}\n{caret}", line, column)
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

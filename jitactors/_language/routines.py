@@ -120,11 +120,10 @@ class _Emitter(Emitter):
         return self.from_c(loaded, place.kind)
 
     def write(self, place: _Place, value: Value) -> None:
-        self.do(
-            f"store volatile {typed(self.to_c(value, place.kind))}, ptr {place.address}, align 1"
-        )
+        stored = typed(self.to_c(value, place.kind))
+        self.do(f"store volatile {stored}, ptr {place.address}, align 1")
 
-    def member(self, record: Any, base: str, name: str) -> _Place:
+    def field_of(self, record: Any, base: str, name: str) -> _Place:
         owner = next(e for e in record.__mro__ if name in e.__annotations__)
         offset: int | str = records.offset_of(record, name)
         if offset and issubclass(record, objects.Object):
@@ -135,7 +134,7 @@ class _Emitter(Emitter):
     def item(self, record: Any, base: str, index: Value) -> _Place:
         base = self.offset(base, index, f"[{records.size_of(record)} x i8]")
         is_array = issubclass(record, records.Array)
-        return self.member(record, base, "item") if is_array else _Place(base, record, True)
+        return self.field_of(record, base, "item") if is_array else _Place(base, record, True)
 
 
 class _Scopes(definitions.Scopes):
@@ -214,9 +213,8 @@ class _File:
         is_cold = getattr(self.module, "IS_COLD", False) and not options.is_hot
         head = f"{linkage}{_ir_type(result)} {_symbol(function)}({', '.join(listed)})"
         text = out.define(f"{head}{' noinline optnone' * is_cold} nounwind uwtable")
-        return (
-            text.replace("tail call", "call") if " alloca " in text else text
-        )  # a callee may use it
+        has_memory = " alloca " in text  # which a callee may use
+        return text.replace("tail call", "call") if has_memory else text
 
 
 class _Routine(Statements):
@@ -280,7 +278,7 @@ class _Routine(Statements):
     def _place(self, node: ast.expr, operands: list[Value]) -> _Place:
         (record, base), *index = operands
         if isinstance(node, ast.Attribute):
-            return self.out.member(record, base.ir, node.attr)
+            return self.out.field_of(record, base.ir, node.attr)
         return self.out.item(record, base.ir, *index)
 
     def _on_a_place(self, name: str, nodes: list[ast.expr]) -> Value:

@@ -9,6 +9,7 @@ from .emitter import PURE, Emitter, constant, typed
 from .operations import AS_FLOATS, OF_COMPLEX_NUMBERS, OPERATIONS, Operation
 from .types import (
     IR_TYPES,
+    READ_AS_INT,
     Refused,
     Scalar,
     Value,
@@ -58,10 +59,8 @@ def cast(out: Emitter, value: Value, kind: str) -> Scalar:
 
 def _converted(out: Emitter, value: Scalar, new: str) -> Scalar:
     if (old := value.kind)[0] == "f" and is_integer(new):  # any way but saturating may give poison
-        wide = f"llvm.fpto{'u' if new == 'u64' else 's'}i.sat.i64.{old}"
-        return out.convert(
-            "trunc", Scalar("i64", out.let(f"call i64 @{wide}({typed(value)})")), new
-        )
+        wide = out.call("i64", f"llvm.fpto{'u' if new == 'u64' else 's'}i.sat.i64.{old}", value)
+        return out.convert("trunc", wide, new)
     grows, is_signed = old == "bool" or size_of(new) > size_of(old), old[0] == "i"
     if old[0] == "f":
         return out.convert("fpext" if grows else "fptrunc", value, new)
@@ -91,8 +90,7 @@ def as_int(out: Emitter, value: Value) -> Value:
 
 def as_item(out: Emitter, value: Scalar) -> Value:
     """In a kernel, an integer that comes out of an array is an int, unless it is an np.uint64."""
-    is_int = out.unit.is_kernel and is_integer(value.kind) and value.kind != "u64"
-    return as_int(out, value) if is_int else value
+    return as_int(out, value) if out.unit.is_kernel and value.kind in READ_AS_INT else value
 
 
 def complex_of(out: Emitter, real: Value, imag: Value) -> Scalar:
@@ -101,9 +99,8 @@ def complex_of(out: Emitter, real: Value, imag: Value) -> Scalar:
 
 def where(out: Emitter, condition: Value, one: Value, other: Value) -> Scalar:
     kind, test = common_kind(one, other), cast(out, condition, "bool")
-    return Scalar(
-        kind, out.let(f"select {typed(test, cast(out, one, kind), cast(out, other, kind))}")
-    )
+    arms = cast(out, one, kind), cast(out, other, kind)
+    return Scalar(kind, out.let(f"select {typed(test, *arms)}"))
 
 
 def apply(out: Emitter, name: str, *values: Value) -> Scalar:
@@ -184,38 +181,41 @@ def _needs_widening(values: Sequence[Value], kind: str) -> bool:
     """Whether `kind` may not hold both of two integers, which NumPy still compares exactly."""
     if any(rank(kind_of(each)) > 1 for each in values) or kind == "bool":
         return False
-    return kind == "f64" or not all(
-        fits(each, kind) if is_number(each) else not each.is_weak or kind == "i64"
-        for each in values
-    )
+    are_held = [fits(e, kind) if is_number(e) else not e.is_weak or kind == "i64" for e in values]
+    return kind == "f64" or not all(are_held)
 
 
 def _compare_integers(out: Emitter, name: str, values: Sequence[Value]) -> Scalar:
     if all(map(is_number, values)):
         values = (values[0] > values[1]) - (values[0] < values[1]), 0
-    a, b = (
-        max(-(1 << 64), min(int(each), 1 << 64))
-        if is_number(each)
-        else _converted(out, each, "i128")
-        for each in values
-    )
+    capped = [max(-(1 << 64), min(int(e), 1 << 64)) if is_number(e) else e for e in values]
+    a, b = (each if isinstance(each, int) else _converted(out, each, "i128") for each in capped)
     return Scalar("bool", out.test(COMPARISONS[name], a, b, "i128").ir)
 
 
 def _of_complex_numbers(out: Emitter, name: str, values: Sequence[Value]) -> Scalar:
-    if name in ("real", "imag"):
-        pair = typed(cast(out, values[0], "c128"))
-        return Scalar("f64", out.let(f"extractvalue {pair}, {int(name == 'imag')}"))
-    if name not in OF_COMPLEX_NUMBERS:
-        raise Refused(
-            f"{name} is not defined for complex numbers; use {', '.join(OF_COMPLEX_NUMBERS)}, "
-            "or take the .real or the abs()"
-        )
-    if name == "power" and values[1] == 2:
+    if name not in ("real", "imag", *OF_COMPLEX_NUMBERS):
+        advice = f"use {', '.join(OF_COMPLEX_NUMBERS)}, or take the .real or the abs()"
+        raise Refused(f"{name} is not defined for complex numbers; {advice}")
+    if name == "square" or (name == "power" and values[1] == 2):
         name, values = "multiply", [values[0]] * 2
-    operands = [weakened(cast(out, each, "c128")) for each in values]
-    result = out.unit.call_prelude(out, f"complex_{name}", *operands)
-    return Scalar(result.kind, result.ir)
+    numbers = [weakened(cast(out, each, "c128")) for each in values]
+    if name in ("multiply", "divide", "power", "exp", "sqrt"):
+        return cast(out, out.unit.call_prelude(out, f"complex_{name}", *numbers), "c128")
+    real, imag = ([out.member(each, n, "f64") for each in numbers] for n in (0, 1))
+    match name:
+        case "real" | "imag":
+            return real[0] if name == "real" else imag[0]
+        case "positive":
+            return cast(out, numbers[0], "c128")
+        case "abs":
+            return apply(out, "hypot", *real, *imag)
+        case "conjugate":
+            return complex_of(out, real[0], apply(out, "negative", *imag))
+    parts = apply(out, name, *real), apply(out, name, *imag)
+    if not OPERATIONS[name].gives_bool:
+        return complex_of(out, *parts)
+    return apply(out, "bitwise_and" if name in ("equal", "isfinite") else "bitwise_or", *parts)
 
 
 def _special_power(out: Emitter, kind: str, base: Value, exponent: Value) -> Scalar | None:

@@ -43,15 +43,13 @@ def of(out: Emitter, value: Value) -> Sequence:
     raise Refused(f"a loop goes over a range, an array, bytes or a tuple, not {describe(value)}")
 
 
-def chosen(out: Emitter, condition: Value, one: Value, other: Value) -> Value:
+def chosen(out: Emitter, test: Value, one: Value, other: Value) -> Value:
     """One of two values that are both at hand."""
-    if isinstance(condition, bool):
-        return one if condition else other
+    if isinstance(test, bool):
+        return one if test else other
     kind = one_type(map(type_of, (one, other)))
     pairs = zip(leaves(out, one, kind), leaves(out, other, kind), strict=True)
-    names = [
-        a.ir if a.ir == b.ir else out.let(f"select {typed(condition, a, b)}") for a, b in pairs
-    ]
+    names = [a.ir if is_same(a, b) else out.let(f"select {typed(test, a, b)}") for a, b in pairs]
     return rebuilt(kind, iter(names))
 
 
@@ -113,10 +111,8 @@ def _zip(out: Emitter, first: Value, /, *others: Value, strict: Value = False) -
     if not isinstance(strict, bool):
         raise Refused("strict must be True or False")
     for other in [each.count for each in parts[1:]]:
-        message = "zip() has arguments of lengths {} and {}"
-        out.require(
-            not strict or out.compare("eq", count, other), "ValueError", message, count, other
-        )
+        is_fine = not strict or out.compare("eq", count, other)
+        out.require(is_fine, "ValueError", "zip() has arguments of lengths {} and {}", count, other)
         count = count if is_same(count, other) else out.extreme("min", count, other)
     held = tuple(value for each in parts for value in each.held)
     return Sequence("zip", count, lambda index: tuple(e.item(index) for e in parts), held)

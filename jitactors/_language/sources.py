@@ -5,6 +5,7 @@ import contextlib
 import dis
 import inspect
 import linecache
+import re
 import tokenize
 import types
 from collections.abc import Iterator
@@ -13,11 +14,11 @@ from .._errors import CompileError
 from .reading import Text, parse
 
 # What differs between a function that is compiled in its file and one that is compiled alone.
-_INCIDENTAL = ("RESUME", "PUSH_NULL", "PRECALL", "COPY_FREE", "EXTENDED", "NOP", "RETURN", "KW_")
+_INCIDENTAL = re.compile("RESUME|PUSH_NULL|PRECALL|COPY_FREE|EXTENDED|NOP|RETURN|KW_|JUMP_")
 
 
 def read(function: types.FunctionType) -> tuple[ast.FunctionDef, Text]:
-    """Its lines are numbered as in its file."""
+    """Parse a function, and number its lines as in its file."""
     code = function.__code__
     for _ in range(2):  # the file may have been edited and imported again since it was read
         lines = linecache.getlines(code.co_filename, function.__globals__)
@@ -66,30 +67,23 @@ def _as_def(node: ast.FunctionDef | ast.Lambda) -> ast.FunctionDef:
 def _is_source_of(node: ast.FunctionDef | ast.Lambda, code: types.CodeType) -> bool:
     if any(isinstance(each, ast.Nonlocal) for each in ast.walk(node)):
         return True  # it cannot be compiled alone, and will be refused
-    statement = (
-        node if isinstance(node, ast.FunctionDef) else ast.copy_location(ast.Expr(node), node)
-    )
+    statement = ast.copy_location(ast.Expr(node), node) if isinstance(node, ast.Lambda) else node
     made = compile(ast.Module([statement], []), code.co_filename, "exec", dont_inherit=True)
     # pytest rewrites an assert, and -O removes it.
     asserts = [each for each in ast.walk(node) if isinstance(each, ast.Assert)]
     ignored = {n for each in asserts for n in range(each.lineno, (each.end_lineno or 0) + 1)}
-    return any(
-        isinstance(each, types.CodeType) and _steps(each, ignored) == _steps(code, ignored)
-        for each in made.co_consts
-    )
+    codes = [each for each in made.co_consts if isinstance(each, types.CodeType)]
+    return _steps(code, ignored) in [_steps(each, ignored) for each in codes]
 
 
 def _steps(code: types.CodeType, ignored: set[int]) -> set[object]:
-    """Its parameters, and each instruction with its place in the file."""
+    """A code object's parameters, and each instruction with its place in the file."""
     found: set[object] = {code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]}
     for each in dis.get_instructions(code):
         line, _, column, _ = each.positions or (None,) * 4
         is_jump = each.opcode in dis.hasjrel or isinstance(each.argval, types.CodeType)
-        is_idle = each.opname.startswith(_INCIDENTAL) or (each.opname, each.argval) == (
-            "LOAD_CONST",
-            None,
-        )
-        if line and line not in ignored and not is_idle and not each.opname.startswith("JUMP_"):
+        is_none = each.opname == "LOAD_CONST" and each.argval is None
+        if line and not (line in ignored or is_none or _INCIDENTAL.match(each.opname)):
             action = "LOAD" if each.opname.startswith("LOAD") else each.opname.replace("WARD", "")
             found.add((action, is_jump or repr(each.argval), line, column))
     return found

@@ -45,11 +45,11 @@ _SUPERSCRIPT = re.compile("[\u00b2\u00b3\u00b9\u2070\u2074-\u207b]")
 
 
 class QuotedName(ast.Name):
-    """One that was in backticks, and so is never a constant or a function."""
+    """A name that was in backticks, and so is never a constant or a function."""
 
 
 class Expression(Text):
-    """`root` is its syntax tree. It may be indented, and have several lines."""
+    """A parsed expression, whose tree is `root`. It may be indented, and have several lines."""
 
     def __init__(self, text: str, label: str, limit: int = MAX_LENGTH) -> None:
         super().__init__(text, label, limit)
@@ -108,7 +108,7 @@ class Expression(Text):
                 yield found[0], number, found.start() + 1
 
     def _check_brackets(self) -> None:
-        """Python would blame our parentheses for one of the text's, and gives some no position."""
+        """Match the parentheses, since Python would blame ours, or give no position."""
         opened: list[list[int]] = []
         for bracket, *place in self._matches("[()]"):
             if bracket == "(":
@@ -125,13 +125,13 @@ class Expression(Text):
             raise CompileError(f"the {self.label} is empty", 1, 1)
 
     def _check_strings(self) -> None:
-        """Python would join them."""
+        """Refuse two strings side by side, which Python would join."""
         for text, line, column in self._matches(_STRINGS_TOGETHER):
             message = """a comma is missing; for a quote within a string, write "it's\""""
             raise self._error(message, line, column + len(text) - 1)
 
     def _check_commas(self) -> None:
-        """`0,5 * x` and `1,000 * x` would be two results."""
+        """Refuse `0,5 * x` and `1,000 * x`, which would be two results."""
         for node in self.root.elts[1:] if isinstance(self.root, ast.Tuple) else ():
             line, start = self._start(node)
             if re.search(r"(?<![\w.])[\d.]+,\d$", self._bare[line - 1][: start + 1][-40:]):
@@ -146,7 +146,7 @@ class Expression(Text):
                 raise self._error(message, *place)
 
     def _common_mistake(self) -> CompileError | None:
-        """Python's own message for these gives the wrong advice, or the wrong place."""
+        """Find a mistake for which Python would give the wrong advice, or the wrong place."""
         found = list(self._matches(_WORD))
         words = ["(", *[word for word, _, _ in found], ")"]
         for number, (_, *place) in enumerate(found):

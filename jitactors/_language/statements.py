@@ -36,6 +36,7 @@ class _LoopCopy:
 
     node: ast.For | ast.While
     items: sequences.Sequence | None
+    changed: list[str]  # the variables that it assigns
     hint: str = USUAL_LOOP
     is_quick: bool = False
     hoister: Hoister | None = attrs.field(init=False, default=None)
@@ -50,10 +51,11 @@ class Statements(Expressions):
     def __init__(
         self, out: Emitter, kernel: Callees, definition: Definition, arguments: Variables
     ) -> None:
+        super().__init__(out, kernel, definition)
         self._body = body = definition.node.body
-        local = {*arguments, *variables.assigned_in(body)}
-        super().__init__(out, kernel, definition, local, Unsure(body, arguments).names & local)
-        self.variables |= arguments
+        self._local = local = {*arguments, *variables.assigned_in(body)}
+        self.unsure = Unsure(body, arguments).names & local
+        self.variables = {flag_of(name): False for name in sorted(self.unsure)} | arguments
         self._loops: list[_LoopCopy] = []
         self._returns: list[Edge] = []
         self._headers: dict[ast.stmt, dict[str, Type]] = {}  # the types found so far at each loop
@@ -221,7 +223,10 @@ class Statements(Expressions):
         if isinstance(node, ast.For):
             items = sequences.of(out, self.value(expressions.as_tuple(node.iter)))
             self.assign(held, items.held)
-        copies = self._copies(_LoopCopy(node, items), self.edge())
+        head = node.target if isinstance(node, ast.For) else node.test
+        changed = variables.assigned_in([head, *node.body])
+        changed += [flag_of(name) for name in changed if name in self.unsure]
+        copies = self._copies(_LoopCopy(node, items, changed), self.edge())
         ends = [edge for each in copies for edge in each.finished]
         if node.orelse:
             finished, ends = ends, []
@@ -238,14 +243,13 @@ class Statements(Expressions):
         out, inside = self.out, (e for each in loop.node.body for e in ast.walk(each))
         if not loop.items or any(isinstance(each, ast.For | ast.While) for each in inside):
             return [self._settled(loop, entry)]
-        start = entry._replace(block=out.new_block())
+        start = Edge(out.new_block(), entry.variables)
         copies = [self._settled(attrs.evolve(loop, is_quick=True), start)]
         out.block, hoister = entry.block, copies[0].hoister
         if hoister and (is_safe := hoister.condition()) is not True:
-            quick, plain = out.fork(is_safe, LIKELY)
-            copies.append(
-                self._settled(attrs.evolve(loop, hint=PLAIN_LOOP), entry._replace(block=plain))
-            )
+            quick, block = out.fork(is_safe, LIKELY)
+            plain = attrs.evolve(loop, hint=PLAIN_LOOP)
+            copies.append(self._settled(plain, Edge(block, entry.variables)))
             out.block = quick
         out.jump(start.block)
         return copies
@@ -269,15 +273,10 @@ class Statements(Expressions):
     def _write_loop(self, loop: _LoopCopy, entry: Edge) -> bool:
         """Return False if a guess at the header was wrong."""
         out, node, items = self.out, loop.node, loop.items
-        head = node.target if isinstance(node, ast.For) else node.test
-        changed = variables.assigned_in([head, *node.body])
-        changed += [flag_of(name) for name in changed if name in self.unsure]
-        carried = [name for name in changed if name in entry.variables or name in self.unsure]
+        carried = [name for name in loop.changed if name in entry.variables or name in self.unsure]
         kinds = self._header_types(node, [entry], carried)
         index = python_int(out.name(), 0, MOST - 1, integers.limit(items.count if items else 0, -1))
-        loop.hoister = hoister = (
-            Hoister(out, items.count, index) if items and loop.is_quick else None
-        )
+        hoister = Hoister(out, items.count, index) if items and loop.is_quick else None
         first = variables.leave(out, entry, carried, kinds)
         rows, labels, phis = [[*first, 0]], [out.block.label], [out.name() for _ in first]
         out.jump(header := out.new_block())
@@ -286,7 +285,7 @@ class Statements(Expressions):
             is_an_int = kind == type_of(entry.variables.get(name)) == INT
             if hoister and is_an_int and (node, name) not in self._uncounted:
                 hoister.add_count(name, inside[name].ir, entry.variables[name])
-        out.block, self.variables = header, entry.variables | inside
+        out.block, self.variables, loop.hoister = header, entry.variables | inside, hoister
         self._turn(loop, index)
         if self._header_types(node, again := loop.continues, carried) != kinds:
             return False
@@ -295,7 +294,7 @@ class Statements(Expressions):
             return False
         if again:
             self.go_on(again)
-            last = variables.leave(out, self.edge(), changed, kinds)
+            last = variables.leave(out, self.edge(), loop.changed, kinds)
             rows.append([*last, out.op("add nuw nsw", index, 1)])
             labels.append(out.block.label)
             out.jump(header, loop.hint)

@@ -30,6 +30,11 @@ def normalised(name: str) -> str:
     return unicodedata.normalize("NFKC", name)
 
 
+def is_reserved(name: str) -> bool:
+    """Whether a name needs backticks or `types` to be a parameter."""
+    return name in CONSTANTS or name.lower() in MISSPELT
+
+
 def near(name: str, known: list[str]) -> str:
     """What to write for a name that is none of these."""
     is_misspelt = name.lower() in MISSPELT
@@ -285,10 +290,8 @@ class Translator(expressions.Evaluator):
             case ast.Subscript(_, key) if is_scalar(operands[0]):
                 raise Refused('a number has no items; in `types`, give an array as "f64[n]"')
             case ast.Subscript(_, key):
-                index, array = (
-                    self.value(key),
-                    self.once(whole_arrays.in_memory, self.out, operands[0]),
-                )
+                index = self.value(key)
+                array = self.once(whole_arrays.in_memory, self.out, operands[0])
                 return self.once(expressions.subscript, self.out, array, index)
             case ast.Slice(lower, upper, step):
                 return slice(*[each and self.value(each) for each in (lower, upper, step)])

@@ -10,6 +10,7 @@ from typing import Any
 import attrs
 
 INTEGERS = [f"{sign}{bits}" for sign in "iu" for bits in (8, 16, 32, 64)]
+READ_AS_INT = INTEGERS[:-1]  # in a kernel. An np.uint64 stays one
 # A kind is a NumPy dtype, spelt as in a signature.
 IR_TYPES = {
     "bool": "i1",
@@ -162,6 +163,7 @@ def size_of(kind: str) -> int:
     return 1 if kind == "bool" else int(kind[1:]) // 8
 
 
+@functools.cache
 def limits(kind: str) -> tuple[int, int]:
     if kind == "bool":
         return 0, 1

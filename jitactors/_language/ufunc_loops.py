@@ -1,4 +1,4 @@
-"""The two loops of a ufunc, which _worker/glue/ufuncs.ll calls with NumPy's starts and steps.
+"""The two loops of a ufunc, which its glue calls with NumPy's starts and steps.
 
 The second takes an item at a time, in order. The first uses vectors. A real formula's is written
 as vector IR, and any other is left to LLVM's vectoriser. It needs contiguous items, unless it is
@@ -26,7 +26,7 @@ _HINTS = """!0 = distinct !{}
 !2 = distinct !{!2, !{!"llvm.loop.isvectorized", i32 1}, !{!"llvm.loop.unroll.disable"}}
 """
 _DIVISIONS = "floor_divide", "remainder", "fmod"
-_COUNT = Scalar("i64", "%n")
+_PARAMETERS, _COUNT = "ptr %starts, ptr %steps, i64 %n", Scalar("i64", "%n")
 
 # From the inputs to the results, and whether a division by zero led to one of those.
 Compute = Callable[[Emitter, list[Scalar]], tuple[Sequence[Value], Value]]
@@ -145,9 +145,8 @@ class _Loops:
             starts, rest = out.variable(f"[{len(streams)} x ptr]"), out.op("sub", _COUNT, whole)
             for number, each in enumerate(streams):
                 out.do(f"store ptr {each.at(out, whole)}, ptr {out.offset(starts, number, 'ptr')}")
-            return out.condition(
-                f"call i1 @{self._second}(ptr {starts}, ptr %steps, {typed(rest)})"
-            )
+            given = f"ptr {starts}, ptr %steps, i64 {rest.ir}"
+            return out.condition(f"call i1 @{self._second}({given})")
 
         return self._text(blocks, quoted(kernels.OPTIMISED))
 
@@ -160,9 +159,7 @@ class _Loops:
             arrays.store(out, "bool", self._flag, False)
             in_the_rest = write(out, [_stream(out, *each) for each in enumerate(self._kinds)])
             out.do(f"ret {typed(out.any(arrays.load(out, 'bool', self._flag), in_the_rest))}")
-            loops.append(
-                out.define(f"zeroext i1 @{name}(ptr %starts, ptr %steps, i64 %n) {attribute}")
-            )
+            loops.append(out.define(f"zeroext i1 @{name}({_PARAMETERS}) {attribute}"))
         return self._functions.unit.text([*loops, *self._functions.texts(), _HINTS])
 
     def _note(self, out: Emitter, by_zero: Value) -> None:

@@ -124,7 +124,7 @@ def widened(out: Emitter, values: Sequence[Value]) -> list[Value]:
 def types_at(
     edges: Sequence[Edge], names: Iterable[str], unsure: Collection[str]
 ) -> dict[str, Type]:
-    """Where edges meet, a variable that some lack is dropped, unless it may be read then."""
+    """The types where edges meet. A variable that some lack is dropped, unless it is unsure."""
     found = {}
     for name in names:
         values = [each.variables[name] for each in edges if name in each.variables]
@@ -196,7 +196,7 @@ class Unsure:
         self._block(body, set(parameters))
 
     def _block(self, body: list[ast.stmt], sure: set[str]) -> list[set[str]]:
-        """It takes over `sure`, and returns what is assigned at its end, if that is reached."""
+        """Return what is assigned at a block's end, if that is reached. It may change `sure`."""
         for node in body:
             if not (ends := self._statement(node, sure)):
                 return []
@@ -225,14 +225,12 @@ class Unsure:
     def _read(self, node: ast.AST, sure: set[str]) -> list[str]:
         """Note the names that a node reads, and return those that it is sure to assign."""
         nodes = list(ast.walk(node))
-        updated = [each.target for each in nodes if isinstance(each, ast.AugAssign)]
+        updated = node.target if isinstance(node, ast.AugAssign) else None
         # A `:=` may be skipped, and an annotation alone assigns nothing.
         maybe: list[ast.expr] = [each.target for each in nodes if isinstance(each, ast.NamedExpr)]
-        maybe += [
-            each.target for each in nodes if isinstance(each, ast.AnnAssign) and not each.value
-        ]
+        maybe += [node.target] if isinstance(node, ast.AnnAssign) and not node.value else []
         names = [each for each in nodes if isinstance(each, ast.Name) and each not in maybe]
-        self.names |= {e.id for e in names if isinstance(e.ctx, ast.Load) or e in updated} - sure
+        self.names |= {e.id for e in names if isinstance(e.ctx, ast.Load) or e is updated} - sure
         return [each.id for each in names if isinstance(each.ctx, ast.Store)]
 
 

@@ -37,9 +37,8 @@ _DEFINED = {
     "copy(x)": "x",
     "ones_like(x)": "x if False else True",
 }
-_CONDITIONAL = "a if condition else b"
 _INSTEAD = {
-    **dict.fromkeys(("iif", "if", "ifelse", "case"), _CONDITIONAL),
+    **dict.fromkeys(("iif", "if", "ifelse", "case"), "a if condition else b"),
     **dict.fromkeys(("isnull", "isna"), "x is None for a column, or isnan(x) for a number"),
     **{name: f"a {name} b" for name in ("and", "or")},
     "not": "not x",
@@ -71,7 +70,7 @@ class Defined(NamedTuple):
 
 @functools.cache
 def defined(name: str) -> dict[int, Defined]:
-    """Its forms, by their numbers of parameters."""
+    """The forms of a function that is a formula, by their numbers of parameters."""
     forms = [
         Defined(head[len(name) + 1 : -1].split(", "), reading.parse(body, "eval").body)
         for head, body in _DEFINED.items()
@@ -87,12 +86,10 @@ def instead(unknown: str) -> str:
 
 
 def advice(unknown: str, others: tuple[str, ...] = ()) -> str:
-    """A name with other letters may be other mathematics, as erfinv is, so it is not suggested."""
+    """What to write for an unknown function. One with other letters may be other mathematics."""
     lower = unknown.lower()
     if lower == "sinc":
         return _SINC
-    alike = [
-        each for each in sorted({*NAMES, *others}, reverse=True) if {*each.lower()} == {*lower}
-    ]
-    found = reading.suggestion(unknown, alike[::-1])
+    alike = [each for each in sorted({*NAMES, *others}) if {*each.lower()} == {*lower}]
+    found = reading.suggestion(unknown, alike)
     return instead(unknown) or found or f"; use {', '.join([*others, *OPERATIONS])}"

@@ -44,9 +44,8 @@ def apply(out: Emitter, name: str, *values: Value) -> Value:
 def fused(out: Emitter, compute: Callable[..., Value], *operands: Value) -> Fused:
     if any(map(is_bytes, operands)):
         raise Refused("bytes have no arithmetic; loop over them, or pass an array of np.uint8")
-    kind = out.tried(
-        compute, *[Scalar(e.kind, "poison") if is_array(e) else e for e in operands]
-    ).kind
+    samples = [Scalar(each.kind, "poison") if is_array(each) else each for each in operands]
+    kind = out.tried(compute, *samples).kind
     shapes = [each.shape for each in operands if is_array(each)]
     shape = functools.reduce(functools.partial(_broadcast, out), shapes)
     return Fused(kind, shape, compute, operands)

@@ -46,7 +46,7 @@ async def test_every_front(jit):
 async def test_a_query_is_a_holder(jit):
     query = await jit.query(TABLE.schema, **LATE)
     assert repr(query) == "<jitactors.Query -> n: int64>"
-    with pytest.raises(TypeError, match="cannot be pickled"):
+    with pytest.raises(TypeError, match=r"cannot be pickled.*send its schema"):
         pickle.dumps(query)
     with query.clone() as other:
         query.close()
@@ -99,6 +99,8 @@ def test_other_data_is_refused(blocking_jit, data, error, message):
         ("day > 2024-1-31", 1, "write a date in quotes"),
         ("day > '31/01/2024'", 1, "is no date"),
         ("day > '2024-01-31T00:00Z'", 1, "has no time zone"),
+        ("day.year == 2024", 1, "no .year; compare it with text"),
+        ("stops.first > 1", 1, "a column has no .first"),
         ("day > dest", 1, r"cannot compare day \(date32"),
         ("stops > 1", 1, r"stops \(list<item: int64>\) can only be passed through"),
         ("len(flight) > 1", 1, r"len needs a string, not flight \(int64\)"),
@@ -140,6 +142,7 @@ def test_a_mistake_is_pointed_at(blocking_jit, text, column, message):
         ({"select": {"a": "sum(dest)"}}, CompileError, r"select\['a'\]:1:5: sum needs a number"),
         ({"select": ["flihgt"]}, CompileError, "did you mean flight"),
         ({"select": ["flight + 1"]}, CompileError, "For a formula, write"),
+        ({"select": ["flight*2"]}, CompileError, r"mean flight\?\nFor a formula"),
         ({"select": "flight"}, TypeError, "not be a str"),
         ({"select": {"a": 1}}, TypeError, "must be str"),
         ({"select": []}, ValueError, "is empty"),
@@ -153,6 +156,11 @@ def test_a_mistake_is_pointed_at(blocking_jit, text, column, message):
 def test_bad_options(blocking_jit, options, error, message):
     with pytest.raises(error, match=message):
         blocking_jit.query(**{"schema": TABLE.schema, **options})
+
+
+def test_a_name_with_a_dot_needs_backticks(blocking_jit):
+    with pytest.raises(CompileError, match="backticks"):
+        blocking_jit.query(pa.schema({"day.year": pa.int64()}), where="day.year == 2024")
 
 
 def test_what_is_passed_through_keeps_its_librarys_types(blocking_jit):

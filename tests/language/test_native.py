@@ -220,3 +220,26 @@ if __name__ == "__main__":
 def test_the_default_jit_in_a_program(tmp_path, case, expected):
     (script := tmp_path / "script.py").write_text(SCRIPT)
     assert python(script, case).stdout.strip() == expected
+
+
+def test_a_method_is_bound_as_a_function_is(blocking_jit):
+    class Holder:
+        @jitactors.native(jit=blocking_jit)
+        def method(self, x):
+            return x + 1
+
+        @staticmethod
+        @jitactors.native(jit=blocking_jit)
+        def static(x):
+            return x + 1
+
+    assert Holder().static(1) == Holder.method(None, 1) == 2
+    with pytest.raises(TypeError, match=r"argument self: .* not Holder"):
+        Holder().method(1)
+
+
+def test_vectorize_says_how_to_pass_one(blocking_jit):
+    function = jitactors.native(lambda x: x + 1)
+    with pytest.raises(TypeError, match=r"not Native; pass it through jitactors.kernel\(\)"):
+        blocking_jit.vectorize(function)
+    assert blocking_jit.vectorize(jitactors.kernel(function, {"x": "f64"}))(1.0) == 2

@@ -161,6 +161,8 @@ REFUSED = [
     ("x: return x.sum(axis=0)", "an axis for .* is numba's job"),
     ("x: return np.linalg.inv(x)", "no np.linalg.inv"),
     ("x: return np.nanmean(x)", "no np.nanmean; write a loop"),
+    ("x: print(x)", "no print; do that in its caller"),
+    ("x: return min(x + 1j)", "not defined for complex numbers"),
     ("x: return np.zeroes(3)", r"did you mean np.zeros\?"),
     ("x: return lenn(x)", r"name lenn is not defined; did you mean len\?"),
     ("x: return x[len(x) / 2]", "expected an int, not float; write int"),

@@ -152,10 +152,8 @@ class RowBlock(Lanes):
         """`write(out, *values)` for each lane where the condition holds. The rest are 0."""
         if name not in self.unit.others:
             self._define_lane_by_lane(name, write, len(values))
-        given = [self.vector("i64", each) for each in values]
-        return self.if_any(
-            where, lambda: self.plain.call(self.type("i64"), name, self.mask(where), *given), 0
-        )
+        kind, given = self.type("i64"), [self.vector("i64", each) for each in values]
+        return self.if_any(where, lambda: self.plain.call(kind, name, self.mask(where), *given), 0)
 
     def _define_lane_by_lane(self, name: str, write: Callable[..., Integer], count: int) -> None:
         kind = self.type("i64")

@@ -139,9 +139,8 @@ def _decoded(block: RowBlock, kind: pa.DataType, first: int) -> tuple[Value, Val
 def _are_valid(block: RowBlock, first: int, places: Scalar) -> Scalar:
     """Whether these entries of a dictionary are valid. One with no nulls has no bitmap."""
     has_none = block.plain.test("eq", word(block.plain, first + VALID), 0)
-    return block.branch(
-        has_none, "bool", lambda: True, _Items(block, first + VALID, 1, places).read
-    )
+    bits = _Items(block, first + VALID, 1, places)
+    return block.branch(has_none, "bool", lambda: True, bits.read)
 
 
 def _fixed(items: _Items, kind: pa.DataType) -> Value:

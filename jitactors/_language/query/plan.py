@@ -66,9 +66,8 @@ def plan(
         raise CompileError("the schema has no columns to select")
     is_one_row = _are_aggregates(wanted)
     writer = _Writer(columns, find)
-    made = iter(
-        writer.write_steps(condition, [e for e in wanted.values() if not isinstance(e, str)])
-    )
+    formulas = [each for each in wanted.values() if not isinstance(each, str)]
+    made = iter(writer.write_steps(condition, formulas))
     entries = {name: each if isinstance(each, str) else next(made) for name, each in wanted.items()}
     used = [*columns.used, *[each for each in entries.values() if isinstance(each, str)]]
     needs, result = {name: schema.field(name).type for name in used}, _result(schema, entries)
@@ -92,7 +91,7 @@ def _listed(columns: Columns, name: str) -> str | _Computed:
             raise columns.missing(name)
     except Refused as error:
         is_a_name = name.isidentifier() or name in columns.names
-        advice = "" if is_a_name else '. For a formula, write select={"name": "formula"}'
+        advice = "" if is_a_name else '\nFor a formula, write select={"name": "formula"}'
         raise CompileError(f"select: {error}{advice}") from None
     return name
 
@@ -202,11 +201,9 @@ class _Writer:
                 cancel = pointer(out, word(out, blocks.CANCEL))
                 flag = Scalar("i8", out.let(f"load atomic i8, ptr {cancel} monotonic, align 1"))
                 left = out.extreme("min", out.op("sub", total, done), blocks.RUN)
-                rows = (
-                    out.op("add", first, done),
-                    out.select(out.test("eq", flag, 0, "i8"), left, 0),
-                )
+                count = out.select(out.test("eq", flag, 0, "i8"), left, 0)
+                rows = typed(out.op("add", first, done), count)
                 for name in self._steps:
-                    out.do(f"call void @{name}(ptr %words, ptr {cells}, {typed(*rows)})")
+                    out.do(f"call void @{name}(ptr %words, ptr {cells}, {rows})")
             out.do("ret void")
         return self._unit.text([])

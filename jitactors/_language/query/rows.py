@@ -19,6 +19,8 @@ from .values import NULL, NUMBER, STRING, Datum
 AGGREGATES = "sum", "count", "min", "max", "mean"
 _ENDS = "startswith", "endswith"
 _LOGIC = {"bitwise_and": False, "bitwise_or": True}  # and where each stops
+_OF_DATES = "year", "quarter", "month", "week", "day", "date", "hour", "minute", "second"
+_FOR_DATES = "; compare it with text, as in '2024-01-01' <= x < '2025-01-01'"
 _ONLY_OUTERMOST = "of a column must be the whole of an entry of select, with one argument"
 _WRONG_USES = {
     **{name: f"{name} {_ONLY_OUTERMOST}{' or none' * (name == 'count')}" for name in AGGREGATES},
@@ -121,10 +123,9 @@ class Rows(Translator):
             return False
         if datum.family != NUMBER:
             raise Refused(f"{datum} is neither true nor false; compare it with something")
-        block = self.block
-        value = (
-            datum.value if datum.is_bool else values.compare(block, "not_equal", datum, Datum(0))
-        )
+        block, value = self.block, datum.value
+        if not datum.is_bool:
+            value = values.compare(block, "not_equal", datum, Datum(0))
         return block.all(datum.valid, value if truth else block.negated(value))
 
     def _either(self, is_first: Value, test: Datum, a: Datum, b: Datum) -> Datum:
@@ -197,13 +198,15 @@ class Rows(Translator):
             case ast.Call(ast.Attribute(_, name)) if name not in vocabulary.NAMES:
                 advice = vocabulary.instead(name) or "; a string has startswith and endswith"
                 raise Refused(f"there is no method {name}{advice}")
+            case ast.Attribute(_, name) if name not in (*vocabulary.NAMES, *CONSTANTS):
+                if not any(each.endswith("." + name) for each in self._columns.names):
+                    raise Refused(f"a column has no .{name}{_FOR_DATES * (name in _OF_DATES)}")
         raise Refused(self.objection(node))
 
     def call(self, written: str, operands: list[Value]) -> Value:
         if written == "coalesce" and operands:
-            return functools.reduce(
-                lambda a, b: self._either(a.valid, a, a, b), map(single, operands)
-            )
+            given = map(single, operands)
+            return functools.reduce(lambda a, b: self._either(a.valid, a, a, b), given)
         if written == "clip" and len(operands) == 3 and any(map(self._is_none, operands[1:])):
             value, low, high = operands  # None is no bound
             value = value if self._is_none(low) else self.operate("maximum", value, low)
