@@ -10,17 +10,19 @@ import ctypes
 import functools
 import itertools
 import os
+import re
 
 from .._errors import Frame
 from .._memory import code_ranges
-from .._platform import layouts
-from .._platform.libc import libc
+from .._platform import layouts, pages
 from .._platform.records import structure
 from .._protocol.image import Description, Image
 from . import call_frames
 
 _MARK = os.urandom(7)
 PLAIN_TRAILER = _MARK + b"\0"  # for a block that has only stubs
+# A pattern searches in place and stops at the mark. Later pages may be inaccessible.
+_MARK_PATTERN = re.compile(re.escape(_MARK))
 _Trailer = structure(layouts.Trailer)
 _TRAILER_SIZE = ctypes.sizeof(_Trailer)
 _serials = itertools.count()
@@ -80,7 +82,8 @@ def find(address: int) -> LoadedImage | None:
     """Return the image that has this address, or None if that is in no arena."""
     if (arena := code_ranges.find(address)) is None:
         return None
-    mark = libc().memmem(address, arena.start + arena.length - address, _MARK, len(_MARK))
+    found = _MARK_PATTERN.search(pages.words_at(address), 0, arena.start + arena.length - address)
+    mark = found and address + found.start()
     if not mark or ctypes.string_at(mark, len(PLAIN_TRAILER)) == PLAIN_TRAILER:
         return _NO_CODE
     return _read(mark, ctypes.string_at(mark, _TRAILER_SIZE))
