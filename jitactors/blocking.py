@@ -21,7 +21,7 @@ _R = TypeVar("_R")
 
 
 class _Threads:
-    """The thread that has the Jit, in each process."""
+    """Opens one LoopThread for a Jit in each process, at its first need."""
 
     def __init__(self, options: dict[str, Any]) -> None:
         self._options, self._pid = options, os.getpid()

@@ -39,7 +39,7 @@ class _Opening(Generic[_R]):
 def only_async_with(
     function: Callable[_P, AsyncIterator[_R]],
 ) -> Callable[_P, contextlib.AbstractAsyncContextManager[_R]]:
-    """Like contextlib.asynccontextmanager."""
+    """Like contextlib.asynccontextmanager, but with advice for a plain `with` or an `await`."""
     make = contextlib.asynccontextmanager(function)
 
     @functools.wraps(function)
@@ -52,7 +52,7 @@ def only_async_with(
 def explaining(
     *unsuited: str,
 ) -> Callable[[Callable[_P, Coroutine[Any, Any, _R]]], Callable[_P, Coroutine[Any, Any, _R]]]:
-    """For a method about artifacts, which lacks these options of `compile`."""
+    """Make a method about artifacts say why it lacks these options of `compile`."""
 
     def decorate(method: Callable[_P, Coroutine[Any, Any, _R]]) -> Any:
         @functools.wraps(method)

@@ -62,7 +62,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
-    """Options may stand anywhere, and -1e3 is a number. argparse allows neither, so sort first."""
+    """Parse a command line. Unlike argparse, let options stand anywhere, and -1e3 be a number."""
     positional: list[str] = []
     options: list[str] = []
     words = iter(argv)
@@ -99,7 +99,7 @@ def _convert(text: str, scalar: Type, number: int) -> Any:
 
 
 def _c_strings(words: list[Any]) -> Any:
-    """A null-ended array. C may write to its strings, so they are not Python's own bytes."""
+    """Make an argv. C may write to its strings, so they are not Python's own bytes."""
     strings: list[Any] = [ctypes.create_string_buffer(os.fsencode(each)) for each in words]
     return (ctypes.POINTER(ctypes.c_char) * (len(strings) + 1))(*strings)
 
@@ -143,7 +143,7 @@ def _showing_progress(file: pathlib.Path) -> Iterator[Callable[[int, int], None]
 
 
 async def _inspect(jit: Jit, options: argparse.Namespace) -> str:
-    """Only compile: no constructor runs, and no symbol has to be found."""
+    """List a file's code without loading it, so no constructor runs and no symbol is needed."""
     with _showing_progress(options.file) as progress:
         inspection = await jit.inspect(
             await jit.build(options.file, opt=options.opt, progress=progress)

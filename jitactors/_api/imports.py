@@ -48,7 +48,7 @@ def state_to_call(handle: Handle[_State], jit: object) -> _State:
 
 
 def take(given: Imports, jit: object, namespace: Any = None, inline_from: Any = ()) -> Offer:
-    """Take hold of the values now, so that the caller may close or change its own."""
+    """Check a request's imports and hold them, so that the caller may close or change its own."""
     if not isinstance(namespace, Namespace | None):
         raise TypeError(f"namespace must be a Namespace, not {type(namespace).__name__}")
     joins = None if namespace is None else _to_link_against(namespace, jit)

@@ -19,7 +19,7 @@ from .settings import check_tenant
 
 
 class Tenants:
-    """A front supplies `_serving`."""
+    """The method `tenant`, which no front awaits. A front supplies `_serving`."""
 
     def tenant(
         self,
@@ -40,7 +40,7 @@ class Tenants:
 
 
 class Methods:
-    """A front supplies `_request`."""
+    """The methods that make a request. A front supplies `_request`."""
 
     async def _request(self, message: object) -> Any:
         raise NotImplementedError

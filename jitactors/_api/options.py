@@ -41,7 +41,7 @@ def names_files(source: Source) -> bool:
 
 
 def read_sources(source: Source) -> Copied:
-    """Return a copy of each source, and their labels. With `names_files`, use a thread."""
+    """Return a copy of each source, and their labels. Call it in a thread if `names_files`."""
     if not isinstance(source, list | tuple):
         label = (os.fsdecode(source),) if isinstance(source, os.PathLike) else ()
         return (_read(source, 0),), label

@@ -15,11 +15,11 @@ from .._platform.host import HOST, SUPPORTED, require, unsupported
 from .._protocol.orders import WorkerSettings
 from .._protocol.tenants import Tenant, account_of
 
-_MAX_DEFAULT_COMPILERS = 8  # about as many as one event loop can keep busy
+_MAX_DEFAULT_COMPILERS = 8  # each costs a process, and one event loop feeds them all
 _MAX_MEMORY_LIMIT = 1 << 30  # an arena is twice this, and code reaches 2 GiB
-_MIN_COMPILER_MEMORY = 64 << 20  # a worker needs most of this to start
+_MIN_COMPILER_MEMORY = 64 << 20  # a worker needs a heap even to start
 _MAX_COMPILER_MEMORY = 1 << 62  # setrlimit takes a signed word
-_MOST_WEIGHT = 10**6
+_MOST_WEIGHT = 10**6  # and its reciprocal is the least, so that a share is always finite
 _FOREVER = 1e8  # seconds; the system's timers take no infinity
 
 
@@ -91,7 +91,7 @@ def _timeout(seconds: Any) -> float:
 
 
 def usable_cores() -> int:
-    """The count that Python was told to assume, or else the system's."""
+    """Return the number of cores that Python was told to assume, or else the system's."""
     told = str(sys._xoptions.get("cpu_count", ""))
     if not (told or sys.flags.ignore_environment):
         told = os.environ.get("PYTHON_CPU_COUNT", "")

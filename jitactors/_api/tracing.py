@@ -34,7 +34,7 @@ class Caller(NamedTuple):
 
 @attrs.define
 class Trace:
-    """Adds up the notes about one request."""
+    """Adds up the notes about one request, and calls its hooks."""
 
     _caller: Caller
     _request: str
