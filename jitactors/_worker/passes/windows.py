@@ -3,6 +3,7 @@
 from ..._errors import LinkError
 from ..._link import symbols
 from ..._platform.host import SYSTEM
+from ..._protocol.kernels import OF_THE_LIBRARY
 from ..ir import instructions
 from ..ir.entities import Entity
 from ..ir.index import Index
@@ -25,7 +26,17 @@ def _sized_delete(sized: str, plain: str) -> str:
     }}"""
 
 
+def _hypotf(name: str) -> str:
+    return f"""declare float @_hypotf(float, float)
+    define weak float @{name}(float %x, float %y) nounwind {{
+      %result = call float @_hypotf(float %x, float %y)
+      ret float %result
+    }}"""
+
+
 _DEFINITIONS = {
+    # The C library has it only under another name.
+    **{name: _hypotf(name) for name in ("hypotf", OF_THE_LIBRARY + "hypotf")},
     # Only a type_info's address and name are ever used.
     "??_7type_info@@6B@": '@"??_7type_info@@6B@" = weak constant ptr null',
     "??3@YAXPEAX_K@Z": _sized_delete("??3@YAXPEAX_K@Z", "??3@YAXPEAX@Z"),
@@ -80,14 +91,15 @@ def link_static_runtime(source: Source) -> None:
     """Link in what Microsoft's toolchain links into each program statically, and no DLL exports."""
     if not SYSTEM.has_microsoft_abi:
         return
-    declared = [each.name for each in source.visible() if not each.is_defined]
+    imported = source.unit.not_builtin
+    declared = [e.name for e in source.index if not (e.is_defined or e.name in imported)]
     lacking = [name for name in declared if name in _DEFINITIONS or name == _ON_DEMAND]
     texts = [_DEFINITIONS[name] for name in lacking if name != _ON_DEMAND]
     if texts := texts + [_PROTECTOR] * source.index.has_stack_protectors():
         source.link_in(texts)
     if _ON_DEMAND in lacking:
         _define_thread_initialiser(source.index)
-    for entity in source.visible():
+    for entity in source.index:
         if entity.name in lacking:
             source.index.edit(entity, linkage="internal", scope="")
 
