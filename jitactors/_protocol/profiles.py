@@ -33,19 +33,10 @@ TARGETS = 4
 CALL_SIZE = 1 + 2 * TARGETS
 CALLS_TO_WATCH = 2000
 
-# A function first rings at this much heat for each instruction that it has, where the cost of
-# optimising has a fixed part, and a very large function counts as merely large.
-FIRST_RATIO = 300
-_FIXED_COST, _LARGEST_COST = 50, 1000
-
 
 def record(function: int) -> int:
     """The number of the first word of a function's record."""
     return _FIRST_RECORD + RECORD_SIZE * function
-
-
-def cost(instructions: int) -> int:
-    return min(instructions + _FIXED_COST, _LARGEST_COST)
 
 
 class ProfileOffsets(NamedTuple):

@@ -31,4 +31,3 @@ class LoadedBuild:
 
 
 Build = LoadedBuild
-Kind = BuildKind

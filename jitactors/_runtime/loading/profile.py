@@ -6,20 +6,11 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from ..._memory.allocation import Allocation
 from ..._platform import pages
-from ..._protocol import profiles
+from ..._protocol import profiles, tiering
 from ..._protocol.orders import Interface
 from ..._protocol.profiles import AGE, HEAT, LOOP, MARKED, THRESHOLD, Sample
 from .. import doorbell
 from .symbol_table import SymbolTable
-
-# A function is hot once the instructions that it has run, for each that it has, are this share of
-# all that the program has run at O0. So one of 100 instructions needs 0.1% of the work.
-_SHARE = 7e-6
-_RATIO_THAT_ALWAYS_PAYS = 10_000  # however much else has run
-_HEAD_START = 8  # once a build is due, it takes those that are this many times short of hot
-# A frame that has looped for long will probably go on for as long again. It gets a continuation
-# after this much heat for each instruction of its function: a fifth of the time to build one.
-_PATIENCE, _FIXED_SIZE = 25_000, 200
 
 
 class LiveProfile:
@@ -71,10 +62,10 @@ class LiveProfile:
         self.words[profiles.record(number) + THRESHOLD] = heat
 
     def _first_threshold(self, number: int) -> int:
-        return profiles.FIRST_RATIO * profiles.cost(self._sizes[number])
+        return tiering.FIRST_RATIO * tiering.cost(self._sizes[number])
 
     def _patience(self, number: int) -> int:
-        return _PATIENCE * (self._sizes[number] + _FIXED_SIZE)
+        return tiering.patience(self._sizes[number])
 
     # What to build
 
@@ -86,7 +77,8 @@ class LiveProfile:
             self._inlined.clear()
         heats = self._column(HEAT)
         total = sum(heats) + self._earlier_heat
-        ratio = min(max(total * _SHARE, profiles.FIRST_RATIO), _RATIO_THAT_ALWAYS_PAYS)
+        ratio = max(total * tiering.SHARE_OF_ALL_HEAT, tiering.FIRST_RATIO)
+        ratio = min(ratio, tiering.RATIO_THAT_ALWAYS_PAYS)
         for number in [n for n, each in enumerate(self._column(THRESHOLD)) if each == MARKED]:
             if number not in self._settled and number not in self._hot:
                 self._weigh(number, heats[number], ratio)
@@ -101,14 +93,14 @@ class LiveProfile:
         return [
             number
             for number, heat in enumerate(heats)
-            if heat * _HEAD_START >= ratio * profiles.cost(self._sizes[number])
+            if heat * tiering.HEAD_START >= ratio * tiering.cost(self._sizes[number])
             and not (number in self._settled or number in self._inlined)
         ]
 
     def _weigh(self, number: int, heat: int, ratio: float) -> None:
         """Mark a function as hot if it does enough of the work, or else arm it to ring later."""
         before = self._inlined.get(number, 0)
-        done, needed = heat - before, int(ratio * profiles.cost(self._sizes[number]))
+        done, needed = heat - before, int(ratio * tiering.cost(self._sizes[number]))
         if done >= needed:
             self._hot.add(number)
         else:
