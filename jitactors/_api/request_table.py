@@ -59,7 +59,7 @@ class RequestTable:
 
     def lane(self, account: Account, kind: object, places: int = CAPACITY) -> trio.Semaphore:
         """The places for a tenant's requests of one kind."""
-        lanes = self._lanes.setdefault(account, {})
+        lanes = self._lanes.get(account) or self._lanes.setdefault(account, {})
         return lanes.get(kind) or lanes.setdefault(kind, trio.Semaphore(places))
 
     async def admit(self, request: OpenRequest, kind: object) -> None:

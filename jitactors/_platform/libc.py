@@ -18,7 +18,6 @@ def libc() -> ctypes.PyDLL:
         ("fallocate", integer, (integer, integer, word, word)),
         ("pwrite", ctypes.c_ssize_t, (integer, text, word, word)),
         ("mprotect", integer, (word, word, integer)),
-        ("memmem", word, (word, word, text, word)),
         ("dlsym", word, (word, text)),
         ("dlvsym", word, (word, text, text)),
         ("dladdr1", integer, (word, pointer, pointer, integer)),
