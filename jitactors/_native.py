@@ -39,7 +39,7 @@ def _rebuild_ufunc(scalars: tuple[Any, ...], name: str) -> Any:
 _rebuild_ufunc.__module__ = "jitactors"
 
 
-class _Compiled(NamedTuple):
+class _Specialised(NamedTuple):
     """The code for one set of types, with the bindings and global arrays that it assumes."""
 
     function: Function
@@ -65,7 +65,7 @@ class Native:
     def __init__(self, function: Callable[..., Any], jit: blocking.Jit | None, opt: Opt) -> None:
         functools.update_wrapper(self, function, updated=())
         self._jit, self._opt = jit, opt
-        self._compiled: dict[object, _Compiled] | None = {}
+        self._compiled: dict[object, _Specialised] | None = {}
         self._table = dispatch.table()
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
@@ -147,7 +147,7 @@ class Native:
             for name, each in signature.parameters.items()
         }
 
-    def _fresh(self) -> dict[object, _Compiled]:
+    def _fresh(self) -> dict[object, _Specialised]:
         """Drop the code whose bindings have changed, and return the rest."""
         if (compiled := self._compiled) is None:
             raise ClosedError(f"{self!r} cannot be used")
@@ -155,17 +155,17 @@ class Native:
             self._compiled, self._table = fresh, dispatch.table()
         return fresh
 
-    def _compile(self, made: Any) -> _Compiled:
+    def _compile(self, made: Any) -> _Specialised:
         guard = GUARD in SYSTEM.features and cpython.in_main_interpreter()
         request = requests.CompileNative(made.kernel, self._opt, guard=guard)
         function = (self._jit or default_jit())._ask(request)[made.kernel._name]
         self._thunk = glue.addresses["jitactors.dispatch"]
         array_watches = [e for each in made.passed for e in dispatch.watches_of_array(each)]
-        return _Compiled(function, made.bindings, made.passed, array_watches)
+        return _Specialised(function, made.bindings, made.passed, array_watches)
 
     def _remember(
         self,
-        compiled: _Compiled,
+        compiled: _Specialised,
         given: tuple[Any, ...],
         keywords: tuple[str, ...],
         places: list[Any],

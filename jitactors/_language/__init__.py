@@ -7,6 +7,7 @@ Kernels   `definitions`, `calls`, `expressions` and `statements`, with `variable
           `hoisting`. Then `functions`, and `exports`
 Formulas  `translator` and its `vocabulary`. Then `formulas`, `ufunc_loops` or `query`
 IR        The `emitter` writes an operation for one value, and `lanes` for many
+Glue      `routines` translates our own run-time routines, which may use `primitives`
 
 It knows nothing of actors, and what it makes is an ordinary source.
 """

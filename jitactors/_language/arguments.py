@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from .exports import TAKEN, Export, Translation
+from .exports import TAKEN, ExportWriter, Translation
 from .functions import Functions, numpy_type
 from .types import IR_TYPES, KINDS_OF_NUMBERS, ArrayType, Refused, ScalarType, Static, Type, Value
 
@@ -96,7 +96,9 @@ def translate(function: Any, arguments: Arguments) -> Translation:
     functions = Functions(is_kernel=True, first_global=first, read_only=read_only)
     definition = functions.scopes.exported(function)
     # Nobody looks the export up, so one that needs another name can have it.
-    export = Export(functions, definition.name + ".kernel" * bool(TAKEN.fullmatch(definition.name)))
+    export = ExportWriter(
+        functions, definition.name + ".kernel" * bool(TAKEN.fullmatch(definition.name))
+    )
 
     def take(name: str, kind: Type) -> Value:
         if isinstance(kind, tuple) and _is_split(kind):

@@ -67,7 +67,7 @@ _METHODS = *reductions.NAMES, "dot", "copy", "astype", "fill", "conj", "conjugat
 
 
 @attrs.frozen(eq=False)
-class Method:
+class BoundMethod:
     """A method that has been looked up, and is yet to be called."""
 
     function: Builtin
@@ -98,7 +98,7 @@ def attribute(out: Emitter, value: Value, name: str) -> Value:
                 array = whole_arrays.in_memory(out, value)
                 return attrs.evolve(array, shape=array.shape[::-1], strides=array.strides[::-1])
             case _ if name in _METHODS:
-                return Method(Builtin("." + name), value)
+                return BoundMethod(Builtin("." + name), value)
     known = "shape", "size", "ndim", "dtype", *_METHODS
     advice = "; only an array has" if name in known else reading.suggestion(name, known)
     raise Refused(f"a kernel's {describe(value)} has no .{name}{advice or _NUMBAS}")
@@ -404,7 +404,7 @@ def _reduce(name: str, out: Emitter, a: Value) -> Value:
 
 
 def _by_name(template: str, function: Callable[..., Value], names: Any) -> dict[str, Any]:
-    """`names` has the first argument of the function, or maps each name to that."""
+    """Name forms of a function. `names` has its first argument, or maps each name to that."""
     pairs = names.items() if isinstance(names, dict) else zip(names, names, strict=True)
     return {template.format(name): functools.partial(function, first) for name, first in pairs}
 

@@ -23,7 +23,7 @@ _MODULES = {"numpy": "np", "math": "math", "cmath": "cmath", "numba": "numba"}
 _DECORATORS = "native", "njit", "jit"  # text may have these, and they change nothing
 
 
-class Binding(NamedTuple):
+class NameBinding(NamedTuple):
     """What a translation has assumed: a dict's key, or an object's attribute, has this value."""
 
     holder: Any
@@ -47,7 +47,7 @@ class NumpyGlobal:
 
 
 @attrs.frozen(eq=False)
-class Definition:
+class KernelDef:
     """A function to translate. `function` is None if it came as text, and then has `names`."""
 
     node: ast.FunctionDef
@@ -61,7 +61,7 @@ class Definition:
 
     @functools.cached_property
     def signature(self) -> inspect.Signature:
-        """Its parameters. The defaults of text are syntax trees."""
+        """The function's parameters. In text, their defaults are syntax trees."""
         given = self.node.args
         if star := given.vararg or given.kwarg:
             raise self.text.error_at(star, "*args and **kwargs are numba's job; name each one")
@@ -84,18 +84,18 @@ def parameters(node: ast.FunctionDef) -> list[ast.arg]:
     return [*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs]
 
 
-def of_text(source: str, label: str = "kernel") -> dict[str, Definition]:
+def of_text(source: str, label: str = "kernel") -> dict[str, KernelDef]:
     """The functions of a text, in order. They see only each other and the built-ins."""
     text = reading.Text(source, label)
     names: dict[str, Value] = {"np": Builtin("np"), "math": Builtin("math")}
-    found: dict[str, Definition] = {}
+    found: dict[str, KernelDef] = {}
     for node in text.statements():
         if isinstance(node, ast.FunctionDef):
             for each in node.decorator_list:
                 if ast.unparse(getattr(each, "func", each)).rpartition(".")[2] not in _DECORATORS:
                     raise text.error_at(each, "text is never evaluated, so it has no decorators")
             found.pop(node.name, None)
-            found[node.name] = names[node.name] = Definition(node, text, None, names)
+            found[node.name] = names[node.name] = KernelDef(node, text, None, names)
         elif isinstance(node, ast.Import | ast.ImportFrom):
             names |= _imported(text, node)
         elif not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)):
@@ -119,7 +119,7 @@ def _imported(text: reading.Text, node: ast.Import | ast.ImportFrom) -> dict[str
 
 
 @functools.cache
-def prelude() -> dict[str, Definition]:
+def prelude() -> dict[str, KernelDef]:
     path = os.path.join(os.path.dirname(__file__), "prelude.py")
     source = str(__loader__.get_data(path), "utf-8")  # type: ignore[name-defined]  # it may be zipped
     return of_text(re.sub("from typing .*", "", source), reading.PRELUDE)
@@ -129,15 +129,15 @@ class Scopes:
     """Looks up the names that are not local, and notes each binding that it relies on."""
 
     def __init__(self) -> None:
-        self.bindings: dict[tuple[int, str], Binding] = {}
-        self._definitions: dict[types.FunctionType, Definition] = {}
+        self.bindings: dict[tuple[int, str], NameBinding] = {}
+        self._definitions: dict[types.FunctionType, KernelDef] = {}
 
     def _read(self, holder: Any, name: str) -> Any:
         value = holder.get(name, ABSENT) if isinstance(holder, dict) else getattr(holder, name)
-        self.bindings[id(holder), name] = Binding(holder, name, value)
+        self.bindings[id(holder), name] = NameBinding(holder, name, value)
         return value
 
-    def exported(self, function: Any) -> Definition:
+    def exported(self, function: Any) -> KernelDef:
         """The definition of a function, or the last one of a text."""
         if isinstance(function, str):
             return [*of_text(function).values()][-1]
@@ -146,7 +146,7 @@ class Scopes:
         except Refused as error:
             raise CompileError(f"{error}; pass a def, or its text") from None
 
-    def definition(self, function: Any) -> Definition:
+    def definition(self, function: Any) -> KernelDef:
         """Read the source of a function, or of the one that it has as `__wrapped__`."""
         inner = inspect.unwrap(function)
         if not isinstance(inner, types.FunctionType):
@@ -157,10 +157,10 @@ class Scopes:
             self._read(inner, "__defaults__")
             for name in (defaults := self._read(inner, "__kwdefaults__")) or ():
                 self._read(defaults, name)
-            self._definitions[inner] = Definition(*sources.read(inner), inner)
+            self._definitions[inner] = KernelDef(*sources.read(inner), inner)
         return self._definitions[inner]
 
-    def look_up(self, definition: Definition, name: str) -> Value:
+    def look_up(self, definition: KernelDef, name: str) -> Value:
         if function := definition.function:
             found = self._in_python(function, name)
             if found is not ABSENT:

@@ -99,7 +99,7 @@ class Unit:
 
 
 @attrs.define(eq=False)
-class BasicBlock:
+class IrBlock:
     """A label, with its sigil, and the instructions that follow it."""
 
     label: str
@@ -112,7 +112,7 @@ class Emitter:
     def __init__(self, unit: Unit, access: str = "") -> None:
         self.unit = unit
         self.count = 0  # of names. A value with a lower number was written earlier
-        self.blocks: list[BasicBlock] = []
+        self.blocks: list[IrBlock] = []
         self.entry = self.new_block()  # for allocas, and loads that every block may use
         self.block = self.first = self.new_block()
         self.failures: list[tuple[str, ...]] = []  # a block, a message and two numbers
@@ -135,7 +135,7 @@ class Emitter:
         self.block.lines.append(instruction)
 
     def declare(self, name: str, declaration: str) -> str:
-        """`declaration` has an @ in place of the name, which this returns with its sigil."""
+        """Add a function, whose text has an @ in place of its name. Return `@name`."""
         self.unit.others.setdefault(name, declaration.replace("@", "@" + name, 1))
         return "@" + name
 
@@ -243,25 +243,25 @@ class Emitter:
 
     # Control flow
 
-    def new_block(self) -> BasicBlock:
-        self.blocks.append(block := BasicBlock(self.name()))
+    def new_block(self) -> IrBlock:
+        self.blocks.append(block := IrBlock(self.name()))
         return block
 
     @contextlib.contextmanager
-    def at(self, block: BasicBlock) -> Iterator[None]:
+    def at(self, block: IrBlock) -> Iterator[None]:
         before, self.block = self.block, block
         try:
             yield
         finally:
             self.block = before
 
-    def fork(self, condition: Value, hint: str = "") -> tuple[BasicBlock, BasicBlock]:
+    def fork(self, condition: Value, hint: str = "") -> tuple[IrBlock, IrBlock]:
         """End the block, and return those for a true and for a false condition."""
         true, false = self.new_block(), self.new_block()
         self.do(f"br i1 {operand(condition)}, label {true.label}, label {false.label}{hint}")
         return true, false
 
-    def jump(self, block: BasicBlock, hint: str = "") -> None:
+    def jump(self, block: IrBlock, hint: str = "") -> None:
         self.do(f"br label {block.label}{hint}")
 
     def end(self) -> NoReturn:
@@ -348,7 +348,7 @@ class Emitter:
         """Return the function's text. A failure is written to the call's record."""
         self.first.lines[:0], blocks = self.entry.lines, self.blocks[1:]
         if self.failures:
-            self.block = BasicBlock("%.failed")
+            self.block = IrBlock("%.failed")
             labels, *columns = zip(*self.failures, strict=False)
             values = [
                 Scalar(kind, self.let(phi([Scalar(kind, each) for each in column], labels)))

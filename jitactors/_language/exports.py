@@ -10,8 +10,8 @@ from .._errors import CompileError, SignatureError
 from .._protocol import kernels, signature, value_types
 from .._protocol.signature import Parameter, Signature
 from . import Kernel, arrays, calls, definitions, scalars, variables
-from .definitions import Binding, Definition
-from .emitter import CALL, BasicBlock, Emitter, Unreachable, quoted, typed
+from .definitions import KernelDef, NameBinding
+from .emitter import CALL, Emitter, IrBlock, Unreachable, quoted, typed
 from .functions import Functions
 from .types import (
     INT,
@@ -42,7 +42,7 @@ class Translation(NamedTuple):
     """A kernel, with what it has taken from outside."""
 
     kernel: Kernel
-    bindings: tuple[Binding, ...]
+    bindings: tuple[NameBinding, ...]
     passed: tuple[Any, ...]  # the global arrays that follow its arguments
 
 
@@ -52,7 +52,7 @@ def translate(function: Any, types: Mapping[str, str], memory_limit: int | None)
     if memory_limit is not None:
         functions.unit.memory_limit = min(memory_limit, functions.unit.memory_limit)
     definition = functions.scopes.exported(function)
-    export, given = Export(functions, definition.name), {}
+    export, given = ExportWriter(functions, definition.name), {}
     parameters = definition.signature.parameters
     if unknown := [name for name in types if name not in parameters]:
         message = f"types has {unknown[0]}, but {definition.name} takes ({', '.join(parameters)})"
@@ -118,14 +118,14 @@ def _spelling(kind: Type) -> str:
     return "none"
 
 
-class Export:
+class ExportWriter:
     """Writes the function that callers reach."""
 
     def __init__(self, functions: Functions, name: str) -> None:
         functions.unit.name = name
         self._functions = functions
         self._out = Emitter(functions.unit)
-        self._prologue = BasicBlock("")  # it fills the call's record, which the entry may read
+        self._prologue = IrBlock("")  # it fills the call's record, which the entry may read
         self._parameters: dict[str, Parameter] = {}  # by their names in the IR
         self._arguments: dict[str, str] = {}  # the name of each in the IR
 
@@ -178,8 +178,8 @@ class Export:
         self._parameters.setdefault(ir, Parameter("length", value_types.declared("i64"), name))
         return python_int(ir, 0)
 
-    def write_def(self, definition: Definition, given: Variables) -> Translation:
-        """`given` has what `take` returned for each parameter. The rest take their defaults."""
+    def write_def(self, definition: KernelDef, given: Variables) -> Translation:
+        """Write a def, given what `take` returned. Its other parameters take their defaults."""
         functions = self._functions
 
         def body(out: Emitter) -> Value:

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import attrs
 
 from . import arrays, calls, operators, reductions, sequences, variables, whole_arrays
-from .definitions import Definition, Scopes
+from .definitions import KernelDef, Scopes
 from .emitter import Emitter, Unreachable, operand
 from .types import (
     INT,
@@ -94,7 +94,7 @@ class Callees(Protocol):
     scopes: Scopes
 
     def call(
-        self, out: Emitter, callee: Definition, arguments: list[Value], keywords: Variables
+        self, out: Emitter, callee: KernelDef, arguments: list[Value], keywords: Variables
     ) -> Value: ...
 
     def adopt(self, out: Emitter, value: Value) -> Value: ...
@@ -103,7 +103,7 @@ class Callees(Protocol):
 class Expressions(Evaluator):
     """Writes the expressions of a function."""
 
-    def __init__(self, out: Emitter, kernel: Callees, definition: Definition) -> None:
+    def __init__(self, out: Emitter, kernel: Callees, definition: KernelDef) -> None:
         super().__init__(out)
         self._kernel = kernel
         self._definition = definition
@@ -118,7 +118,7 @@ class Expressions(Evaluator):
     def _keepable(self, value: Value) -> Value:
         if isinstance(value, sequences.Sequence):
             raise Refused(f"{value.name}() cannot be kept; write it in the `for` itself")
-        if isinstance(value, calls.Method):
+        if isinstance(value, calls.BoundMethod):
             raise Refused(f"a method must be called; write {value.function.name}()")
         return whole_arrays.in_memory(self.out, value)
 
@@ -221,7 +221,7 @@ class Expressions(Evaluator):
     def _settle(self) -> None:
         """Compute the fused arrays that wait, before a call or a branch changes what they read."""
         for place, each in enumerate(self._values):
-            if isinstance(each, calls.Method):
+            if isinstance(each, calls.BoundMethod):
                 each = attrs.evolve(each, receiver=whole_arrays.in_memory(self.out, each.receiver))
             self._values[place] = whole_arrays.in_memory(self.out, each)
 
@@ -230,13 +230,13 @@ class Expressions(Evaluator):
         keywords = dict(zip(names, operands[len(node.args) :], strict=True))
         if "" in keywords:
             raise Refused("** is numba's job; name each argument")
-        if isinstance(callee, calls.Method):
+        if isinstance(callee, calls.BoundMethod):
             callee, arguments = callee.function, [callee.receiver, *arguments]
         if isinstance(callee, Builtin):
             if callee.name == ".fill":
                 self._settle()
             return calls.call(self.out, callee.name, arguments, keywords)
-        if not isinstance(callee, Definition):
+        if not isinstance(callee, KernelDef):
             raise Refused(f"{describe(callee)} cannot be called; to multiply, write *")
         self._settle()
         kept = {name: self._keepable(each) for name, each in keywords.items()}
@@ -403,7 +403,7 @@ def _compare(out: Emitter, test: ast.cmpop, a: Value, b: Value) -> Value:
 
 def _is(out: Emitter, a: Value, b: Value) -> Value:
     for one, other in ((a, b), (b, a)):
-        if one is None or isinstance(one, Builtin | Definition):
+        if one is None or isinstance(one, Builtin | KernelDef):
             return one == other
         if isinstance(one, bool) and is_scalar(other):
             is_a_bool = kind_of(other) == "bool" and is_weak(other)

@@ -8,7 +8,7 @@ from .._errors import CompileError, SignatureError
 from .._protocol.signature import MAX_PARAMETERS
 from . import Kernel, arrays, whole_arrays
 from .emitter import Emitter
-from .exports import Export
+from .exports import ExportWriter
 from .functions import Functions
 from .spelling import Expression, QuotedName
 from .translator import Translator, is_reserved, normalised
@@ -24,7 +24,7 @@ def translate(text: str, types: Mapping[str, str] | None, precise: bool) -> Kern
         raise CompileError(f"the formula has over {MAX_PARAMETERS} parameters", 1, 1)
     if len(set(map(normalised, types))) < len(types):
         raise ValueError("two of the names in types are the same name to Python")
-    export = Export(Functions(is_kernel=False, is_precise=precise), "formula")
+    export = ExportWriter(Functions(is_kernel=False, is_precise=precise), "formula")
     names = {name: _take(export, name, entry) for name, entry in types.items()}
 
     def body(out: Emitter) -> Value:
@@ -48,7 +48,7 @@ def _names_in(source: Expression) -> dict[str, str]:
     return dict.fromkeys(found.values(), "f64")
 
 
-def _take(export: Export, name: str, entry: str) -> Value:
+def _take(export: ExportWriter, name: str, entry: str) -> Value:
     """Add a parameter. A formula's numbers are NumPy's, where a kernel's are Python's."""
     if entry in _NUMBERS:
         return export.take_as(name, ScalarType(entry))

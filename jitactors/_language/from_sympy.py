@@ -22,7 +22,7 @@ class _Printer(StrPrinter):
     _print_Dummy = _print_MatrixSymbol = _print_Symbol
 
     def _print_Float(self, number: Any) -> str:
-        """With all its digits. Where a symbol may be called inf, 1e999 is still infinity."""
+        """Print every digit. Infinity is 1e999, since a symbol may be called inf."""
         return repr(float(number)).replace("inf", "1e999").replace("nan", "(1e999 - 1e999)")
 
     _print_NumberSymbol = _print_Pi = _print_Exp1 = _print_GoldenRatio = _print_Float

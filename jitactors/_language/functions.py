@@ -11,7 +11,7 @@ import attrs
 
 from .._platform import layouts, records
 from . import arrays, definitions, scalars, variables
-from .definitions import Definition, NumpyGlobal, Scopes
+from .definitions import KernelDef, NumpyGlobal, Scopes
 from .emitter import CALL, Emitter, Unit, Unreachable, quoted, typed
 from .expressions import Expressions
 from .statements import Statements
@@ -74,14 +74,14 @@ class Functions:
         self.record_size = records.offset_of(layouts.Call, "globals")
         self.has_recursion = False
         self._first_global = first_global
-        self._versions: dict[tuple[Definition, tuple[Type, ...]], _Instance] = {}
+        self._versions: dict[tuple[KernelDef, tuple[Type, ...]], _Instance] = {}
         self._loaded: dict[tuple[Emitter, int], Value] = {}
         self._depth = 0
 
     def texts(self) -> list[str]:
         return [each.text for each in self._versions.values()]
 
-    def body(self, out: Emitter, definition: Definition, arguments: Variables) -> Value:
+    def body(self, out: Emitter, definition: KernelDef, arguments: Variables) -> Value:
         """Write a function's statements, and return its result."""
         with definition.text.blamed(definition.node):
             return Statements(out, self, definition, arguments).write()
@@ -121,14 +121,14 @@ class Functions:
     def _call_prelude(self, out: Emitter, name: str, *arguments: Value) -> Value:
         return self.call(out, definitions.prelude()[name], list(arguments), {})
 
-    def with_defaults(self, out: Emitter, callee: Definition, given: Variables) -> Variables:
+    def with_defaults(self, out: Emitter, callee: KernelDef, given: Variables) -> Variables:
         """The value of every parameter, in order."""
         return {
             name: given[name] if name in given else self._default(out, callee, name, each.default)
             for name, each in callee.signature.parameters.items()
         }
 
-    def _default(self, out: Emitter, callee: Definition, name: str, default: Any) -> Value:
+    def _default(self, out: Emitter, callee: KernelDef, name: str, default: Any) -> Value:
         if callee.function:
             return self.adopt(out, self.scopes.value_of(default, name))
         if any(isinstance(each, ast.Call | ast.NamedExpr) for each in ast.walk(default)):
@@ -136,7 +136,7 @@ class Functions:
         return Expressions(out, self, callee).stored(default)
 
     def call(
-        self, out: Emitter, callee: Definition, arguments: list[Value], keywords: Variables
+        self, out: Emitter, callee: KernelDef, arguments: list[Value], keywords: Variables
     ) -> Value:
         try:
             given = callee.signature.bind(*arguments, **keywords).arguments
@@ -155,7 +155,7 @@ class Functions:
         out.temporaries.append(value := variables.rebuilt(version.result, fields))
         return value
 
-    def _version(self, callee: Definition, kinds: tuple[Type, ...]) -> _Instance:
+    def _version(self, callee: KernelDef, kinds: tuple[Type, ...]) -> _Instance:
         if version := self._versions.get((callee, kinds)):
             version.is_recursive |= version.is_open
             return version
@@ -172,7 +172,7 @@ class Functions:
         version.is_open = False
         return version
 
-    def _write(self, version: _Instance, callee: Definition, kinds: tuple[Type, ...]) -> bool:
+    def _write(self, version: _Instance, callee: KernelDef, kinds: tuple[Type, ...]) -> bool:
         """Write a function's text, unless its result turns out not to have the type so far."""
         out, guessed = Emitter(self.unit), version.result
         parameters = [Scalar(each, out.name()) for each in variables.leaf_types(kinds)]

@@ -8,7 +8,7 @@ at the first turn and the last. A count with small steps cannot overflow if it s
 from collections.abc import Callable, Iterator
 
 from . import integers
-from .emitter import Assumptions, BasicBlock, Emitter, operand
+from .emitter import Assumptions, Emitter, IrBlock, operand
 from .types import MOST, Integer, Scalar, Value, bounds, python_int
 
 _MOST_OPERATIONS = 12  # in a linear value
@@ -21,7 +21,7 @@ class Hoister(Assumptions):
     def __init__(self, out: Emitter, count: Integer, index: Scalar) -> None:
         self._out, self._count = out, count
         self._first_inside = out.count
-        self._block = BasicBlock("")  # the instructions of the tests
+        self._block = IrBlock("")  # the instructions of the tests
         self._tests: list[Value] = []
         self._operations: dict[str, tuple[str, Integer, Integer]] = {}
         self._sizes = {index.ir: 0}  # of each linear value, in operations

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from .._platform import objects, records
 from . import calls, definitions, primitives, scalars
-from .definitions import Definition
+from .definitions import KernelDef
 from .emitter import Emitter, Unit, Unreachable, operand, quoted, typed
 from .expressions import Fork
 from .primitives import Global, Options
@@ -182,7 +182,7 @@ class _File:
         function, address = callee if _is_pointer(callee) else (callee, None)
         if _options(function).is_inline:
             given = dict(zip(_parameters(function.__code__), arguments, strict=True))
-            return _Routine(out, self, self.scopes.definition(function), given).write()
+            return _RoutineBody(out, self, self.scopes.definition(function), given).write()
         kinds, result = _prototype(function)
         missing = len(kinds) - len(arguments)
         arguments = arguments + list(function.__defaults__[-missing:] if missing > 0 else ())
@@ -204,7 +204,7 @@ class _File:
         given = {e: out.from_c("%" + e, kind) for e, kind in zip(names, kinds, strict=True)}
         definition = self.scopes.definition(function)
         with definition.text.blamed(definition.node), contextlib.suppress(Unreachable):
-            _Routine(out, self, definition, given).write()
+            _RoutineBody(out, self, definition, given).write()
         listed = [
             f"{_ir_type(kind)}{' nest' * (options.has_context and name == names[0])} %{name}"
             for name, kind in zip(names, kinds, strict=True)
@@ -217,13 +217,13 @@ class _File:
         return text.replace("tail call", "call") if has_memory else text
 
 
-class _Routine(Statements):
+class _RoutineBody(Statements):
     """Writes a body as a kernel's, with pointers, primitives and calls to C."""
 
     out: _Emitter
     _kernel: Any
 
-    def __init__(self, out: _Emitter, file: _File, definition: Definition, given: Variables):
+    def __init__(self, out: _Emitter, file: _File, definition: KernelDef, given: Variables):
         super().__init__(out, file, definition, given)
         self.unsure, self.variables = (), dict(given)
 

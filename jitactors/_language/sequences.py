@@ -44,7 +44,7 @@ def of(out: Emitter, value: Value) -> Sequence:
 
 
 def chosen(out: Emitter, test: Value, one: Value, other: Value) -> Value:
-    """One of two values that are both at hand."""
+    """Select one of two values that have both been computed."""
     if isinstance(test, bool):
         return one if test else other
     kind = one_type(map(type_of, (one, other)))

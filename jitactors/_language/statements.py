@@ -8,7 +8,7 @@ from typing import NoReturn
 import attrs
 
 from . import arrays, calls, expressions, integers, sequences, variables, whole_arrays
-from .definitions import Definition
+from .definitions import KernelDef
 from .emitter import LIKELY, PLAIN_LOOP, USUAL_LOOP, Assumptions, Emitter, Unreachable, phi
 from .expressions import Callees, Expressions, Fork
 from .hoisting import Hoister
@@ -49,7 +49,7 @@ class Statements(Expressions):
     """Writes a function's body. A statement that cannot go on raises Unreachable."""
 
     def __init__(
-        self, out: Emitter, kernel: Callees, definition: Definition, arguments: Variables
+        self, out: Emitter, kernel: Callees, definition: KernelDef, arguments: Variables
     ) -> None:
         super().__init__(out, kernel, definition)
         self._body = body = definition.node.body
@@ -271,7 +271,7 @@ class Statements(Expressions):
         return {name: known[name] for name in names if name in known}
 
     def _write_loop(self, loop: _LoopCopy, entry: Edge) -> bool:
-        """Return False if a guess at the header was wrong."""
+        """Write a loop once, and return whether what was guessed at its header holds."""
         out, node, items = self.out, loop.node, loop.items
         carried = [name for name in loop.changed if name in entry.variables or name in self.unsure]
         kinds = self._header_types(node, [entry], carried)

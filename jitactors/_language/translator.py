@@ -266,7 +266,7 @@ class Translator(expressions.Evaluator):
     # Arrays
 
     def of_arrays(self, name: str, value: Value, other: Value = None) -> Value:
-        """`other` is the second argument, or the axis of a reduction."""
+        """Call a function that is no ufunc. `other` is its second argument, or its axis."""
         out = self.out
         if name == "complex":
             make = functools.partial(scalars.complex_of, out)

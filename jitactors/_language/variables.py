@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from . import arrays, scalars
-from .emitter import BasicBlock, Emitter, Unreachable, ir_type, operand, phi
+from .emitter import Emitter, IrBlock, Unreachable, ir_type, operand, phi
 from .types import (
     INT,
     Array,
@@ -44,7 +44,7 @@ class Conflict:
 class Edge(NamedTuple):
     """A block that lacks only its jump, and the variables at its end."""
 
-    block: BasicBlock
+    block: IrBlock
     variables: Variables
 
 

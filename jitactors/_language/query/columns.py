@@ -81,7 +81,7 @@ class Columns:
         return [block.plain.offset(block.cell(e), block.index, "i64") for e in self.shared[name]]
 
 
-class _Items(NamedTuple):
+class _Cursor(NamedTuple):
     """The items of a block's rows; or, given `places`, those entries of a dictionary."""
 
     block: RowBlock
@@ -125,12 +125,12 @@ def _decoded(block: RowBlock, kind: pa.DataType, first: int) -> tuple[Value, Val
     if pa.types.is_dictionary(kind):
         bits = kind.index_type.bit_width
         index_kind = "i64" if bits == 64 else _KINDS[kind.index_type.id]
-        places = block.select(valid, _Items(block, first + ITEMS, bits).as_kind(index_kind), 0)
+        places = block.select(valid, _Cursor(block, first + ITEMS, bits).as_kind(index_kind), 0)
         kind, first = kind.value_type, first + len(WORDS)
         valid = block.all(valid, _are_valid(block, first, places))
     if not (storage := storage_of(kind)) or storage.bits > 128:
         return Opaque(), valid
-    items = _Items(block, first + ITEMS, storage.bits, places)
+    items = _Cursor(block, first + ITEMS, storage.bits, places)
     if kind in _STRINGS:
         return (_from_views if storage == VIEWS else _from_offsets)(items, first, valid), valid
     return _fixed(items, kind), valid
@@ -139,11 +139,11 @@ def _decoded(block: RowBlock, kind: pa.DataType, first: int) -> tuple[Value, Val
 def _are_valid(block: RowBlock, first: int, places: Scalar) -> Scalar:
     """Whether these entries of a dictionary are valid. One with no nulls has no bitmap."""
     has_none = block.plain.test("eq", word(block.plain, first + VALID), 0)
-    bits = _Items(block, first + VALID, 1, places)
+    bits = _Cursor(block, first + VALID, 1, places)
     return block.branch(has_none, "bool", lambda: True, bits.read)
 
 
-def _fixed(items: _Items, kind: pa.DataType) -> Value:
+def _fixed(items: _Cursor, kind: pa.DataType) -> Value:
     if kind.id in _KINDS:
         return items.as_kind(_KINDS[kind.id])
     if kind == pa.float16():
@@ -157,7 +157,7 @@ def _fixed(items: _Items, kind: pa.DataType) -> Value:
     return Ticks(low, high if ticks.is_wide(kind) else None, kind)
 
 
-def _from_offsets(items: _Items, first: int, valid: Value) -> Strings:
+def _from_offsets(items: _Cursor, first: int, valid: Value) -> Strings:
     block, op = items.block, items.block.op
     start, end = (items.as_kind(f"i{items.bits}", n) for n in (0, 1))
     length = block.select(valid, op("sub", end, start), 0)
@@ -169,7 +169,7 @@ def _from_offsets(items: _Items, first: int, valid: Value) -> Strings:
     return strings.starting_with(block, front, address, length)
 
 
-def _from_views(items: _Items, first: int, valid: Value) -> Strings:
+def _from_views(items: _Cursor, first: int, valid: Value) -> Strings:
     """A view has a length, and then the bytes; or four of them, a buffer's number and an offset."""
     block, op, (low, high) = items.block, items.block.op, items.halves()
     length = block.select(valid, op("and", low, 0xFFFF_FFFF), 0)

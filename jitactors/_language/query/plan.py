@@ -22,7 +22,7 @@ from . import results, storage
 from .block import RowBlock, Workspace, pointer, word
 from .columns import Columns
 from .results import Stored, Total
-from .rows import AGGREGATES, Rows, single
+from .rows import AGGREGATES, RowTranslator, single
 from .values import Datum
 
 RUN_ROWS = "run"
@@ -149,7 +149,7 @@ class _Writer:
         columns.shares = len(formulas) > _FORMULAS_IN_A_STEP
         for first in range(0, len(formulas) or bool(where), _FORMULAS_IN_A_STEP):
             with self._step(len(self._steps)) as block:
-                counts = self._counted(rows := Rows(block, columns), where)
+                counts = self._counted(rows := RowTranslator(block, columns), where)
                 for each in formulas[first : first + _FORMULAS_IN_A_STEP]:
                     found.append(self._entry(rows, each, counts))
         for place, name in enumerate(columns.shared):
@@ -157,7 +157,7 @@ class _Writer:
                 columns.share(block, name)
         return found
 
-    def _counted(self, rows: Rows, where: Expression | None) -> Value:
+    def _counted(self, rows: RowTranslator, where: Expression | None) -> Value:
         """The rows that pass. The first step finds them, and stores them for the others."""
         block, space = rows.block, self.space
         if space.mask is not None:
@@ -173,7 +173,7 @@ class _Writer:
             block.store("bool", block.in_bitmap(blocks.TRUTHS, space.mask), passes)
         return passes
 
-    def _value(self, rows: Rows, text: Expression, root: ast.expr, counts: Value) -> Datum:
+    def _value(self, rows: RowTranslator, text: Expression, root: ast.expr, counts: Value) -> Datum:
         before, datum = self._unit.steps, single(rows.translate(text, root))
         if self._unit.steps - before > _MOST_INSTRUCTIONS:
             raise Refused("this has too many operations; for many values, write x in (1, 2, ...)")
@@ -182,7 +182,7 @@ class _Writer:
             self.space.checks.append((failed, error, f"{text.label}: {message}"))
         return datum
 
-    def _entry(self, rows: Rows, formula: _Computed, counts: Value) -> Entry:
+    def _entry(self, rows: RowTranslator, formula: _Computed, counts: Value) -> Entry:
         with formula.text.blamed(formula.root):
             datum = self._value(rows, formula.text, formula.root, counts)
             if formula.aggregate:

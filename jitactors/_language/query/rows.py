@@ -29,7 +29,7 @@ _WRONG_USES = {
 }
 
 
-class Rows(Translator):
+class RowTranslator(Translator):
     """The translator of a query. Each value is a Datum, or a tuple of those."""
 
     other_functions = ("coalesce", "count", *_ENDS)
@@ -118,7 +118,7 @@ class Rows(Translator):
             raise Refused(f"both sides are strings; {advice}")
 
     def holds(self, datum: Datum, truth: bool = True) -> Value:
-        """Where it is true, or else where it is false. A null is neither."""
+        """The lanes where a value has this truth. A null has neither."""
         if datum.family == NULL:
             return False
         if datum.family != NUMBER:

@@ -47,7 +47,7 @@ def is_time(kind: pa.DataType) -> bool:
 
 
 def storage_of(kind: pa.DataType) -> Storage | None:
-    """None for a type that is left to pyarrow."""
+    """How a type is stored, or None if it is left to pyarrow."""
     is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
     return Storage("items", kind.bit_width) if is_number or is_time(kind) else _BY_ID.get(kind.id)
 
