@@ -25,7 +25,7 @@ def mend_tail_calls(source: Source) -> None:
     pointer.
     """
     index = source.index
-    if not any("tailcc " in each.middle or "tailcc " in each.body for each in index):
+    if not any("tailcc" in each.middle or "tailcc" in each.body for each in index):
         return
     for function in index.functions():
         # A `musttail` call has its caller's convention.
