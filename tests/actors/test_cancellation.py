@@ -9,12 +9,14 @@ import trio
 
 import jitactors
 from jitactors import messages
+from jitactors._actors.compiler.new_programs import NewPrograms
 
 from ..support import (
     ADD,
     COUNTER,
     EMULATED,
     HANG,
+    PATIENCE,
     code_bytes,
     constant,
     eventually,
@@ -147,6 +149,23 @@ async def test_a_twin_survives_the_cancellation_of_the_request_that_it_waits_for
 
 
 @linux_only
+async def test_a_twin_survives_a_leader_that_is_withdrawn_before_its_task_starts(jit, monkeypatch):
+    def start(programs, group, runner):
+        monkeypatch.undo()
+        real(programs, group, runner)
+        group.withdraw(*group)
+
+    real, (send, receive) = NewPrograms.start, trio.open_memory_channel(2)
+    monkeypatch.setattr(NewPrograms, "start", start)
+    await trio.testing.wait_all_tasks_blocked()  # so that the dispatcher gets both at once
+    async with trio.open_nursery() as nursery:
+        for _ in range(2):
+            nursery.start_soon(jit.send, messages.Compile(constant(7)), send)
+    with trio.fail_after(PATIENCE):
+        _, twin = [await receive.receive() for _ in range(2)]
+    assert twin.unwrap()["f"]() == 7
+
+
 @pytest.mark.long
 async def test_ten_thousand_tasks_get_back_pressure():
     count = 700 if EMULATED else 10_000
