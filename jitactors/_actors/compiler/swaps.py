@@ -61,12 +61,9 @@ class Swaps:
     async def _build_at(self, program: Program, level: int, request: Ticket) -> LoadedBuild:
         if build := program.whole_build(level):
             return build
-        async with self._pipeline.make(
-            Building(self._builders(request), program.later_unit(level)).run,
-            program.spec,
-            lambda compiled: LinkContext.for_later_build(compiled, program),
-        ) as loaded:
-            return program.add(loaded.build)
+        outcome = await Building(self._builders(request), program.later_unit(level)).run()
+        loaded = await self._pipeline.load_later_build(outcome, program)
+        return program.add(loaded.build)
 
     def unload(self, module: ModuleState) -> bool:
         """Return whether the module had code to free. A namespace's members keep theirs."""
@@ -77,11 +74,9 @@ class Swaps:
 
     async def _start_afresh(self, job: m.ModuleJob, spec: ModuleSpec, imports: Offer) -> None:
         module, unit = job.module, spec.first_build(imports.surroundings)
-        async with self._pipeline.make(
-            Building(self._builders(job.reply_to), unit, spec).run,
-            spec,
-            lambda compiled: LinkContext(compiled, spec, imports, module),
-        ) as loaded:
+        outcome = await Building(self._builders(job.reply_to), unit, spec).run()
+        context = LinkContext(self._pipeline.check(outcome, spec), spec, imports, module)
+        async with self._pipeline.loading(context) as loaded:
             if retired := self._modules.start(module, loaded):
                 self._memory.retire(retired)
             self._took_effect(module, spec)
