@@ -268,6 +268,13 @@ class WantsTierUp:
 
 
 @attrs.frozen(eq=False)
+class MakeHotThunk:
+    """Some function, of any Jit, is called a lot through a thunk that is not optimised."""
+
+    key: str
+
+
+@attrs.frozen(eq=False)
 class Used:
     """A module has had its first use, or has hot functions."""
 

@@ -205,6 +205,7 @@ class Shared(Record):
     address: Object
     as_complex: Object
     bad_result: Object
+    improve: Object
     is_complex: Object
     load_numpy: Object
     on_catch: Object

@@ -142,6 +142,7 @@ class Holder(Object):
 class Function(Object):
     _thunk: int
     _index: int
+    _shape: int
     _holder: Holder
     _lease_source: ModuleState
 

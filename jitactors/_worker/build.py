@@ -8,6 +8,7 @@ from .._link import elf, layout
 from .._link.graph import LinkGraph, with_overrides
 from .._link.layout import LinkPlan
 from .._platform.host import HOST, SYSTEM
+from .._protocol import glue_keys
 from .._protocol.image import DIRECT, WHOLE, Image
 from .._protocol.orders import Compiled, CompiledGlue, MakeGlue
 from .glue import helpers
@@ -19,9 +20,6 @@ from .passes.source import Source
 from .passes.support_code import Support
 
 OVERRIDDEN = ".jitactors.unprobed"  # ends the name by which an entry reaches its direct function
-
-# An optimised thunk is a few nanoseconds quicker to call, and takes three times as long to make.
-_MOST_GLUE_OPTIMISED = 12
 
 
 def whole(source: Source) -> Compiled:
@@ -79,7 +77,7 @@ def glue(context: Context, order: MakeGlue) -> CompiledGlue:
     with LlvmModule(context.header + text) as module:
         if flaw := module.flaw():
             raise ValueError(flaw)
-        opt = int(len(order.keys) <= _MOST_GLUE_OPTIMISED)
+        opt = int(all(map(glue_keys.is_optimised, order.keys)))
         graph = elf.read(to_object(context, module, opt, portable=True), HOST.elf_machine)
     plan = LinkPlan(names, has_checkpoints=False)
     return CompiledGlue(names, layout.lay_out([graph], HOST, plan))

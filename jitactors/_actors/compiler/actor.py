@@ -3,13 +3,16 @@
 Between a swap and its reply there is no await. So one that fails or is cancelled changed nothing.
 """
 
+import contextlib
 from concurrent.futures import Executor
 
 import trio
 
+from ..._errors import JitError
 from ..._platform import supervision
 from ..._protocol.orders import CompileUnit, WorkerSettings
 from ..._protocol.tenants import Account, Tally
+from ..._runtime.calls import glue
 from ..._runtime.lifetime.lifetimes import Membership, Owner
 from .. import messages as m
 from ..jobs import JobGroup
@@ -67,7 +70,12 @@ class Compiler:
         self._workers[m.FOREGROUND].start_early(launched)
 
     async def run(self) -> None:
-        await self._inbox.serve(self._handle)
+        mailbox = self._inbox.mailbox
+        glue.makers[identity := object()] = lambda key: mailbox.post(m.MakeHotThunk(key))
+        try:
+            await self._inbox.serve(self._handle)
+        finally:
+            glue.makers.pop(identity, None)
 
     def _handle(self, message: object) -> None:
         match message:
@@ -86,6 +94,8 @@ class Compiler:
                 self._withdraw(self._groups[request], request)
             case m.Used(module):
                 self._tiering.note_use(module)
+            case m.MakeHotThunk(key):
+                spawn(self._nursery, self._make_hot_thunk, key)
             case m.CountCalls(reply_to, account):
                 reply_to.give(self._tiering.most_calls(account))
             case m.TierUp(reply_to, account):
@@ -142,6 +152,10 @@ class Compiler:
                 running = unit if module.level is None else unit._replace(opt=module.level)
                 return await self._inspect(running, request)
         return None
+
+    async def _make_hot_thunk(self, key: str) -> None:
+        with contextlib.suppress(JitError):  # the first thunk goes on working
+            await self._builders.order_glue({key}).install(self._builders.memory)
 
     async def _inspect(self, unit: CompileUnit, request: Ticket) -> object:
         builders = self._builders.serving(request.tenant, request)

@@ -139,7 +139,8 @@ class Building(NamedTuple):
         """
         declared = dict(self.spec.signatures) if self.spec else {}
         inferred = {prototype for name, prototype in exports if self.spec and name not in declared}
-        keys = {signature_keys.thunk_key(signature.infer(each)) for each in inferred}
+        thunks = {signature_keys.thunk_key(signature.infer(each)) for each in inferred}
+        keys = signature_keys.to_wait_for(thunks)
         with contextlib.closing(self.builders.order_glue({*keys, *others})) as ordered:
             yield
             await ordered.install(self.builders.memory)

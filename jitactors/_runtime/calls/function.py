@@ -77,13 +77,14 @@ class Function(Handle[Callee]):
     _lease_source: object
     _thunk: int
     _index: int
+    _shape: int
 
     def __init__(self, module: Callee, export: Export) -> None:
         self._module = module
         self._export = export
         self._holder = None
         self._lease_source, self._index = module.call_target(export)
-        self._thunk = glue.address(export.thunk_key)
+        self._thunk, self._shape = glue.address(export.thunk_key), export.thunk_key.shape
 
     def close(self) -> None:
         """Drop this one holder. Idempotent, never blocks, and safe from any thread."""

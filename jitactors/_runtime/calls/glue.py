@@ -24,9 +24,10 @@ from ..loading import loader, signature_keys
 from . import arguments, call_leases, callbacks, columns, kernels
 
 _ALIGNMENT = 64
-_PER_SIGNATURE = glue_keys.THUNK, glue_keys.CALLBACK
 
 addresses: dict[str, int] = {}  # by key and by symbol; a file of routines has address 0
+makers: dict[object, Callable[[signature_keys.Key], None]] = {}  # how to ask each Jit for a thunk
+fork.on_fork(after_in_child=makers.clear)
 
 # Each image in memory, with whether it has been shown to a debugger.
 _loaded = weakref.WeakKeyDictionary[Allocation, bool]()
@@ -38,7 +39,7 @@ def _python_symbols() -> dict[str, int]:
     functions = (
         *(arguments.truth, arguments.address, arguments.is_complex, frames.prepare),
         *(arguments.pointer_target, arguments.wide_integer, callbacks.Binding.bad_result),
-        *(call_leases.take, arguments.as_complex, columns.take_column),
+        *(improve, call_leases.take, arguments.as_complex, columns.take_column),
         *(kernels.raise_failure, kernels.load_numpy, kernels.view_of),
         *(traps.on_fault, traps.on_stop, traps.on_interrupt, traps.on_throw, traps.on_catch),
     )
@@ -61,14 +62,25 @@ def has(key: str) -> bool:
 
 
 def address(key: signature_keys.Key) -> int:
-    return key.address or addresses[key]
+    if key.hot and key.hot.address:
+        return key.hot.address
+    return key.address or addresses.get(key) or signature_keys.WORDS.address
+
+
+def improve(function: Any) -> None:
+    """Give a function its optimised thunk, or ask an open Jit for that. A busy thunk calls this."""
+    if (hot := signature_keys.hot_key(function._export.thunk_key)).address:
+        function._thunk = hot.address
+    elif hot.asked_of not in (open_jits := makers.copy()) and open_jits:
+        hot.asked_of, ask = open_jits.popitem()
+        ask(hot)
 
 
 def missing(keys: Iterable[str]) -> tuple[list[str], list[str]]:
     """The thunks and callbacks that are not here yet, and then the routines that are not."""
     if not (absent := [key for key in keys if not has(key)]):
         return [], []
-    thunks = [key for key in absent if key.startswith(_PER_SIGNATURE)]
+    thunks = [key for key in absent if key.startswith(glue_keys.PER_SIGNATURE)]
     wanted = dict.fromkeys(absent + glue_keys.routines_for(absent))
     wanted.pop(glue_keys.REFUSE, None)  # the thunk of what cannot be called, which is in the core
     return thunks, [key for key in wanted if key not in addresses and key not in thunks]
@@ -83,7 +95,7 @@ class GlueLoad(NamedTuple):
 
     def _holding(self) -> dict[str, str]:
         """The keys that keep this code, by their text."""
-        return {key: key for key in self.keys if key.startswith(_PER_SIGNATURE)}
+        return {key: key for key in self.keys if key.startswith(glue_keys.PER_SIGNATURE)}
 
     def is_needed(self) -> bool:
         holding = self._holding()
@@ -98,6 +110,8 @@ class GlueLoad(NamedTuple):
         with fork.lock:
             if self.is_needed():
                 self._publish(_load(self.image, memory))
+            if any(e.startswith(glue_keys.HOT_THUNK) for e in self.keys) and any(_loaded.values()):
+                show_to_debugger()  # as it has been shown the thunk that this replaces
 
     def _publish(self, code: Allocation) -> None:
         holding, start, _loaded[code] = self._holding(), code.blocks[0], False

@@ -23,7 +23,7 @@ from ..lifetime.lifetimes import (
     new_id,
 )
 from ..lifetime.routines import Preview
-from ..loading import exports
+from ..loading import exports, signature_keys
 from ..loading.builds import BuildKind
 from ..loading.spec import ModuleSpec
 from ..namespace import entries
@@ -237,7 +237,7 @@ class LinkContext:
         return lacking
 
     def _glue_keys(self) -> set[str]:
-        keys: set[str] = {each.thunk_key for each in self.exports.values()}
+        keys = set[str](signature_keys.to_wait_for({e.thunk_key for e in self.exports.values()}))
         keys.update([each.key for each in self.dependencies.bindings])
         for name, _ in self.image.externals:
             if name.startswith(glue_keys.RUNTIME) and not name.startswith(OF_THE_LIBRARY):

@@ -21,6 +21,7 @@ class Emitter:
     """One function's body. It needs an alloca named %out and a block named `refuse`."""
 
     def __init__(self, takes_buffers: bool = False) -> None:
+        self.globals: list[str] = []
         self.prologue: list[str] = []  # for the start of the entry block
         self.lines: list[str] = []
         self.releases: list[str] = []  # for every way out

@@ -2,7 +2,16 @@
 
 import re
 
-from ..._protocol.glue_keys import CALLBACK, GUARDS, THREADS, THUNK, UFUNCS
+from ..._protocol.glue_keys import (
+    CALLBACK,
+    GUARDS,
+    HOT_THUNK,
+    PER_SIGNATURE,
+    THREADS,
+    THUNK,
+    UFUNCS,
+    WORD_THUNK,
+)
 from ..._protocol.patterns import pattern
 from ..._protocol.signature import from_key
 from . import host, thunks, translated
@@ -23,13 +32,15 @@ def generate(keys: list[str]) -> tuple[list[str], str]:
     """Return the names that the keys define, and their IR."""
     written, pieces = [], [""]
     for key in keys:
-        if key.startswith((THUNK, CALLBACK)):
-            write = thunks.thunk if key.startswith(THUNK) else thunks.callback
+        if key == WORD_THUNK:
+            written.append((key, thunks.word_thunk(key)))
+        elif key.startswith(PER_SIGNATURE):
+            write = thunks.callback if key.startswith(CALLBACK) else thunks.thunk
             written.append((key, write(key, from_key(key.partition(" ")[2]))))
         else:
             pieces += map(translated.ir_of, _FILES.get(key, [key]))
             pieces += [_hand_written(key)] if key in _WITH_IR else []
-    if any(key.startswith((THUNK, GUARDS)) for key in keys):
+    if any(key.startswith((THUNK, HOT_THUNK, GUARDS)) for key in keys):
         pieces.append(_hand_written("personality"))
     routines = _PLACEHOLDER.sub(_value, "\n".join(pieces))
     text = "\n".join([routines, *[ir for _, ir in written]])

@@ -5,24 +5,66 @@ from ..._platform.layouts import Frame
 from ..._platform.objects import IS_FREE_THREADED, Function, Holder, Lease, Member, ModuleState
 from ..._platform.records import Record, offset_of, size_of
 from ..._platform.systems import GUARD
-from ..._protocol.signature import Signature
+from ..._protocol import glue_keys
+from ..._protocol.signature import Signature, infer
 from ..._protocol.value_types import Type
 from . import host, parameters
 from .emitter import Emitter
 
 _MOST_CALLS_COUNTED = 10_000  # without the GIL, since threads would contend for the count
+_CALLS_IF_HOT = 1 << 14
+
+
+class _WordEmitter(Emitter):
+    def box(self, value: str, scalar: Type) -> str:
+        return self.let(f"call ptr @jitactors.box_word(ptr %function, i64 {value})")
 
 
 def thunk(name: str, signature: Signature) -> str:
-    """Convert the arguments, take a lease, call, give it back. Whatever fails goes to `refuse`."""
     out = Emitter(takes_buffers=True)
-    out.do("%out = alloca i64")
-    out.do(f"%frame = alloca [{size_of(Frame)} x i8], align 8")
-    out.do("%never = alloca i8")
-    out.do(f"%value = alloca {_storage(signature.result)}")
-    _check_shape_of_call(out, len(signature.arguments))
-    # Converting can run Python code that closes the function, so the lease comes afterwards.
-    values = parameters.convert(out, signature)
+    _begin(out, name, len(signature.arguments))
+    return _finish(out, name, signature, parameters.convert(out, signature))
+
+
+def word_thunk(name: str) -> str:
+    """It passes a word for every parameter that a function might have, which no ABI minds."""
+    out, count, values = _WordEmitter(), glue_keys.MOST_WORDS, []
+    shape = out.read("i64", "%function", Function, "_shape")
+    _begin(out, name, out.let(f"lshr i64 {shape}, {2 * (count + 1)}"))
+    for number in range(count):
+        given = f"ptr %function, ptr %args, i64 {number}, ptr {out.view()}, ptr %out"
+        out.require(out.let(f"call i1 @jitactors.word({given})"))
+        values.append(out.let("load i64, ptr %out"))
+    return _finish(out, name, infer(f"i64({', '.join(['i64'] * count)})"), values)
+
+
+def _begin(out: Emitter, name: str, count: int | str) -> None:
+    out.prologue += "%out = alloca i64", f"%frame = alloca [{size_of(Frame)} x i8], align 8"
+    out.prologue.append("%never = alloca i8")
+    if glue_keys.counts_calls(name):
+        _count_call(out, name)
+    _check_shape_of_call(out, count)
+
+
+def _count_call(out: Emitter, name: str) -> None:
+    """Now and then, let Python ask for a hot thunk, or give the function one that has come."""
+    calls = f'@"calls of {name}"'
+    out.globals.append(f"{calls} = internal global i64 1")
+    turn = out.let(f"and i64 {_add(out, calls, 1)}, {_CALLS_IF_HOT - 1}")
+    out.likely(out.let(f"icmp ne i64 {turn}, 0"), "start", "improve")
+    out.start("improve")
+    out.do(f"call void @Py_DecRef(ptr {(answer := out.ask('improve', '%function'))})")
+    out.require(out.let(f"icmp eq ptr {answer}, null"), "start")
+    out.do("ret ptr null")
+    out.start("start")
+
+
+def _finish(out: Emitter, name: str, signature: Signature, values: list[str]) -> str:
+    """Take a lease, call, and give it back. Whatever has failed so far goes to `refuse`.
+
+    Converting can run Python code that closes the function, so the lease comes afterwards.
+    """
+    out.prologue.append(f"%value = alloca {_storage(signature.result)}")
     calls = (_take_call_lease if IS_FREE_THREADED else _take_lease)(out)
     _call_under_lease(out, name, signature, values, calls)
     if IS_FREE_THREADED:
@@ -74,10 +116,10 @@ def _framed_arguments(code: str, signature: Signature, values: list[str]) -> str
 def _define(head: str, out: Emitter, signature: Signature) -> str:
     features = f' "target-features"="{signature.features}"' if signature.features else ""
     lines = ["entry:", *out.prologue, *out.lines]
-    return "\n".join([f"define {head}{features} nounwind uwtable {{", *lines, "}\n"])
+    return "\n".join([*out.globals, f"define {head}{features} nounwind uwtable {{", *lines, "}\n"])
 
 
-def _check_shape_of_call(out: Emitter, count: int) -> None:
+def _check_shape_of_call(out: Emitter, count: int | str) -> None:
     given = out.let("and i64 %flagged, u0x7FFFFFFFFFFFFFFF")
     out.require(out.let(f"icmp eq i64 {given}, {count}"))
     out.do("%bits = ptrtoint ptr %mode to i64")

@@ -13,7 +13,7 @@ import zlib
 FILES = (
     *("arrays", "arrow", "buffers", "callbacks", "core", "dispatch", "dwarf", "float_errors"),
     *("guards", "kernels", "profiles", "threads", "ufuncs", "unwind_rules", "unwind_tables"),
-    *("walk", "wide"),
+    *("walk", "wide", "words"),
 )
 # All else that decides what they mean. Any version of the translator gives them the same meaning.
 DEPENDENCIES = (

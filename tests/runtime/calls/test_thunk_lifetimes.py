@@ -1,6 +1,6 @@
 """A signature's glue lasts as long as something can call it."""
 
-from ...support import run_script
+from ...support import gil_only, run_script
 
 SCRIPT = """
 import itertools, jitactors
@@ -34,3 +34,33 @@ with jitactors.blocking.open_jit(compilers=1) as jit:
 
 def test_unused_thunks_and_callbacks_are_freed_and_can_be_made_again():
     assert run_script(SCRIPT).split() == ["1", "6", "15"]
+
+
+HOT = """
+import time, jitactors
+from jitactors._runtime.calls import glue
+from tests.support import ADD
+
+def run_until_improved(function, *arguments):
+    first, end = function._thunk, time.monotonic() + 30
+    while function._thunk == first and time.monotonic() < end:
+        assert {function(*arguments) for _ in range(20_000)} == {5}
+    return function._thunk != first and function(*arguments) == 5
+
+with jitactors.blocking.open_jit(compilers=1) as jit:
+    module = jit.compile(ADD)
+    early, late, loads = module["add"], module["add"], len(glue._loaded)
+    assert {early(2, 3) for _ in range(1000)} == {5}
+    jit.wait_idle()
+    print(len(glue._loaded) == loads)
+first = early._thunk
+print({early(2, 3) for _ in range(50_000)}, early._thunk == first)  # no Jit is open
+with jitactors.blocking.open_jit(compilers=1) as jit:
+    print(run_until_improved(early, 2, 3), module["add"]._thunk == early._thunk)
+print(run_until_improved(late, 2, 3), len(glue._loaded) - loads)
+"""
+
+
+@gil_only
+def test_a_thunk_is_optimised_only_once_it_is_called_a_lot():
+    assert run_script(HOT).split() == ["True", "{5}", "True", "True", "True", "True", "1"]

@@ -17,7 +17,7 @@ from . import c
 from .c import shared
 
 COUNT = (1 << 63) - 1  # the bits of a vectorcall's count that are no flag
-_SIGNED, _UNSIGNED, _UNFIT = range(3)
+SIGNED, UNSIGNED, UNFIT = range(3)
 
 
 def thunk(function: object, args: Objects, count: int, mode: int) -> Object: ...
@@ -167,7 +167,7 @@ def integer(obj: Object, out: Words) -> Int32:
     if overflow[0] and (index := c.PyNumber_Index(obj)):
         out[0] = c.PyLong_AsUnsignedLongLong(index)
         c.Py_DecRef(index)
-    return _UNFIT if c.PyErr_Occurred() else _UNSIGNED if overflow[0] else _SIGNED
+    return UNFIT if c.PyErr_Occurred() else UNSIGNED if overflow[0] else SIGNED
 
 
 def real(obj: Object, out: Floats) -> bool:
