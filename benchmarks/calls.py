@@ -4,6 +4,7 @@ import operator
 import statistics
 import time
 import timeit
+from collections.abc import Iterable
 from typing import Any
 
 import cffi
@@ -36,6 +37,14 @@ def race(contenders: dict[str, Any], arguments: tuple[Any, ...], seconds: float 
     return {name: statistics.median(times) for name, times in turns.items()}
 
 
+async def warm_up(functions: Iterable[Any], *arguments: Any) -> None:
+    """Call each a lot while its Jit is open, so that its thunk is optimised."""
+    for function in [*functions] * 3:
+        for _ in range(20_000):
+            function(*arguments)
+        await trio.sleep(0.02)
+
+
 async def integers() -> Figures:
     by_ctypes = Lljit().compile(sources.ADD, 2, "add")
     async with jitactors.open_jit(compilers=2) as jit:
@@ -53,6 +62,10 @@ async def integers() -> Figures:
             "cffi": cffi.FFI().cast("int64_t(*)(int64_t, int64_t)", by_ctypes.library["add"]),
             "ctypes": by_ctypes,
         }
+        await warm_up(contenders.values(), 2, 3)
+        contenders["first thunk"] = (
+            await jit.compile(sources.ADD, signatures={"add": "i64(i64, u64)"})
+        )["add"]
         step = jitactors.callback("i64(i64, i64)", operator.add)
         with_callback = await jit.compile(sources.IMPORTER, imports={"g": step})
     # The call that is timed has none, but another module's callback is alive meanwhile.
@@ -69,6 +82,7 @@ def _axpy(x: Any, y: Any) -> None:
 async def arrays(length: int) -> Figures:
     async with jitactors.open_jit(compilers=2) as jit:
         module = await jit.compile(sources.AXPY, opt=3, signatures={"axpy": sources.AXPY_SIGNATURE})
+        await warm_up([module["axpy"]], np.ones(1), np.ones(1))
     contenders = {"jitactors": module["axpy"], "numba": _axpy}
     for function in contenders.values():
         function(np.ones(length), y := np.ones(length))
@@ -104,6 +118,7 @@ async def pairs() -> Figures:
             "jitactors": (await jit.compile(sources.PAIR))["pair"],
             "numba": numba.njit("UniTuple(int64, 2)(int64, int64)")(lambda a, b: (a + b, a - b)),
         }
+        await warm_up(contenders.values(), 5, 3)
     assert {function(5, 3) for function in contenders.values()} == {(8, 2)}
     return race(contenders, (5, 3))
 
@@ -113,7 +128,7 @@ async def arrow() -> Figures:
     async with jitactors.open_jit(compilers=2) as jit:
         source = "define i64 @f(ptr %column, i64 %n) { ret i64 %n }"
         length = (await jit.compile(source, signatures=signatures))["f"]
-    column = pa.array([1.0, None])
+        await warm_up([length], column := pa.array([1.0, None]))
     assert length(column) == 2
     return race({"jitactors": length, "export": pa.Array.__arrow_c_array__}, (column,))
 

@@ -1,5 +1,7 @@
 """jitactors' side of each compile measurement, with two compilers. Each runs in a fresh process."""
 
+import itertools
+import statistics
 import tempfile
 import time
 from collections.abc import Iterable
@@ -61,6 +63,19 @@ async def latency(kind: str, opt: Any, count: int, rest: bool = False) -> Figure
     """With `rest`, each source waits for the tier-up of the last, and so meets cold caches."""
     async with jitactors.open_jit(compilers=2) as jit:
         return {"seconds": await _median_latency(jit, kind, opt, count, rest)}
+
+
+async def new_signatures() -> Figures:
+    """Each signature is compiled twice, with different bodies."""
+    times: dict[str, list[float]] = {"new": [], "known": []}
+    async with jitactors.open_jit(compilers=2) as jit:
+        for kinds in itertools.product(["i8", "i16", "i32", "i64", "float", "double"], repeat=3):
+            for number, each in enumerate(times.values()):
+                start = time.perf_counter()
+                text = f"define i64 @f({', '.join(kinds)}) {{ ret i64 {number} }}"
+                assert (await jit.compile(text, opt=0))["f"](1, 1, 1) == number
+                each.append(time.perf_counter() - start)
+    return {name: statistics.median(each) for name, each in times.items()}
 
 
 async def cache(count: int) -> Figures:

@@ -17,7 +17,7 @@ def faster(what: str, ours: float, peer: str, theirs: float, limit: float | None
     return [what, duration(ours), f"{peer} {duration(theirs)}", f"{ratio} as fast"]
 
 
-def time(what: str, ours: float, peer: str, theirs: float, limit: float) -> Row:
+def time(what: str, ours: float, peer: str, theirs: float, limit: float | None) -> Row:
     ratio = at_most(limit, f"{what}, against {peer}", ours / theirs)
     return [what, duration(ours), f"{peer} {duration(theirs)}", f"{ratio} the time"]
 

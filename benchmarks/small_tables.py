@@ -35,6 +35,7 @@ for workload, (kind, opt, theirs, ours, _) in WORKLOADS.items():
 PLAN |= {
     "latency lljit": ("stock.latency", "tiny", 0, 500),
     "latency ours": ("ours.latency", "tiny", 0, 500),
+    "signature": ("ours.new_signatures",),
     "first lljit": ("stock.latency", "kernel", 3, 40),
     "first ours": ("ours.latency", "kernel", "tiered", 40),
     "rested ours": ("ours.latency", "kernel", "tiered", 40, True),
@@ -78,7 +79,10 @@ def _compiling(m: Medians) -> list[list[str]]:
     return [
         *rows,
         row.time("Application CPU for a tiny compile", m["tiny0 ours cpu"], "LLJIT", stock, 0.17),
-        row.time("One tiny O0 compile", m["latency ours seconds"], "LLJIT", stock, 1.5),
+        row.time("One tiny O0 compile", m["latency ours seconds"], "LLJIT", stock, 1.4),
+        row.time(
+            "The same, with a new signature", m["signature new"], "known", m["signature known"], 2
+        ),
         row.faster(
             'First call of a `"tiered"` kernel, back to back',
             *(m["first ours seconds"], "LLJIT at O3", m["first lljit seconds"], 7),
@@ -106,6 +110,7 @@ def _calling(m: Medians) -> list[list[str]]:
         row.faster(what, ints, "cffi", m["integers cffi"]),
         row.faster(what, ints, "numba", m["integers numba"], 4),
         row.time(what, ints, "`operator.add`", m["integers operator"], 1.3),
+        row.time("The same, by a first thunk", m["integers first thunk"], "optimised", ints, None),
         row.time("The same, after swaps", m["integers swapped"], "never swapped", ints, 1.1),
         row.faster("The same, with `nogil`", m["integers nogil"], "ctypes", m["integers ctypes"]),
         row.time("The same, guarded", m["integers guarded"], "unguarded", ints, 1.5),

@@ -215,18 +215,16 @@ def lane_of(message: Any) -> object:
 
 
 def _glue_for(message: requests.Compile | requests.Build) -> tuple[str, ...]:
-    """List the glue that a kernel or a formula needs, for another worker to make meanwhile."""
-    source = message.source
-    if isinstance(message, requests.Build) or not isinstance(source, Formula | Kernel):
+    """List the glue that is sure to be needed, for another worker to make during the build."""
+    if isinstance(message, requests.Build):
         return ()
-    if not source._signature:
-        return ()
-    wanted = {
-        signature_keys.thunk_key(signature.bind(*source._signature)): not message.signatures,
-        glue_keys.KERNELS: glue_keys.KERNEL_RUNTIME in source.ir,
-        glue_keys.GUARDS: message.guard,
-        glue_keys.DISPATCH: isinstance(message, requests.CompileNative),
-    }
+    source, wanted = message.source, {glue_keys.GUARDS: message.guard}
+    if isinstance(source, Formula | Kernel) and source._signature:
+        wanted |= {
+            signature_keys.thunk_key(signature.bind(*source._signature)): not message.signatures,
+            glue_keys.KERNELS: glue_keys.KERNEL_RUNTIME in source.ir,
+            glue_keys.DISPATCH: isinstance(message, requests.CompileNative),
+        }
     return tuple([key for key, is_wanted in wanted.items() if is_wanted])
 
 

@@ -12,6 +12,7 @@ WORD_THUNK, MOST_WORDS = THUNK + "ptr words", 6
 WORD_KINDS = "void", "i32", "i64", "ptr"  # two bits each: the parameters, and then the result
 CORE, THREADS, GUARDS, PROFILES = "core", "threads", "guards", "profiles"
 UFUNCS, UFUNC = "ufuncs", "jitactors.ufunc"
+LARGE = GUARDS, UFUNCS  # each takes as long to make as the routines that it calls
 RUNTIME = "jitactors.runtime."  # how the names of the routines under THREADS start
 PROFILING = RUNTIME + "profile."  # and those under PROFILES
 KERNELS, KERNEL_RUNTIME = "kernels", RUNTIME + "kernel."

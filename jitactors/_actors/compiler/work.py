@@ -113,7 +113,7 @@ class Builders(NamedTuple):
     def order_glue(
         self, lacking: set[str], is_shared: bool = False, earlier: Sequence[_GlueOrder] = ()
     ) -> PendingGlue:
-        """Order the glue that `earlier` lacks. Routines go apart from thunks, to another worker."""
+        """Order the glue that `earlier` lacks. It goes in several orders, for several workers."""
         ordered = PendingGlue(earlier)
         helpers = [each for each in lacking if each.startswith(glue_keys.HELPER_PREFIXES)]
         thunks, routines = glue.missing(lacking.difference(helpers))
@@ -122,7 +122,9 @@ class Builders(NamedTuple):
         optimised = [each for each in thunks if glue_keys.is_optimised(each)]
         thunks = [each for each in thunks if each not in optimised]
         parts = min(len(thunks) // _THUNKS_FOR_A_WORKER, self.compilers) or 1
-        shares = [optimised, *[thunks[n::parts] for n in range(parts)]]
+        large = [each for each in routines if each in glue_keys.LARGE]
+        routines = [each for each in routines if each not in large]
+        shares = [large, optimised, *[thunks[n::parts] for n in range(parts)]]
         for keys, names in [(routines, helpers), *[(each, []) for each in shares]]:
             if keys or names:
                 order = orders.MakeGlue(list(map(str, keys)), names)
