@@ -63,7 +63,7 @@ class Compiler:
         self._modules = modules = ModuleSet(owner, inbox.mailbox, builders.dispatcher, registrar)
         self._pipeline = pipeline = Pipeline(builders, registrar, bool(settings.cache_dir))
         self._tiering = Tiering(modules, pipeline, tally)
-        self._swaps = Swaps(modules, pipeline, builders.memory, self._tiering)
+        self._swaps = Swaps(modules, pipeline, self._tiering)
         self._new_programs = NewPrograms(pipeline, modules, self._tiering, nursery)
 
     def start_worker(self, launched: list[supervision.Child]) -> None:

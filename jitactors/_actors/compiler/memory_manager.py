@@ -11,8 +11,8 @@ from ..._memory.allocation import Allocation, InFlightAllocation, Need
 from ..._protocol.tenants import Tenant
 from ..._runtime.calls import signal_handlers
 from ..._runtime.lifetime import destructors
-from ..._runtime.lifetime.initialisers import Initialisers
 from ..._runtime.lifetime.lifetimes import Program
+from ..._runtime.lifetime.routines import Initialisers
 from ..._runtime.linking.link_context import LinkContext
 from ..._runtime.linking.program_loader import Loaded, LoadOptions, ProgramLoader
 from ..._runtime.loading.loader import Load

@@ -14,7 +14,7 @@ from ..._runtime.lifetime.lifetimes import (
 from ..._runtime.linking.imports import NOTHING, Offer
 from ..._runtime.linking.link_context import LinkContext
 from ..._runtime.linking.program_loader import Loaded
-from ..._runtime.loading.builds import Build
+from ..._runtime.loading.builds import LoadedBuild
 from ..._runtime.loading.spec import ModuleSpec
 from ..._runtime.namespace.name_table import LoadedMember
 from ..._runtime.namespace.namespaces import MemberHold, NamespaceState
@@ -74,7 +74,7 @@ class ModuleSet:
         if self._importers.pop(key, None) or imports.modules:
             self._dispatcher.send(m.Linked(key, self._owner.compiler, imports.module_ids()))
 
-    def switch(self, module: ModuleState, builds: Sequence[Build]) -> None:
+    def switch(self, module: ModuleState, builds: Sequence[LoadedBuild]) -> None:
         module.switch(builds)
         self._announce(module)
 

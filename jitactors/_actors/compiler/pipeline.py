@@ -1,7 +1,7 @@
 """From a build to loaded code: check it, make its glue, load it and start it."""
 
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 
 from ..._errors import JitError, copy_of
 from ..._protocol import orders
@@ -28,17 +28,6 @@ class Pipeline:
         self._registrar = registrar
         self._memory = builders.memory
         self._has_cache = has_cache
-
-    @contextlib.asynccontextmanager
-    async def make(
-        self,
-        building: Callable[[], Awaitable[m.Outcome]],
-        spec: ModuleSpec,
-        link: Callable[[Compiled], LinkContext],
-    ) -> AsyncIterator[Loaded]:
-        """LoadedBuild, check and load. The `with` block puts the result into effect."""
-        async with self.loading(link(self.check(await building(), spec))) as loaded:
-            yield loaded
 
     def check(self, outcome: m.Outcome, spec: ModuleSpec) -> Compiled:
         """Raise unless this is a build that this machine can run."""

@@ -13,7 +13,6 @@ from ..._runtime.loading.spec import ModuleSpec
 from .. import messages as m
 from ..ticket import Ticket
 from .building import Building
-from .memory_manager import MemoryManager
 from .module_set import ModuleSet
 from .pipeline import Pipeline
 from .tiering import Tiering
@@ -23,12 +22,10 @@ from .work import Builders
 class Swaps:
     """An owner's swaps. The dispatcher sends one at a time for a module, so they need no lock."""
 
-    def __init__(
-        self, modules: ModuleSet, pipeline: Pipeline, memory: MemoryManager, tiering: Tiering
-    ) -> None:
+    def __init__(self, modules: ModuleSet, pipeline: Pipeline, tiering: Tiering) -> None:
         self._modules = modules
         self._pipeline = pipeline
-        self._memory = memory
+        self._memory = pipeline.builders.memory
         self._tiering = tiering
 
     def _builders(self, request: Ticket) -> Builders:

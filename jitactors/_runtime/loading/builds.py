@@ -28,6 +28,3 @@ class LoadedBuild:
     level: int
     bodies: Mapping[str, int]  # the address of each function that has a slot
     is_leaf: bool  # whether it refers to nothing outside itself
-
-
-Build = LoadedBuild

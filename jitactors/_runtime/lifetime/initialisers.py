@@ -1,3 +1,0 @@
-"""The old home of `Initialisers`."""
-
-from .routines import Initialisers as Initialisers
