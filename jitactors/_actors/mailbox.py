@@ -51,6 +51,22 @@ class ReplyTo:
             pass
 
 
+class ReplyChannels:
+    """Channels for one reply at a time. To use one again is much cheaper than to open one."""
+
+    def __init__(self) -> None:
+        self._spare: list[Channel] = []
+
+    def take(self) -> Channel:
+        return self._spare.pop() if self._spare else open_channel()
+
+    def give_back(self, channel: Channel, has_reply: bool) -> None:
+        if has_reply:
+            self._spare.append(channel)
+        else:  # one may yet come
+            channel[1].close()
+
+
 def unpack(box: list[Any]) -> Any:
     """Return or raise what a ReplyTo gave, and keep no reference to it."""
     if isinstance(box[-1], Exception):

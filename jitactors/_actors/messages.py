@@ -89,14 +89,14 @@ class ModuleJob:
 
 
 @attrs.frozen(eq=False)
-class Reoptimize(ModuleJob):
+class RebuildProgram(ModuleJob):
     """Run another build of the same program."""
 
     opt: Opt
 
 
 @attrs.frozen(eq=False)
-class Replace(ModuleJob):
+class ReplaceProgram(ModuleJob):
     """Start a new program."""
 
     changes: dict[str, Any]  # to the module's spec

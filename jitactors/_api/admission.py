@@ -146,7 +146,7 @@ class Admission:
         [module] = modules
         about = self._ticket, module.owner.compiler, module
         if isinstance(message, requests.Reoptimize):
-            return m.Reoptimize(*about, options.check_opt(message.opt))
+            return m.RebuildProgram(*about, options.check_opt(message.opt))
         if not isinstance(message, requests.Replace):
             return m.InspectModule(*about)
         if module.is_member:
@@ -161,7 +161,7 @@ class Admission:
         changes = _changes(message)
         changes["sources"], changes["labels"] = await self._read(message.source)
         await self._open(changes.get("libraries", ()))
-        return m.Replace(*about, changes, offer, libraries)
+        return m.ReplaceProgram(*about, changes, offer, libraries)
 
     async def _new_program(
         self, spec: ModuleSpec, offer: Offer, build: Compiled | None = None

@@ -7,7 +7,7 @@ from typing import Any
 import trio
 
 from .._actors import messages as m
-from .._actors.mailbox import open_channel, unpack
+from .._actors.mailbox import unpack
 from .._actors.ticket import Note, Ticket
 from .._protocol.tenants import Tenant
 from . import requests, tracing
@@ -38,32 +38,30 @@ class ActorRef:
     async def _ask(self, message: object, caller: Caller) -> Any:
         self._check(message)
         await trio.lowlevel.checkpoint_if_cancelled()
-        send, receive = open_channel()
+        table, box = self._table, []
+        send, receive = channel = table.channels.take()
         request = self._open(message, caller, send)
         try:
-            with receive:
-                await self._submit(request)
-                box = await self._reply_or_cancel(request, receive)
+            await self._submit(request)
+            try:
+                box = await _reply(request, receive)
+            except (trio.Cancelled, KeyboardInterrupt) as error:
+                self._cancel(request)
+                # Whoever has the job answers at once, since no actor waits for anything.
+                with trio.CancelScope(shield=True):
+                    box = await _reply(request, receive)
+                # If it has taken effect, say so. The next checkpoint raises Cancelled.
+                if isinstance(box[-1], Exception) or isinstance(error, KeyboardInterrupt):
+                    box.clear()
+                    raise
         except BaseException as error:
-            self._table.conclude(request, error)
+            table.conclude(request, error)
             raise
-        box[-1] = self._table.conclude(request, box[-1])
+        finally:
+            # Once the Jit has closed, an actor's reply may follow the table's.
+            table.channels.give_back(channel, has_reply=bool(box) and not table.closed)
+        box[-1] = table.conclude(request, box[-1])
         return unpack(box)
-
-    async def _reply_or_cancel(
-        self, request: OpenRequest, replies: trio.MemoryReceiveChannel[Any]
-    ) -> list[Any]:
-        try:
-            return await _reply(request, replies)
-        except (trio.Cancelled, KeyboardInterrupt) as error:
-            self._cancel(request)
-            # Whoever has the job answers at once, since no actor waits for anything.
-            with trio.CancelScope(shield=True):
-                box = await _reply(request, replies)
-            if isinstance(box[-1], Exception) or isinstance(error, KeyboardInterrupt):
-                box.clear()
-                raise
-            return box  # It has taken effect, so say so. The next checkpoint raises Cancelled.
 
     @trio.lowlevel.enable_ki_protection
     async def send(self, message: object, reply_to: trio.MemorySendChannel[Reply]) -> None:
@@ -142,8 +140,10 @@ class ActorRef:
 
 async def _reply(request: OpenRequest, channel: trio.MemoryReceiveChannel[Any]) -> list[Any]:
     """Return the box with a request's reply, and pass the notes before that to its trace."""
-    box: list[Any]
-    while type((box := await channel.receive())[-1]) is Note:
-        if request.trace:
+    while True:
+        box: list[Any] = await channel.receive()
+        if box[0] is request.ticket and type(box[-1]) is not Note:
+            return box
+        if box[0] is request.ticket and request.trace:
             request.trace.hear(box[-1])
-    return box
+        box.clear()  # which may also be for an earlier request

@@ -10,7 +10,7 @@ from typing import Any
 import attrs
 import trio
 
-from .._actors.mailbox import open_channel
+from .._actors.mailbox import ReplyChannels, open_channel
 from .._actors.records import OnRequest, Statistics
 from .._actors.tasks import as_failure, unexpected
 from .._actors.ticket import Note, Ticket
@@ -51,6 +51,7 @@ class RequestTable:
         self._open: dict[Ticket, OpenRequest] = {}
         self._subscribers: dict[Ticket, tuple[_Replies, _Replies]] = {}  # for `deliver`
         self._in_threads: set[trio.CancelScope] = set()
+        self.channels = ReplyChannels()  # for `ask`
         self.replies, self._replies = open_channel()  # those to every `send`, in order
 
     def check_open(self) -> None:

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import attrs
 
-from .._platform.layouts import Call
+from .._platform.layouts import KernelCall
 from .._platform.records import offset_of
 from .types import (
     IR_TYPES,
@@ -233,7 +233,7 @@ class Emitter:
 
     def field(self, name: str) -> str:
         """The address of a field of the call's record."""
-        return self.offset(CALL.ir, offset_of(Call, name))
+        return self.offset(CALL.ir, offset_of(KernelCall, name))
 
     def load(self, kind: str, at: str) -> Scalar:
         return Scalar(kind, self.let(f"load {ir_type(kind)}, ptr {at}{self._access}"))

@@ -71,7 +71,7 @@ class Functions:
         self.unit = Unit(self._call_prelude, is_kernel, **options)
         self.scopes = Scopes()
         self.passed: dict[int, PassedArray] = {}
-        self.record_size = records.offset_of(layouts.Call, "globals")
+        self.record_size = records.offset_of(layouts.KernelCall, "globals")
         self.has_recursion = False
         self._first_global = first_global
         self._versions: dict[tuple[KernelDef, tuple[Type, ...]], _Instance] = {}

@@ -133,7 +133,7 @@ class _Emitter(Emitter):
 
     def item(self, record: Any, base: str, index: Value) -> _Place:
         base = self.offset(base, index, f"[{records.size_of(record)} x i8]")
-        is_array = issubclass(record, records.Array)
+        is_array = issubclass(record, records.Indexed)
         return self.field_of(record, base, "item") if is_array else _Place(base, record, True)
 
 

@@ -66,7 +66,7 @@ def _field(obj: object, layout: Any, name: str) -> Any:
 def check_layouts() -> None:
     """Raise unless objects are laid out as thunks assume."""
     pair, tags = (None, probe := object()), (8, 10) if sys.version_info >= (3, 12) else (1, -1)
-    name = _field(int, objects.Type, "name")
+    name = _field(int, objects.TypeObject, "name")
     found = {
         "an object's type": _field(probe, objects.Object, "type") == id(object),
         "a reference count": _is_count_readable(probe),

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from .objects import Object, Type
-from .records import Array, Bytes, Int32, Record, UInt32, Words, embedded
+from .objects import Object, TypeObject
+from .records import Bytes, Indexed, Int32, Record, UInt32, Words, embedded
 
 # The bits of a thread's `notices`, which a guarded call attends to before it starts.
 UNPREPARED = 1  # it lacks its timer or its alternate stack
@@ -20,14 +20,14 @@ UNWOUND_REGISTERS = 32  # the rest are vectors, which no frame's address depends
 LONGEST_KEY = MOST_PASSED = 64  # words that describe a call to a Native, and its arguments
 
 
-class Frame(Record):
+class CallFrame(Record):
     """What a call keeps on the stack if it may be left early."""
 
     type: Object  # this and the next two are the exception that the call will raise
     value: Object
     traceback: Object
-    outer: Frame
-    thread: Thread
+    outer: CallFrame
+    thread: ThreadRecord
     state: int  # Python's thread state, if the call has released the GIL
     guard: Words  # the arena's checkpoint word, or null for an unguarded call
     diverted: int  # the return address of a foreign frame that now returns to the guards, or 0
@@ -41,10 +41,10 @@ class Frame(Record):
     exit_modes: int
 
 
-class Thread(Record):
+class ThreadRecord(Record):
     """What each thread keeps for its frames."""
 
-    frame: Frame  # the innermost, or null while Python runs
+    frame: CallFrame  # the innermost, or null while Python runs
     suspended: int  # how many of its guarded calls are running Python
     depth: int  # the address of Python's 32-bit count of frames
     notices: int
@@ -57,12 +57,12 @@ class Thread(Record):
     stack: int  # this and the next two are 0 where the system does not say
     stack_size: int
     recursion_floor: int
-    report: Report
+    report: FaultReport
     rules: Rule  # a hash table of CACHED_RULES
     walks: int
 
 
-class Report(Record):
+class FaultReport(Record):
     """What a signal handler saw of a fault."""
 
     is_wanted: bool
@@ -108,7 +108,7 @@ class Range(Record):
     is_glue: bool
 
 
-class Ranges(Array[Range]):
+class Ranges(Indexed[Range]):
     item: Range
 
 
@@ -122,7 +122,7 @@ class Trailer(Record):
     description_size: UInt32
 
 
-class Descriptor(Record):
+class ThreadLocal(Record):
     """A thread-local variable. For a library's, the size is 0, and its handle and name follow."""
 
     index: int  # 0 until a thread asks for it
@@ -132,7 +132,7 @@ class Descriptor(Record):
     owner: int  # the program that defines it
 
 
-class Call(Record):
+class KernelCall(Record):
     """What each call of a kernel has on its stack."""
 
     message: int  # of a failure, in JSON
@@ -153,7 +153,7 @@ class Block(Record):
     size: int
 
 
-class Blocks(Array[Block]):
+class Blocks(Indexed[Block]):
     item: Block
 
 
@@ -173,7 +173,7 @@ class UfuncLoop(Record):
     has_divided_by_zero: bool
 
 
-class Version(Record):
+class VersionHead(Record):
     """The head of one kind of call in a Native's table."""
 
     size: int  # in bytes, with all that follows the head
@@ -186,12 +186,12 @@ class Version(Record):
 class Shared(Record):
     """The process's one record of what Python and glue tell each other."""
 
-    thread_key: int  # under which each thread has its Thread
-    main_thread: Thread  # once it has a timer
+    thread_key: int  # under which each thread has its ThreadRecord
+    main_thread: ThreadRecord  # once it has a timer
     is_main_interpreter: bool
     doorbell: Int32  # the end of a pipe to write to, or -1
     ending_threads: int  # in the form of a program's count of pending destructors
-    ndarray: Type  # once its layout has been checked
+    ndarray: TypeObject  # once its layout has been checked
     numpy_api: Words  # its table of functions for arrays, once that is needed
     code_ranges: Ranges
     stateless_ranges: Range

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from .records import Array, Bytes, Int32, Record, UInt8, UInt32, Words, embedded
+from .records import Bytes, Indexed, Int32, Record, UInt8, UInt32, Words, embedded
 
 IS_FREE_THREADED = "free-threading" in sys.version
 HEADER = object.__basicsize__  # which is larger without the GIL
@@ -13,10 +13,10 @@ TUPLE_ITEMS, BYTES_DATA = tuple.__basicsize__, bytes.__basicsize__ - 1
 
 class Object(Record):
     head: Words = embedded(HEADER // 8 - 1)  # with the GIL, the count of references
-    type: Type
+    type: TypeObject
 
 
-class Objects(Array[Object]):
+class Objects(Indexed[Object]):
     item: Object
 
 
@@ -26,7 +26,7 @@ class Sized(Object):
     size: int
 
 
-class Type(Sized):
+class TypeObject(Sized):
     name: Bytes
 
 

@@ -40,7 +40,7 @@ class Record:
         def __getitem__(self, index: int) -> Self: ...
 
 
-class Array(Record, Generic[_Item]):
+class Indexed(Record, Generic[_Item]):
     """A record whose one field, `item`, is what an index reaches."""
 
     if TYPE_CHECKING:
@@ -49,19 +49,19 @@ class Array(Record, Generic[_Item]):
         def __setitem__(self, index: int, value: _Item) -> None: ...
 
 
-class Words(Array[int]):
+class Words(Indexed[int]):
     item: int
 
 
-class Bytes(Array[int]):
+class Bytes(Indexed[int]):
     item: UInt8
 
 
-class Ints(Array[int]):
+class Ints(Indexed[int]):
     item: Int32
 
 
-class Floats(Array[float]):
+class Floats(Indexed[float]):
     item: float
 
 

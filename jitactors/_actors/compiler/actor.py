@@ -123,7 +123,7 @@ class Compiler:
         with group:
             if job := group.get(request):
                 result = await self._result_of(job)
-                if isinstance(job, m.Replace) and job.module.is_anchored:
+                if isinstance(job, m.ReplaceProgram) and job.module.is_anchored:
                     group.take(request)
                     self._builders.dispatcher.send(m.Replaced(request, job.module.membership.id))
                     return
@@ -141,9 +141,9 @@ class Compiler:
                 result = await self._transport.carry_out(job, self._pipeline.target)
                 self._tally.add(job.tenant.account, "remote", result is not None)
                 return result
-            case m.Replace():
+            case m.ReplaceProgram():
                 await self._swaps.replace(job)
-            case m.Reoptimize():
+            case m.RebuildProgram():
                 await self._swaps.reoptimize(job)
             case m.InspectUnit():
                 return await self._inspect(job.unit, job.reply_to)

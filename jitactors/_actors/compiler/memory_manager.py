@@ -15,7 +15,7 @@ from ..._runtime.lifetime.lifetimes import Program
 from ..._runtime.lifetime.routines import Initialisers
 from ..._runtime.linking.link_context import LinkContext
 from ..._runtime.linking.program_loader import Loaded, LoadOptions, ProgramLoader
-from ..._runtime.loading.loader import Load
+from ..._runtime.loading.loader import Loadable
 from ..._runtime.namespace.entries import NewEntries
 from .. import messages as m
 from ..destructors import wait_for_destructors
@@ -40,7 +40,7 @@ class MemoryManager:
         loads = [ProgramLoader(each, self._options) for each in contexts]
         return await self._write(loads, [each.spec.tenant for each in contexts])
 
-    async def write_glue(self, load: Load[None]) -> None:
+    async def write_glue(self, load: Loadable[None]) -> None:
         memory = await self._allocator.ask(m.ReserveGlue, load.needs())
         try:
             if error := await _carry_out(load, memory):
@@ -55,7 +55,7 @@ class MemoryManager:
         return written
 
     async def _write(
-        self, loads: Sequence[Load[_Result]], tenants: list[Tenant]
+        self, loads: Sequence[Loadable[_Result]], tenants: list[Tenant]
     ) -> list[_Result | JitError]:
         results: list[_Result | JitError] = []
         reservations = await self._reserve([each.needs() for each in loads], tenants)
@@ -109,7 +109,7 @@ class MemoryManager:
         self._allocator.send(m.Retire(program.blocks))
 
 
-async def _carry_out(load: Load[_Result], memory: InFlightAllocation) -> _Result | JitError:
+async def _carry_out(load: Loadable[_Result], memory: InFlightAllocation) -> _Result | JitError:
     try:
         steps = load.steps(memory)
         while True:

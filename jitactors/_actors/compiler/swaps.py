@@ -31,7 +31,7 @@ class Swaps:
     def _builders(self, request: Ticket) -> Builders:
         return self._pipeline.builders.serving(request.tenant, request)
 
-    async def replace(self, job: m.Replace) -> None:
+    async def replace(self, job: m.ReplaceProgram) -> None:
         module = job.module
         inherited = offer_in(module.imports)
         offer = job.imports or inherited
@@ -40,7 +40,7 @@ class Swaps:
         offer = offer.beside(offer.space, None, libraries, names)
         await self._start_afresh(job, self._modules[module].changed(job.changes), offer)
 
-    async def reoptimize(self, job: m.Reoptimize) -> None:
+    async def reoptimize(self, job: m.RebuildProgram) -> None:
         module = job.module
         spec = attrs.evolve(self._modules[module], opt=job.opt)
         if module.lease is None:

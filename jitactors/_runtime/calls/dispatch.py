@@ -3,7 +3,7 @@
 It is a tuple of some words, and of all that those point to. It never changes, and a call holds it.
 The words are a *version* for each kind of call, and then a zero. A version has:
 
-    a head       `layouts.Version`
+    a head       `layouts.VersionHead`
     a key        what `jitactors.key` makes of the keywords, and of the arguments' types and layouts
     an order     for each of the Function's arguments, a place among the caller's or else an object
     watches      three words for each binding that the code depends on
@@ -64,8 +64,10 @@ def version(
     kept: object,
 ) -> Version:
     rest = key + array.array("Q", [*order, *[word for each in watches for word in each]]).tobytes()
-    size = size_of(layouts.Version) + len(rest)
-    head = structure(layouts.Version)(size, id(function), releases_gil, len(key) // 8, len(order))
+    size = size_of(layouts.VersionHead) + len(rest)
+    head = structure(layouts.VersionHead)(
+        size, id(function), releases_gil, len(key) // 8, len(order)
+    )
     return Version(key, bytes(head) + rest, function, kept)
 
 

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from ..._errors import JitError
 from ..._platform import cpython
-from ..._platform.layouts import Call
+from ..._platform.layouts import KernelCall
 from ..._platform.records import structure
 
 _opened = cpython.api("PyCapsule_GetPointer", ctypes.c_size_t, ctypes.py_object, ctypes.c_char_p)
@@ -16,7 +16,7 @@ _opened = cpython.api("PyCapsule_GetPointer", ctypes.c_size_t, ctypes.py_object,
 
 def raise_failure(address: int) -> NoReturn:
     """Raise what a call's record describes."""
-    call = structure(Call).from_address(address)
+    call = structure(KernelCall).from_address(address)
     (name, given), numbers = json.loads(ctypes.string_at(call.message)), (call.first, call.second)
     raise getattr(builtins, name)(*([given.format(*numbers)] if isinstance(given, str) else given))
 

@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from ..._platform.layouts import Descriptor
+from ..._platform.layouts import ThreadLocal
 from ..._platform.records import structure
 from ..._protocol.glue_keys import RUNTIME, THREAD_DESTRUCTOR_COUNT
 from ..loading.symbol_table import SymbolTable
@@ -26,13 +26,13 @@ def _routine(name: str) -> Callable[[int], int]:
 def of_library(handle: int, name: str) -> int:
     """The address of a descriptor for a library's thread-local."""
     text = ctypes.create_string_buffer(os.fsencode(name))
-    made = structure(Descriptor)(alignment=handle, initial=ctypes.addressof(text))
+    made = structure(ThreadLocal)(alignment=handle, initial=ctypes.addressof(text))
     return ctypes.addressof(_of_libraries.setdefault((handle, name), (made, text))[0])
 
 
 def size_of(descriptor: int) -> int:
     """The size of a thread-local, or 0 for a library's."""
-    size: int = structure(Descriptor).from_address(descriptor).size
+    size: int = structure(ThreadLocal).from_address(descriptor).size
     return size
 
 

@@ -39,7 +39,7 @@ class Thread:
             self.record = _spare_records.pop()
         except IndexError:
             cpython.keep_forever(
-                record := structure(layouts.Thread)()
+                record := structure(layouts.ThreadRecord)()
             )  # a daemon thread may outlive Python
             self.record = record
         self.record.depth, self.record.notices = cpython.depth_address(), UNPREPARED
@@ -82,7 +82,7 @@ class Thread:
         return True
 
     def _new_stack(self) -> signals.AlternateStack:
-        report_size = size_of(layouts.Report)
+        report_size = size_of(layouts.FaultReport)
         stack = signals.AlternateStack(report_size + layouts.CACHED_RULES * size_of(layouts.Rule))
         self.record.report, self.record.rules = stack.scratch, stack.scratch + report_size
         return stack

@@ -38,7 +38,7 @@ _TRAP = "trap", "trap or illegal instruction"
 
 
 def on_fault(call_at: int, report_at: int, _: int) -> Trap:
-    report = structure(layouts.Report).from_address(report_at)
+    report = structure(layouts.FaultReport).from_address(report_at)
     frames.this_thread().close_reserve(call_at)
     return _trap(*_cause(report, call_at), backtrace.of_report(report))
 
@@ -81,6 +81,6 @@ def on_throw(_: int, exception: int, trace: int) -> Trap:
 
 def on_catch(call_at: int, exception: int, _: int) -> None:
     if (
-        not structure(layouts.Frame).from_address(call_at).must_stop
+        not structure(layouts.CallFrame).from_address(call_at).must_stop
     ):  # or else this may be a second try
         foreign_exceptions.destroy(exception)

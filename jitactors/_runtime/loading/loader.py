@@ -20,7 +20,7 @@ _Result = TypeVar("_Result", covariant=True)
 Contents = Iterable[tuple[int, bytes] | None]
 
 
-class Load(Protocol[_Result]):
+class Loadable(Protocol[_Result]):
     """Something for a memory manager to put into memory."""
 
     def needs(self) -> list[list[Need]]:

@@ -17,7 +17,7 @@ _NUMPY_TYPES = (
 )
 
 
-class Emitter:
+class GlueEmitter:
     """One function's body. It needs an alloca named %out and a block named `refuse`."""
 
     def __init__(self, takes_buffers: bool = False) -> None:

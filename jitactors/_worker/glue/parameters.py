@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable
 from ..._platform.objects import Buffer
 from ..._protocol.signature import Parameter, Signature
 from ..._protocol.value_types import ARROW_FORMATS, Memory
-from .emitter import Emitter
+from .emitter import GlueEmitter
 
 _COMPLEX_SIZES = {"F": 8, "D": 16}
 _Shaped = tuple[str, list[str]]  # a pointer, and the length of each dimension
 
 
-def convert(out: Emitter, signature: Signature) -> list[str]:
+def convert(out: GlueEmitter, signature: Signature) -> list[str]:
     lengths = _Lengths(out)
     converted = []
     for index, parameter in enumerate(signature.arguments):
@@ -38,7 +38,7 @@ def convert(out: Emitter, signature: Signature) -> list[str]:
 class _Lengths:
     """The value of each named length. None has a length of -1, which agrees with any."""
 
-    def __init__(self, out: Emitter) -> None:
+    def __init__(self, out: GlueEmitter) -> None:
         self._out = out
         self._known: dict[str, str] = {}
         self._may_be_absent = False
@@ -65,7 +65,10 @@ class _Lengths:
 
 
 def _or_none(
-    out: Emitter, obj: str, parameter: Parameter, take: Callable[[Emitter, str, Parameter], _Shaped]
+    out: GlueEmitter,
+    obj: str,
+    parameter: Parameter,
+    take: Callable[[GlueEmitter, str, Parameter], _Shaped],
 ) -> _Shaped:
     if not parameter.optional:
         return take(out, obj, parameter)
@@ -76,7 +79,7 @@ def _or_none(
     return pointer, [out.let(f"phi i64 [{each}, %{present}], [-1, %{absent}]") for each in lengths]
 
 
-def _array(out: Emitter, obj: str, array: Parameter) -> _Shaped:
+def _array(out: GlueEmitter, obj: str, array: Parameter) -> _Shaped:
     item, view = array.type, out.view()
     # To NumPy, "c" is a string type, which it exports under another code.
     exact = [
@@ -106,7 +109,7 @@ def _letter_set(letters: Iterable[str]) -> int:
     return sum(1 << ord(each) - ord("?") for each in letters)
 
 
-def _column(out: Emitter, obj: str, column: Parameter) -> _Shaped:
+def _column(out: GlueEmitter, obj: str, column: Parameter) -> _Shaped:
     holder, name = out.variable("ptr"), column.type.spelling
     out.prologue.append(f"store ptr null, ptr {holder}")
     out.releases.append(f"call void @jitactors.release_arrow(ptr {holder})")
@@ -119,7 +122,7 @@ def _column(out: Emitter, obj: str, column: Parameter) -> _Shaped:
     return array, [out.load("i64", array, 0)]
 
 
-def _in_memory(out: Emitter, obj: str, memory: Memory) -> str:
+def _in_memory(out: GlueEmitter, obj: str, memory: Memory) -> str:
     """A byval argument is copied first, since the call's own copy assumes its alignment."""
     size, alignment, is_result = memory
     checks = f"i1 {int(is_result)}, i64 {size}, i64 {alignment if is_result else 1}"
@@ -132,7 +135,7 @@ def _in_memory(out: Emitter, obj: str, memory: Memory) -> str:
     return copy
 
 
-def _cancel_byte(out: Emitter) -> str:
+def _cancel_byte(out: GlueEmitter) -> str:
     out.do("store i8 0, ptr %never")
     given = out.let(f"inttoptr i64 {out.let('and i64 %bits, -2')} to ptr")
     return out.let(f"select i1 {out.let(f'icmp eq ptr {given}, null')}, ptr %never, ptr {given}")

@@ -1,7 +1,7 @@
 """Write the IR of thunks (Python to native) and callbacks (native to Python), for a signature."""
 
 from ..._platform.host import HOST, SYSTEM
-from ..._platform.layouts import Frame
+from ..._platform.layouts import CallFrame
 from ..._platform.objects import IS_FREE_THREADED, Function, Holder, Lease, Member, ModuleState
 from ..._platform.records import Record, offset_of, size_of
 from ..._platform.systems import GUARD
@@ -9,19 +9,19 @@ from ..._protocol import glue_keys
 from ..._protocol.signature import Signature, infer
 from ..._protocol.value_types import Type
 from . import host, parameters
-from .emitter import Emitter
+from .emitter import GlueEmitter
 
 _MOST_CALLS_COUNTED = 10_000  # without the GIL, since threads would contend for the count
 _CALLS_IF_HOT = 1 << 14
 
 
-class _WordEmitter(Emitter):
+class _WordEmitter(GlueEmitter):
     def box(self, value: str, scalar: Type) -> str:
         return self.let(f"call ptr @jitactors.box_word(ptr %function, i64 {value})")
 
 
 def thunk(name: str, signature: Signature) -> str:
-    out = Emitter(takes_buffers=True)
+    out = GlueEmitter(takes_buffers=True)
     _begin(out, name, len(signature.arguments))
     return _finish(out, name, signature, parameters.convert(out, signature))
 
@@ -38,15 +38,15 @@ def word_thunk(name: str) -> str:
     return _finish(out, name, infer(f"i64({', '.join(['i64'] * count)})"), values)
 
 
-def _begin(out: Emitter, name: str, count: int | str) -> None:
-    out.prologue += "%out = alloca i64", f"%frame = alloca [{size_of(Frame)} x i8], align 8"
+def _begin(out: GlueEmitter, name: str, count: int | str) -> None:
+    out.prologue += "%out = alloca i64", f"%frame = alloca [{size_of(CallFrame)} x i8], align 8"
     out.prologue.append("%never = alloca i8")
     if glue_keys.counts_calls(name):
         _count_call(out, name)
     _check_shape_of_call(out, count)
 
 
-def _count_call(out: Emitter, name: str) -> None:
+def _count_call(out: GlueEmitter, name: str) -> None:
     """Now and then, let Python ask for a hot thunk, or give the function one that has come."""
     calls = f'@"calls of {name}"'
     out.globals.append(f"{calls} = internal global i64 1")
@@ -59,7 +59,7 @@ def _count_call(out: Emitter, name: str) -> None:
     out.start("start")
 
 
-def _finish(out: Emitter, name: str, signature: Signature, values: list[str]) -> str:
+def _finish(out: GlueEmitter, name: str, signature: Signature, values: list[str]) -> str:
     """Take a lease, call, and give it back. Whatever has failed so far goes to `refuse`.
 
     Converting can run Python code that closes the function, so the lease comes afterwards.
@@ -92,11 +92,11 @@ def _framed(name: str, signature: Signature) -> str:
 
     No value lives past that label, and the function saves every register that its caller needs.
     """
-    exits, out = HOST.exits, Emitter()
+    exits, out = HOST.exits, GlueEmitter()
     values = [f"%a{number}" for number in range(len(signature.parameters))]
     if GUARD in SYSTEM.features:
         out.do('call void asm sideeffect ".cfi_personality 0x1b, personality", ""()')
-    words = out.field("%frame", offset_of(Frame, "exit_sp"))
+    words = out.field("%frame", offset_of(CallFrame, "exit_sp"))
     out.do(f'call void asm sideeffect "{exits.mark}", "{host.EXIT_CONSTRAINTS}"(ptr {words})')
     if value := _call(out, "%code", signature, values):
         out.do(f"store {signature.result.ir} {value}, ptr %value")
@@ -113,13 +113,13 @@ def _framed_arguments(code: str, signature: Signature, values: list[str]) -> str
     return ", ".join([*own, "ptr %frame", "ptr %value", f"ptr {code}"])
 
 
-def _define(head: str, out: Emitter, signature: Signature) -> str:
+def _define(head: str, out: GlueEmitter, signature: Signature) -> str:
     features = f' "target-features"="{signature.features}"' if signature.features else ""
     lines = ["entry:", *out.prologue, *out.lines]
     return "\n".join([*out.globals, f"define {head}{features} nounwind uwtable {{", *lines, "}\n"])
 
 
-def _check_shape_of_call(out: Emitter, count: int | str) -> None:
+def _check_shape_of_call(out: GlueEmitter, count: int | str) -> None:
     given = out.let("and i64 %flagged, u0x7FFFFFFFFFFFFFFF")
     out.require(out.let(f"icmp eq i64 {given}, {count}"))
     out.do("%bits = ptrtoint ptr %mode to i64")
@@ -129,7 +129,7 @@ def _check_shape_of_call(out: Emitter, count: int | str) -> None:
     out.start("convert")
 
 
-def _take_lease(out: Emitter) -> str:
+def _take_lease(out: GlueEmitter) -> str:
     """Define %module and %lease, and return the calls so far. Under the GIL, all this is atomic."""
     _name(out, "%module", "%function", Function, "_lease_source")
     out.require(out.let("icmp ne ptr %module, @_Py_NoneStruct"))
@@ -139,7 +139,7 @@ def _take_lease(out: Emitter) -> str:
     return _add(out, out.field("%module", offset_of(ModuleState, "calls")), 1)
 
 
-def _take_call_lease(out: Emitter) -> str:
+def _take_call_lease(out: GlueEmitter) -> str:
     """The same without the GIL, through the handle's own %holder: see calls/call_leases.py."""
     member = out.variable(f"[{size_of(Member)} x i8], align 8")
     slot = {"kind": f"i32 {Member.OBJECT}", "offset": f"i64 {offset_of(Function, '_holder')}"}
@@ -176,7 +176,7 @@ def _take_call_lease(out: Emitter) -> str:
 
 
 def _call_under_lease(
-    out: Emitter, name: str, signature: Signature, values: list[str], calls: str
+    out: GlueEmitter, name: str, signature: Signature, values: list[str], calls: str
 ) -> None:
     """Leave the new reference, or null, in %result."""
     table = out.read("ptr", "%lease", Lease, "table")
@@ -198,7 +198,7 @@ def _call_under_lease(
     out.require(out.let("call i1 @jitactors.leave(ptr %frame)"), "left")
     boxed = out.box(out.let(f"load {_storage(signature.result)}, ptr %value"), signature.result)
     framed = out.join("ptr", "left", failed, (boxed, out.block)), "swept"
-    blocks = out.field("%frame", offset_of(Frame, "blocks"))
+    blocks = out.field("%frame", offset_of(CallFrame, "blocks"))
     out.likely(out.let(f"icmp eq ptr {out.let(f'load ptr, ptr {blocks}')}, null"), "swept", "sweep")
     out.start("sweep")  # the arrays of a kernel that has raised, or has been stopped
     out.do(f"call void @jitactors.free_blocks(ptr {blocks})")
@@ -215,7 +215,7 @@ def _call_under_lease(
     out.do(f"%result = phi ptr {incoming}")
 
 
-def _drop_lease(out: Emitter) -> None:
+def _drop_lease(out: GlueEmitter) -> None:
     out.require(out.let(f"icmp ne i32 {out.let('load i32, ptr %lease')}, 1"), "last")
     _add(out, "%lease", -1)
     out.do("br label %done")
@@ -225,11 +225,11 @@ def _drop_lease(out: Emitter) -> None:
     out.start("done")
 
 
-def _name(out: Emitter, name: str, base: str, record: type[Record], field: str) -> None:
+def _name(out: GlueEmitter, name: str, base: str, record: type[Record], field: str) -> None:
     out.do(f"{name} = load ptr, ptr {out.field(base, offset_of(record, field))}")
 
 
-def _add(out: Emitter, counter: str, step: int) -> str:
+def _add(out: GlueEmitter, counter: str, step: int) -> str:
     """Add to a word, and return what it was. A reference count is an object's first word."""
     before = out.let(f"load i64, ptr {counter}")
     out.do(f"store i64 {out.let(f'add i64 {before}, {step}')}, ptr {counter}")
@@ -241,7 +241,7 @@ def _typed(signature: Signature, values: list[str]) -> list[str]:
     return [f"{e.ir} {e.extension} {value}" for e, value in zip(types, values, strict=True)]
 
 
-def _call(out: Emitter, code: str, signature: Signature, values: list[str]) -> str:
+def _call(out: GlueEmitter, code: str, signature: Signature, values: list[str]) -> str:
     call = f"call {signature.result.ir} {code}({', '.join(_typed(signature, values))})"
     if signature.result.kind != "void":
         return out.let(call)
@@ -252,7 +252,7 @@ def _call(out: Emitter, code: str, signature: Signature, values: list[str]) -> s
 def callback(name: str, signature: Signature) -> str:
     """Take the GIL, and call the function of the binding that the trampoline passes."""
     result, count = signature.result, len(signature.parameters)
-    out = Emitter()
+    out = GlueEmitter()
     out.do("%out = alloca i64")
     out.do(f"%args = alloca [{count + 1} x ptr]")
     out.require(out.let(f"icmp ne i32 {out.let('call i32 @Py_IsInitialized()')}, 0"), "zero")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NoReturn
 
 from ...._language.primitives import NULL, address_of, assembly, at, inline
-from ...._platform.layouts import Frame
+from ...._platform.layouts import CallFrame
 from ...._platform.objects import Binding, Object, Objects
 from ...._platform.records import Int32, Ints
 from .. import host
@@ -27,12 +27,12 @@ def invoke(binding: Binding, args: Objects, count: int) -> Object:
     return result
 
 
-def current() -> Frame:
+def current() -> CallFrame:
     thread = core.this_thread()
-    return thread.frame if thread else at(Frame, 0)
+    return thread.frame if thread else at(CallFrame, 0)
 
 
-def suspend() -> Frame:
+def suspend() -> CallFrame:
     """Return the current frame, or null, and leave none current: Python may switch stacks."""
     if frame := current():
         frame.thread.suspended += int(frame.guard) != 0
@@ -41,14 +41,14 @@ def suspend() -> Frame:
     return frame
 
 
-def resume(frame: Frame) -> None:
+def resume(frame: CallFrame) -> None:
     if frame:
         frame.thread.frame = frame
         frame.thread.suspended -= int(frame.guard) != 0
         core.poll(frame)
 
 
-def acquire_gil(frame: Frame) -> Int32:
+def acquire_gil(frame: CallFrame) -> Int32:
     """Return what `release_gil` needs.
 
     PyGILState knows only the main interpreter. In any other the only callback is a namespace's
@@ -69,12 +69,12 @@ def release_gil(gil: Int32) -> None:
         c.PyGILState_Release(gil)
 
 
-def encloses(frame: Frame) -> bool:
+def encloses(frame: CallFrame) -> bool:
     """Whether there is a frame, with no Python code between it and here, as after ctypes."""
     return bool(frame and at(Ints, frame.thread.depth)[0] == frame.depth)
 
 
-def keep(frame: Frame) -> None:
+def keep(frame: CallFrame) -> None:
     """Move the pending exception to a frame.
 
     The first one stays, unless this is no Exception: a KeyboardInterrupt or a SystemExit must not
@@ -94,18 +94,18 @@ def keep(frame: Frame) -> None:
 
 
 @inline
-def reset_modes(frame: Frame) -> None:
+def reset_modes(frame: CallFrame) -> None:
     """Put the processor's modes back as they were when the call began."""
     assembly(host.RESET_MODES, host.EXIT_CONSTRAINTS, address_of(frame.exit_sp))
 
 
-def abandon(frame: Frame) -> NoReturn:  # type: ignore[misc]
+def abandon(frame: CallFrame) -> NoReturn:  # type: ignore[misc]
     """Abandon every native frame down to the thunk's, which then raises the frame's exception."""
     reset_modes(frame)
     assembly(host.TAKE_EXIT, host.EXIT_CONSTRAINTS, address_of(frame.exit_sp))
 
 
-def fail(binding: Binding, result: Object, frame: Frame, gil: Int32) -> None:
+def fail(binding: Binding, result: Object, frame: CallFrame, gil: Int32) -> None:
     """Leave Python after a callback has raised, and so has a null result, or returned a bad one.
 
     The exception is kept for the enclosing call. With no such call, it is reported as unraisable.

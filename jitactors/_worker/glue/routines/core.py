@@ -9,7 +9,15 @@ the low bit set, it is instead the address of the cancel byte, and asks for the 
 from __future__ import annotations
 
 from ...._language.primitives import NULL, at, function_at, inline, on_stack, unlikely
-from ...._platform.layouts import OVERFLOWED, SIGNALLED, WITHHELD, Block, Blocks, Frame, Thread
+from ...._platform.layouts import (
+    OVERFLOWED,
+    SIGNALLED,
+    WITHHELD,
+    Block,
+    Blocks,
+    CallFrame,
+    ThreadRecord,
+)
 from ...._platform.objects import Lease, Member, Object, Objects, Sized
 from ...._platform.records import Floats, Int32, Ints, Words
 from .. import host
@@ -21,7 +29,7 @@ SIGNED, UNSIGNED, UNFIT = range(3)
 
 
 def thunk(function: object, args: Objects, count: int, mode: int) -> Object: ...
-def arm_routine(frame: Frame) -> None: ...
+def arm_routine(frame: CallFrame) -> None: ...
 
 
 @inline
@@ -43,8 +51,8 @@ def new_reference(obj: Object, slot: int) -> Object:
 
 
 @inline
-def this_thread() -> Thread:
-    return at(Thread, c.pthread_getspecific(shared.thread_key))
+def this_thread() -> ThreadRecord:
+    return at(ThreadRecord, c.pthread_getspecific(shared.thread_key))
 
 
 @inline
@@ -82,7 +90,7 @@ def released(module: Object, args: Objects, count: int) -> Object:
     )
 
 
-def enter(frame: Frame, module: Object, lease: Lease, mode: int, calls: int) -> bool:
+def enter(frame: CallFrame, module: Object, lease: Lease, mode: int, calls: int) -> bool:
     """Return False, with an exception set, if the call must not start."""
     thread, guard = this_thread(), lease.guard
     if unlikely(not thread or not calls or (thread.notices and guard)):
@@ -103,7 +111,7 @@ def enter(frame: Frame, module: Object, lease: Lease, mode: int, calls: int) -> 
     return True
 
 
-def leave(frame: Frame) -> bool:
+def leave(frame: CallFrame) -> bool:
     """Return False, with the exception set, if the frame has one."""
     frame.thread.frame = outer = frame.outer
     if unlikely(int(frame.type) | frame.state | int(outer) or frame.is_armed):
@@ -117,7 +125,7 @@ def leave(frame: Frame) -> bool:
     return True
 
 
-def should_stop(frame: Frame) -> bool:
+def should_stop(frame: CallFrame) -> bool:
     """Whether a frame, which may be null, is guarded and has a reason to stop."""
     if not frame or not frame.guard:
         return False
@@ -125,13 +133,13 @@ def should_stop(frame: Frame) -> bool:
     return is_signalled | frame.must_stop | frame.thread.is_cancelled
 
 
-def poll(frame: Frame) -> None:
+def poll(frame: CallFrame) -> None:
     """If a frame should stop, have the guards try soon."""
     if should_stop(frame):
         function_at(arm_routine, shared.arm)(frame)
 
 
-def disarm(frame: Frame) -> None:
+def disarm(frame: CallFrame) -> None:
     """Let the thread pass checkpoints again."""
     if frame.is_armed:
         frame.guard[0] = 0

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...._language.primitives import address_of, at, function_at, inline, on_stack, unlikely
-from ...._platform.layouts import LONGEST_KEY, MOST_PASSED, Version
+from ...._platform.layouts import LONGEST_KEY, MOST_PASSED, VersionHead
 from ...._platform.objects import Function, Native, NDArray, Object, Objects, Sized
 from ...._platform.records import Record, Words, size_of
 from .. import host
@@ -27,10 +27,10 @@ def dispatch(native: Native, args: Objects, count: int, mode: int) -> Object:
     words, passed = on_stack(Words, LONGEST_KEY), on_stack(Objects, MOST_PASSED)
     table = core.new_reference(native, address_of(native._table))
     length = key(args, count & core.COUNT, core.keywords_of(mode), words)
-    version = at(Version, int(core.items_of(table)[0]) + host.BYTES_DATA)
+    version = at(VersionHead, int(core.items_of(table)[0]) + host.BYTES_DATA)
     while version.size and not _has_key(version, words, length):
-        version = at(Version, int(version) + version.size)
-    order = at(Words, int(version) + size_of(Version) + 8 * length)
+        version = at(VersionHead, int(version) + version.size)
+    order = at(Words, int(version) + size_of(VersionHead) + 8 * length)
     if unlikely(not version.size or not _is_current(version, order)):
         c.Py_DecRef(table)
         name = b"_nogil_slowly" if mode & 1 else b"_call_slowly"
@@ -46,7 +46,7 @@ def dispatch(native: Native, args: Objects, count: int, mode: int) -> Object:
 
 
 @inline
-def _has_key(version: Version, words: Words, length: int) -> bool:
+def _has_key(version: VersionHead, words: Words, length: int) -> bool:
     if version.key_length != length:
         return False
     own, place = at(Words, version[1]), 0
@@ -56,7 +56,7 @@ def _has_key(version: Version, words: Words, length: int) -> bool:
 
 
 @inline
-def _is_current(version: Version, order: Words) -> bool:
+def _is_current(version: VersionHead, order: Words) -> bool:
     """Whether each binding that its code depends on still holds."""
     watch, end = at(_Watch, address_of(order[version.arguments])), int(version) + version.size
     while int(watch) != end:

@@ -27,10 +27,10 @@ from ...._platform.layouts import (
     SIGNALLED,
     TICK_VALUE,
     WITHHELD,
+    CallFrame,
     Displaced,
-    Frame,
-    Report,
-    Thread,
+    FaultReport,
+    ThreadRecord,
 )
 from ...._platform.objects import Object
 from ...._platform.records import Bytes, Int32, Ints, Record, Words, embedded, size_of
@@ -85,7 +85,7 @@ def on_fault(previous: Displaced, signal: Int32, info: _Information, context: Wo
 
 
 @inline
-def _handle_fault(frame: Frame, info: _Information, context: Words) -> bool:
+def _handle_fault(frame: CallFrame, info: _Information, context: Words) -> bool:
     signal, pc = info.signal, context[host.PC]
     if signal == _SIGILL and _pass_stopping_point(frame, context):
         return True
@@ -98,7 +98,7 @@ def _handle_fault(frame: Frame, info: _Information, context: Words) -> bool:
 
 
 @inline
-def _open_reserve(frame: Frame, address: int, context: Words) -> bool:
+def _open_reserve(frame: CallFrame, address: int, context: Words) -> bool:
     """If the stack is full where no call can be left, open its reserve so that this code can go on.
 
     The guarded call stops as soon as that returns. A callback's return polls by itself.
@@ -115,7 +115,7 @@ def _open_reserve(frame: Frame, address: int, context: Words) -> bool:
 
 
 def _leave_with_trap(
-    frame: Frame, context: Words, pc: int, has_jumped: bool, diverts: bool, info: _Information
+    frame: CallFrame, context: Words, pc: int, has_jumped: bool, diverts: bool, info: _Information
 ) -> bool:
     """If the call can be left, report the fault and leave it."""
     report = frame.thread.report
@@ -132,7 +132,7 @@ def _leave_with_trap(
 
 
 @inline
-def _pass_stopping_point(frame: Frame, context: Words) -> bool:
+def _pass_stopping_point(frame: CallFrame, context: Words) -> bool:
     """At a checkpoint or the landing, put the thread where it was going, and try to stop it."""
     pc = context[host.PC]
     if frame and pc == walk.landing_address():
@@ -177,7 +177,7 @@ def on_interrupt(previous: Displaced, signal: Int32, info: _Information, context
 
 
 @inline
-def _deliver_withheld(thread: Thread) -> None:
+def _deliver_withheld(thread: ThreadRecord) -> None:
     """Tell Python of a withheld Ctrl-C, if its call has ended and is not just in a callback."""
     if thread and not thread.suspended and atomic("and", thread.notices, ~WITHHELD) & WITHHELD:
         atomic("or", thread.notices, SIGNALLED)
@@ -196,20 +196,20 @@ def _pass_on(previous: Displaced, signal: Int32, info: _Information, context: Wo
     return True
 
 
-def arm(frame: Frame) -> None:
+def arm(frame: CallFrame) -> None:
     """Send the first tick at once, since a loop of callbacks would be in Python for the timer's."""
     frame.is_armed = True
     c.pthread_sigqueue(c.pthread_self(), host.TICK_SIGNAL, TICK_VALUE)
 
 
-def _keep_trying(frame: Frame) -> None:
+def _keep_trying(frame: CallFrame) -> None:
     """Stop the thread at its next checkpoint, or at the next tick that can."""
     frame.is_armed = True
     frame.guard[0] = int(c.thread_pointer())
     _tick_soon(frame.thread)
 
 
-def _tick_soon(thread: Thread) -> None:
+def _tick_soon(thread: ThreadRecord) -> None:
     errno, setting = c.errno(), on_stack(Words, 4)
     setting[0] = setting[1] = setting[2] = 0
     setting[3], before = 1_000_000, errno[0]  # once, in so many nanoseconds
@@ -217,7 +217,7 @@ def _tick_soon(thread: Thread) -> None:
     errno[0] = before
 
 
-def _try_to_stop(frame: Frame, context: Words, diverts: bool) -> None:
+def _try_to_stop(frame: CallFrame, context: Words, diverts: bool) -> None:
     """After Ctrl-C, a handler in Python decides, unless the stack has no room for one."""
     thread, pc, sp = frame.thread, context[host.PC], context[host.SP]
     if thread.notices & OVERFLOWED:
@@ -231,7 +231,7 @@ def _try_to_stop(frame: Frame, context: Words, diverts: bool) -> None:
             _exit_on_return(frame, context, address_of(_after_stop))
 
 
-def _pause(frame: Frame, context: Words) -> bool:
+def _pause(frame: CallFrame, context: Words) -> bool:
     """Run Python's handlers of signals as if the code had called them. Return whether one raised.
 
     Python needs the thread's own stack, so this moves there by allocating the whole gap.
@@ -250,7 +250,7 @@ def _pause(frame: Frame, context: Words) -> bool:
     return frame.must_stop
 
 
-def _run_handlers(frame: Frame, mask: int, in_use: Bytes, size: int) -> None:
+def _run_handlers(frame: CallFrame, mask: int, in_use: Bytes, size: int) -> None:
     """Run them, and put back the part of the alternate stack that another signal overwrites."""
     blocked, copy = on_stack(_SignalSet), on_stack(Bytes, size)
     c.memcpy(copy, in_use, size)
@@ -260,7 +260,7 @@ def _run_handlers(frame: Frame, mask: int, in_use: Bytes, size: int) -> None:
     c.memcpy(in_use, copy, size)
 
 
-def _exit_on_return(frame: Frame, context: Words, code: int) -> None:
+def _exit_on_return(frame: CallFrame, context: Words, code: int) -> None:
     """Have the handler return into code(frame), in place of the abandoned frames.
 
     To return restores the signal mask. A walk from there ends at the null return address.
@@ -270,22 +270,22 @@ def _exit_on_return(frame: Frame, context: Words, code: int) -> None:
     context[host.SP], context[host.PC], context[host.ARGUMENT] = sp, code, int(frame)
 
 
-def _after_fault(frame: Frame) -> NoReturn:
+def _after_fault(frame: CallFrame) -> NoReturn:
     callbacks.reset_modes(frame)
-    copy = on_stack(Report)  # since any Python code might make a call that faults too
-    c.memcpy(copy, frame.thread.report, size_of(Report))
+    copy = on_stack(FaultReport)  # since any Python code might make a call that faults too
+    c.memcpy(copy, frame.thread.report, size_of(FaultReport))
     frame.thread.report.is_wanted = False
     _ask(shared.on_fault, frame, int(copy), 0)
     callbacks.abandon(frame)
 
 
-def _after_stop(frame: Frame) -> NoReturn:
+def _after_stop(frame: CallFrame) -> NoReturn:
     callbacks.reset_modes(frame)
     _ask(shared.on_stop, frame, 0, 0)
     callbacks.abandon(frame)
 
 
-def _ask(judge: Object, frame: Frame, first: int, second: int) -> None:
+def _ask(judge: Object, frame: CallFrame, first: int, second: int) -> None:
     """Call judge(frame, first, second). An answer other than None is an exception for the frame.
 
     If it raises, a signal's handler has: keep that, and try again.
@@ -310,9 +310,9 @@ def _ask(judge: Object, frame: Frame, first: int, second: int) -> None:
     errno[0] = before
 
 
-def _guarded_frame() -> Frame:
+def _guarded_frame() -> CallFrame:
     frame = callbacks.current()
-    return frame if frame and frame.guard else at(Frame, 0)
+    return frame if frame and frame.guard else at(CallFrame, 0)
 
 
 def personality(version: Int32, actions: Int32, kind: int, exception: int, context: int) -> Int32:

@@ -7,7 +7,7 @@ call, the blocks that are left can be freed.
 from __future__ import annotations
 
 from ...._language.primitives import NULL, address_of, at, on_stack, routine
-from ...._platform.layouts import Block, Blocks, Call
+from ...._platform.layouts import Block, Blocks, KernelCall
 from ...._platform.records import Bytes
 from ...._protocol import glue_keys, kernels
 from .. import host
@@ -20,7 +20,7 @@ _MADV_HUGEPAGE = 14
 _ASSUMED_STACK = 256 << 10
 
 
-def allocate(call: Call, size: int, is_zeroed: bool) -> Block:
+def allocate(call: KernelCall, size: int, is_zeroed: bool) -> Block:
     """Null if there is no room."""
     if not 0 <= size <= call.room:
         return at(Block, 0)
@@ -38,14 +38,14 @@ def allocate(call: Call, size: int, is_zeroed: bool) -> Block:
     return block
 
 
-def free(call: Call, block: Block) -> None:
+def free(call: KernelCall, block: Block) -> None:
     call.room += block.size
     core.unlink(block)
     c.free(block)
 
 
 @routine(symbol=kernels.RAISE)
-def raise_failure(call: Call) -> None:
+def raise_failure(call: KernelCall) -> None:
     """Raise the failure in the enclosing call. With none, it is unraisable, and this returns."""
     core.free_blocks(at(Blocks, address_of(call.blocks)))
     if not c.Py_IsInitialized():

@@ -18,8 +18,8 @@ from ...._language.primitives import (
     routine,
     unlikely,
 )
-from ...._platform.layouts import Descriptor
-from ...._platform.records import Array, Bytes, Int32, Record, Words, embedded, size_of
+from ...._platform.layouts import ThreadLocal
+from ...._platform.records import Bytes, Indexed, Int32, Record, Words, embedded, size_of
 from ...._protocol import glue_keys
 from .. import host
 from . import c, core
@@ -58,7 +58,7 @@ class _Thread(Record):
     rounds: int  # how often the C library has called `_end`
 
 
-class _Link(Array[_Thread]):
+class _Link(Indexed[_Thread]):
     item: _Thread
 
 
@@ -122,7 +122,7 @@ def _attach(link: _Link, thread: _Thread) -> None:
         thread.link = link
 
 
-def address(variable: Descriptor) -> int:
+def address(variable: ThreadLocal) -> int:
     """The address of the calling thread's copy of a variable, or 0 for an undefined weak one."""
     if unlikely(not variable):
         return 0
@@ -132,7 +132,7 @@ def address(variable: Descriptor) -> int:
     return copy
 
 
-def _first_use(variable: Descriptor) -> int:
+def _first_use(variable: ThreadLocal) -> int:
     thread, owned = _this_thread(), _new_copy(variable) if variable.size else 0
     found = owned if owned else c.dlsym(variable.alignment, variable.initial)
     _lock()
@@ -147,7 +147,7 @@ def _first_use(variable: Descriptor) -> int:
     return found
 
 
-def _new_copy(variable: Descriptor) -> int:
+def _new_copy(variable: ThreadLocal) -> int:
     slack = size_of(_Header) + variable.alignment - 1
     block = _zeros(variable.size + slack)
     copy = (block + slack) & -variable.alignment
@@ -158,7 +158,7 @@ def _new_copy(variable: Descriptor) -> int:
     return copy
 
 
-def _index_of(variable: Descriptor) -> int:
+def _index_of(variable: ThreadLocal) -> int:
     """Under the lock."""
     if variable.index:
         return variable.index
@@ -185,7 +185,7 @@ def _clear(copy: _Copy) -> None:
     release(at(_Header, owned))
 
 
-def unregister(variable: Descriptor, program: int) -> None:
+def unregister(variable: ThreadLocal, program: int) -> None:
     """Free every thread's copy as a program ends, unless the variable is another's."""
     index = variable.index
     if variable.owner != program or not index:

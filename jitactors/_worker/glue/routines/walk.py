@@ -11,9 +11,9 @@ from ...._platform.layouts import (
     CACHED_RULES,
     FRAMES_AT_EACH_END,
     UNWOUND_REGISTERS,
-    Frame,
+    CallFrame,
+    FaultReport,
     Range,
-    Report,
     Rule,
 )
 from ...._platform.records import Words
@@ -44,7 +44,7 @@ def arena_with(pc: int) -> Range:
     return unwind_tables.range_with(shared.code_ranges[0], pc)
 
 
-def can_leave(frame: Frame, context: Words, pc: int, has_jumped: bool, diverts: bool) -> bool:
+def can_leave(frame: CallFrame, context: Words, pc: int, has_jumped: bool, diverts: bool) -> bool:
     """Generated frames go into the thread's report. If it `has_jumped`, there is no code at `pc`.
 
     If there are foreign frames and it `diverts`, the outermost of those will return to the landing.
@@ -72,7 +72,7 @@ def _return_from_entry(walk: Walk) -> bool:
 
 
 @inline
-def _follow(walk: Walk, frame: Frame, is_leavable: bool, diverts: bool) -> bool:
+def _follow(walk: Walk, frame: CallFrame, is_leavable: bool, diverts: bool) -> bool:
     foreign_slot, foreign_top, is_signed = 0, 0, False
     while (rule := _cached_rule(walk, frame)).kind != _CALL:
         if rule.kind == _GENERATED:
@@ -130,7 +130,7 @@ def _place_of(walk: Walk, number: int, entry: int, top: int) -> int:
 
 
 @inline
-def _cached_rule(walk: Walk, frame: Frame) -> Rule:
+def _cached_rule(walk: Walk, frame: CallFrame) -> Rule:
     """A deep stack has few addresses, so each thread has a hash table of rules.
 
     Code may be freed between walks, so an entry counts only if this walk made it.
@@ -147,7 +147,7 @@ def _cached_rule(walk: Walk, frame: Frame) -> Rule:
 
 
 @inline
-def _find_rule(rule: Rule, walk: Walk, frame: Frame) -> int:
+def _find_rule(rule: Rule, walk: Walk, frame: CallFrame) -> int:
     """Fill in the rule, and return the kind of frame.
 
     In an arena, code with no record has no frame. A walk ends at the landing, since the frame that
@@ -168,7 +168,7 @@ def _find_rule(rule: Rule, walk: Walk, frame: Frame) -> int:
 
 
 @inline
-def _add_frame(report: Report, pc: int) -> None:
+def _add_frame(report: FaultReport, pc: int) -> None:
     if report.is_wanted:
         count = report.count
         report.frames[min(count, FRAMES_AT_EACH_END + max(count, 0) % FRAMES_AT_EACH_END)] = pc
@@ -176,7 +176,7 @@ def _add_frame(report: Report, pc: int) -> None:
 
 
 @inline
-def _divert(frame: Frame, slot: Words, top: int, is_signed: bool) -> None:
+def _divert(frame: CallFrame, slot: Words, top: int, is_signed: bool) -> None:
     """Change a return address. A signed one changes only if our way of signing gives the same."""
     original = slot[0] & _ADDRESS_BITS
     if slot[0] == _as_stored(original, top, is_signed):
