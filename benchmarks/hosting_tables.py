@@ -36,7 +36,7 @@ def sections(m: Medians) -> dict[str, str]:
             m["call ordinary"] / calls,
             1.5,
         ),
-        ["Growth over 100,000 redefinitions, while two threads call", growth, "", ""],
+        ["Growth over 100,000 redefinitions, while two threads call", growth, ""],
         row.time(
             "Compile a query that inlines 3 of 3,000 helpers",
             query,
@@ -48,6 +48,6 @@ def sections(m: Medians) -> dict[str, str]:
         row.time(
             "That query's loop", m["inline inlined"], "as one source", m["inline together"], 1.1
         ),
-        ["Each of 10,000 distinct signatures of five parameters", signature, "", ""],
+        ["Each of 10,000 distinct signatures of five parameters", signature, ""],
     ]
     return {"hosting": table(row.HEADER, rows)}

@@ -9,7 +9,7 @@ TITLES = {
     "tiny2": "tiny functions at O2",
     "query0": "queries at O0",
     "query2": "queries at O2",
-    "numba2": "numba's IR at O2",
+    "numba2": "IR from numba at O2",
     "kernel2": "loop kernels at O2",
 }
 COMPILERS = {"ours": "jitactors", "pool": "process pool", "lljit": "LLJIT", "mcjit": "MCJIT"}
@@ -68,37 +68,49 @@ for key, (_, step, size) in LINEAR.items():
 ONCE: Plan = {"memory many": ("ours.memory", 100_000)}
 
 
-def _compiling(m: Medians) -> list[list[str]]:
+def _throughput(m: Medians) -> str:
     rows = []
     for key, title in TITLES.items():
-        what, ours = f"Throughput, {title}", m[f"{key} ours rate"]
-        best, peer = max((m[f"{key} {each} rate"], COMPILERS[each]) for each in ("lljit", "mcjit"))
-        rows.append(row.rates(what, ours, peer, best, WORKLOADS[key][-1]))
-        rows.append(row.rates(what, ours, "process pool", m[f"{key} pool rate"], 1))
-    stock, whole = m["latency lljit seconds"], "A whole process to its first result, "
+        ours, stock = m[f"{key} ours rate"], max(m[f"{key} {e} rate"] for e in ("lljit", "mcjit"))
+        ratios = [
+            at_least(WORKLOADS[key][-1], f"{title}, against stock", ours / stock),
+            at_least(1, f"{title}, against the pool", ours / m[f"{key} pool rate"]),
+        ]
+        cpu = duration(m[f"{key} ours cpu"])
+        rows.append([title[0].upper() + title[1:], f"{ours:,.0f}/s", *ratios, cpu])
+    return table(
+        ["Throughput", "jitactors", "Against stock", "Against a pool", "Application CPU"], rows
+    )
+
+
+def _compiling(m: Medians) -> list[list[str]]:
+    stock, whole = m["latency lljit seconds"], "A whole process, "
     return [
-        *rows,
-        row.time("Application CPU for a tiny compile", m["tiny0 ours cpu"], "LLJIT", stock, 0.17),
-        row.time("One tiny O0 compile", m["latency ours seconds"], "LLJIT", stock, 1.4),
+        row.time("Application CPU for a tiny compile", m["tiny0 ours cpu"], "stock", stock, 0.17),
+        row.time("One tiny O0 compile", m["latency ours seconds"], "stock", stock, 1.4),
         row.time(
-            "The same, with a new signature", m["signature new"], "known", m["signature known"], 2
+            "The same, with a new signature",
+            m["signature new"],
+            "a known one",
+            m["signature known"],
+            2,
         ),
         row.faster(
-            'First call of a `"tiered"` kernel, back to back',
-            *(m["first ours seconds"], "LLJIT at O3", m["first lljit seconds"], 7),
+            'First call of a `"tiered"` kernel',
+            *(m["first ours seconds"], "stock O3", m["first lljit seconds"], 7),
         ),
         row.faster(
-            'First call of a `"tiered"` kernel, after a pause',
-            *(m["rested ours seconds"], "LLJIT at O3", m["first lljit seconds"], 7),
+            "The same, after a pause",
+            *(m["rested ours seconds"], "stock O3", m["first lljit seconds"], 7),
         ),
         row.faster(
             "Cached load of a kernel", m["cache load"], "compiling at O2", m["cache compile"], 30
         ),
-        row.time(whole + "blocking", m["start blocking"], "LLJIT", m["start lljit"], 2.7),
-        row.time(whole + "under trio", m["start trio"], "LLJIT", m["start lljit"], 2.7),
+        row.time(whole + "blocking", m["start blocking"], "stock", m["start lljit"], 2.7),
+        row.time(whole + "under trio", m["start trio"], "stock", m["start lljit"], 2.7),
         row.time(whole + "`native`", m["start native"], "numba", m["start numba"], 0.6),
         row.alone("Event-loop lateness, p99, tiny at O0", m["lateness tiny0 seconds"], 3),
-        row.alone("Event-loop lateness, p99, kernels at O2", m["lateness kernel2 seconds"], 10),
+        row.alone("The same, kernels at O2", m["lateness kernel2 seconds"], 10),
         row.alone("Cancelled hang to next result", m["cancellation seconds"], 500),
     ]
 
@@ -110,7 +122,9 @@ def _calling(m: Medians) -> list[list[str]]:
         row.faster(what, ints, "cffi", m["integers cffi"]),
         row.faster(what, ints, "numba", m["integers numba"], 4),
         row.time(what, ints, "`operator.add`", m["integers operator"], 1.3),
-        row.time("The same, by a first thunk", m["integers first thunk"], "optimised", ints, None),
+        row.time(
+            "The same, by a first thunk", m["integers first thunk"], "an optimised one", ints, None
+        ),
         row.time("The same, after swaps", m["integers swapped"], "never swapped", ints, 1.1),
         row.faster("The same, with `nogil`", m["integers nogil"], "ctypes", m["integers ctypes"]),
         row.time("The same, guarded", m["integers guarded"], "unguarded", ints, 1.5),
@@ -146,7 +160,7 @@ def _memory(m: Medians) -> row.Row:
     what = "Resident memory for a live tiny function"
     ours, theirs = m["memory ours bytes"], m["memory lljit bytes"]
     ratio = at_least(20, what, theirs / ours)
-    return [what, f"{ours:,.0f} B", f"LLJIT {theirs:,.0f} B", f"{ratio} less"]
+    return [what, f"{ours:,.0f} B", f"{ratio} less than stock"]
 
 
 def _scaling(m: Medians) -> str:
@@ -167,24 +181,13 @@ def _scaling(m: Medians) -> str:
     return table(["Load", "For each", "At ten times the number"], rows)
 
 
-def _projection(m: Medians) -> str:
-    rows = []
-    for key, title in TITLES.items():
-        application = m[f"{key} ours cpu"]
-        worker = 2 / m[f"{key} ours rate"] - application  # what is left of the two cores
-        cells = duration(application), duration(worker), f"{1 / application:,.0f}/s"
-        rows.append([title, *cells, f"{worker / application:.0f}"])
-    header = ["Work", "Application CPU", "Worker CPU", "Projected ceiling", "Compilers to reach it"]
-    return table(header, rows)
-
-
 def sections(m: Medians) -> dict[str, str]:
     header = row.HEADER
     return {
+        "throughput": _throughput(m),
         "compiling": table(header, [*_compiling(m), _memory(m)]),
         "calling": table(header, _calling(m)),
         "scaling": _scaling(m),
-        "projection": _projection(m),
     }
 
 

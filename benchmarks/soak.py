@@ -304,12 +304,15 @@ def main() -> int:
         "modules with other features",
         "killed workers",
     )
-    rows = [[name.capitalize(), f"{soak.counts[name]:,}"] for name in (*events, *failures)]
-    rows.append(["Most live code, of 16 MiB", f"{soak.most_live / 2**20:.1f} MiB"])
-    rows.append(["Largest worker", f"{max(soak.workers.values()) / 2**20:.0f} MiB resident"])
-    for label in (each for each in lines if "worker" not in each):
-        rows.append([f"Growth: {label}", f"{growth(lines[label]):,.1f} bytes a cycle"])
-    print(text := report.table(["Soak", "Result"], rows))
+    done, failed = ([f"{soak.counts[e]:,} {e}" for e in each] for each in (events, failures))
+    grown = [f"{growth(lines[e]):,.0f} for {e}" for e in lines if "worker" not in e]
+    text = (
+        f"- It made {', '.join(done)}.\n- It ended with {', '.join(failed)}.\n"
+        f"- Live code reached {soak.most_live / 2**20:.1f} MiB, and the largest worker "
+        f"{max(soak.workers.values()) / 2**20:.0f} MiB.\n"
+        f"- Growth, in bytes a cycle: {'; '.join(grown)}."
+    )
+    print(text)
     report.publish("soak", text)
     plot(lines)
     return int(

@@ -8,15 +8,15 @@ PLAN |= {f"with{n}": ("tenants.throughput", n) for n in (0, 1, 1000)}
 PLAN |= {"shares": ("tenants.shares",), "first": ("tenants.first_calls",)}
 ONCE: Plan = {}
 
-_LOADS = {"flood": "3,000 rules", "builds": "long builds on every compiler"}
+_LOADS = {"flood": "3,000 rules", "builds": "long builds"}
 
 
 def sections(m: Medians) -> dict[str, str]:
     at_most(0.1, "the error of a share", abs(m["shares ratio"] / 3 - 1))
     rows = [
         row.time(
-            f"A quiet tenant's tiny compile, p99, beside {title}; compilers={n}",
-            *(m[f"quiet{n} {load}"], "its median alone", m[f"quiet{n} alone"], 20),
+            f"Beside {title}, `compilers={n}`",
+            *(m[f"quiet{n} {load}"], "alone", m[f"quiet{n} alone"], 20),
         )
         for load, title in _LOADS.items()
         for n in (1, 2)
@@ -24,7 +24,6 @@ def sections(m: Medians) -> dict[str, str]:
     rows += [
         [
             "Workers' time for busy tenants of weights 1 and 3",
-            "",
             "",
             f"1 to {m['shares ratio']:.2f}",
         ],

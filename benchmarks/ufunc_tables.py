@@ -17,8 +17,8 @@ _CASES = {
     "transcendental": ("`exp`, `sin` and `sqrt`", 4),
     "conditional": ("`log1p` under a condition", 2),
     "polynomial": ("A polynomial", 1),
-    "strided": ("The polynomial, on every other item", 1),
-    "broadcast": ("The polynomial, with one operand a scalar", 1),
+    "strided": ("The same, strided", 1),
+    "broadcast": ("The same, with a scalar", 1),
 }
 
 
@@ -52,7 +52,7 @@ def _others(m: Medians) -> str:
         beside("A Jacobian of 30 species, from SymPy to its first result", "jacobian build", 4),
         beside("A call of that Jacobian", "jacobian", 1),
         row.faster("Two threads on two halves", m["threads two"], "one", m["threads one"], 1.7),
-        ["Peak memory, with strided operands", "", "the output", f"{memory} the size"],
+        ["Peak memory, with strided operands", "", f"{memory} the output"],
     ]
     return table(row.HEADER, rows)
 
@@ -60,8 +60,12 @@ def _others(m: Medians) -> str:
 def _errors(m: Medians) -> str:
     names = [key.split()[1] for key in m if key.startswith("error ") and key.endswith("f64")]
     at_most(4, "the worst error, in ULP", max(v for k, v in m.items() if k.startswith("error ")))
-    listed = [f"`{e}` {m[f'error {e} f64']:.1f} and {m[f'error {e} f32']:.1f}" for e in names]
-    return f"The worst error in ULP, in f64 and in f32: {', '.join(listed)}."
+    worst = [max((m[f"error {e} {kind}"], e) for e in names) for kind in ("f64", "f32")]
+    listed = [
+        f"{error:.1f} ULP in {e} (`{name}`)"
+        for (error, name), e in zip(worst, ("f64", "f32"), strict=True)
+    ]
+    return f"The worst error of {len(names)} functions is {' and '.join(listed)}."
 
 
 def sections(m: Medians) -> dict[str, str]:
