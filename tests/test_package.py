@@ -5,9 +5,9 @@ import graphlib
 import importlib
 import inspect
 import itertools
+import typing
 
-import attrsimport typing
-
+import attrs
 import pytest
 
 import jitactors
