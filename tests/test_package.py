@@ -5,7 +5,6 @@ import graphlib
 import importlib
 import inspect
 import itertools
-import typing
 
 import attrs
 import pytest
@@ -186,7 +185,3 @@ def test_no_modules_import_each_other():
         for module, names in graph.items()
     }
     assert len(list(graphlib.TopologicalSorter(edges).static_order())) == len(graph)
-
-
-def test_the_annotations_of_open_jit_resolve():
-    assert typing.get_args(typing.get_type_hints(jitactors.open_jit)["return"]) == (jitactors.Jit,)

@@ -10,15 +10,16 @@ import os
 from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import Executor
 from types import SimpleNamespace
-from typing import Any
-
-import jitactors  # through which an annotation finds the Jit, once something asks
+from typing import TYPE_CHECKING, Any
 
 from .._actors.compiler.launch import launch
 from .._actors.records import OnRequest
 from .._platform import fork, supervision
 from . import settings
 from .advice import only_async_with
+
+if TYPE_CHECKING:
+    from .jit import Jit
 
 
 @only_async_with
@@ -35,7 +36,7 @@ async def open_jit(
     executor: Executor | None = None,
     python: str | os.PathLike[str] | None = None,
     on_request: OnRequest | None = None,
-) -> AsyncIterator["jitactors.Jit"]:
+) -> AsyncIterator["Jit"]:
     """Start the actors and their workers, for the length of an `async with` block.
 
     `compilers` defaults to the usable cores, at most 8. The limits are in bytes and seconds.
@@ -61,9 +62,7 @@ def with_defaults(options: dict[str, Any]) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def launching(
-    options: dict[str, Any],
-) -> Iterator[contextlib.AbstractAsyncContextManager["jitactors.Jit"]]:
+def launching(options: dict[str, Any]) -> Iterator[contextlib.AbstractAsyncContextManager["Jit"]]:
     """Check the options and start the workers. Then import the rest, and yield what opens it.
 
     The Jit must open on this thread, since workers die with the thread that started them.

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 # A fork waits for this. Hold it while code is written, or while a child must inherit no descriptor.
 # Finalizers never take it.
+# No module may take it as it is imported, since a Jit that opens holds it while it imports.
 lock = threading.RLock()
 
 _under_lock: list[tuple[Callable[[], object], Callable[[bool], object]]] = []

@@ -1,7 +1,9 @@
 """Workers start wherever the application did, and fit the cores that it may use."""
 
+import compileall
 import functools
 import os
+import shutil
 import sys
 import zipfile
 
@@ -11,6 +13,7 @@ import jitactors
 from jitactors._api import settings
 from jitactors._platform.linux import processes
 from jitactors._runtime.lifetime.lifetimes import Program
+from jitactors._worker.glue import translated
 
 from ..support import HANG, ROOT, constant, linux_only, native_only, python
 
@@ -47,6 +50,29 @@ def test_workers_start_from_a_zip_file(tmp_path):
             if each.suffix in (".py", ".ll"):
                 archive.write(each, each.relative_to(ROOT))
     check_application(tmp_path, home=home)
+
+
+def test_workers_start_from_bytecode_alone(tmp_path):
+    list(map(translated.ir_of, translated.FILES))  # as when the package is built
+    package = (home := tmp_path / "home") / "jitactors"
+    shutil.copytree(ROOT / "jitactors", package, ignore=shutil.ignore_patterns("__pycache__"))
+    assert compileall.compile_dir(package, legacy=True, quiet=1)
+    for each in list(package.rglob("*.py")):
+        each.unlink()
+    check_application(tmp_path, home=home)
+
+
+def test_no_import_waits_for_the_lock_that_an_opening_jit_holds_while_it_imports():
+    program = """if True:
+        import threading, jitactors
+        from jitactors._platform import fork
+        names = lambda: [getattr(jitactors, each) for each in jitactors.__all__]
+        with fork.lock:
+            (thread := threading.Thread(target=names, daemon=True)).start()
+            thread.join(60)
+            print(thread.is_alive())
+    """
+    assert python("-c", program).stdout == "False\n"
 
 
 def version_1(folder, quota):

@@ -67,8 +67,10 @@ def address(key: signature_keys.Key) -> int:
     return key.address or addresses.get(key) or signature_keys.WORDS.address
 
 
-def improve(function: Any) -> None:
+def improve(function: Any, is_finalizing: Any = sys.is_finalizing) -> None:
     """Give a function its optimised thunk, or ask an open Jit for that. A busy thunk calls this."""
+    if is_finalizing():  # and so this module may have lost its globals
+        return
     if (hot := signature_keys.hot_key(function._export.thunk_key)).address:
         function._thunk = hot.address
     elif hot.asked_of not in (open_jits := makers.copy()) and open_jits:

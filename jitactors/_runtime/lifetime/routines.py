@@ -1,6 +1,7 @@
 """Run a program's IFUNC resolvers, constructors and destructors. They may block: use a thread."""
 
 import ctypes
+import functools
 import logging
 import os
 import sys
@@ -18,15 +19,19 @@ from ..loading.symbol_table import SymbolTable
 from . import under_construction
 from .lifetimes import Dependencies, Lease, ModuleId, ModuleState, Program
 
-_SIGNATURE = signature.infer("i64(i64, i64, i64)")
-THUNK_GLUE = signature_keys.thunk_key(_SIGNATURE)
-_EXPORT = Export("a constructor or destructor", 0, _SIGNATURE, THUNK_GLUE)
 _Routine = ctypes.CFUNCTYPE(*[ctypes.c_uint64] * 4)
 _HAS_SECOND_ARGUMENT = 1 << 62  # in an AArch64 resolver's first. x86-64 resolvers take none
 
 # Made once, since a constructor may keep the pointer.
 _argv = (ctypes.c_char_p * (len(sys.orig_argv) + 1))(*map(os.fsencode, sys.orig_argv))
 _log = logging.getLogger("jitactors")
+
+
+@functools.cache
+def export() -> Export:
+    """What the thunk of a routine calls."""
+    inferred = signature.infer("i64(i64, i64, i64)")
+    return Export("a constructor or destructor", 0, inferred, signature_keys.thunk_key(inferred))
 
 
 def _call(program: Program, address: int, arguments: tuple[int, int, int] = (0, 0, 0)) -> int:
@@ -37,10 +42,10 @@ def _call(program: Program, address: int, arguments: tuple[int, int, int] = (0, 
     if not (program.guard or program.dependencies.linkages):
         return int(_Routine(address)(*arguments))
     table = ctypes.c_size_t(address)
-    module = ModuleState(_EXPORT.name, None, None)  # type: ignore[arg-type]
+    module = ModuleState(export().name, None, None)  # type: ignore[arg-type]
     module.lease = Lease(program, ctypes.addressof(table))
     try:
-        return int(Function(module, _EXPORT).nogil(*arguments)) % 2**64
+        return int(Function(module, export()).nogil(*arguments)) % 2**64
     finally:
         module.publish(None)  # a traceback must not hold the program
 

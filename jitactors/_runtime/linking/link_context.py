@@ -244,9 +244,9 @@ class LinkContext:
                 keys.add(glue_keys.routines_with(name))
         keys.update(self.spec.glue)
         if self.imports.surroundings.is_interposable:
-            keys.update([entries.REFUSAL_GLUE, routines.THUNK_GLUE])
+            keys.update([entries.refusal_glue(), routines.export().thunk_key])
         if self.spec.guard and self.has_routines:
-            keys.add(routines.THUNK_GLUE)
+            keys.add(routines.export().thunk_key)
         return keys | {glue_keys.GUARDS} if self.spec.guard else keys
 
     def imported(self) -> dict[str, int]:

@@ -26,10 +26,16 @@ from ..loading import loader, signature_keys
 from ..loading.stubs import Rows, Stubs, stub_code
 
 _REFUSAL = "i64()"
-REFUSAL_GLUE = signature_keys.callback_key(signature.bind(_REFUSAL, _REFUSAL))
 _MOST_SAVED = 128  # bits of each vector register, which is all that glue knows how to keep
 _VECTOR = pattern(r"<(\d+) x (?:i(\d+)|(\w+))>")
 _BITS = {"half": 16, "bfloat": 16, "float": 32}
+
+
+@functools.cache
+def refusal_glue() -> signature_keys.Key:
+    return signature_keys.callback_key(signature.bind(_REFUSAL, _REFUSAL))
+
+
 _STUB_SIZE = 16  # the trampoline to the callback follows
 
 
@@ -116,7 +122,7 @@ class Entry:
 
 def entry_rows(entries: Sequence[Entry], alignment: int) -> Rows:
     """Return a stub and a trampoline for each entry. The slots for handles follow the stubs'."""
-    cpython.shared.refusal = glue.address(REFUSAL_GLUE)
+    cpython.shared.refusal = glue.address(refusal_glue())
     resolve = glue.addresses["jitactors.resolve"]
     trampolines = tuple([HOST.trampoline(id(each._binding), resolve) for each in entries])
 

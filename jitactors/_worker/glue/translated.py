@@ -38,7 +38,10 @@ def read(path: str) -> str:
 @functools.cache
 def _stamp() -> str:
     paths = *DEPENDENCIES, *[f"_worker/glue/routines/{name}.py" for name in FILES]
-    return f"; {zlib.crc32(''.join(map(read, paths)).encode())}\n"
+    try:
+        return f"; {zlib.crc32(''.join(map(read, paths)).encode())}\n"
+    except OSError:  # an installation that has only bytecode cannot have been edited
+        return ""
 
 
 @functools.cache

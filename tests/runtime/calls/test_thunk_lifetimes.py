@@ -64,3 +64,17 @@ print(run_until_improved(late, 2, 3), len(glue._loaded) - loads)
 @gil_only
 def test_a_thunk_is_optimised_only_once_it_is_called_a_lot():
     assert run_script(HOT).split() == ["True", "{5}", "True", "True", "True", "True", "1"]
+
+
+def test_a_finalizer_can_call_a_lot_as_python_exits():
+    script = """
+        import os, jitactors
+        with jitactors.blocking.open_jit(compilers=1) as jit:
+            f = jit.compile("define i64 @f() { ret i64 1 }")["f"]
+        f()
+        class Late:
+            def __del__(self, f=f, write=os.write, range=range, sum=sum):
+                write(1, b"%d" % sum([f() for _ in range(40_000)]))
+        os.late = Late()
+    """
+    assert run_script(script) == "40000"

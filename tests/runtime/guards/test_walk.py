@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from ...support import IS_X86, linux_only, python
+from ...support import IS_X86, linux_only, python, run_script
 from .test_traps import trap_of
 
 pytestmark = [linux_only, pytest.mark.skipif(not IS_X86, reason="the assembly is x86's")]
@@ -94,3 +94,41 @@ def test_an_expression_that_cannot_be_followed_passes_the_fault_on(case):
     finished = python("-c", textwrap.dedent(script))
     assert finished.returncode == -11
     assert "Segmentation fault" in finished.stderr
+
+
+REUSES_A_CONTEXT = """
+declare i32 @getcontext(ptr) returns_twice
+declare i32 @setcontext(ptr)
+@resume = global ptr @setcontext
+@left = global i64 1000000
+define i64 @f() "frame-pointer"="all" {
+  %context = alloca [300 x i64], align 16
+  call i32 @getcontext(ptr %context) returns_twice
+  %left = atomicrmw sub ptr @left, i64 1 monotonic
+  %is.over = icmp eq i64 %left, 0
+  br i1 %is.over, label %done, label %again
+again:
+  %resume = load volatile ptr, ptr @resume
+  call i32 %resume(ptr %context)
+  unreachable
+done:
+  ret i64 1
+}"""
+
+
+def test_a_saved_context_is_never_diverted():
+    script = f"""
+        import os, signal, threading, time, jitactors
+        heard = []
+        signal.signal(signal.SIGINT, lambda *_: heard.append(1))
+        with jitactors.blocking.open_jit(compilers=1) as jit:
+            function = jit.compile({REUSES_A_CONTEXT!r}, guard=True, opt=0)["f"]
+        def press():
+            while True:
+                time.sleep(0.002)
+                os.kill(os.getpid(), signal.SIGINT)
+        threading.Thread(target=press, daemon=True).start()
+        print(function.nogil(), bool(heard), flush=True)
+        os._exit(0)
+    """
+    assert run_script(script) == "1 True\n"

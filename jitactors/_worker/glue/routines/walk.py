@@ -97,11 +97,12 @@ def _step(walk: Walk, rule: Rule) -> int:
     # Only the innermost function can have no frame.
     if walk.is_lost or top + walk.is_innermost <= walk.sp or top > walk.top:
         return 0
-    left = rule.changed
+    if (left := rule.changed) & 1 << host.STACK_POINTER:
+        return 0  # it is switching stacks, as longjmp does, and has no caller to return to
     while left:  # each register's rule speaks of the registers as they are in this frame
         number, left = c.trailing_zeros(left), left & (left - 1)
         found[number] = _place_of(walk, number, rule.registers[number], top)
-    left = rule.changed & ~(1 << host.STACK_POINTER)
+    left = rule.changed
     while left:
         number, left = c.trailing_zeros(left), left & (left - 1)
         walk.places[number] = found[number]
@@ -116,9 +117,10 @@ def _place_of(walk: Walk, number: int, entry: int, top: int) -> int:
     """The address of a word that has the caller's value of a register, or 0."""
     how, operand = entry & ((1 << HOW_BITS) - 1), entry >> HOW_BITS
     if how == AT_OFFSET:
-        return in_stack(walk, top + operand)
+        return in_stack(walk, top + operand) if operand < 0 else 0  # or it is not in the frame
     if how == IN_REGISTER:
-        return walk.places[operand]
+        # vfork keeps its return address so, and returns twice: a landing could not tell which.
+        return 0 if number == host.RETURN_ADDRESS else walk.places[operand]
     walk.is_lost = how not in (AT_EXPRESSION, IS_EXPRESSION, IS_OFFSET)
     value = top + operand if how == IS_OFFSET or walk.is_lost else evaluate(walk, operand, top)
     if walk.is_lost:
