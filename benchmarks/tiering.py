@@ -90,6 +90,8 @@ async def loop_nest() -> Figures:
 async def indirect_calls(name: str) -> Figures:
     async with jitactors.open_jit(compilers=2) as jit:
         run = (await compiled(jit, name, "tiered"))[0]["run"]
+        run(0, 0)  # so that the first promotion has seen no indirect call
+        await jit.wait_idle()
         for _ in range(20):
             run(0, 10)
         await jit.wait_idle()
