@@ -11,11 +11,14 @@ MOST_BLOCKS_WEIGHED = 12  # for one turn of a loop, for the same reason
 
 # When a function is hot. The ratios are of its heat to its `cost`.
 FIRST_RATIO = 300  # at which it first rings
-RATIO_THAT_ALWAYS_PAYS = 10_000  # however much else has run
+# However much else has run. By then it has taken about as long at O0 as LLVM needs to optimise it.
+RATIO_THAT_ALWAYS_PAYS = 100_000
 # Between those, its ratio must be this share of all that the program has run at O0. So one of 100
-# instructions needs 0.1% of the work.
-SHARE_OF_ALL_HEAT = 7e-6
-HEAD_START = 8  # once a build is due, it takes those that are this many times short of hot
+# instructions needs 1% of the work.
+SHARE_OF_ALL_HEAT = 6e-5
+# Once a build is due, it takes those that are this many times short of hot. Each further build
+# would optimise its own copies of the small functions again.
+HEAD_START = 24
 
 # Which functions are copied to their callers, for LLVM to inline: a tiny one; a small one that has
 # been called often; and one of medium size, if it is hot too.

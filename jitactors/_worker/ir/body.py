@@ -65,13 +65,11 @@ class BasicBlock:
         self.lines = self.lines[: self._terminator_start()] + joined(*texts)
 
     def _phis_end(self) -> int:
-        found = _PHIS.match(self.lines)
-        assert found
-        return found.end()
+        return found.end() if " = phi " in self.lines and (found := _PHIS.match(self.lines)) else 0
 
     @property
     def phis(self) -> list[Instruction]:
-        return instructions.parse(self.lines[: self._phis_end()]) if " = phi " in self.lines else []
+        return instructions.parse(self.lines[:end]) if (end := self._phis_end()) else []
 
     def set_phis(self, texts: list[str]) -> None:
         self.lines = joined(*texts) + self.lines[self._phis_end() :]
@@ -110,7 +108,8 @@ class BasicBlock:
     def uses(self) -> set[str]:
         """The local names in its instructions, but for its phis and its hints."""
         lines = self.lines[self._phis_end() :]
-        return set(lexer.LOCAL.findall(_HINT.sub("", lines)))
+        may_have_hints = "#dbg_" in lines or "@llvm.lifetime." in lines
+        return set(lexer.LOCAL.findall(_HINT.sub("", lines) if may_have_hints else lines))
 
     def text(self) -> str:
         return f"\n{self.label[1:]}:{self.lines}"
@@ -124,7 +123,6 @@ class Body:
         self._prefix = lexer.fresh_prefix(function.after, function.body)
         self._numbers = itertools.count()
         self.blocks = {each.label: each for each in self._read(function.body)}
-        self.has_indirect_calls = bool(instructions.INDIRECT_CALLEE.search(function.body))
         self.head = function.after  # with any parameter that had to be renamed
         twins = self._twins(function.body, named_types) if named_types else ()
         self._renamed = {each: self.fresh() for each in twins}

@@ -20,6 +20,7 @@ class CallGraph:
     def __init__(self, index: Index, named: Iterable[str], tables: Container[str]) -> None:
         self._index = index
         self.callees = index.callees
+        self.optimised_size = functools.cache(_optimised_size)
         names, callees = set(named), functools.cache(index.callees)
         self.roots: dict[Entity, None] = {}  # which need a symbol of their own
         for entity in index:
@@ -35,23 +36,21 @@ class CallGraph:
                 if callee is not caller:
                     self.callers[callee].append(caller)
 
-    def has(self, function: Entity, attribute: str) -> bool:
-        return attribute in self._index.attributes(function)
-
     def inlinable(self, limit: float) -> set[Entity]:
         """The functions of at most `limit` instructions, with all that is inlined into them."""
         costs: dict[Entity, float] = {}
         for function in self.callees_first:
-            if not (limit or self.has(function, "alwaysinline")):
+            attributes = self._index.attributes(function)
+            if not (limit or "alwaysinline" in attributes):
                 continue
             if function.linkage in ("weak", "linkonce") or "blockaddress(" in function.body:
                 continue
-            if self.has(function, "alwaysinline"):
+            if "alwaysinline" in attributes:
                 costs[function] = 0
-            elif not (self.has(function, "noinline") or "\n  indirectbr " in function.body):
+            elif not ("noinline" in attributes or "\n  indirectbr " in function.body):
                 inlined = sum(costs.get(each, 0) for each in self.callees(function))
-                cost = optimised_size(function) + inlined
-                if cost <= limit * (1.4 if self.has(function, "inlinehint") else 1):
+                cost = self.optimised_size(function) + inlined
+                if cost <= limit * (1.4 if "inlinehint" in attributes else 1):
                     costs[function] = cost
         return set(costs)
 
@@ -94,7 +93,7 @@ def passes_constants(caller: Entity, callee: Entity) -> bool:
     return any(each.value[0] != "%" for call in calls for each in call.arguments)
 
 
-def optimised_size(function: Entity) -> float:
+def _optimised_size(function: Entity) -> float:
     """Estimate its instructions once optimised. IR with no alloca has been optimised already."""
     body = function.body
     shares = _OVERHEAD | (_OVERHEAD_OF_VARIABLES if " = alloca " in body else {})

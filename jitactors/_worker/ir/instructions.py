@@ -293,7 +293,7 @@ def rewritten(lines: str, needle: Needle, rewrite: Callable[[Instruction], str])
 
 
 def indirect_calls(lines: str) -> int:
-    return len(INDIRECT_CALLEE.findall(lines))
+    return len(INDIRECT_CALLEE.findall(lines)) if "(" in lines else 0
 
 
 def without_scopes(lines: str) -> str:
@@ -303,4 +303,4 @@ def without_scopes(lines: str) -> str:
 
 def joined(*instructions: str) -> str:
     """Write instructions as the lines of a block."""
-    return "".join(["\n  " + each for each in instructions])
+    return "\n  ".join(("", *instructions))

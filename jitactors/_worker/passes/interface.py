@@ -82,6 +82,8 @@ def _by_role(
     """The exports and the declarations, with their prototypes; and the kind of each variable."""
     exports, declared, variables = {}, {}, {}
     for entity in visible:
+        if entity.kind == "define" and entity.linkage.startswith("linkonce"):
+            continue  # C++ has thousands, whose prototypes nobody needs
         thread_local = THREAD_LOCAL if entity.token in source.thread_locals else None
         prototype = prototype_of(source, entity)
         if not entity.is_defined:

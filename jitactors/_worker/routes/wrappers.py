@@ -7,7 +7,7 @@ import functools
 
 from ..._protocol.data_layout import DataLayout
 from ..ir import instructions
-from ..ir.call_graph import CallGraph, optimised_size
+from ..ir.call_graph import CallGraph
 from ..ir.entities import Entity
 from ..ir.index import Index
 from . import tuning
@@ -32,7 +32,7 @@ def find(index: Index, graph: CallGraph, inlinable: set[Entity]) -> set[Entity]:
     for function in graph.callees_first:
         if function not in inlinable or function in graph.roots:
             continue
-        size = optimised_size(function) + sum(
+        size = graph.optimised_size(function) + sum(
             sizes[callee] * function.body.count(f"@{callee.token}(")
             for callee in graph.callees(function)
             if callee in sizes

@@ -26,7 +26,8 @@ def add_profile(source: Source) -> None:
     index, graph = source.index, source.call_graph()
     live = [each for each in index.functions() if each in graph.callers and each.is_defined]
     sharing.give_stubs(source, {each.token for each in live})
-    counted = [e for e in live if e.name in source.plan.stubbed and not graph.has(e, "naked")]
+    stubbed = source.plan.stubbed
+    counted = [e for e in live if e.name in stubbed and "naked" not in index.attributes(e)]
     source.places, words = sites.places(counted)
     profile = index.fresh_name("profile")
     index.add(f"@{profile} = hidden global [{words} x i64] zeroinitializer")

@@ -46,7 +46,7 @@ class Sites:
         self.calls: dict[str, int] = {}  # a record for each of its indirect calls in turn
         self._number_counters(body, place.counters)
         word = place.sites
-        for label in flow.successors if body.has_indirect_calls else ():
+        for label in flow.successors:
             if count := instructions.indirect_calls(body.blocks[label].lines):
                 self.calls[label], word = word, word + profiles.CALL_SIZE * count
         self.loops = {e: word + profiles.LOOP_SIZE * n for n, e in enumerate(flow.headers)}
