@@ -119,13 +119,13 @@ class Builders(NamedTuple):
         thunks, routines = glue.missing(lacking.difference(helpers))
         coming = {key for keys, _ in earlier for key in keys}
         thunks, routines = ([e for e in keys if e not in coming] for keys in (thunks, routines))
-        optimised = [each for each in thunks if glue_keys.is_optimised(each)]
-        thunks = [each for each in thunks if each not in optimised]
-        parts = min(len(thunks) // _THUNKS_FOR_A_WORKER, self.compilers) or 1
-        large = [each for each in routines if each in glue_keys.LARGE]
-        routines = [each for each in routines if each not in large]
-        shares = [large, optimised, *[thunks[n::parts] for n in range(parts)]]
-        for keys, names in [(routines, helpers), *[(each, []) for each in shares]]:
+        shares = [[each for each in routines if each in glue_keys.LARGE]]
+        common = [each for each in routines if each not in glue_keys.LARGE]
+        for is_optimised in (True, False):
+            alike = [each for each in thunks if glue_keys.is_optimised(each) == is_optimised]
+            parts = min(len(alike) // _THUNKS_FOR_A_WORKER, self.compilers) or 1
+            shares += [alike[n::parts] for n in range(parts)]
+        for keys, names in [(common, helpers), *[(each, []) for each in shares]]:
             if keys or names:
                 order = orders.MakeGlue(list(map(str, keys)), names)
                 ordered.append((keys, self.submit(order, m.URGENT, is_shared=is_shared)))
