@@ -77,7 +77,7 @@ def _symbol(function: Any) -> str:
 
 
 def _prototype(function: Any) -> tuple[list[_CType], _CType]:
-    """The types of its fixed parameters, and of its result."""
+    """The types of its parameters, and of its result."""
     code, notes = function.__code__, function.__annotations__
     *kinds, result = (_c_type(notes[e], function) for e in (*_parameters(code), "return"))
     return kinds, result
@@ -186,13 +186,9 @@ class _File:
         kinds, result = _prototype(function)
         missing = len(kinds) - len(arguments)
         arguments = arguments + list(function.__defaults__[-missing:] if missing > 0 else ())
-        rest = ["i64" if not _is_pointer(each) else object for each in arguments[len(kinds) :]]
-        listed = [out.to_c(*each) for each in zip(arguments, kinds + rest, strict=True)]
-        returned = _ir_type(result)
-        if function.__code__.co_flags & inspect.CO_VARARGS:
-            returned += f" ({', '.join(map(_ir_type, kinds))}, ...)"
+        listed = [out.to_c(*each) for each in zip(arguments, kinds, strict=True)]
         target = address.ir if address else _symbol(function)
-        call = f"tail call {returned} {target}({typed(*listed)})"
+        call = f"tail call {_ir_type(result)} {target}({typed(*listed)})"
         value = out.from_c(out.let(call), result) if result else out.do(call)
         if function.__annotations__["return"] == "NoReturn":
             out.end()

@@ -57,7 +57,7 @@ def box_array(result: _Result, ndim: int, number: int, args: Objects) -> Object:
         c.Py_IncRef(base)
         return base
     data = address_of(result.data)
-    return c.PyObject_CallFunction(shared.view_of, b"OKLL", base, data, ndim, number)
+    return core.call(shared.view_of, base, 3, data, ndim, number)
 
 
 def _is_same(array: NDArray, result: _Result, ndim: int, number: int) -> bool:

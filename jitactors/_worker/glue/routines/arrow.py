@@ -5,7 +5,7 @@ from __future__ import annotations
 from ...._language.primitives import NULL, address_of, at, on_stack
 from ...._platform.objects import ArrowArray, ArrowSchema, Object, Objects
 from ...._platform.records import Words
-from . import c
+from . import c, core
 from .c import shared
 
 
@@ -18,7 +18,9 @@ def arrow(obj: Object, holder: Objects, letters: int, count: int, spelling: obje
         return array
     c.PyErr_Clear()
     release_arrow(holder)
-    holder[0] = pair = c.PyObject_CallFunction(shared.take_column, b"Os", obj, spelling)
+    text = c.PyUnicode_FromString(spelling)
+    holder[0] = pair = core.call_with_objects(shared.take_column, obj, text) if text else text
+    c.Py_DecRef(text)
     return c.PyLong_AsUnsignedLongLong(c.PyTuple_GetItem(pair, 0)) if pair else 0
 
 

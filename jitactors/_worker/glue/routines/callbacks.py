@@ -112,7 +112,7 @@ def fail(binding: Binding, result: Object, frame: CallFrame, gil: Int32) -> None
     """
     if result:
         c.PyErr_Clear()
-        c.PyObject_CallFunction(shared.bad_result, b"OO", binding, result)
+        core.call_with_objects(shared.bad_result, binding, result)
     exits = binding.exits
     if encloses(frame) or (frame and not exits):
         keep(frame)

@@ -8,7 +8,7 @@ the low bit set, it is instead the address of the cancel byte, and asks for the 
 
 from __future__ import annotations
 
-from ...._language.primitives import NULL, at, function_at, inline, on_stack, unlikely
+from ...._language.primitives import NULL, address_of, at, function_at, inline, on_stack, unlikely
 from ...._platform.layouts import (
     OVERFLOWED,
     SIGNALLED,
@@ -64,6 +64,32 @@ def ring(word: Words) -> None:
     errno[0] = before
 
 
+def call(function: object, obj: Object, count: int, x: int, y: int = 0, z: int = 0) -> Object:
+    """Call Python with an object, unless that is null, and then with so many of these ints.
+
+    PyObject_CallFunction would do, but Apple's way of passing variable arguments cannot be tested.
+    """
+    args, numbers, made, result = on_stack(Objects, 4), on_stack(Words, 3), 0, at(Object, 0)
+    args[0], numbers[0], numbers[1], numbers[2] = obj, x, y, z
+    while made < count and (number := c.PyLong_FromLongLong(numbers[made])):
+        made += 1
+        args[made] = number
+    if made == count:
+        first = at(Objects, address_of(args[int(not obj)]))
+        result = c.PyObject_Vectorcall(at(Object, function), first, count + (int(obj) != 0), NULL)
+    while made:
+        c.Py_DecRef(args[made])
+        made -= 1
+    return result
+
+
+@inline
+def call_with_objects(function: Object, one: Object, other: Object) -> Object:
+    args = on_stack(Objects, 2)
+    args[0], args[1] = one, other
+    return c.PyObject_Vectorcall(function, args, 2, NULL)
+
+
 def call_method(obj: Object, name: object, args: Objects, count: int, mode: int) -> Object:
     if not (method := c.PyObject_GetAttrString(obj, name)):
         return method
@@ -95,7 +121,7 @@ def enter(frame: CallFrame, module: Object, lease: Lease, mode: int, calls: int)
     thread, guard = this_thread(), lease.guard
     if unlikely(not thread or not calls or (thread.notices and guard)):
         guarded_at = int(frame) if guard else 0
-        if not (none := c.PyObject_CallFunction(shared.prepare, b"OKK", module, calls, guarded_at)):
+        if not (none := call(shared.prepare, module, 2, calls, guarded_at)):
             return False
         c.Py_DecRef(none)
         thread = this_thread()

@@ -295,9 +295,7 @@ def _ask(judge: Object, frame: CallFrame, first: int, second: int) -> None:
     callbacks.suspend()
     gil = c.PyGILState_Ensure()
     calls_left[0] += _MORE_CALLS
-    while attempts and not (
-        answer := c.PyObject_CallFunction(judge, b"KKK", int(frame), first, second)
-    ):
+    while attempts and not (answer := core.call(judge, NULL, 3, int(frame), first, second)):
         callbacks.keep(frame)
         frame.must_stop, attempts = True, attempts - 1
     if answer and answer is not c.NONE:

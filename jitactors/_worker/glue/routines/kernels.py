@@ -52,7 +52,7 @@ def raise_failure(call: KernelCall) -> None:
         return
     frame = callbacks.suspend()
     gil = callbacks.acquire_gil(frame)
-    c.PyObject_CallFunction(shared.raise_failure, b"K", int(call))
+    core.call(shared.raise_failure, NULL, 1, int(call))
     if is_enclosed := callbacks.encloses(frame):
         callbacks.keep(frame)
     else:

@@ -4,11 +4,11 @@
 
 from __future__ import annotations
 
-from ...._language.primitives import function_at, inline, on_stack
+from ...._language.primitives import NULL, function_at, inline, on_stack
 from ...._platform.layouts import UfuncLoop
 from ...._platform.records import Floats, Record, Words, size_of
 from .. import host
-from . import c
+from . import c, core
 from .float_errors import Items, clear_spurious, point_at
 
 _MOST_OPERANDS = 64
@@ -82,7 +82,7 @@ def _run(code: int, items: Items) -> bool:
         return True
     if c.PyErr_Occurred():  # a `reduceat` that casts goes on after an exception
         return False
-    result = c.PyObject_CallFunction(code, b"nnn", int(starts), int(steps), items.count)
+    result = core.call(code, NULL, 3, int(starts), int(steps), items.count)
     loop.has_divided_by_zero |= result is c.TRUE
     c.Py_DecRef(result)
     return int(result) != 0

@@ -33,7 +33,7 @@ def box_tuple(items: Objects, count: int) -> Object:
 
 def wide_integer(obj: Object, bits: int, kind: int, out: object) -> bool:
     """Store an integer's bytes. `kind` is 0 for either sign, 1 for signed and 2 for unsigned."""
-    if not (data := c.PyObject_CallFunction(shared.wide_integer, b"OKK", obj, bits, kind)):
+    if not (data := core.call(shared.wide_integer, obj, 2, bits, kind)):
         return False
     c.memcpy(out, c.PyBytes_AsString(data), at(Sized, data).size)
     c.Py_DecRef(data)
