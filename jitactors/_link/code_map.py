@@ -19,7 +19,7 @@ from .._platform.records import structure
 from .._protocol.image import Description, Image
 from . import call_frames
 
-_MARK = os.urandom(7)
+_MARK = os.urandom(layouts.MARK_SIZE)
 PLAIN_TRAILER = _MARK + b"\0"  # for a block that has only stubs
 # A pattern searches in place and stops at the mark. Later pages may be inaccessible.
 _MARK_PATTERN = re.compile(re.escape(_MARK))

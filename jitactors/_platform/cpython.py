@@ -179,6 +179,7 @@ def disown(obj: object) -> None:
 
 
 _thread_state = api("PyThreadState_Get", ctypes.c_size_t)
+capsule_pointer = api("PyCapsule_GetPointer", ctypes.c_size_t, ctypes.py_object, ctypes.c_char_p)
 check_signals = api("PyErr_CheckSignals", ctypes.c_int)
 
 

@@ -15,6 +15,7 @@ TICK = "SIGURG"  # by default it is ignored, and debuggers let it pass
 TICK_VALUE = 0x6A69746163746F72  # it comes with our ticks, and tells them from others' signals
 
 FRAMES_AT_EACH_END = 100  # of a long backtrace
+MARK_SIZE = 7  # the random bytes that start a trailer
 CACHED_RULES = 1024
 UNWOUND_REGISTERS = 32  # the rest are vectors, which no frame's address depends on
 LONGEST_KEY = MOST_PASSED = 64  # words that describe a call to a Native, and its arguments
@@ -115,7 +116,7 @@ class Ranges(Indexed[Range]):
 class Trailer(Record):
     """The end of a block of code. The image's description follows, and starts with its tables."""
 
-    mark: Bytes = embedded(7, "UInt8")
+    mark: Bytes = embedded(MARK_SIZE, "UInt8")
     is_full: bool  # a block that has only stubs ends here
     serial: UInt32
     code_size: UInt32

@@ -4,7 +4,7 @@ import ctypes
 import re
 from typing import Any
 
-from ..._platform.cpython import api
+from ..._platform.cpython import capsule_pointer
 from ..._platform.objects import ArrowArray, ArrowSchema, ArrowStream
 from ..._platform.records import structure
 from ..._protocol.signature import Parameter
@@ -17,7 +17,6 @@ _NAMES = {each: name for name, each in ARROW_FORMATS.items()} | {
     "+m": "map",
     "n": "null",
 }
-_contents = api("PyCapsule_GetPointer", ctypes.c_size_t, ctypes.py_object, ctypes.c_char_p)
 _Schema, _Array, _Stream = map(structure, (ArrowSchema, ArrowArray, ArrowStream))
 # An array with no rows. Its buffers are zeros, and it is its own dictionary.
 _zeros = _Array()
@@ -61,7 +60,7 @@ def check(column: Parameter, obj: Any) -> tuple[int, ...]:
 
 
 def _opened(kind: Any, capsule: object, name: bytes) -> Any:
-    if not (record := kind.from_address(_contents(capsule, name))).release:
+    if not (record := kind.from_address(capsule_pointer(capsule, name))).release:
         raise ValueError("has been released")
     return record
 

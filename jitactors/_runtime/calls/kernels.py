@@ -11,8 +11,6 @@ from ..._platform import cpython
 from ..._platform.layouts import KernelCall
 from ..._platform.records import structure
 
-_opened = cpython.api("PyCapsule_GetPointer", ctypes.c_size_t, ctypes.py_object, ctypes.c_char_p)
-
 
 def raise_failure(address: int) -> NoReturn:
     """Raise what a call's record describes."""
@@ -32,7 +30,9 @@ def numpy_core(purpose: str) -> Any:
 
 
 def load_numpy() -> None:
-    cpython.shared.numpy_api = _opened(numpy_core("to return an array")._ARRAY_API, None)
+    cpython.shared.numpy_api = cpython.capsule_pointer(
+        numpy_core("to return an array")._ARRAY_API, None
+    )
 
 
 class _Memory:

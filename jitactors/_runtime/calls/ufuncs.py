@@ -52,7 +52,8 @@ class _Method(ctypes.Structure):
     )
 
 
-_opened = cpython.api("PyCapsule_GetPointer", _Words, ctypes.py_object, ctypes.c_char_p)
+def _opened(capsule: object, name: bytes | None) -> Any:
+    return ctypes.cast(cpython.capsule_pointer(capsule, name), _Words)
 
 
 def _numpy() -> Any:

@@ -1,5 +1,6 @@
 """Assemble the IR of the glue that the application asks for."""
 
+import functools
 import re
 
 from ..._protocol.glue_keys import (
@@ -47,6 +48,7 @@ def generate(keys: list[str]) -> tuple[list[str], str]:
     return _EXPORT.findall(routines) + [key for key, _ in written], text + _declarations(text)
 
 
+@functools.cache
 def _hand_written(name: str) -> str:
     return translated.read(f"_worker/glue/routines/{name}.ll")
 

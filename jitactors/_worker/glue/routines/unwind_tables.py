@@ -8,7 +8,7 @@
 from __future__ import annotations
 
 from ...._language.primitives import address_of, at, function_at, inline, on_stack, routine
-from ...._platform.layouts import Range, Trailer
+from ...._platform.layouts import MARK_SIZE, Range, Trailer
 from ...._platform.records import Bytes, Int32, Ints, Record, UInt16, UInt32, Words, embedded
 from . import c
 from .c import shared
@@ -16,7 +16,6 @@ from .dwarf import Walk
 
 IS_COLD = True
 
-_MARK_SIZE = 7
 _USUAL_ENCODINGS = 0x3B031B01  # of an .eh_frame_hdr, as linkers write it
 _PT_LOAD, _PT_GNU_EH_FRAME = 1, 0x6474E550
 
@@ -94,7 +93,7 @@ def in_arena(walk: Walk, arena: Range) -> Fde:
     pc, trailer = walk.pc, walk.trailer
     if not trailer or not 0 < int(trailer) - pc <= trailer.code_size:
         rest = arena.start + arena.length - pc
-        trailer = at(Trailer, c.memmem(pc, rest, shared.trailer_mark, _MARK_SIZE))
+        trailer = at(Trailer, c.memmem(pc, rest, shared.trailer_mark, MARK_SIZE))
         if not trailer or not trailer.is_full:
             return at(Fde, 0)
         walk.trailer = trailer
